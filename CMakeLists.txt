@@ -1,0 +1,33 @@
+cmake_minimum_required(VERSION 3.25)
+project(attnjit VERSION 0.1.0 LANGUAGES C CXX)
+
+option(ATTNJIT_BUILD_TESTS "Build the tests, benchmarks and examples" OFF)
+set(ATTNJIT_TOOLCHAIN_HINT "" CACHE PATH "A prefix to search last for hiprtc and NVRTC")
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(GNUInstallDirs)
+include(Dependencies)
+include(Layers)
+
+foreach(layer support cache jit templates runtime tools python)
+  add_subdirectory(${layer})
+endforeach()
+
+if(ATTNJIT_BUILD_TESTS)
+  enable_testing()
+  foreach(folder tests bench examples)
+    add_subdirectory(${folder})
+  endforeach()
+endif()

@@ -1,0 +1,11 @@
+# The libraries that more than one layer uses.
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_package(dlpack REQUIRED)
+find_package(SQLite3 REQUIRED)
+if(NOT TARGET SQLite3::SQLite3)
+  add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
+endif()
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)

@@ -1,0 +1,39 @@
+# Everything that ./dev needs to build, test and lint attnjit.
+name: attnjit
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  # Build. The old sysroot keeps the binaries portable to glibc 2.28.
+  - gxx_linux-64=13
+  - sysroot_linux-64=2.28
+  - cmake>=3.25
+  - ninja
+  - ccache
+  - pkg-config
+  # Libraries
+  - cli11
+  - dlpack>=1.0
+  - fmt
+  - libcurl>=8.5,<8.21 # likewise
+  - libsqlite>=3.45,<3.50 # later builds pull in 40 MB of ICU
+  - nlohmann_json
+  - xxhash
+  - yaml-cpp
+  - zlib
+  - zstd
+  # GPU compilers, loaded at run time
+  - hip-runtime-amd=6.3.3
+  - cuda-nvrtc=13.0
+  # Tests. The wave simulator builds kernels for the host with clang.
+  - catch2>=3
+  - clangxx=19
+  - compiler-rt=19
+  - minio-server
+  - python=3.12
+  - pip
+  - pytest
+  # Lint
+  - clang-tools=19
+  - mypy
+  - ruff

@@ -1,0 +1,1 @@
+attnjit_layer(templates USES attnjit_support)
