@@ -15,8 +15,8 @@ dependencies:
   - cli11
   - dlpack>=1.0
   - fmt
-  - libcurl>=8.5,<8.21 # likewise
-  - libsqlite>=3.45,<3.50 # later builds pull in 40 MB of ICU
+  - libcurl>=8.5,<8.21 # later builds pull in ICU too
+  - libsqlite=3.53.3 # a version with no build that pulls in 40 MB of ICU
   - nlohmann_json
   - xxhash
   - yaml-cpp

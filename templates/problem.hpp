@@ -11,7 +11,9 @@ enum class Precision : uint8_t { kFull, kBF16 };
 
 std::string_view name_of(DType dtype);  // "none", "bf16", "fp16", "fp32", "bool"
 DType parse_dtype(std::string_view name);
-constexpr int size_of(DType dtype) { return dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 2; }
+constexpr int size_of(DType dtype) {
+  return dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 2;
+}
 
 constexpr int kMaxRank = 8;
 constexpr int kMaxHeadDim = 128;

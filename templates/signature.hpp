@@ -17,9 +17,10 @@ struct Signature {
   DType dtype = DType::kBF16;
   DType bias = DType::kNone;
   Precision precision = Precision::kFull;
-  bool shared_bias = true;  // rows may share the bias; false if each has its own or there is one row
-  bool pair_mask = false;   // the mask differs between queries
-  bool aligned = true;      // q, k, v and the like can be read in 16-byte pieces
+  bool shared_bias =
+      true;                // rows may share the bias; false if each has its own or there is one row
+  bool pair_mask = false;  // the mask differs between queries
+  bool aligned = true;     // q, k, v and the like can be read in 16-byte pieces
   bool backward = false;
   bool bias_gradient = false;
 

@@ -88,14 +88,14 @@ typedef enum attnjit_precision {
  * pass if `grad_out` is set; `out` and `stats` are then inputs, as the forward pass wrote them. */
 typedef struct attnjit_attention {
   size_t struct_size;
-  const DLTensor* q;    /* [..., heads, queries, dim] */
-  const DLTensor* k;    /* [..., heads, keys, dim] */
-  const DLTensor* v;    /* [..., heads, keys, dim] */
-  const DLTensor* bias; /* optional; any float dtype; broadcasts to [..., heads, queries, keys] */
-  const DLTensor* mask; /* optional; likewise, additive, or boolean where true keeps a key */
-  const DLTensor* gate; /* optional; as q */
-  const DLTensor* out;  /* as q */
-  const DLTensor* lse;  /* optional; float32 [..., heads, queries]: log-sum-exp of the scores */
+  const DLTensor* q;     /* [..., heads, queries, dim] */
+  const DLTensor* k;     /* [..., heads, keys, dim] */
+  const DLTensor* v;     /* [..., heads, keys, dim] */
+  const DLTensor* bias;  /* optional; any float dtype; broadcasts to [..., heads, queries, keys] */
+  const DLTensor* mask;  /* optional; likewise, additive, or boolean where true keeps a key */
+  const DLTensor* gate;  /* optional; as q */
+  const DLTensor* out;   /* as q */
+  const DLTensor* lse;   /* optional; float32 [..., heads, queries]: log-sum-exp of the scores */
   const DLTensor* stats; /* optional; float32 [..., heads, queries, 2]: opaque, for backward */
   double scale;          /* default: 1 / sqrt(dim) */
   attnjit_precision precision;
