@@ -4,6 +4,7 @@
 
 #include <stdexcept>
 #include <string>
+#include <utility>
 
 namespace attnjit {
 
@@ -21,19 +22,17 @@ enum class ErrorCode {
 // The one exception type. Its message says what failed, on what, and what to do.
 class Error : public std::runtime_error {
  public:
-  Error(ErrorCode code, const std::string& message) : std::runtime_error(message), code_(code) {}
+  Error(ErrorCode code, const std::string& message);
   ErrorCode code() const { return code_; }
 
  private:
   ErrorCode code_;
 };
 
-[[noreturn]] void fail_formatted(ErrorCode code, fmt::string_view format, fmt::format_args args);
-
 // Throws an Error with a formatted message.
 template <typename... Args>
 [[noreturn]] void fail(ErrorCode code, fmt::format_string<Args...> format, Args&&... args) {
-  fail_formatted(code, format, fmt::make_format_args(args...));
+  throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
 }  // namespace attnjit
