@@ -1,0 +1,64 @@
+#include "support/env.hpp"
+
+#include <sched.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cstdlib>
+#include <fstream>
+
+#include "support/error.hpp"
+
+namespace attnjit {
+
+std::optional<std::string> get_env(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+long long get_env_integer(const char* name, long long fallback, long long low, long long high) {
+  const auto text = get_env(name);
+  if (!text) return fallback;
+  long long value = 0;
+  const char* end = text->data() + text->size();
+  const auto parsed = std::from_chars(text->data(), end, value);
+  if (parsed.ec != std::errc() || parsed.ptr != end || value < low || value > high) {
+    fail(ErrorCode::kInvalidArgument, "{} is '{}': use a whole number from {} to {}", name, *text,
+         low, high);
+  }
+  return value;
+}
+
+std::vector<std::filesystem::path> split_path_list(std::string_view list) {
+  std::vector<std::filesystem::path> paths;
+  while (!list.empty()) {
+    const size_t end = std::min(list.find(':'), list.size());
+    if (end > 0) paths.emplace_back(list.substr(0, end));
+    list.remove_prefix(std::min(end + 1, list.size()));
+  }
+  return paths;
+}
+
+std::vector<std::string> environment() {
+  std::vector<std::string> entries;
+  for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
+    entries.emplace_back(*entry);
+  }
+  return entries;
+}
+
+int usable_cores() {
+  cpu_set_t set;
+  long long cores =
+      sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
+  // "QUOTA PERIOD", or "max PERIOD" when there is no limit.
+  std::ifstream limit("/sys/fs/cgroup/cpu.max");
+  if (long long quota = 0, period = 0; limit >> quota >> period && period > 0) {
+    cores = std::min(cores, (quota + period - 1) / period);
+  }
+  return static_cast<int>(std::max(cores, 1LL));
+}
+
+}  // namespace attnjit

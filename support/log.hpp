@@ -1,0 +1,27 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include <functional>
+#include <string_view>
+
+namespace attnjit {
+
+// $ATTNJIT_LOG is off, warn (the default), info or debug.
+enum class LogLevel { kOff, kWarn, kInfo, kDebug };
+
+bool log_enabled(LogLevel level);
+
+// Writes one line to stderr, or to the sink, if the level is enabled.
+void log_message(LogLevel level, std::string_view message);
+
+// Takes the lines in place of stderr, on any thread, one at a time. Empty restores stderr.
+using LogSink = std::function<void(LogLevel, std::string_view)>;
+void set_log_sink(LogSink sink);
+
+template <typename... Args>
+void log(LogLevel level, fmt::format_string<Args...> format, Args&&... args) {
+  if (log_enabled(level)) log_message(level, fmt::format(format, std::forward<Args>(args)...));
+}
+
+}  // namespace attnjit
