@@ -1,0 +1,81 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache/entry.hpp"
+#include "cache/key_lock.hpp"
+#include "cache/miss.hpp"
+#include "cache/options.hpp"
+
+namespace attnjit::cache {
+
+enum class Layer { kMemory, kStore, kBundle };
+
+struct Hit {
+  std::shared_ptr<const Entry> entry;
+  Layer layer;
+};
+
+// Bytes under a key, in three layers: memory, the local store, and read-only bundles.
+//
+// A fault of the storage is a miss plus one warning: nothing here throws for it, unless
+// Options::must_store is set. Any thread may call any method. The process may fork at any time, and
+// parent and child can both go on using the object.
+//
+// To make an entry once across processes: find(), lock(), find() again, make it, put().
+class Cache {
+ public:
+  using Accept = std::function<bool(const Entry&)>;
+
+  explicit Cache(Options options);
+  ~Cache();
+
+  // The first entry under `key` whose checksum holds and which `accept`, if given, takes. `accept`
+  // may call back into the cache.
+  std::optional<Hit> find(const Key& key, const Accept& accept = {});
+
+  // Adds or replaces an entry. When it returns true, the entry outlives this process.
+  bool put(Entry entry);
+
+  // Drops an entry that proved unusable. Bundles' copies are hidden from this object.
+  void remove(const Key& key);
+
+  // Waits until no other thread or process holds `key`. It gives up after `timeout`, and sooner if
+  // the holder is stopped or `cancelled` returns true. The caller goes on either way.
+  KeyLock lock(const Key& key, std::chrono::milliseconds timeout,
+               const std::function<bool()>& cancelled = {});
+
+  // The hex digest of a file's content, remembered by path, size and modification time. Throws
+  // kStorage if the file cannot be read.
+  std::string fingerprint(const std::filesystem::path& file);
+
+  // Small facts about this machine that are slow to find out. Bundles never carry them.
+  std::optional<std::string> memo(std::string_view name);
+  void set_memo(std::string_view name, std::string_view value);
+
+  // The entry most like `wanted`, and how it differs; nothing if there are no entries of its kind.
+  // It reads every description in the store and the bundles, so keep it off fast paths.
+  std::optional<Miss> explain_miss(const Description& wanted);
+
+  // Warns, once, if there are bundles and none holds anything for this target and runtime.
+  void check_bundles_fit(std::string_view target, std::string_view runtime);
+
+  // The folder of the writable store, after any fallback. Empty if entries stay in memory.
+  std::filesystem::path directory();
+
+  // The bundle files in use.
+  std::vector<std::filesystem::path> bundles();
+
+ private:
+  class Layers;
+  std::unique_ptr<Layers> layers_;
+};
+
+}  // namespace attnjit::cache
