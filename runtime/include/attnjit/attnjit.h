@@ -49,6 +49,7 @@ typedef struct attnjit_options {
   const char* cache_dir; /* default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit */
   const char* bundles;   /* a ':' list of files or folders; default: $ATTNJIT_BUNDLES */
   attnjit_on_miss on_miss;
+  const char* toolchain_path; /* a ':' list of library folders to search for hiprtc and NVRTC */
 } attnjit_options;
 
 /* Creates a runtime, which serves every device of the process. `options` may be NULL. */
@@ -112,13 +113,46 @@ typedef struct attnjit_attention {
 ATTNJIT_API attnjit_status attnjit_workspace_size(attnjit_runtime* runtime,
                                                   const attnjit_attention* call, size_t* bytes);
 
-/* Loads the call's kernels, compiling them if the miss policy allows, and launches nothing. */
+/* Loads the kernels of this call, and of every call that differs from it in row count alone. Waits
+ * for their compiles if the miss policy allows any, and launches nothing. */
 ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_attention* call);
 
 /* Enqueues the call on `stream`, a hipStream_t or cudaStream_t. `workspace` is aligned to 16 bytes,
  * may hold anything, and is in use until the call has run. */
 ATTNJIT_API attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call,
                                        void* workspace, size_t workspace_bytes, void* stream);
+
+/* ---- Your own kernels ---- */
+
+typedef struct attnjit_header {
+  const char* name; /* as an #include spells it */
+  const char* text;
+} attnjit_header;
+
+/* One HIP or CUDA translation unit. It can include only the headers given here. */
+typedef struct attnjit_source {
+  size_t struct_size;
+  const char* text;
+  const char* target; /* such as "gfx942", "MI300X" or "sm_90" */
+  const char* name;   /* optional; labels the cache entry */
+  const attnjit_header* headers;
+  size_t header_count;
+  const char* const* options; /* for hiprtc or NVRTC, such as "-DBLOCK=256" */
+  size_t option_count;
+} attnjit_source;
+
+typedef struct attnjit_code attnjit_code;
+
+/* Gets the source's code object from the cache, or compiles and stores it if the miss policy is
+ * not `never`. Needs no GPU. */
+ATTNJIT_API attnjit_status attnjit_compile(attnjit_runtime* runtime, const attnjit_source* source,
+                                           attnjit_code** code);
+
+/* The bytes for hipModuleLoadData or cuModuleLoadData. Valid until the code is destroyed, which
+ * may be after its runtime is. */
+ATTNJIT_API const void* attnjit_code_data(const attnjit_code* code);
+ATTNJIT_API size_t attnjit_code_size(const attnjit_code* code);
+ATTNJIT_API void attnjit_code_destroy(attnjit_code* code);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,110 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "cache/cache.hpp"
+#include "jit/request.hpp"
+#include "jit/toolchain.hpp"
+
+namespace attnjit::jit {
+
+struct Options {
+  // With cache.must_store the Jit is strict, as prewarm needs: a result that cannot be stored, or a
+  // worker that cannot be started, is an error.
+  cache::Options cache;
+  std::vector<std::filesystem::path> toolchain_path;            // see find_toolchain()
+  std::filesystem::path worker;                                 // default: found beside this binary
+  int workers = 1;                                              // at most, for each platform
+  std::chrono::milliseconds timeout = std::chrono::minutes(5);  // for one compile
+  bool may_compile = true;  // false: no process is ever started, and a miss is Error(kNotCached)
+
+  // Reads the cache's variables and ATTNJIT_COMPILE_TIMEOUT. `cache_dir`, unless empty, beats the
+  // environment. Warnings go to the log, and there is a worker for each core.
+  static Options from_environment(const std::filesystem::path& cache_dir = {}, bool strict = false);
+};
+
+enum class Origin { kMemory, kStore, kBundle, kCompiled };
+
+struct Code {
+  std::shared_ptr<const cache::Entry> entry;
+  Origin origin;
+  std::string log;  // the compiler's warnings, if it has just run
+
+  const cache::Key& key() const { return entry->key; }
+  std::string_view bytes() const { return entry->bytes; }
+};
+
+struct Counters {
+  uint64_t memory_hits = 0;
+  uint64_t store_hits = 0;
+  uint64_t bundle_hits = 0;
+  uint64_t compiles = 0;
+  uint64_t compile_failures = 0;
+  uint64_t workers_started = 0;
+};
+
+// What get() does if no worker can be started, unless the Jit is strict.
+enum class WithoutWorker { kFail, kCompileInProcess };
+
+// Source to code object, through the cache. Any thread may call any method, and up to
+// Options::workers compiles run at once. Creating one looks for no toolchain and starts nothing.
+class Jit {
+ public:
+  explicit Jit(Options options);
+  ~Jit();
+
+  cache::Cache& cache();
+  const Toolchain& toolchain(Platform platform);
+
+  // What keys hold on this node: "HIP 6.3.42134" or "NVRTC 13.0". Throws Error(kCompiler) if the
+  // node has no HIP runtime, or no NVRTC.
+  std::string runtime_version(Platform platform);
+
+  // The digest of the compiler's files. Empty if there is no compiler.
+  std::string compiler_fingerprint(Platform platform);
+
+  // A node with a CUDA driver but no NVRTC has no version of its own. It takes the entries of any
+  // NVRTC, newest first, up to the major version given here.
+  void set_cuda_driver_major(int major);
+
+  // Throws as runtime_version().
+  cache::Key key(const Request& request);
+
+  // Looks in the cache alone.
+  std::optional<Code> find(const Request& request);
+  bool is_cached(const Request& request) { return find(request).has_value(); }
+
+  // Finds, or compiles and stores, once across threads and processes. Throws Error(kCompiler) with
+  // the cause and the compiler's log.
+  Code get(const Request& request, WithoutWorker fallback = WithoutWorker::kFail);
+
+  // Compiles afresh, in place of code that the driver rejected.
+  Code replace(const Request& request, const Code& rejected);
+
+  // Why find() gives nothing, in one sentence. Slow: it reads the whole cache's descriptions.
+  std::string explain_miss(const Request& request);
+
+  // A small value that belongs to a request, such as a tuning result. Bundles carry it.
+  std::optional<std::string> find_value(const Request& request, std::string_view label);
+  void put_value(const Request& request, std::string_view label, std::string value);
+
+  // Kills the workers. Waiting and later compiles throw Error(kCompiler). It only sets a flag, so
+  // a signal handler may call it.
+  void cancel() noexcept;
+  bool cancelled() const noexcept;
+
+  Counters counters() const;
+
+ private:
+  class Impl;
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace attnjit::jit

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cache/entry.hpp"
+
+namespace attnjit::jit {
+
+struct Header {
+  std::string name;  // as an #include spells it
+  std::string text;
+  bool operator==(const Header&) const = default;
+};
+
+// One translation unit for one target.
+struct Request {
+  // These make the key, with the runtime version.
+  std::string target;  // "gfx942", "sm_90"
+  std::string arch;    // what the compiler is told, such as "sm_90a"; empty means `target`
+  std::string source;
+  std::vector<Header> headers;
+  std::vector<std::string> options;  // in order, without the one that names the architecture
+  int abi_version = 0;
+
+  // These describe the entry in listings and in the explanation of a miss.
+  std::string name;
+  std::vector<cache::Part> parts;
+};
+
+// Throws Error(kInvalidArgument) for a request that no compiler should be given, such as one whose
+// options would read files that the key does not cover.
+void validate(const Request& request);
+
+// The digest of every input of the key but the runtime version.
+cache::Key content_digest(const Request& request);
+
+// `runtime_version` is such as "HIP 6.3.42134" or "NVRTC 13.0".
+cache::Key make_key(const cache::Key& content, std::string_view runtime_version);
+
+}  // namespace attnjit::jit
