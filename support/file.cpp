@@ -110,7 +110,7 @@ std::string read_file(const fs::path& path) {
 
 void write_file(const fs::path& path, std::string_view bytes) {
   // A device, a pipe or a link such as /dev/stdout is written through, never replaced.
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {
     File::create(path).write(bytes);
     return;
@@ -150,7 +150,7 @@ void rename_file(const fs::path& from, const fs::path& to) {
 }
 
 std::optional<FileStatus> file_status(const fs::path& path) {
-  struct stat status {};
+  struct stat status{};
   if (::stat(path.c_str(), &status) != 0) return std::nullopt;
   return FileStatus{.identity = {status.st_dev, status.st_ino},
                     .size = status.st_size,
@@ -178,7 +178,7 @@ void make_private_directories(const fs::path& path) {
 fs::path make_user_directory(const fs::path& parent, std::string_view prefix) {
   fs::path path = parent / fmt::format("{}-{}", prefix, ::geteuid());
   if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) fail_errno("create", path);
-  struct stat status {};
+  struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) fail_errno("read", path);
   if (!S_ISDIR(status.st_mode) || status.st_uid != ::geteuid() || (status.st_mode & 077) != 0) {
     fail(ErrorCode::kStorage, "{} is not a private folder of this user", path.string());
@@ -222,7 +222,7 @@ std::optional<std::string> shared_file_system_type(std::uint32_t type) {
 }
 
 std::optional<std::string> shared_file_system(const fs::path& path) {
-  struct statfs status {};
+  struct statfs status{};
   for (fs::path existing = path; ::statfs(existing.c_str(), &status) != 0;) {
     if (existing == folder_of(existing)) return std::nullopt;
     existing = folder_of(existing);

@@ -1,0 +1,111 @@
+#include "cache/key_lock.hpp"
+
+#include <condition_variable>
+#include <mutex>
+#include <system_error>
+#include <thread>
+
+#include "support/error.hpp"
+#include "support/file.hpp"
+#include "support/locks.hpp"
+
+namespace attnjit::cache {
+namespace fs = std::filesystem;
+using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
+
+namespace {
+
+// Touches a lock file several times a second. That is how waiters tell a long compile from a
+// process that was stopped, frozen or held in a debugger.
+class Heartbeat {
+ public:
+  explicit Heartbeat(const FileLock& lock)
+      : thread_([this, &lock] {
+          std::unique_lock guard(mutex_);
+          while (!wake_.wait_for(guard, milliseconds(200), [&] { return done_; })) lock.touch();
+        }) {}
+
+  ~Heartbeat() {
+    {
+      const std::lock_guard guard(mutex_);
+      done_ = true;
+    }
+    wake_.notify_one();
+    thread_.join();
+  }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  bool done_ = false;
+  std::thread thread_;
+};
+
+}  // namespace
+
+class KeyLock::Holder {
+ public:
+  Holder(fs::path path, std::unique_ptr<FileLock> lock)
+      : path_(std::move(path)), lock_(std::move(lock)) {
+    try {
+      heartbeat_ = std::make_unique<Heartbeat>(*lock_);
+    } catch (const std::system_error&) {
+      // At the process limit there is no thread to spare. Waiters may then give up early.
+    }
+  }
+
+  ~Holder() {
+    if (!lock_->held()) {
+      // This is a forked child: the thread and the file are the parent's.
+      static_cast<void>(heartbeat_.release());
+      return;
+    }
+    heartbeat_.reset();
+    std::error_code ignored;
+    fs::remove(path_, ignored);
+  }
+
+ private:
+  fs::path path_;
+  std::unique_ptr<FileLock> lock_;
+  std::unique_ptr<Heartbeat> heartbeat_;
+};
+
+KeyLock::KeyLock() = default;
+KeyLock::KeyLock(KeyLock&&) noexcept = default;
+KeyLock& KeyLock::operator=(KeyLock&&) noexcept = default;
+KeyLock::~KeyLock() = default;
+
+KeyLock KeyLock::acquire(const fs::path& directory, const Key& key, milliseconds timeout,
+                         milliseconds stall_timeout, const std::function<bool()>& cancelled) {
+  make_private_directories(directory);
+  const auto start = Clock::now();
+  auto last_sign_of_life = start;
+  std::int64_t last_touch = 0;
+  // A lock is never broken. Waiters that find its holder stopped move on to the key's next lock
+  // file, so that still only one of them compiles.
+  for (int turn = 0;;) {
+    const fs::path path = directory / fmt::format("{}.{}", key.hex(), turn);
+    KeyLock result;
+    if (auto lock = FileLock::acquire(path, FileLock::Mode::kExclusive)) {
+      result.holder_ = std::make_unique<Holder>(path, std::move(lock));
+      return result;
+    }
+    const auto now = Clock::now();
+    const auto waited = std::chrono::duration_cast<milliseconds>(now - start);
+    if (waited >= timeout || (cancelled && cancelled())) return result;
+
+    const auto status = file_status(path);
+    if (!status || status->modified_ns != last_touch) {
+      last_touch = status ? status->modified_ns : 0;
+      last_sign_of_life = now;
+    } else if (now - last_sign_of_life > stall_timeout) {
+      ++turn;
+      last_touch = 0;
+    }
+    std::this_thread::sleep_for(milliseconds(10));
+  }
+}
+
+}  // namespace attnjit::cache

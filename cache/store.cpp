@@ -1,0 +1,302 @@
+#include "cache/store.hpp"
+
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "cache/format.hpp"
+
+namespace attnjit::cache {
+namespace {
+
+using std::chrono::milliseconds;
+constexpr std::int64_t kMinute = 60'000'000;
+
+// Thrown to undo a transaction that met no fault.
+struct Undo {};
+
+std::int64_t bytes_in_use(Database& database) {
+  return (database.integer("PRAGMA page_count") - database.integer("PRAGMA freelist_count")) *
+         kPageBytes;
+}
+
+void erase_row(Database& database, std::int64_t row) {
+  database.run("DELETE FROM entries WHERE rowid = ?", row);
+}
+
+// Removes code last used before `keep_from`, oldest first, until the store fits `max_bytes`.
+std::int64_t evict(Database& database, std::int64_t max_bytes, std::int64_t keep_from) {
+  std::vector<std::pair<std::int64_t, std::int64_t>> by_age;
+  scan_records(database, Scan::kWithoutData, [&](const Record& record, std::int64_t row) {
+    if (record.description.kind == Kind::kValue) return;
+    if (record.used < keep_from) by_age.emplace_back(record.used, row);
+  });
+  std::ranges::sort(by_age);
+  std::int64_t count = 0;
+  for (const auto& [used, row] : by_age) {
+    if (bytes_in_use(database) <= max_bytes) break;
+    erase_row(database, row);
+    ++count;
+  }
+  return count;
+}
+
+Key memo_checksum(std::string_view name, std::string_view value) {
+  return Hasher().add(name).add(value).finish();
+}
+
+}  // namespace
+
+Store::Store(const std::filesystem::path& directory, Access access, const Options& options,
+             Warn on_repair, std::function<void()> make_directory)
+    : timeout_(options.write_timeout * (options.must_store ? 10 : 1)),
+      file_(directory, access, timeout_, std::move(make_directory)),
+      on_repair_(std::move(on_repair)),
+      max_bytes_(options.max_store_bytes),
+      must_store_(options.must_store) {
+  read([](Database&) {});
+}
+
+Store::~Store() {
+  if (uses_overdue_) flush_uses();
+}
+
+void Store::read(const std::function<void(Database&)>& work) {
+  for (bool may_repair = writable();; may_repair = false) {
+    try {
+      return work(file_.database());
+    } catch (const Damaged& damage) {
+      if (!may_repair) {
+        fail(ErrorCode::kStorage, "{} is damaged: {}", path().string(), damage.what());
+      }
+      repair(damage.what());
+    }
+  }
+}
+
+void Store::repair(std::string_view cause) {
+  const auto kept = file_.repair();
+  if (!kept || !on_repair_) return;
+  on_repair_(fmt::format("{} was damaged ({}); kept its {} sound entries and set it aside as {}",
+                         path().string(), cause, *kept,
+                         file_.set_aside_path().filename().string()));
+}
+
+void Store::write(const std::function<void(Database&)>& work, bool wait) {
+  // A process that was stopped in a write should cost a job one long wait, not one for each entry.
+  milliseconds patience = last_write_failed_ && !must_store_ ? timeout_ / 50 : timeout_;
+  if (wait) {
+    last_write_failed_ = true;
+  } else {
+    patience = milliseconds(0);
+  }
+  bool done = false;
+  for (int attempt = 0; !done; ++attempt) {
+    if (attempt == 3) fail(ErrorCode::kStorage, "{} keeps being replaced", path().string());
+    if (file_.replaced()) file_.close();
+    read([&](Database& database) {
+      database.set_timeout(patience);
+      const auto restore = [this](Database* used) { used->set_timeout(timeout_); };
+      const std::unique_ptr<Database, decltype(restore)> guard(&database, restore);
+      database.transaction([&] {
+        done = !file_.replaced();
+        if (!done) return;
+        for (const auto& [key, time] : uses_) {
+          database.run("UPDATE entries SET used = ?1 WHERE key = ?2 AND used < ?1", time,
+                       Blob{key.view()});
+        }
+        work(database);
+      });
+    });
+  }
+  last_write_failed_ = false;
+  uses_.clear();
+  uses_overdue_ = false;
+}
+
+std::optional<Record> Store::find(const Key& key) {
+  std::optional<Record> record;
+  const auto look = [&](Database& database) { record = find_record(database, key); };
+  read(look);
+  if (!record && file_.replaced()) {
+    file_.close();
+    read(look);
+  }
+  return record;
+}
+
+void Store::note_use(const Record& record) {
+  if (!writable()) return;
+  const std::int64_t time = now();
+  uses_[record.key] = time;
+  uses_overdue_ |= record.used < time - 10 * kMinute;
+  if (uses_overdue_ && uses_written_at_ < time - kMinute) flush_uses();
+}
+
+void Store::flush_uses() noexcept {
+  uses_written_at_ = now();
+  try {
+    write([](Database&) {}, /*wait=*/false);
+  } catch (const std::exception&) {
+    // They only order evictions.
+  }
+}
+
+void Store::enforce_cap(Database& database, std::int64_t keep_from) const {
+  if (bytes_in_use(database) <= max_bytes_) return;
+  // Going a tenth below the cap spreads the cost of the scan over many later entries.
+  evict(database, max_bytes_ - max_bytes_ / 10, must_store_ ? opened_at_ : keep_from);
+  if (bytes_in_use(database) <= max_bytes_) return;
+  fail(ErrorCode::kStorage,
+       "{} cannot hold these entries within its cap of {} bytes; raise ATTNJIT_CACHE_MAX_SIZE",
+       path().string(), max_bytes_);
+}
+
+void Store::put(Record record) {
+  write([&](Database& database) {
+    if (record.description.kind == Kind::kValue) {
+      // The old value may come from a node whose clock runs ahead.
+      const auto old = find_record(database, record.key);
+      if (old && old->revision >= record.revision && is_sound(*old)) {
+        record.revision = old->revision + 1;
+        record.checksum = checksum_of(record);
+      }
+    }
+    const std::int64_t time = now();
+    write_record(database, record, /*imported=*/false, time);
+    enforce_cap(database, time);
+  });
+}
+
+ImportCounts Store::import(const std::function<void(const Visit&)>& source) {
+  ImportCounts counts;
+  write([&](Database& database) {
+    counts = {};
+    const std::int64_t time = now();
+    source([&](const Record& record) {
+      const auto old = find_record(database, record.key);
+      const bool usable = old && is_sound(*old);
+      // Code compiled here gives way to the bundle's, which outlasts a change of compiler.
+      const bool local_code = usable && !old->imported && old->description.kind == Kind::kCode;
+      if (!usable || supersedes(record, *old) || local_code) {
+        write_record(database, record, /*imported=*/true, time);
+      } else {
+        database.run("UPDATE entries SET used = ? WHERE key = ?", time, Blob{record.key.view()});
+      }
+      ++(usable && record.revision <= old->revision ? counts.present : counts.added);
+    });
+    enforce_cap(database, time);
+  });
+  return counts;
+}
+
+void Store::erase(const Key& key) {
+  write([&](Database& database) {
+    database.run("DELETE FROM entries WHERE key = ?", Blob{key.view()});
+  });
+}
+
+void Store::erase_if_damaged(const Key& key) {
+  const auto erase = [&](Database& database) {
+    // Another process may have replaced it by now.
+    if (const auto record = find_record(database, key); record && !unseal(*record)) {
+      database.run("DELETE FROM entries WHERE key = ?", Blob{key.view()});
+    }
+  };
+  write(erase, /*wait=*/false);
+}
+
+std::int64_t Store::prune(const Filter& unwanted, std::optional<std::int64_t> max_bytes,
+                          bool dry_run) {
+  std::int64_t count = 0;
+  try {
+    write([&](Database& database) {
+      std::vector<std::int64_t> rows;
+      scan_records(database, Scan::kWithoutData, [&](const Record& record, std::int64_t row) {
+        if (unwanted(record)) rows.push_back(row);
+      });
+      for (const std::int64_t row : rows) erase_row(database, row);
+      count = std::ssize(rows);
+      if (max_bytes) count += evict(database, *max_bytes, std::numeric_limits<std::int64_t>::max());
+      if (dry_run) throw Undo{};
+    });
+  } catch (const Undo&) {
+    last_write_failed_ = false;
+  }
+  return count;
+}
+
+std::int64_t Store::clear() {
+  std::int64_t count = 0;
+  write([&](Database& database) {
+    count = database.integer("SELECT count(*) FROM entries");
+    database.script("DELETE FROM entries; DELETE FROM memos");
+  });
+  file_.remove_set_aside();
+  return count;
+}
+
+Verdict Store::verify() {
+  Verdict verdict;
+  try {
+    Database& database = file_.database();
+    if (Query check = database.query("PRAGMA integrity_check(1)");
+        !check.next() || check.bytes(0) != "ok") {
+      throw Damaged("it fails SQLite's integrity check");
+    }
+    scan_records(database, Scan::kWhole, [&](const Record& record, std::int64_t) {
+      ++(unseal(record) ? verdict.sound : verdict.damaged);
+    });
+  } catch (const Damaged& damage) {
+    verdict.database_damaged = true;
+    if (!writable()) return verdict;
+    repair(damage.what());
+    verdict.sound = file_.database().integer("SELECT count(*) FROM entries");
+    return verdict;
+  }
+  if (!writable() || verdict.damaged == 0) return verdict;
+  write([&](Database& database) {
+    std::vector<std::int64_t> rows;
+    scan_records(database, Scan::kWhole, [&](const Record& record, std::int64_t row) {
+      if (!unseal(record)) rows.push_back(row);
+    });
+    for (const std::int64_t row : rows) erase_row(database, row);
+  });
+  return verdict;
+}
+
+void Store::for_each(bool with_data, const Visit& visit, const std::function<void()>& restart) {
+  if (file_.replaced()) file_.close();
+  bool started = false;
+  read([&](Database& database) {
+    if (std::exchange(started, true) && restart) restart();
+    scan_records(database, with_data ? Scan::kWhole : Scan::kWithoutData,
+                 [&](const Record& record, std::int64_t) { visit(record); });
+  });
+}
+
+std::int64_t Store::bytes() {
+  std::int64_t total = 0;
+  read([&](Database& database) { total = bytes_in_use(database); });
+  return total;
+}
+
+std::optional<std::string> Store::memo(std::string_view name) {
+  std::optional<std::string> value;
+  read([&](Database& database) {
+    Query rows = database.query("SELECT value, checksum FROM memos WHERE name = ?", name);
+    if (rows.next() && rows.bytes(1) == memo_checksum(name, rows.bytes(0)).view()) {
+      value = rows.bytes(0);
+    }
+  });
+  return value;
+}
+
+void Store::set_memo(std::string_view name, std::string_view value) {
+  write([&](Database& database) {
+    database.run("INSERT OR REPLACE INTO memos VALUES(?, ?, ?)", name, Blob{value},
+                 Blob{memo_checksum(name, value).view()});
+  });
+}
+
+}  // namespace attnjit::cache

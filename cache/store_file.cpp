@@ -1,0 +1,185 @@
+#include "cache/store_file.hpp"
+
+#include <system_error>
+
+#include "cache/format.hpp"
+#include "cache/salvage.hpp"
+
+namespace attnjit::cache {
+namespace fs = std::filesystem;
+namespace {
+
+void remove_if_present(const fs::path& path) {
+  std::error_code ignored;
+  fs::remove(path, ignored);
+}
+
+}  // namespace
+
+StoreFile::StoreFile(const fs::path& directory, Access access, std::chrono::milliseconds timeout,
+                     std::function<void()> make_directory)
+    : path_(database_in(directory)),
+      access_(access),
+      timeout_(timeout),
+      make_directory_(std::move(make_directory)) {}
+
+fs::path StoreFile::database_in(const fs::path& directory) { return directory / "store.db"; }
+
+Database& StoreFile::database() {
+  if (!database_) writable() ? open_for_writing() : open_for_reading();
+  return *database_;
+}
+
+void StoreFile::close() noexcept {
+  std::unique_ptr<FileLock> guard;
+  try {
+    if (database_ && writable() && !replaced()) {
+      guard = FileLock::acquire(path_.parent_path() / "store.lock", FileLock::Mode::kShared);
+      if (guard) database_->checkpoint_on_close();
+    }
+  } catch (const std::exception&) {
+    // The log stays, and the next process to close folds it in.
+  }
+  database_.reset();
+}
+
+bool StoreFile::replaced() const {
+  const auto current = file_status(path_);
+  return !current || !opened_ || current->identity != opened_->identity;
+}
+
+std::unique_ptr<FileLock> StoreFile::lock(FileLock::Mode mode) const {
+  auto guard = FileLock::acquire(path_.parent_path() / "store.lock", mode, timeout_);
+  if (!guard) {
+    fail(ErrorCode::kStorage, "cannot use {}: another process has kept it locked", path_.string());
+  }
+  return guard;
+}
+
+void StoreFile::refuse_newer_format(Database& database) const {
+  if (const auto format = format_of(database, kStoreLayout); format > kFormat) {
+    fail(ErrorCode::kStorage,
+         "{} has format {}, and this attnjit knows format {}; upgrade it, or choose another "
+         "ATTNJIT_CACHE_DIR",
+         path_.string(), *format, kFormat);
+  }
+}
+
+void StoreFile::open_for_writing() {
+  make_directory_();
+  if (file_status(path_)) {
+    try {
+      // Any other kind of connection would create files beside a store that is not ours to touch.
+      Database header(path_, Database::Mode::kImmutable);
+      refuse_newer_format(header);
+    } catch (const Damaged&) {
+      // Without locks, a checkpoint under way looks like damage.
+    }
+    require_writable(path_);
+  }
+  require_writable(path_.parent_path());
+
+  const auto incomplete = [&] { return !file_status(path_) || file_status(sibling(".new")); };
+  auto guard = lock(FileLock::Mode::kShared);
+  if (incomplete()) {
+    guard.reset();
+    guard = lock(FileLock::Mode::kExclusive);
+    if (!file_status(path_) && !file_status(sibling(".new"))) build_replacement(/*salvage=*/false);
+    if (incomplete()) install_replacement();
+  }
+
+  opened_ = file_status(path_);
+  // SQLite would take an empty file for a new database, and delete its log.
+  if (opened_ && opened_->size < kPageBytes) throw Damaged("it was cut short");
+  auto database = std::make_unique<Database>(path_, Database::Mode::kShared);
+  database->set_timeout(timeout_);
+  refuse_newer_format(*database);
+  check_tables(*database, kStoreLayout);
+  if (database->is_read_only()) throw Damaged("its header forbids writing");
+  database->script(
+      "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; "
+      "PRAGMA journal_size_limit = 4194304");
+  database_ = std::move(database);
+}
+
+void StoreFile::open_for_reading() {
+  opened_ = file_status(path_);
+  const auto open = [&](Database::Mode mode) {
+    auto database = std::make_unique<Database>(path_, mode);
+    refuse_newer_format(*database);
+    check_tables(*database, kStoreLayout);
+    database_ = std::move(database);
+  };
+  open(Database::Mode::kImmutable);
+  // The latest entries may be in a log, which only a connection with locks reads.
+  if (access_ != Access::kReadOnly || !file_status(sibling("-wal"))) return;
+  try {
+    open(Database::Mode::kReadOnly);
+  } catch (const Error&) {
+    // What is in the database itself is still of use.
+  }
+}
+
+std::optional<std::int64_t> StoreFile::repair() {
+  // This connection is closed on every path, with no checkpoint into the damaged file.
+  const std::unique_ptr<Database> damaged = std::move(database_);
+  const auto guard = lock(FileLock::Mode::kExclusive);
+  if (replaced()) return std::nullopt;
+  try {
+    // Holds other writers back until they can see that the file was replaced.
+    if (damaged) damaged->run("BEGIN IMMEDIATE");
+  } catch (const Error&) {
+    // Then they cannot write either.
+  }
+  const std::int64_t kept = build_replacement(/*salvage=*/true);
+  install_replacement();
+  return kept;
+}
+
+std::int64_t StoreFile::build_replacement(bool salvage) const {
+  const fs::path draft = sibling(".draft");
+  std::int64_t count = 0;
+  try {
+    for (const char* suffix : {".draft", ".draft-wal", ".draft-shm"}) {
+      remove_if_present(sibling(suffix));
+    }
+    File::create(draft, 0600);
+    {
+      Database database(draft, Database::Mode::kScratch);
+      create_tables(database, kStoreLayout);
+      database.transaction([&] {
+        if (!salvage) return;
+        salvage_records(path_, [&](const Record& record) {
+          merge_record(database, record, record.imported, record.used);
+        });
+      });
+      count = database.integer("SELECT count(*) FROM entries");
+      database.script("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL");
+      database.checkpoint_on_close();
+    }
+    File::open(draft).sync();
+    // From here on, whoever opens the store next finishes the job if this process dies.
+    rename_file(draft, sibling(".new"));
+  } catch (...) {
+    remove_if_present(draft);
+    throw;
+  }
+  return count;
+}
+
+void StoreFile::install_replacement() const {
+  if (file_status(path_)) {
+    if (file_status(sibling("-wal"))) rename_file(sibling("-wal"), sibling(".damaged-wal"));
+    rename_file(path_, set_aside_path());
+  }
+  remove_if_present(sibling("-wal"));
+  remove_if_present(sibling("-shm"));
+  rename_file(sibling(".new"), path_);
+}
+
+void StoreFile::remove_set_aside() const {
+  remove_if_present(set_aside_path());
+  remove_if_present(sibling(".damaged-wal"));
+}
+
+}  // namespace attnjit::cache
