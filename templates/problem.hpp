@@ -17,6 +17,8 @@ constexpr int size_of(DType dtype) {
 
 constexpr int kMaxRank = 8;
 constexpr int kMaxHeadDim = 128;
+constexpr int kMaxHeads = 256;
+constexpr int kMaxLength = 1 << 20;
 
 // A view of device memory. Strides count elements. The host never follows `data`.
 struct Tensor {

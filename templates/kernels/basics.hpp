@@ -1,0 +1,171 @@
+// The configuration as plain constants, number formats, and finding a block's work.
+
+constexpr int kWaveSize = kConfig.wave_size, kOwned = kConfig.owned();
+constexpr int kStorage = kConfig.storage, kTerms = kConfig.terms, kBiasType = kConfig.bias;
+constexpr int kCompute = kStorage == kF16 ? kF16 : kBF16;
+constexpr bool kPairMask = kConfig.pair_mask, kAligned = kConfig.aligned;
+constexpr int kHeads = kConfig.heads, kQueries = kConfig.queries, kKeys = kConfig.keys;
+constexpr int kHeadDim = kConfig.head_dim, kPaddedDim = kConfig.padded_dim();
+constexpr int kWaves = kConfig.waves, kRows = kConfig.rows, kTiles = kConfig.tiles;
+constexpr int kSteps = kConfig.steps, kStages = kConfig.stages, kThreads = kConfig.threads();
+constexpr int kBlockRows = kConfig.block_rows(), kBlockOwned = kConfig.block_owned();
+constexpr int kBlockStreamed = kConfig.block_streamed();
+
+constexpr float kLog2E = 1.44269504088896340736f, kLn2 = 0.69314718055994530942f;
+
+DEVICE float infinity() { return as_float(0x7f800000u); }
+DEVICE int smaller(int a, int b) { return a < b ? a : b; }
+DEVICE int lane_index() { return thread_index() & (kWaveSize - 1); }
+
+DEVICE int head_count(const Args& args) { return kHeads != 0 ? kHeads : args.heads; }
+DEVICE int query_count(const Args& args) { return kQueries != 0 ? kQueries : args.queries; }
+DEVICE int key_count(const Args& args) { return kKeys != 0 ? kKeys : args.keys; }
+
+// Half 0 or 1 of a pair of 16-bit numbers.
+template <int kType>
+DEVICE float widen(u32 pair, int half) {
+  if constexpr (kType == kF16) return widen_f16(static_cast<u16>(pair >> half * 16));
+  return as_float(half == 0 ? pair << 16 : pair & 0xffff0000u);
+}
+
+template <int kType>
+DEVICE u32 narrow(float a, float b) {
+  if constexpr (kType == kF16) return pack_f16(a, b);
+  return pack_bf16(a, b);
+}
+
+DEVICE float sigmoid(float x) { return reciprocal(1 + power_of_2(x * -kLog2E)); }
+
+// kCount neighbouring numbers as memory holds them, moved by one or two instructions.
+template <int kType, int kCount>
+struct Run : Words<kType == kF32 ? kCount : kCount / 2> {
+  using Words<kType == kF32 ? kCount : kCount / 2>::words;
+
+  DEVICE float operator[](int i) const {
+    if constexpr (kType == kF32) return as_float(words[i]);
+    return widen<kType>(words[i / 2], i % 2);
+  }
+  DEVICE void set_pair(int i, float a, float b) {
+    if constexpr (kType == kF32) {
+      words[i] = as_bits(a);
+      words[i + 1] = as_bits(b);
+    } else {
+      words[i / 2] = narrow<kType>(a, b);
+    }
+  }
+};
+
+struct Plane {
+  int outer, inner, row, head;
+};
+
+// Returns index % extent, and leaves index / extent.
+template <typename T>
+DEVICE int take(T& index, int extent) {
+  const T rest = index / static_cast<T>(extent);
+  const int digit = static_cast<int>(index - rest * static_cast<T>(extent));
+  index = rest;
+  return digit;
+}
+
+// The plane with this number. Numbers past the last plane give an `outer` past the last.
+DEVICE Plane nth_plane(u32 index, const Planes& planes, bool heads_first) {
+  const int first = take(index, heads_first ? planes.heads : planes.rows);
+  const int second = take(index, heads_first ? planes.rows : planes.heads);
+  const int inner = take(index, planes.inners);
+  return {static_cast<int>(index), inner, heads_first ? second : first,
+          heads_first ? first : second};
+}
+
+// The number of a plane in a dense array. An extent of 1 is broadcast.
+DEVICE Offset plane_number(const Plane& plane, const Planes& planes) {
+  const int outer = smaller(plane.outer, planes.outers - 1);
+  const int inner = outer * planes.inners + smaller(plane.inner, planes.inners - 1);
+  const int row = inner * planes.rows + smaller(plane.row, planes.rows - 1);
+  return row * planes.heads + smaller(plane.head, planes.heads - 1);
+}
+
+DEVICE Planes all_planes(const Args& args) {
+  return {args.outers, args.inners, args.rows, head_count(args)};
+}
+
+// A later row of the same head. Rows past the last repeat it, and their results are not stored.
+DEVICE Plane later_row(const Args& args, Plane plane, int rows) {
+  plane.row = smaller(plane.row + rows, args.rows - 1);
+  return plane;
+}
+
+DEVICE Offset plane_offset(const View& view, const Plane& plane) {
+  return plane.outer * view.outer + plane.inner * view.inner + plane.row * view.row +
+         plane.head * view.head;
+}
+
+constexpr int kElementBytes = kStorage == kF32 ? 4 : 2;
+
+// One plane of q, k, v or a tensor like them.
+struct Matrix {
+  char* data;
+  Offset position_bytes, column_bytes;
+
+  Matrix() = default;
+  DEVICE Matrix(const View& view, const Plane& plane)
+      : data(static_cast<char*>(view.data) + plane_offset(view, plane) * kElementBytes),
+        position_bytes(view.position * kElementBytes),
+        column_bytes(view.column * kElementBytes) {}
+
+  // In an aligned tensor, columns are dense and the position stride fits 32 bits.
+  DEVICE char* address(int position, int column, bool aligned = kAligned) const {
+    if (!aligned) return data + position * position_bytes + column * column_bytes;
+    return data + column * kElementBytes +
+           static_cast<unsigned long long>(static_cast<u32>(position)) *
+               static_cast<u32>(position_bytes);
+  }
+
+  // Columns past the head dimension read as zero.
+  template <int kCount>
+  DEVICE Run<kStorage, kCount> load(int position, int column, bool aligned = kAligned) const {
+    Run<kStorage, kCount> run = {};
+    if (aligned) {
+      if (kEvenDim || column < kHeadDim) {
+        run = *reinterpret_cast<const Run<kStorage, kCount>*>(address(position, column, true));
+      }
+      return run;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (column + i >= kHeadDim) continue;
+      const char* element = address(position, column + i, false);
+      if constexpr (kStorage == kF32) {
+        run.words[i] = *reinterpret_cast<const u32*>(element);
+      } else {
+        run.words[i / 2] |= u32{*reinterpret_cast<const u16*>(element)} << i % 2 * 16;
+      }
+    }
+    return run;
+  }
+
+  // Columns past the head dimension are dropped.
+  template <int kCount>
+  DEVICE void store(int position, int column, const float (&values)[kCount],
+                    bool aligned = kAligned) const {
+    Run<kStorage, kCount> run;
+#pragma unroll
+    for (int i = 0; i < kCount; i += 2) run.set_pair(i, values[i], values[i + 1]);
+    if (aligned) {
+      if (kEvenDim || column < kHeadDim) {
+        *reinterpret_cast<Run<kStorage, kCount>*>(address(position, column, true)) = run;
+      }
+      return;
+    }
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (column + i >= kHeadDim) continue;
+      char* element = address(position, column + i, false);
+      if constexpr (kStorage == kF32) {
+        *reinterpret_cast<u32*>(element) = run.words[i];
+      } else {
+        *reinterpret_cast<u16*>(element) = static_cast<u16>(run.words[i / 2] >> i % 2 * 16);
+      }
+    }
+  }
+};

@@ -1,0 +1,110 @@
+// What a kernel is specialised on, and the sizes that follow from it. The host and the device both
+// compile this file, so that they agree on launch shapes and shared memory.
+//
+// A wave *owns* some positions of one sequence, held in registers, while the other sequence is
+// *streamed* past it through shared memory. The forward pass owns queries and streams keys.
+#pragma once
+
+#include "templates/kernels/args.hpp"
+
+namespace attnjit::kernels {
+
+// The values of templates::Family and templates::Kernel.
+enum LayerCode { kCdna, kRdna3, kRdna4, kVector, kMma };
+enum KernelCode {
+  kPack,
+  kForward,
+  kForwardOnline,
+  kBackwardPrepare,
+  kBackwardQuery,
+  kBackwardKey,
+  kBackwardBias,
+  kBackwardReduce,
+};
+
+// How a streamed tile enters a product.
+enum Use {
+  kOverDim = 1,        // summed over the head dimension, as k in q k^T
+  kOverPositions = 2,  // summed over positions, as v in p v
+  kOverBoth = 3,
+};
+
+constexpr int kChunk = 16;           // the depth of one matrix product
+constexpr int kStep = 32;            // streamed positions between two looks at the running maximum
+constexpr int kHelperThreads = 256;  // block size of the kernels with no matrix product
+constexpr unsigned kGridWidth = 1 << 16;  // block b is at (b % width, b / width)
+constexpr unsigned kRedoBlocks = 1024;    // the blocks that share the flagged queries
+constexpr int kStatCount = 3;
+
+template <typename T>
+constexpr T ceil_div(T a, T b) {
+  return (a + b - 1) / b;
+}
+constexpr int round_up(int a, int b) { return ceil_div(a, b) * b; }
+
+struct Config {
+  int layer, wave_size, kernel;
+  int storage;  // the type of q, k and v
+  int terms;    // 16-bit numbers whose sum stands for one operand: 3 keeps all of a float32
+  int bias;     // the type of the packed bias
+  bool pair_mask, aligned;
+  int heads, head_dim, queries, keys;                         // 0: passed at run time
+  int waves, row_groups, rows, tiles, steps, stages, blocks;  // see templates::Tile
+
+  // Owned positions in one matrix tile.
+  constexpr int owned() const { return layer == kMma ? 16 : wave_size / 2; }
+  constexpr int threads() const { return waves * row_groups * wave_size; }
+  constexpr int block_rows() const { return row_groups * rows; }
+  constexpr int block_owned() const { return waves * tiles * owned(); }
+  constexpr int block_streamed() const { return steps * kStep; }
+  constexpr int padded_dim() const { return round_up(head_dim, kChunk); }
+
+  // Whether tiles go from global to shared memory without passing through registers.
+  constexpr bool asynchronous() const { return layer == kMma && aligned && storage != kF32; }
+
+  // AMD has no transposing load, so a tile that is summed over positions is stored transposed,
+  // unless a second copy would not fit.
+  constexpr bool transposed(int use) const {
+    return layer != kMma && layer != kVector && (use & kOverPositions) != 0 &&
+           (use != kOverBoth || terms * padded_dim() <= 128);
+  }
+  constexpr bool row_major(int use) const { return (use & kOverDim) != 0 || !transposed(use); }
+
+  // Lines are an odd number of 16-byte units apart, which spreads them over all banks.
+  static constexpr int pitch(int elements) { return elements * 2 + 16; }
+  constexpr int row_major_bytes(int positions, int use) const {
+    return row_major(use) ? positions * pitch(padded_dim()) : 0;
+  }
+  constexpr int term_bytes(int positions, int use) const {
+    return row_major_bytes(positions, use) +
+           (transposed(use) ? padded_dim() * pitch(positions) : 0);
+  }
+  constexpr int tile_bytes(int positions, int use) const {
+    return block_rows() * terms * term_bytes(positions, use);
+  }
+
+  // A stage holds two streamed tiles, then vectors of floats, then any owned tiles.
+  constexpr bool is_forward() const { return kernel == kForward || kernel == kForwardOnline; }
+  constexpr int first_use() const {
+    return kernel == kBackwardQuery || kernel == kBackwardKey ? kOverBoth : kOverDim;
+  }
+  constexpr int second_use() const {
+    return is_forward() ? kOverPositions : kernel == kBackwardKey ? kOverBoth : kOverDim;
+  }
+  constexpr int vector_count() const { return kernel == kBackwardKey ? kStatCount : 1; }
+  constexpr bool stages_owned() const { return kernel == kBackwardBias && asynchronous(); }
+
+  constexpr int second_offset() const { return tile_bytes(block_streamed(), first_use()); }
+  constexpr int vectors_offset() const {
+    return second_offset() + tile_bytes(block_streamed(), second_use());
+  }
+  constexpr int owned_offset() const {
+    return vectors_offset() + block_rows() * vector_count() * block_streamed() * 4;
+  }
+  constexpr int stage_bytes() const {
+    return owned_offset() + (stages_owned() ? 2 * tile_bytes(block_owned(), kOverDim) : 0);
+  }
+  constexpr int shared_bytes() const { return stages * stage_bytes(); }
+};
+
+}  // namespace attnjit::kernels

@@ -1,0 +1,82 @@
+// The compiler builtins that all AMD targets share. No HIP header is needed.
+
+#ifndef ATTNJIT_SIMULATOR
+#define DEVICE __attribute__((device, always_inline)) inline
+#define KERNEL(threads, waves_per_simd)                                            \
+  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
+                            amdgpu_waves_per_eu(waves_per_simd))) void
+#define SHARED_MEMORY(name, bytes) __attribute__((shared, aligned(16))) char name[bytes]
+#endif
+#define LAMBDA __attribute__((always_inline))
+#define ARGS const Args parameter
+
+using u16 = unsigned short;
+using u32 = unsigned;
+template <typename T, int kCount>
+using Vector = T __attribute__((ext_vector_type(kCount)));
+
+template <int kCount>
+struct __attribute__((packed, aligned(kCount < 4 ? kCount * 4 : 16))) Words {
+  Vector<u32, kCount> words;
+
+  // A plain assignment is a memcpy, which can keep a value out of registers.
+  DEVICE void assign(const Words& other) { words = other.words; }
+};
+
+DEVICE int thread_index() { return static_cast<int>(__builtin_amdgcn_workitem_id_x()); }
+DEVICE u32 block_index() {
+  return __builtin_amdgcn_workgroup_id_y() * kGridWidth + __builtin_amdgcn_workgroup_id_x();
+}
+
+// Reading the parameter where it lies keeps the compiler from loading all of it at the start.
+DEVICE const Args& in_place([[maybe_unused]] const Args& parameter) {
+#ifdef ATTNJIT_SIMULATOR
+  return parameter;
+#else
+  return *(const Args*)__builtin_amdgcn_kernarg_segment_ptr();
+#endif
+}
+
+// Tells the compiler that all lanes hold the same value.
+DEVICE int uniform(int x) { return __builtin_amdgcn_readfirstlane(x); }
+
+DEVICE void barrier() {
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup");
+  __builtin_amdgcn_s_barrier();
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
+}
+
+DEVICE bool any_lane(bool x) {
+#if WAVE_SIZE == 64
+  return __builtin_amdgcn_ballot_w64(x) != 0;
+#else
+  return __builtin_amdgcn_ballot_w32(x) != 0;
+#endif
+}
+
+DEVICE float as_float(u32 x) { return __builtin_bit_cast(float, x); }
+DEVICE u32 as_bits(float x) { return __builtin_bit_cast(u32, x); }
+DEVICE float power_of_2(float x) { return __builtin_amdgcn_exp2f(x); }
+DEVICE float log_2(float x) { return __builtin_amdgcn_logf(x); }
+DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+DEVICE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
+DEVICE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+
+DEVICE u32 low_halves(u32 a, u32 b) { return __builtin_amdgcn_perm(b, a, 0x05040100u); }
+DEVICE u32 high_halves(u32 a, u32 b) { return __builtin_amdgcn_perm(b, a, 0x07060302u); }
+
+DEVICE float widen_f16(u16 x) { return __builtin_bit_cast(_Float16, x); }
+DEVICE u32 pack_f16(float a, float b) {
+  return __builtin_bit_cast(
+      u32, Vector<_Float16, 2>{static_cast<_Float16>(a), static_cast<_Float16>(b)});
+}
+
+DEVICE u32 round_to_bf16(float x) {
+  return __builtin_isnan(x) ? 0x7fc00000u : as_bits(x) + 0x7fffu + (as_bits(x) >> 16 & 1);
+}
+DEVICE u32 pack_bf16(float a, float b) { return high_halves(round_to_bf16(a), round_to_bf16(b)); }
+
+// A third of the instructions, for values that the kernel computed: ties round away from zero.
+DEVICE u32 pack_bf16_quickly(float a, float b) {
+  return high_halves(as_bits(a) + 0x8000u, as_bits(b) + 0x8000u);
+}

@@ -1,0 +1,115 @@
+// The architecture layer for NVIDIA's mma: 16 owned by 16 streamed positions, as two instructions.
+// With lane = 4g + t, a fragment's elements are
+//
+//                 streamed 2t, 2t+1    streamed 8+2t, 9+2t
+//   owned g            0, 1                 4, 5
+//   owned 8 + g        2, 3                 6, 7
+//
+// which, packed in pairs, is also the layout of the next product's owned operand.
+
+constexpr int kSpan = 16;
+constexpr int kPerLane = 8;    // elements of a fragment
+constexpr int kOwners = 2;     // owned positions that a lane has elements of
+constexpr int kRun = 2;        // consecutive elements that are neighbours in memory
+constexpr int kVectorRun = 4;  // distinct streamed positions of a lane in one chunk
+constexpr int kCopyGroup = 1;  // positions that one thread brings to shared memory together
+
+struct Fragment {
+  float values[kPerLane];
+
+  DEVICE float& operator[](int i) { return values[i]; }
+  DEVICE float operator[](int i) const { return values[i]; }
+};
+
+using Operand = Words<4>;
+
+DEVICE int owner_of(int element) { return element / 2 % 2; }
+DEVICE int owned_index(int lane, int owner) { return owner * 8 + lane / 4; }
+DEVICE int streamed_index(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+DEVICE bool is_first_sharer(int lane) { return lane % 4 == 0; }
+
+// A vector has one float per streamed position. Where a position is kept, where a lane's run of a
+// chunk starts, and which float of the run belongs to an element.
+DEVICE int vector_slot(int p) { return (p & ~14) | (p & 6) << 1 | (p & 8) >> 2; }
+DEVICE int vector_start(int lane) { return lane % 4 * 4; }
+DEVICE int vector_index(int element) { return element / 4 * 2 + element % 2; }
+
+// Over the lanes that share an owned position.
+DEVICE float shared_max(float x) {
+  x = larger(x, shuffle_xor(x, 1));
+  return larger(x, shuffle_xor(x, 2));
+}
+DEVICE float shared_sum(float x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
+}
+
+// Turns a lane's 8 elements of one chunk into the owned operand.
+DEVICE Operand make_operand(const u32 (&words)[4]) {
+  return {{words[0], words[1], words[2], words[3]}};
+}
+
+DEVICE void multiply(Fragment& sum, const Operand& owned, const Operand& streamed) {
+  mma(sum.values, owned.words, streamed.words[0], streamed.words[1]);
+  mma(sum.values + 4, owned.words, streamed.words[2], streamed.words[3]);
+}
+
+// The sum of the probabilities of each owned position. A product with ones is one instruction
+// in place of eight additions.
+struct RowSums {
+  static constexpr bool kByProduct = kTerms == 1;
+  float partial[4] = {};
+
+  DEVICE void add(const Fragment& p, int /*first*/, const Operand& rounded) {
+    if constexpr (kByProduct) {
+      constexpr u32 kOnes = kCompute == kF16 ? 0x3c003c00u : 0x3f803f80u;
+      mma(partial, rounded.words, kOnes, kOnes);
+    } else {
+#pragma unroll
+      for (int i = 0; i < 4; i += 2) partial[i] += (p[i] + p[i + 1]) + (p[i + 4] + p[i + 5]);
+    }
+  }
+  DEVICE void scale(int owner, float factor) { partial[owner * 2] *= factor; }
+  DEVICE float total(int owner) const {
+    return kByProduct ? partial[owner * 2] : shared_sum(partial[owner * 2]);
+  }
+};
+
+// One term of one row's tile in shared memory.
+template <int kPositions, int kUse>
+struct SharedTile {
+  static constexpr int kPitch = Config::pitch(kPaddedDim);
+
+  static DEVICE int offset(int position, int dim) { return position * kPitch + dim * 2; }
+
+  // Dimensions first_dim..+7 of one position.
+  static DEVICE void store(char* tile, int position, int first_dim, const u32 (&words)[1][4]) {
+    *reinterpret_cast<Operand*>(tile + offset(position, first_dim)) = make_operand(words[0]);
+  }
+
+  // The operand for a span of positions and a chunk of dimensions.
+  static DEVICE Operand over_dim(const char* tile, int first_position, int first_dim) {
+    const int lane = lane_index();
+    Operand operand;
+    load_matrices(operand.words, tile + offset(lane / 16 * 8 + lane % 8, lane & 8) +
+                                     offset(first_position, first_dim));
+    return operand;
+  }
+
+  // The operand for a chunk of positions and a span of dimensions.
+  static DEVICE Operand over_positions(const char* tile, int first_position, int first_dim) {
+    Operand operand;
+    load_matrices_transposed(operand.words,
+                             tile + down_first() + offset(first_position, first_dim));
+    return operand;
+  }
+
+  // The owned operand for a tile of positions and a chunk of dimensions.
+  static DEVICE Operand owned(const char* tile, int first_position, int first_dim) {
+    Operand operand;
+    load_matrices(operand.words, tile + down_first() + offset(first_position, first_dim));
+    return operand;
+  }
+
+  static DEVICE int down_first() { return offset(lane_index() % 16, lane_index() / 16 * 8); }
+};

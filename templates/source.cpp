@@ -1,0 +1,141 @@
+#include "templates/source.hpp"
+
+#include <algorithm>
+
+#include "support/embedded.hpp"
+#include "support/error.hpp"
+#include "templates/config.hpp"
+
+namespace attnjit {
+
+std::span<const EmbeddedFile> kernel_files();
+
+namespace templates {
+namespace {
+
+// Appends a template, less the lines that only the host's compiler needs.
+void append(std::string& text, std::string_view name) {
+  const auto files = kernel_files();
+  const auto file = std::ranges::find(files, name, &EmbeddedFile::name);
+  if (file == files.end()) fail(ErrorCode::kInternal, "the template {} is not embedded", name);
+  std::string_view rest = file->bytes;
+  for (const std::string_view skipped : {"#pragma once\n", "#include "}) {
+    const size_t start = rest.find(skipped);
+    if (start == rest.npos) continue;
+    text += rest.substr(0, start);
+    rest.remove_prefix(rest.find('\n', start) + 1);
+  }
+  text += rest;
+  text += '\n';
+}
+
+void append_types(std::string& text) {
+  append(text, "args.hpp");
+  append(text, "config.hpp");
+}
+
+void append_kernel(std::string& text, const Variant& variant) {
+  const Family family = variant.target->family;
+  append(text, family == Family::kMma ? "intrinsics_nvidia.hpp" : "intrinsics_amd.hpp");
+  append(text, "basics.hpp");
+  if (family == Family::kMma) {
+    append(text, "layer_nvidia.hpp");
+  } else {
+    constexpr std::string_view kMatrices[] = {"matrix_cdna.hpp", "matrix_rdna3.hpp",
+                                              "matrix_rdna4.hpp", "matrix_vector.hpp"};
+    append(text, kMatrices[static_cast<int>(family)]);
+    append(text, "layer_amd.hpp");
+  }
+  const Kernel kernel = variant.kernel;
+  if (is_tiled(kernel)) {
+    for (const char* name : {"operands.hpp", "stream.hpp", "scores.hpp"}) append(text, name);
+    if (!config_of(variant).is_forward()) append(text, "gradients.hpp");
+  } else if (kernel != Kernel::kBackwardPrepare) {
+    append(text, "pairs.hpp");
+  }
+  constexpr std::string_view kKernels[] = {
+      "pack.hpp",           "forward.hpp",      "forward.hpp",       "backward_prepare.hpp",
+      "backward_query.hpp", "backward_key.hpp", "backward_bias.hpp", "backward_reduce.hpp"};
+  append(text, kKernels[static_cast<int>(kernel)]);
+}
+
+std::string configuration(const Variant& variant) {
+  const kernels::Config c = config_of(variant);
+  const bool owns_keys = variant.kernel == Kernel::kBackwardKey;
+  const auto even = [&](int length, bool owned) {
+    return length != 0 && length % (owned ? c.block_owned() : c.block_streamed()) == 0;
+  };
+  return fmt::format(
+      R"(using namespace attnjit::kernels;
+
+constexpr Config kConfig = {{
+    .layer = {}, .wave_size = {}, .kernel = {}, .storage = {}, .terms = {}, .bias = {},
+    .pair_mask = {}, .aligned = {}, .heads = {}, .head_dim = {}, .queries = {}, .keys = {},
+    .waves = {}, .row_groups = {}, .rows = {}, .tiles = {}, .steps = {}, .stages = {}, .blocks = {}}};
+
+// Whether the queries, the keys and the head dimension fill their last tile.
+constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
+
+#define KERNEL_NAME {}
+#define WAVE_SIZE {}
+#define COMPUTE_F16 {:d}
+#define ASYNCHRONOUS {:d}
+
+)",
+      c.layer, c.wave_size, c.kernel, c.storage, c.terms, c.bias, c.pair_mask, c.aligned, c.heads,
+      c.head_dim, c.queries, c.keys, c.waves, c.row_groups, c.rows, c.tiles, c.steps, c.stages,
+      c.blocks, even(c.queries, !owns_keys), even(c.keys, owns_keys), c.head_dim == c.padded_dim(),
+      kernel_name(variant), c.wave_size, c.storage == kernels::kF16, c.asynchronous());
+}
+
+}  // namespace
+
+std::string kernel_name(const Variant& variant) {
+  constexpr std::string_view kNames[] = {
+      "pack",           "forward",      "forward_online", "backward_prepare",
+      "backward_query", "backward_key", "backward_bias",  "backward_reduce"};
+  const Signature& s = variant.signature;
+  std::string name = fmt::format("attnjit_{}", kNames[static_cast<int>(variant.kernel)]);
+  if (s.head_dim == 0) return name;
+  name += fmt::format("_{}{}_d{}", name_of(s.dtype),
+                      s.precision == Precision::kBF16 ? "_as_bf16" : "", s.head_dim);
+  if (!is_tiled(variant.kernel)) return name;
+  name += variant.generic() ? "_generic" : fmt::format("_h{}_q{}_k{}", s.heads, s.queries, s.keys);
+  if (s.bias != DType::kNone) name += fmt::format("_bias_{}", name_of(s.bias));
+  return fmt::format("{}{}{}{}_{}", name, s.shared_bias ? "_shared" : "",
+                     s.pair_mask ? "_pairmask" : "", s.aligned ? "" : "_strided",
+                     to_string(variant.tile));
+}
+
+std::string source(const Variant& variant) {
+  std::string text;
+  text.reserve(64 * 1024);
+  append_types(text);
+  text += configuration(variant);
+  append_kernel(text, variant);
+  return text;
+}
+
+std::string template_text(const Variant& variant) {
+  std::string text;
+  append_types(text);
+  append_kernel(text, variant);
+  return text;
+}
+
+std::vector<std::string> compile_options(const Target& target) {
+  // Nothing is fused unless the source says so: exact and generic variants must round alike.
+  if (target.vendor == Vendor::kNvidia) {
+    return {"--std=c++20", "--device-as-default-execution-space", "--fmad=false",
+            "--diag-suppress=177"};
+  }
+  return {"-std=c++20",
+          "-O3",
+          "-ffp-contract=off",
+          "-fno-strict-aliasing",
+          "--hiprtc-no-builtin-header",
+          "-nogpulib"};
+}
+
+}  // namespace templates
+}  // namespace attnjit
