@@ -1,0 +1,347 @@
+// The catalogue. Most cases keep the default heads, dim and dtypes, so they share generic kernels.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "selftest/case.hpp"
+#include "selftest/numbers.hpp"
+
+namespace attnjit::selftest {
+namespace {
+
+constexpr DType kBF16 = DType::kBF16, kF16 = DType::kF16, kF32 = DType::kF32;
+constexpr DType kNone = DType::kNone, kBool = DType::kBool;
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+// Enough rows for the kernels that share a bias tile between rows, and a remainder.
+constexpr int kManyRows = 19;
+
+class Catalogue {
+ public:
+  template <typename... Args>
+  void add(Case c, fmt::format_string<Args...> name, Args&&... args) {
+    c.name = fmt::format(name, std::forward<Args>(args)...);
+    if (c.backward) c.name.insert(0, "backward/");
+    // From the name, so that a case keeps its numbers when others are added.
+    for (const char letter : c.name) c.seed = Random(c.seed + letter).bits() >> 16;
+    all.push_back(std::move(c));
+  }
+
+  std::vector<Case> all;
+};
+
+Tier small_if(bool condition) { return condition ? Tier::kSmall : Tier::kDefault; }
+
+Case square(Case c, int length) {
+  c.queries = c.keys = length;
+  return c;
+}
+
+Case many_rows(Case c) {
+  c.rows = kManyRows;
+  c.tier = std::max(c.tier, small_if(c.queries * c.keys <= 80 * 80));
+  return c;
+}
+
+void add_lengths(Catalogue& list, const Case& base) {
+  for (const int n : {1, 16, 17, 63, 64, 65, 76, 2, 31, 32, 33, 127, 128, 129, 184, 256, 292}) {
+    Case c = square(base, n);
+    c.tier = small_if(n == 1 || n == 16 || n == 17 || (n >= 63 && n <= 76) || n == 129);
+    list.add(c, "length/{}", n);
+    if (base.backward && n != 17 && n != 65) c.tier = Tier::kDefault;
+    list.add(many_rows(c), "length/{}/many-rows", n);
+  }
+  for (const auto& [queries, keys] : {std::pair{1, 70}, {70, 1}, {33, 130}, {130, 20}, {5, 300}}) {
+    Case c = base;
+    c.queries = queries;
+    c.keys = keys;
+    list.add(c, "length/{}x{}", queries, keys);
+  }
+}
+
+void add_models(Catalogue& list, const Case& base) {
+  for (Case c : model_calls(19)) {
+    c.sampled = false;
+    c.backward = base.backward;
+    c.samples = std::min(c.samples, 2);
+    c.rows = std::min(c.rows, c.heads > 4 || c.keys > 19 ? 3 : 17);
+    if (c.name == "msa-column") c = square(c, 45);
+    list.add(c, "model/{}", c.name);
+  }
+  for (Case c : model_calls(203)) {
+    c.tier = Tier::kDefault;
+    c.backward = base.backward;
+    if (c.name == "msa-column") c = square(c, 508);
+    for (const DType dtype : {kBF16, kF16, kF32}) {
+      list.add(with_dtype(c, dtype), "model/{}/203/{}", c.name, name_of(dtype));
+    }
+  }
+}
+
+void add_types(Catalogue& list, const Case& base) {
+  for (const DType dtype : {kF16, kF32}) {
+    Case c = with_dtype(square(base, 76), dtype);
+    c.lse = true;
+    list.add(c, "dtype/{}", name_of(dtype));
+    list.add(many_rows(square(c, 33)), "dtype/{}/many-rows", name_of(dtype));
+  }
+  Case rounded = with_dtype(base, kF32);
+  rounded.precision = Precision::kBF16;
+  list.add(rounded, "dtype/fp32-as-bf16");
+  list.add(many_rows(rounded), "dtype/fp32-as-bf16/many-rows");
+
+  for (const DType dtype : {kBF16, kF16, kF32}) {
+    for (const DType other : {kBF16, kF16, kF32}) {
+      if (other == dtype) continue;
+      Case c = with_dtype(base, dtype);
+      c.bias = c.mask = other;
+      c.tier = small_if(other == kF32 && dtype == kBF16);
+      list.add(c, "dtype/{}/bias-{}", name_of(dtype), name_of(other));
+    }
+  }
+}
+
+void add_dims(Catalogue& list, const Case& base) {
+  const auto among = [](int dim, std::initializer_list<int> dims) {
+    return std::ranges::find(dims, dim) != dims.end();
+  };
+  for (int dim = 1; dim <= templates::kMaxHeadDim; ++dim) {
+    Case c = base;
+    c.dim = dim;
+    const bool usual = among(dim, {3, 12, 17, 33, 40, 64, 80, 96, 127});
+    c.tier = among(dim, {1, 20, 128}) ? Tier::kSmall : usual ? Tier::kDefault : Tier::kLarge;
+    if (base.backward && c.tier == Tier::kLarge && dim % 8 != 0) continue;
+    list.add(c, "dim/{}", dim);
+    if (!among(dim, {1, 20, 64, 127, 128})) continue;
+    c.tier = Tier::kDefault;
+    list.add(many_rows(c), "dim/{}/many-rows", dim);
+    list.add(with_dtype(c, kF16), "dim/{}/fp16", dim);
+    list.add(many_rows(with_dtype(c, kF32)), "dim/{}/fp32", dim);
+  }
+}
+
+void add_layouts(Catalogue& list, const Case& base) {
+  for (const auto& [layout, name] : {std::pair{Layout::kContiguous, "contiguous"},
+                                     {Layout::kEndingNode, "ending-node"},
+                                     {Layout::kFused, "fused"},
+                                     {Layout::kUnaligned, "unaligned"},
+                                     {Layout::kShuffled, "shuffled"},
+                                     {Layout::kFarRows, "far-rows"},
+                                     {Layout::kFarKeys, "far-keys"}}) {
+    Case c = square(base, 37);
+    c.layout = layout;
+    c.gate = c.lse = true;
+    if (layout >= Layout::kFarRows) {
+      // Each far tensor spans 4 GiB, so there are as few as can be.
+      c.tier = Tier::kLarge;
+      c.gate = false;
+      if (base.backward) c.bias = c.mask = kNone;
+    }
+    list.add(c, "layout/{}", name);
+    c.tier = std::max(c.tier, small_if(layout == Layout::kEndingNode));
+    list.add(many_rows(c), "layout/{}/many-rows", name);
+  }
+}
+
+void add_biases(Catalogue& list, const Case& base) {
+  Case c = square(base, 21);
+  c.batch = c.samples = 2;
+  for (const auto& [spread, name] :
+       {std::pair{kSharedBias, "shared"},
+        {kBiasPerBatch, "per-batch"},
+        {kBiasPerSample, "per-sample"},
+        {kBiasPerRow, "per-row"},
+        {Spread{.sample = true, .head = true, .query = true}, "shared-by-batch"},
+        {Spread{.batch = true, .query = true}, "shared-by-heads"},
+        {Spread{.batch = true, .head = true}, "shared-by-queries"}}) {
+    c.bias_spread = spread;
+    c.bias_gradient = spread.query;  // grad_bias has a line for each query
+    list.add(c, "bias/{}", name);
+  }
+  c.samples = 1;
+  c.bias_gradient = true;
+  c.bias_spread = kBiasPerBatch;
+  list.add(many_rows(c), "bias/per-batch/many-rows");
+  c.expand_bias = true;
+  if (!base.backward) list.add(many_rows(c), "bias/expanded");
+
+  c = base;
+  c.bias = kNone;
+  list.add(c, "bias/none");
+  c.mask = kNone;
+  list.add(many_rows(c), "bias/none/no-mask");
+
+  // A chunk of 64 rows, which each carry a bias that a careless kernel takes for shared.
+  c = square(base, 76);
+  c.tier = Tier::kDefault;
+  c.batch = 2;
+  c.rows = 64;
+  c.bias_spread = kBiasPerRow;
+  list.add(c, "bias/per-row/chunk-of-64");
+}
+
+void add_masks(Catalogue& list, const Case& base) {
+  Case c = square(base, 70);
+  c.mask = kNone;
+  list.add(c, "mask/none");
+  for (const auto& [spread, name] : {std::pair{kKeyMask, "per-key"},
+                                     {kSharedMask, "shared"},
+                                     {kPairMask, "per-pair"},
+                                     {Spread{.row = true, .head = true}, "per-head"}}) {
+    c.mask_spread = spread;
+    c.masking = Masking::kMixed;
+    c.mask = kBool;
+    list.add(c, "mask/{}/bool", name);
+    c.mask = kF32;
+    c.masking = Masking::kSoft;
+    list.add(c, "mask/{}/soft", name);
+  }
+
+  for (const DType dtype : {kBF16, kF16, kF32}) {
+    c = with_dtype(base, dtype);
+    c.masking = Masking::kFullRows;
+    c.lse = true;
+    for (const float value : {-1e4F, -1e6F, -1e9F, -1e10F, lowest(dtype), -kInfinity}) {
+      c.mask_value = value;
+      c.mask = value < lowest(dtype) && value != -kInfinity ? kF32 : dtype;
+      c.tier = small_if(!base.backward || value == -1e9F || dtype == kBF16);
+      list.add(c, "fully-masked/{}/{:.0e}", name_of(dtype), value);
+    }
+    c.mask = kBool;
+    list.add(c, "fully-masked/{}/bool", name_of(dtype));
+  }
+  c = base;
+  c.masking = Masking::kFullRows;
+  list.add(many_rows(c), "fully-masked/many-rows");
+  c.mask_spread = kPairMask;
+  list.add(c, "fully-masked/per-pair");
+  c.tier = Tier::kDefault;
+  list.add(many_rows(c), "fully-masked/per-pair/many-rows");
+}
+
+void add_logits(Catalogue& list, const Case& base) {
+  for (const auto& [logits, name] : {std::pair{Logits::kShiftedByQuery, "shifted-by-query"},
+                                     {Logits::kShiftedByBias, "shifted-by-bias"},
+                                     {Logits::kBiasHoles, "bias-of-minus-inf"},
+                                     {Logits::kWide, "wide"},
+                                     {Logits::kRising, "rising"}}) {
+    // Where one key takes all the weight, the gradients are mostly cancellation.
+    if (base.backward && (logits == Logits::kWide || logits == Logits::kRising)) continue;
+    Case c = square(base, 76);
+    c.logits = logits;
+    c.lse = true;
+    for (const DType dtype : {kBF16, kF16, kF32}) {
+      list.add(with_dtype(c, dtype), "logits/{}/{}", name, name_of(dtype));
+    }
+    list.add(many_rows(square(c, 35)), "logits/{}/many-rows", name);
+    list.add(many_rows(square(c, 300)), "logits/{}/300", name);
+  }
+}
+
+void add_options(Catalogue& list, const Case& base) {
+  Case c = base;
+  c.gate = true;
+  for (const DType dtype : {kBF16, kF16, kF32}) {
+    list.add(with_dtype(c, dtype), "gate/{}", name_of(dtype));
+  }
+  c.lse = true;
+  list.add(many_rows(c), "gate/many-rows");
+  for (const double scale : {0.3, 1e-3, -0.2}) {
+    c = base;
+    c.lse = true;
+    c.scale = scale;
+    list.add(c, "scale/{}", scale);
+  }
+  for (const int rows : {1, 4, 15, 16, 128, 129, 516}) {
+    c = square(base, 24);
+    c.rows = rows;
+    c.tier = small_if(rows <= 16);
+    list.add(c, "rows/{}", rows);
+  }
+  list.add({.rows = 0, .backward = base.backward, .bias_gradient = false}, "empty/no-rows");
+  list.add({.queries = 0, .keys = 0, .backward = base.backward}, "empty/no-tokens");
+}
+
+void add_nans(Catalogue& list) {
+  for (const auto& [nan, name] : {std::pair{Nan::kInQ, "q"},
+                                  {Nan::kInK, "k"},
+                                  {Nan::kInV, "v"},
+                                  {Nan::kInBias, "bias"},
+                                  {Nan::kInMask, "mask"},
+                                  {Nan::kInGate, "gate"}}) {
+    const Case c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
+    for (const DType dtype : {kBF16, kF16, kF32}) {
+      list.add(with_dtype(c, dtype), "nan/{}/{}", name, name_of(dtype));
+    }
+    if (nan == Nan::kInK || nan == Nan::kInV) list.add(many_rows(c), "nan/{}/many-rows", name);
+  }
+}
+
+void add_gradients(Catalogue& list) {
+  list.add({.backward = true, .bias_gradient = false}, "no-bias-gradient");
+  list.add({.rows = kManyRows, .backward = true, .bias_gradient = false},
+           "no-bias-gradient/many-rows");
+  list.add({.backward = true, .transposed_gradient = true}, "transposed-gradient");
+  list.add({.backward = true, .gradient_size = 1e-12F}, "tiny-gradient");
+  for (const int n : {184, 292}) {
+    for (const DType dtype : {kBF16, kF16}) {
+      Case c = square({.heads = 2, .masking = Masking::kFullRows, .backward = true}, n);
+      c.rows = 2;
+      c.tier = small_if(dtype == kBF16);
+      list.add(with_dtype(c, dtype), "masked/{}/{}", n, name_of(dtype));
+    }
+  }
+}
+
+void add_large(Catalogue& list, const Case& base) {
+  const auto triangle = [&](int n) {
+    Case c = model_calls(n).front();
+    c.tier = n > 800 ? Tier::kLarge : Tier::kDefault;
+    c.backward = base.backward;
+    return c;
+  };
+  for (const int n : {384, 590, 737, 1024}) list.add(triangle(n), "large/{}", n);
+  list.add(triangle(3000), "large/3000");
+  if (!base.backward) {
+    Case c = triangle(3000);
+    c.batch = 2;
+    c.bias_spread = kBiasPerBatch;
+    list.add(c, "large/3000/past-2^31-elements");
+  }
+
+  Case c = square(base, 5);
+  c.tier = Tier::kDefault;
+  c.sampled = true;
+  c.rows = 600'000;
+  c.dim = 8;
+  list.add(c, "grid/rows-past-65535");
+  c.bias_spread = kBiasPerRow;
+  c.rows = 70'000;
+  list.add(c, "grid/biases-past-65535");
+  c.batch = 70'000;
+  c.rows = 2;
+  c.bias_spread = kBiasPerBatch;
+  list.add(c, "grid/batches-past-65535");
+}
+
+}  // namespace
+
+std::vector<Case> cases(Tier tier) {
+  Catalogue list;
+  for (const bool backward : {false, true}) {
+    for (const auto add : {add_lengths, add_models, add_types, add_dims, add_layouts, add_biases,
+                           add_masks, add_logits, add_options, add_large}) {
+      add(list, Case{.backward = backward});
+    }
+    (backward ? add_gradients : add_nans)(list);
+    for (uint64_t seed = 1; seed <= (backward ? 12 : 24); ++seed) {
+      Case& c = list.all.emplace_back(random_case(seed, backward));
+      c.tier = small_if(seed <= 3);
+    }
+  }
+  std::erase_if(list.all, [&](const Case& c) { return c.tier > tier; });
+  return list.all;
+}
+
+}  // namespace attnjit::selftest

@@ -1,0 +1,117 @@
+#include "selftest/compare.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace attnjit::selftest {
+namespace {
+
+// One line's error may be this many times the bound on the whole tensor.
+constexpr double kLineFactor = 8;
+
+double forward_bound(DType dtype) {
+  return dtype == DType::kBF16 ? 4e-3 : dtype == DType::kF16 ? 6e-4 : 1e-5;
+}
+
+double mean_square(const std::vector<double>& values) {
+  double sum = 0;
+  for (const double value : values) sum += std::isfinite(value) ? value * value : 0;
+  return values.empty() ? 0 : sum / static_cast<double>(values.size());
+}
+
+void compare_lse(const Tensors& tensors, const Expected& expected, Comparison& result) {
+  const std::vector<Index> lines = tensors.lines(kLse);
+  for (size_t i = 0; i < lines.size() && result.failure.empty(); ++i) {
+    double found;
+    tensors[kLse].read_line(lines[i], {&found, 1});
+    const double wanted = expected.values[i], difference = std::fabs(found - wanted);
+    bool right = difference <= 2 * result.bound + std::fabs(wanted) * 0x1p-21;
+    if (wanted <= kMaskedScore / 2) right = found < -1e9;
+    if (std::isnan(wanted)) right = std::isnan(found);
+    if (std::fabs(wanted) <= 32) result.error = std::max(result.error, difference);
+    if (!right) {
+      result.failure = fmt::format("is {} for {} at {}", found, wanted, describe_line(lines[i]));
+    }
+  }
+  result.bound *= 2;
+}
+
+}  // namespace
+
+double error_bound(const Case& c, Role role) {
+  double bound = forward_bound(c.precision == Precision::kBF16 ? DType::kBF16 : c.dtype);
+  if (role == kGradBias) bound = std::max(bound, forward_bound(c.bias));
+  return role >= kGradQ ? 2 * bound : bound;
+}
+
+std::string describe_line(const Index& i) {
+  return fmt::format("row {}.{}.{}, head {}, position {}", i[kBatch], i[kSample], i[kRow], i[kHead],
+                     i[kPosition]);
+}
+
+Comparison compare(const Tensors& tensors, const Reference& reference, Role role) {
+  Comparison result{.role = role, .bound = error_bound(tensors.test_case(), role)};
+  const Expected& expected = reference[role];
+  if (role == kLse) {
+    compare_lse(tensors, expected, result);
+    return result;
+  }
+
+  // With one key, the gradients through the scores cancel to 0, and their rounding errors are
+  // measured against the gradient that does not.
+  const bool cancels = role >= kGradQ && role != kGradGate && tensors.test_case().keys == 1;
+  const double typical = mean_square(cancels ? reference[kGradV].values : expected.values);
+
+  struct Sums {
+    double error = 0, size = 0, allowed = 0;
+  } plain, coarse;
+  double worst = 0;
+  Index worst_line{};
+
+  const std::vector<Index> lines = tensors.lines(role);
+  std::vector<double> found(tensors[role].placement().shape[kColumn]);
+  const double typical_line = typical * static_cast<double>(found.size());
+  for (size_t i = 0; i < lines.size(); ++i) {
+    tensors[role].read_line(lines[i], found);
+    double error = 0, size = 0;
+    for (size_t column = 0; column < found.size(); ++column) {
+      const double wanted = expected.values[i * found.size() + column];
+      if (std::isnan(wanted) && std::isnan(found[column])) continue;
+      if (std::isnan(wanted) || !std::isfinite(found[column])) {
+        result.failure = fmt::format("is {} for {:.6g} at {}, column {}", found[column], wanted,
+                                     describe_line(lines[i]), column);
+        return result;
+      }
+      error += std::pow(found[column] - wanted, 2);
+      size += cancels ? typical : wanted * wanted;
+    }
+    const double bound = result.bound + expected.slack[i];
+    Sums& sums = expected.slack[i] > 0 ? coarse : plain;
+    sums = {sums.error + error, sums.size + size, sums.allowed + size * bound * bound};
+    const double excess = error == 0 ? 0 : std::sqrt(error / (size + typical_line)) / bound;
+    if (excess > worst) {
+      worst = excess;
+      worst_line = lines[i];
+    }
+  }
+
+  const auto relative = [](double a, double b) { return a == 0 ? 0 : std::sqrt(a / b); };
+  const Sums& reported = plain.size > 0 ? plain : coarse;
+  result.error = relative(reported.error, reported.size);
+  for (const Sums& sums : {plain, coarse}) {
+    if (sums.error <= sums.allowed) continue;
+    result.failure = fmt::format("has a relative error of {:.2e}, above {:.2e}; the worst is at {}",
+                                 relative(sums.error, sums.size), relative(sums.allowed, sums.size),
+                                 describe_line(worst_line));
+    return result;
+  }
+  if (worst > kLineFactor) {
+    result.failure =
+        fmt::format("is off by {:.0f} times the bound at {}", worst, describe_line(worst_line));
+  }
+  return result;
+}
+
+}  // namespace attnjit::selftest

@@ -1,0 +1,159 @@
+#include "selftest/trial.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace attnjit::selftest {
+namespace {
+
+constexpr size_t kGuardBytes = 4096;
+
+// The lists of variants to run, one after the other.
+std::vector<std::vector<Variant>> runs_of(const templates::Plan& plan, Lengths lengths) {
+  std::vector<Variant> exact(plan.variants().begin(), plan.variants().end());
+  std::vector<Variant> generic = exact;
+  for (Variant& variant : generic) variant = generic_of(variant);
+  if (lengths == Lengths::kExact) return {exact};
+  if (lengths == Lengths::kGeneric) return {generic};
+  return {exact, generic};
+}
+
+size_t workspace_bytes(const templates::Target& target, const Case& c) {
+  size_t bytes = 0;
+  for (const Pass pass : passes_of(c)) {
+    bytes = std::max(bytes, dry_plan(target, c, pass).workspace_bytes);
+  }
+  return bytes;
+}
+
+}  // namespace
+
+Trial::Trial(Executor& executor, const Case& c, bool guards)
+    : executor_(executor),
+      tensors_(executor, c, guards ? kGuardBytes : 0),
+      reference_(compute_reference(tensors_)),
+      runs_(c.seed) {
+  workspace_.emplace(executor, workspace_bytes(executor.target(), c), guards ? kGuardBytes : 0);
+  for (const Pass pass : passes_of(c)) {
+    // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
+    const size_t spare = workspace_->size() - dry_plan(executor.target(), c, pass).workspace_bytes;
+    plans_[static_cast<int>(pass)] =
+        make_plan(executor.target(), tensors_.problem(pass), workspace_->data() + spare / 16 * 16);
+  }
+}
+
+void Trial::launch(Pass pass, std::span<const Variant> variants) {
+  for (const Variant& variant : variants) executor_.launch(variant, plan(pass).args);
+}
+
+void Trial::check(Pass pass, std::span<const Variant> variants, Result& result) {
+  std::vector<Role> outputs;
+  const bool forward = pass == Pass::kForward;
+  for (int role = forward ? kOut : kGradQ; role < (forward ? kGradQ : kRoles); ++role) {
+    if (tensors_.has(static_cast<Role>(role))) outputs.push_back(static_cast<Role>(role));
+  }
+  for (const Role role : outputs) {
+    if (tensors_.test_case().sampled && !first_bits_[role]) tensors_[role].poison_everywhere();
+    tensors_[role].poison();
+  }
+  // All ones are NaNs and raised flags; zeros are flags that nobody raised.
+  const std::byte rubbish{static_cast<uint8_t>(runs_++ % 2 == 0 ? 0x00 : 0xff)};
+  workspace_->fill({&rubbish, 1});
+
+  launch(pass, variants);
+
+  for (const Role role : outputs) {
+    Operand& output = tensors_[role];
+    output.download();
+    const bool first = !first_bits_[role];
+    check_writes(role, first, result);
+    if (first) {
+      first_bits_[role] = output.pages();
+    } else if (*first_bits_[role] == output.pages()) {
+      continue;
+    } else {
+      result.failures.push_back(fmt::format("{} has other bits than at first", name_of(role)));
+    }
+    if (role == kStats) continue;
+    const Comparison& found = result.comparisons.emplace_back(compare(tensors_, reference_, role));
+    if (!found.failure.empty()) {
+      result.failures.push_back(fmt::format("{} {}", name_of(role), found.failure));
+    }
+  }
+  check_surroundings(result);
+}
+
+void Trial::check_writes(Role role, bool first, Result& result) const {
+  const Operand& output = tensors_[role];
+  for (const Index& line : tensors_.lines(role)) {
+    if (output.written_in_line(line) == output.placement().shape[kColumn]) continue;
+    result.failures.push_back(
+        fmt::format("{} was not written at {}", name_of(role), describe_line(line)));
+    return;
+  }
+  const bool sampled = tensors_.test_case().sampled;
+  if (sampled && !first) return;
+  const int64_t written = sampled ? output.written_on_device() : output.written_in_pages();
+  if (written != output.placement().elements()) {
+    result.failures.push_back(fmt::format("{} has {} elements, but {} places were written",
+                                          name_of(role), output.placement().elements(), written));
+  }
+}
+
+void Trial::check_surroundings(Result& result) const {
+  if (!workspace_->guards_intact()) result.failures.emplace_back("the workspace was overrun");
+  for (int i = 0; i < kRoles; ++i) {
+    const auto role = static_cast<Role>(i);
+    if (!tensors_.has(role)) continue;
+    if (!tensors_[role].allocation().guards_intact()) {
+      result.failures.push_back(fmt::format("{} was overrun", name_of(role)));
+    }
+    if (role < kGradQ && !tensors_.test_case().sampled && !tensors_[role].matches_device()) {
+      result.failures.push_back(fmt::format("the input {} was changed", name_of(role)));
+    }
+  }
+}
+
+templates::Plan dry_plan(const templates::Target& target, const Case& c, Pass pass) {
+  alignas(256) static std::byte nowhere[256];
+  std::array<std::byte*, kRoles> bases;
+  bases.fill(nowhere);
+  return make_plan(target, make_problem(c, pass, place(c), bases), nullptr);
+}
+
+std::vector<Variant> variants_needed(const templates::Target& target, const Case& c,
+                                     Lengths lengths) {
+  std::vector<Variant> all;
+  for (const Pass pass : passes_of(c)) {
+    for (const auto& run : runs_of(dry_plan(target, c, pass), lengths)) {
+      all.insert(all.end(), run.begin(), run.end());
+    }
+  }
+  return all;
+}
+
+size_t bytes_needed(const templates::Target& target, const Case& c) {
+  size_t bytes = workspace_bytes(target, c);
+  for (const Placement& p : place(c)) bytes += p.extent * size_of(p.dtype);
+  return bytes;
+}
+
+Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards) {
+  Trial trial(executor, c, guards);
+  Result result;
+  for (const Pass pass : passes_of(c)) {
+    bool again = false;
+    for (const auto& run : runs_of(trial.plan(pass), lengths)) {
+      trial.check(pass, run, result);
+      if (!result.passed()) {
+        if (again) result.failures.front().insert(0, "with the generic variants, ");
+        return result;
+      }
+      again = true;
+    }
+  }
+  return result;
+}
+
+}  // namespace attnjit::selftest
