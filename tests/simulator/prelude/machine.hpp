@@ -1,0 +1,51 @@
+// What a kernel built for the host asks of the simulator. Both sides compile this file, and it
+// includes nothing, which keeps a kernel's build short.
+#pragma once
+
+#pragma GCC visibility push(default)
+namespace attnjit::simulator {
+
+unsigned thread_x();
+unsigned block_x();
+unsigned block_y();
+
+// The block's shared memory, poisoned when the block starts. 0 asks for the launch's dynamic size.
+char* shared_memory(unsigned bytes);
+
+void block_barrier();
+
+// ---- Wave operations. Every lane that has not ended must make the same call. ----
+
+unsigned long long ballot(bool vote);
+unsigned read_lane(unsigned value, unsigned lane);
+
+// Faults unless all lanes pass the same value, which is what the kernels claim by calling it.
+int read_first_lane(int value);
+
+enum class MatrixInstruction {
+  kMfma32x32x8,  // v_mfma_f32_32x32x8 on CDNA
+  kWmmaRdna3,    // v_wmma_f32_16x16x16
+  kWmmaRdna4,
+  kMmaM16N8K16,  // mma.sync.aligned.m16n8k16.row.col
+};
+
+// d += a b. `a` and `b` are this lane's bf16 or fp16 elements, in register order.
+void matrix_product(MatrixInstruction instruction, bool f16, const void* a, const void* b, void* d);
+
+// ldmatrix.x4
+void load_four_matrices(unsigned* words, const char* line, bool transposed);
+
+// ---- cp.async. The destination is poison from the start of a copy until the wait for it. ----
+
+void start_copy(char* to, const void* from, bool read);
+void commit_copy_group();
+void wait_for_copy_groups(int pending);
+
+// ---- Arithmetic that flushes subnormal numbers to zero, as the hardware's does. ----
+
+float flushed_exp2(float x);
+float flushed_log2(float x);
+float flushed_reciprocal(float x);
+
+}  // namespace attnjit::simulator
+#pragma GCC visibility pop

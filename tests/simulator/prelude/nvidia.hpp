@@ -1,0 +1,57 @@
+// Stands in for the wrappers of PTX in templates/kernels/intrinsics_nvidia.hpp.
+#pragma once
+
+#include "common.hpp"
+
+#define SHARED_MEMORY(name, bytes) char* const name = sim::shared_memory(0)
+#define ARGS const Args args
+
+inline int thread_index() { return static_cast<int>(sim::thread_x()); }
+#define block_index() (sim::block_y() * kGridWidth + sim::block_x())
+inline void barrier() { sim::block_barrier(); }
+inline bool any_lane(bool vote) { return sim::ballot(vote) != 0; }
+inline int uniform(int x) { return sim::read_first_lane(x); }
+
+inline float as_float(unsigned x) { return __builtin_bit_cast(float, x); }
+inline unsigned as_bits(float x) { return __builtin_bit_cast(unsigned, x); }
+inline float shuffle_xor(float x, int lanes) {
+  return as_float(sim::read_lane(as_bits(x), sim::thread_x() ^ lanes));
+}
+
+inline float larger(float a, float b) { return __builtin_fmaxf(a, b); }
+inline float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
+inline float log_2(float x) { return sim::flushed_log2(x); }
+inline float power_of_2(float x) { return sim::flushed_exp2(x); }
+inline float reciprocal(float x) { return sim::flushed_reciprocal(x); }
+
+// cvt.rn rounds to nearest even, and turns every NaN into 0x7fff.
+inline unsigned f16_bits(float x) {
+  return x != x ? 0x7fff : __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));
+}
+inline unsigned bf16_bits(float x) {
+  const auto bits = __builtin_bit_cast(unsigned, x);
+  return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+inline unsigned pack_f16(float a, float b) { return f16_bits(a) | f16_bits(b) << 16; }
+inline unsigned pack_bf16(float a, float b) { return bf16_bits(a) | bf16_bits(b) << 16; }
+inline float widen_f16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
+
+inline void simulated_mma(bool f16, float* d, const unsigned* a, unsigned b0, unsigned b1) {
+  const unsigned b[] = {b0, b1};
+  sim::matrix_product(sim::MatrixInstruction::kMmaM16N8K16, f16, a, b, d);
+}
+#define mma(...) simulated_mma(COMPUTE_F16, __VA_ARGS__)
+
+inline void load_matrices(unsigned* words, const char* line) {
+  sim::load_four_matrices(words, line, false);
+}
+inline void load_matrices_transposed(unsigned* words, const char* line) {
+  sim::load_four_matrices(words, line, true);
+}
+
+inline void copy_async(char* to, const void* from, bool read) { sim::start_copy(to, from, read); }
+inline void commit_copies() { sim::commit_copy_group(); }
+template <int kPending>
+void wait_for_copies() {
+  sim::wait_for_copy_groups(kPending);
+}

@@ -1,0 +1,116 @@
+// Runs selftest's cases in the simulator. CTest calls it, and so can you; see docs/testing.md.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cstdio>
+
+#include "selftest/trial.hpp"
+#include "simulator/simulator.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::simulator {
+namespace {
+
+using selftest::Case;
+using selftest::Lengths;
+using selftest::Tier;
+
+constexpr const char* kUsage =
+    "usage: simulate TARGET [--tier small|default|large] [--variants generic|exact|both]\n"
+    "                [--random FIRST LAST] [--skip NAME]... [NAME...]";
+
+struct Options {
+  const templates::Target* target = nullptr;
+  Lengths lengths = Lengths::kGeneric;
+  std::vector<Case> cases;
+};
+
+Options parse(std::vector<std::string> words) {
+  std::ranges::reverse(words);
+  const auto next = [&] {
+    if (words.empty()) fail(ErrorCode::kInvalidArgument, "{}", kUsage);
+    std::string word = words.back();
+    words.pop_back();
+    return word;
+  };
+  const auto choice = [&](std::initializer_list<std::string_view> names) {
+    const auto* found = std::ranges::find(names, next());
+    if (found == names.end()) fail(ErrorCode::kInvalidArgument, "{}", kUsage);
+    return found - names.begin();
+  };
+
+  Options options{.target = &templates::find_target(next())};
+  Tier tier = Tier::kSmall;
+  std::vector<std::string> names, skips;
+  while (!words.empty()) {
+    const std::string word = next();
+    if (word == "--tier") {
+      tier = static_cast<Tier>(choice({"small", "default", "large"}));
+    } else if (word == "--variants") {
+      options.lengths = static_cast<Lengths>(choice({"exact", "generic", "both"}));
+    } else if (word == "--skip") {
+      skips.push_back(next());
+    } else if (word == "--random") {
+      const uint64_t first = std::stoull(next()), last = std::stoull(next());
+      for (uint64_t seed = first; seed <= last; ++seed) {
+        options.cases.push_back(selftest::random_case(seed, false));
+        options.cases.push_back(selftest::random_case(seed, true));
+      }
+    } else {
+      names.push_back(word);
+    }
+  }
+  if (options.cases.empty()) options.cases = selftest::cases(tier);
+  for (const std::string& name : names) {
+    if (std::ranges::none_of(options.cases, [&](const Case& c) { return matches(c, {name}); })) {
+      fail(ErrorCode::kInvalidArgument, "no case matches '{}'\n{}", name, kUsage);
+    }
+  }
+  // Cases with sampled rows would take hours.
+  std::erase_if(options.cases, [&](const Case& c) {
+    return c.sampled || matches(c, skips) || !(names.empty() || matches(c, names));
+  });
+  return options;
+}
+
+int simulate(const Options& options) {
+  Simulator simulator(*options.target);
+  size_t failed = 0;
+  for (const Case& c : options.cases) {
+    fmt::print("{:<42}", c.name);
+    std::fflush(stdout);  // a sanitizer's report follows the name of its case
+    const auto start = std::chrono::steady_clock::now();
+    selftest::Result result;
+    try {
+      result = run_case(simulator, c, options.lengths, /*guards=*/false);
+    } catch (const Error& error) {
+      result.failures.emplace_back(error.what());
+    }
+    const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
+    fmt::print(" {} {:5.2f} s ", result.passed() ? "ok  " : "FAIL", took.count());
+    for (const auto& found : result.comparisons) {
+      fmt::print(" {} {:.1e}", name_of(found.role), found.error);
+    }
+    fmt::print("\n");
+    if (result.passed()) continue;
+    ++failed;
+    fmt::print("    {}\n", describe(c));
+    for (const std::string& failure : result.failures) fmt::print("    {}\n", failure);
+  }
+  fmt::print("{} passed and {} failed on {}, with {} kernels\n", options.cases.size() - failed,
+             failed, options.target->name, simulator.kernel_count());
+  return failed == 0 && !options.cases.empty() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace attnjit::simulator
+
+int main(int argc, char** argv) {
+  try {
+    return attnjit::simulator::simulate(attnjit::simulator::parse({argv + 1, argv + argc}));
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,49 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <unordered_map>
+
+#include "selftest/executor.hpp"
+
+namespace attnjit::simulator {
+
+// A kernel built for the host.
+struct HostKernel {
+  void (*entry)(kernels::Args) = nullptr;
+  unsigned declared_threads = 0;
+};
+
+// Builds `source` with clang++ and the sanitizers, after the vendor's prelude, and loads it.
+// Builds are kept by the hash of their input. Throws Error(kCompiler) with clang's log.
+HostKernel build(templates::Vendor vendor, const std::string& source, const std::string& name);
+
+// Runs the generator's kernels for a target on the host. An access out of bounds or misaligned, or
+// a signed overflow, ends the process with the sanitizer's report.
+class Simulator final : public selftest::Executor {
+ public:
+  // Changes a kernel's source before it is built.
+  using Edit = std::function<void(std::string& source)>;
+
+  explicit Simulator(const templates::Target& target, Edit edit = {})
+      : target_(target), edit_(std::move(edit)) {}
+
+  const templates::Target& target() const override { return target_; }
+  std::byte* allocate(size_t bytes) override;
+  void release(std::byte* memory) noexcept override;
+  void upload(std::byte* to, const std::byte* from, size_t bytes) override;
+  void download(std::byte* to, const std::byte* from, size_t bytes) override;
+  void launch(const templates::Variant& variant, const kernels::Args& args) override;
+
+  size_t kernel_count() const { return kernels_.size(); }
+
+ private:
+  const templates::Target& target_;
+  Edit edit_;
+  std::unordered_map<templates::Variant, HostKernel, templates::VariantHash> kernels_;
+  std::map<std::byte*, size_t> sizes_;
+  uint64_t launches_ = 0;
+};
+
+}  // namespace attnjit::simulator
