@@ -1,0 +1,27 @@
+"""Times the forward pass beside its peers, in one run. A peer that is not installed is reported."""
+
+import sys
+
+import compare
+from peers import PEERS
+
+SUITES = {
+    "triangle": [f"triangle:{n}" for n in (256, 384, 590, 640, 737, 768, 1024, 2048)],
+    "masked": ["triangle:737:random-mask", "triangle:1024:random-mask"],
+    "shapes": [
+        "diffusion:384",
+        "diffusion:737",
+        "single:384",
+        "single:737",
+        "template:590",
+        "msa-row:384",
+        "msa-column:384",
+        "extra-msa:384",
+    ],
+    "fp32": ["triangle:384:fp32", "triangle:737:fp32", "diffusion:737:fp32"],
+    "worst": ["triangle:1024:large-logits"],
+    "host": ["triangle:64"],
+}
+
+if __name__ == "__main__":
+    sys.exit(compare.main(__doc__, SUITES, list(PEERS), backward=False))

@@ -1,0 +1,54 @@
+"""Times a function on the GPU, apart from the time that it takes the host to enqueue it."""
+
+import dataclasses
+import math
+import statistics
+import time
+from collections.abc import Callable
+
+import torch
+
+_CLOCK_HZ = 2.2e9  # above any GPU's clock, so a spin lasts at least as long as asked
+_SAMPLE_SECONDS = 1e-3
+
+
+@dataclasses.dataclass
+class Timing:
+    ms: float
+    host_us: float
+    peak_bytes: int  # above what was allocated before the call
+
+
+def _sample(run: Callable[[], object], calls: int, head_start: float) -> tuple[float, float]:
+    """Seconds per call on the GPU and on the host. The GPU first spins, so it is never starved."""
+    start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+    torch.cuda._sleep(int(head_start * _CLOCK_HZ))
+    start.record()
+    began = time.perf_counter()
+    for _ in range(calls):
+        run()
+    host = time.perf_counter() - began
+    end.record()
+    end.synchronize()
+    return start.elapsed_time(end) / 1e3 / calls, host / calls
+
+
+def measure(run: Callable[[], object], seconds: float) -> Timing:
+    """Medians over about `seconds`, and over three samples at least. `run` must be warm."""
+    torch.cuda.synchronize()
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    device, host = _sample(run, 1, 1e-3)
+    peak = torch.cuda.max_memory_allocated() - before
+
+    calls = min(20, math.ceil(_SAMPLE_SECONDS / device))
+    samples: list[tuple[float, float]] = []
+    deadline = time.perf_counter() + seconds
+    while len(samples) < 3 or time.perf_counter() < deadline:
+        samples.append(_sample(run, calls, 1.5 * host * calls + 1e-4))
+        host = samples[-1][1]
+    return Timing(
+        ms=1e3 * statistics.median(device for device, _ in samples),
+        host_us=1e6 * statistics.median(host for _, host in samples),
+        peak_bytes=peak,
+    )

@@ -1,0 +1,130 @@
+"""attnjit/attnjit.h and the DLPack structs that it uses, declared for ctypes."""
+
+import ctypes
+from collections.abc import Callable
+from ctypes import (
+    POINTER,
+    Structure,
+    c_char_p,
+    c_double,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_uint8,
+    c_uint16,
+    c_uint64,
+    c_void_p,
+)
+from typing import Literal
+
+from attnjit._locations import NATIVE
+
+Precision = Literal["full", "bf16"]
+
+_PRECISIONS = {"full": 0, "bf16": 1}
+_STATUSES = {
+    1: "invalid_argument",
+    2: "unsupported",
+    3: "not_cached",
+    4: "compiler_error",
+    5: "device_error",
+    6: "storage_error",
+}
+
+
+class Error(RuntimeError):
+    """A failure that the library reported. `status` names its kind, such as "not_cached"."""
+
+    def __init__(self, message: str, status: str = "internal_error") -> None:
+        super().__init__(message)
+        self.status = status
+
+
+class DLTensor(Structure):
+    _fields_ = (
+        ("data", c_void_p),
+        ("device_type", c_int32),
+        ("device_id", c_int32),
+        ("ndim", c_int32),
+        ("dtype_code", c_uint8),
+        ("dtype_bits", c_uint8),
+        ("dtype_lanes", c_uint16),
+        ("shape", POINTER(c_int64)),
+        ("strides", POINTER(c_int64)),
+        ("byte_offset", c_uint64),
+    )
+
+
+class OptionsStruct(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("cache_dir", c_char_p),
+        ("bundles", c_char_p),
+        ("on_miss", c_int),
+        ("toolchain_path", c_char_p),
+    )
+
+
+class CountersStruct(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        ("calls", c_uint64),
+        ("generic_launches", c_uint64),
+        ("memory_hits", c_uint64),
+        ("store_hits", c_uint64),
+        ("bundle_hits", c_uint64),
+        ("compiles", c_uint64),
+        ("compile_failures", c_uint64),
+        ("loaded_modules", c_uint64),
+        ("seconds_waited", c_double),
+    )
+
+
+FORWARD_TENSORS = ("q", "k", "v", "bias", "mask", "gate", "out", "lse", "stats")
+GRADIENT_TENSORS = ("grad_out", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate")
+
+
+class AttentionStruct(Structure):
+    _fields_ = (
+        ("struct_size", c_size_t),
+        *((name, POINTER(DLTensor)) for name in FORWARD_TENSORS),
+        ("scale", c_double),
+        ("precision", c_int),
+        *((name, POINTER(DLTensor)) for name in GRADIENT_TENSORS),
+    )
+
+
+_library = ctypes.CDLL(str(NATIVE / "lib" / "libattnjit.so"))
+_library.attnjit_version.restype = c_char_p
+_library.attnjit_last_error.restype = c_char_p
+
+
+def _declare(name: str, *arguments: type) -> Callable[..., int]:
+    function = _library[name]
+    function.argtypes = arguments
+    return function
+
+
+runtime_create = _declare("attnjit_runtime_create", POINTER(OptionsStruct), POINTER(c_void_p))
+get_counters = _declare("attnjit_get_counters", c_void_p, POINTER(CountersStruct))
+workspace_size = _declare("attnjit_workspace_size", c_void_p, c_void_p, POINTER(c_size_t))
+prepare = _declare("attnjit_prepare", c_void_p, c_void_p)
+run = _declare("attnjit_run", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+
+
+def version() -> str:
+    return str(_library.attnjit_version().decode())
+
+
+def check(status: int) -> None:
+    """Raises this thread's last error if `status` is a failure."""
+    if status:
+        message = _library.attnjit_last_error().decode(errors="replace")
+        raise Error(message, _STATUSES.get(status, "internal_error"))
+
+
+def precision_code(precision: str) -> int:
+    if precision not in _PRECISIONS:
+        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'bf16'")
+    return _PRECISIONS[precision]

@@ -1,0 +1,98 @@
+"""The runtime that the whole process shares, and calls on it."""
+
+import ctypes
+import dataclasses
+import os
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from attnjit import _library
+from attnjit._library import DLTensor, check
+from attnjit._locations import toolchain_folders
+
+StrPath = str | os.PathLike[str]
+
+_POLICIES = {None: 0, "background": 1, "block": 2, "never": 3}
+
+# The runtime in use is the last one. None is ever destroyed: a stream or a captured graph may still
+# use its kernels. Threads that race to the first call create one each, which is harmless.
+_runtimes: list[ctypes.c_void_p] = []
+
+
+def configure(
+    *,
+    cache_dir: StrPath | None = None,
+    bundles: StrPath | Iterable[StrPath] | None = None,
+    on_miss: Literal["background", "block", "never"] | None = None,
+) -> None:
+    """Starts a fresh runtime, with zeroed counters, for all later calls.
+
+    An argument left out comes from ATTNJIT_CACHE_DIR, ATTNJIT_BUNDLES or ATTNJIT_ON_MISS.
+    Kernels that earlier calls loaded stay loaded.
+    """
+    if on_miss not in _POLICIES:
+        raise ValueError(f"on_miss is {on_miss!r}; it must be 'background', 'block' or 'never'")
+    if isinstance(bundles, str | os.PathLike):
+        bundles = [bundles]
+    options = _library.OptionsStruct(
+        struct_size=ctypes.sizeof(_library.OptionsStruct),
+        cache_dir=None if cache_dir is None else os.fsencode(cache_dir),
+        bundles=None if bundles is None else b":".join(map(os.fsencode, bundles)),
+        on_miss=_POLICIES[on_miss],
+        toolchain_path=b":".join(map(os.fsencode, toolchain_folders())),
+    )
+    handle = ctypes.c_void_p()
+    check(_library.runtime_create(options, handle))
+    _runtimes.append(handle)
+
+
+def _runtime() -> ctypes.c_void_p:
+    if not _runtimes:
+        configure()
+    return _runtimes[-1]
+
+
+@dataclasses.dataclass(frozen=True)
+class Counters:
+    """What the runtime has done since it started."""
+
+    calls: int
+    generic_launches: int
+    """Calls that a generic variant served in place of an exact one."""
+    memory_hits: int
+    store_hits: int
+    bundle_hits: int
+    compiles: int
+    compile_failures: int
+    loaded_modules: int
+    seconds_waited: float
+    """Host time that calls spent waiting for kernels."""
+
+
+def counters() -> Counters:
+    """Reads the runtime's counters."""
+    raw = _library.CountersStruct(struct_size=ctypes.sizeof(_library.CountersStruct))
+    check(_library.get_counters(_runtime(), raw))
+    return Counters(*(getattr(raw, field.name) for field in dataclasses.fields(Counters)))
+
+
+class Call:
+    """A checked attnjit_attention. Its tensors' `data` may change between runs."""
+
+    def __init__(self, tensors: Mapping[str, DLTensor], scale: float, precision: str) -> None:
+        self._struct = _library.AttentionStruct(
+            struct_size=ctypes.sizeof(_library.AttentionStruct),
+            scale=scale,
+            precision=_library.precision_code(precision),
+            **{name: ctypes.pointer(tensor) for name, tensor in tensors.items()},
+        )
+        self._address = ctypes.c_void_p(ctypes.addressof(self._struct))
+        size = ctypes.c_size_t()
+        check(_library.workspace_size(_runtime(), self._address, size))
+        self.workspace_bytes = size.value
+
+    def prepare(self) -> None:
+        check(_library.prepare(_runtime(), self._address))
+
+    def run(self, workspace: int, workspace_bytes: int, stream: int) -> None:
+        check(_library.run(_runtimes[-1], self._address, workspace, workspace_bytes, stream))

@@ -1,0 +1,10 @@
+"""Attention for PyTorch.
+
+The submodules `openfold3`, `deepspeed`, `cuequivariance` and `trifast` hold drop-in replacements
+for those packages' functions.
+"""
+
+from attnjit.torch import cuequivariance, deepspeed, openfold3, trifast
+from attnjit.torch._attention import attention, prepare
+
+__all__ = ["attention", "cuequivariance", "deepspeed", "openfold3", "prepare", "trifast"]

@@ -1,0 +1,197 @@
+"""The public attention function: autocast, broadcasting, and the choice of path."""
+
+from typing import Literal, overload
+
+import torch
+from torch import Tensor
+
+from attnjit._library import Precision, precision_code
+from attnjit.torch import _kernels, _ops, _plain
+
+_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
+
+
+def on_gpu(tensor: Tensor) -> bool:
+    return tensor.is_cuda
+
+
+def _is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
+    """Whether a tracer, a mode, a transform or a tensor subclass has to see the operator."""
+    return (
+        torch.compiler.is_compiling()
+        or not _PLAIN_TYPES.issuperset(map(type, tensors))
+        or torch._C._len_torch_dispatch_stack() > 0
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state() is not None
+    )
+
+
+def _needs_gradient(*tensors: Tensor | None) -> bool:
+    return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
+
+
+def _autocast(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Casts as scaled_dot_product_attention does. Bias and mask keep their own dtypes."""
+    device = "cuda" if q.is_cuda else q.device.type
+    if device == "meta" or not torch.is_autocast_enabled(device) or q.dtype == torch.float64:
+        return q, k, v, gate
+    dtype = torch.get_autocast_dtype(device)
+    if q.dtype == k.dtype == v.dtype == dtype and (gate is None or gate.dtype == dtype):
+        return q, k, v, gate
+    return q.to(dtype), k.to(dtype), v.to(dtype), None if gate is None else gate.to(dtype)
+
+
+def _broadcast(
+    q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
+    """Expands q, k, v and gate to common leading dimensions; autograd sums them again."""
+    q_shape, k_shape = q.shape, k.shape
+    if (
+        len(q_shape) >= 3
+        and (q_shape == k_shape or q_shape[:-2] == k_shape[:-2])
+        and k_shape == v.shape
+        and (gate is None or gate.shape == q_shape)
+    ):
+        return q, k, v, gate
+    shapes = f"q is {list(q.shape)}, k is {list(k.shape)} and v is {list(v.shape)}"
+    if min(q.ndim, k.ndim, v.ndim) < 3:
+        raise ValueError(f"q, k and v must be [..., heads, length, dim], but {shapes}")
+    try:
+        leading = torch.broadcast_shapes(q.shape[:-2], k.shape[:-2], v.shape[:-2])
+    except RuntimeError:
+        raise ValueError(f"the leading dimensions do not broadcast: {shapes}") from None
+    q, k, v = (t.expand(*leading, -1, -1) for t in (q, k, v))
+    return q, k, v, None if gate is None else gate.expand_as(q)
+
+
+def _fold_mask(bias: Tensor | None, mask: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """Moves a mask that needs a gradient into the bias, since only that gets one."""
+    if mask is None or not mask.requires_grad:
+        return bias, mask
+    return (mask if bias is None else bias + mask), None
+
+
+def dispatch(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    gate: Tensor | None = None,
+    scale: float | None = None,
+    precision: Precision = "full",
+    with_lse: bool = False,
+) -> tuple[Tensor, Tensor | None]:
+    """`attention` without autocast. Returns out, and the log-sum-exp or None."""
+    if scale == 0:
+        q = q * 0  # to the layers below, a scale of 0 means the default
+    scale = float(scale or 0.0)
+    q, k, v, gate = _broadcast(q, k, v, gate)
+    if not on_gpu(q):
+        precision_code(precision)
+        return _plain.attention(q, k, v, bias, mask, gate, scale, with_lse)
+
+    training = _needs_gradient(q, k, v, bias, mask, gate)
+    if training:
+        bias, mask = _fold_mask(bias, mask)
+    elif not _is_observed((q, k, v, bias, mask, gate)):
+        # The dispatcher's round trip through Python would cost more than the launches.
+        return _kernels.forward(q, k, v, bias, mask, gate, scale, precision, with_lse, False)[:2]
+    out, lse, _ = _ops.attention(q, k, v, bias, mask, gate, scale, precision, with_lse, training)
+    return out, lse if with_lse else None
+
+
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = ...,
+    mask: Tensor | None = ...,
+    *,
+    gate: Tensor | None = ...,
+    scale: float | None = ...,
+    precision: Precision = ...,
+    return_lse: Literal[False] = ...,
+) -> Tensor: ...
+
+
+@overload
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = ...,
+    mask: Tensor | None = ...,
+    *,
+    gate: Tensor | None = ...,
+    scale: float | None = ...,
+    precision: Precision = ...,
+    return_lse: Literal[True],
+) -> tuple[Tensor, Tensor]: ...
+
+
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    gate: Tensor | None = None,
+    scale: float | None = None,
+    precision: Precision = "full",
+    return_lse: bool = False,
+) -> Tensor | tuple[Tensor, Tensor]:
+    """Computes `softmax(scale * q k^T + bias + mask) v * sigmoid(gate)`, for any strides.
+
+    Args:
+        q: `[..., heads, queries, dim]`, in float16, bfloat16 or float32.
+        k: `[..., heads, keys, dim]`, in the dtype of q.
+        v: As k.
+        bias: Broadcasts to `[..., heads, queries, keys]`, in any of the three dtypes.
+        mask: As bias, or boolean, where True keeps a key.
+        gate: As q.
+        scale: By default `1 / sqrt(dim)`.
+        precision: With "bf16", float32 tensors are rounded to bfloat16 inside the kernel.
+        return_lse: Also return the scores' log-sum-exp, `[..., heads, queries]` in float32. It has
+            no gradient.
+
+    Returns:
+        A tensor with the shape, dtype and dimension order of q.
+    """
+    q, k, v, gate = _autocast(q, k, v, gate)
+    out, lse = dispatch(q, k, v, bias, mask, gate, scale, precision, return_lse)
+    return out if lse is None else (out, lse)
+
+
+def prepare(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None = None,
+    mask: Tensor | None = None,
+    *,
+    gate: Tensor | None = None,
+    precision: Precision = "full",
+) -> None:
+    """Loads the kernels for these arguments of `attention`, so that a graph can capture the call.
+
+    It waits for the exact variants if the miss policy allows a compile. If an argument needs a
+    gradient, it loads the backward kernels too.
+    """
+    q, k, v, gate = _broadcast(*_autocast(q, k, v, gate))
+    if not on_gpu(q):
+        return
+    training = _needs_gradient(q, k, v, bias, mask, gate)
+    if training:
+        bias, mask = _fold_mask(bias, mask)
+    with_bias = _needs_gradient(bias)
+    inputs = (q, k, v, bias, mask, gate)
+    with torch.no_grad():
+        out, _, stats = _kernels.forward(*inputs, 0.0, precision, False, training, load_only=True)
+        if stats is not None:
+            _kernels.backward(out, *inputs, out, stats, 0.0, precision, with_bias, load_only=True)

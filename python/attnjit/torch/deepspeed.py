@@ -1,0 +1,24 @@
+"""Stands in for `deepspeed.ops.deepspeed4science`."""
+
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from attnjit.torch._attention import dispatch
+
+__all__ = ["DS4Sci_EvoformerAttention"]
+
+
+def DS4Sci_EvoformerAttention(
+    q: Tensor, k: Tensor, v: Tensor, biases: Sequence[Tensor | None]
+) -> Tensor:
+    """Attention on q, k and v of `[B, R, N, H, D]`; the result is contiguous.
+
+    `biases` holds up to two additive terms, either of which may be None: a mask of
+    `[B, R, 1, 1, N]`, then a pair bias of `[B, 1, H, N, N]`.
+    """
+    if len(biases) > 2:
+        raise ValueError(f"biases holds {len(biases)} terms; the limit is 2")
+    mask, bias, *_ = *biases, None, None
+    out, _lse = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)
+    return out.transpose(-2, -3).contiguous()

@@ -1,0 +1,42 @@
+"""Tests of the Python package. Those that need PyTorch, OpenFold3 or a GPU skip without it."""
+
+import os
+
+import pytest
+
+import attnjit
+
+
+@pytest.fixture(scope="session")
+def shared_cache(tmp_path_factory):
+    """One cache for the whole run, which pytest-xdist's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    return (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "kernels"
+
+
+@pytest.fixture
+def gpu(shared_cache):
+    """The GPU, with fresh counters, exact kernels and PyTorch at full float32 precision."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a GPU")
+    attnjit.configure(cache_dir=shared_cache, on_miss="block")
+    torch.backends.cuda.matmul.allow_tf32 = False
+    torch.manual_seed(0)
+    return "cuda"
+
+
+@pytest.fixture(params=["cpu", "gpu"])
+def device(request):
+    pytest.importorskip("torch").manual_seed(0)
+    return "cpu" if request.param == "cpu" else request.getfixturevalue("gpu")
+
+
+def pytest_terminal_summary(terminalreporter):
+    """With -rP, lists the errors that the tests measured."""
+    if not terminalreporter.hasopt("P"):
+        return
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    for report in sorted(reports, key=lambda report: report.nodeid):
+        for name, value in report.user_properties:
+            terminalreporter.line(f"{report.head_line}: {name}: {value}")
