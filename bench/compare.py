@@ -104,7 +104,9 @@ def _serve(
 
 
 class _Worker:
-    def __init__(self, peer: str, cases: list[Case], options: argparse.Namespace, large: Any) -> None:
+    def __init__(
+        self, peer: str, cases: list[Case], options: argparse.Namespace, large: Any
+    ) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
         self._process = context.Process(target=_serve, args=(peer, cases, options, theirs, large))

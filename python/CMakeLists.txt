@@ -1,3 +1,18 @@
+if(SKBUILD)
+  find_program(ATTNJIT_PATCHELF patchelf REQUIRED)
+  install(CODE "
+    set(LIBRARY \"$<TARGET_FILE:attnjit>\")
+    set(PROGRAMS \"$<TARGET_FILE:attnjit_cli>;$<TARGET_FILE:attnjit_worker>\")
+    set(CMAKE_OBJDUMP \"${CMAKE_OBJDUMP}\")
+    set(STRIP \"${CMAKE_STRIP}\")
+    set(PATCHELF \"${ATTNJIT_PATCHELF}\")
+    include(\"${CMAKE_CURRENT_SOURCE_DIR}/InstallNative.cmake\")" COMPONENT wheel)
+  if(IS_DIRECTORY "${ATTNJIT_WHEEL_LICENSES}")
+    install(DIRECTORY ${ATTNJIT_WHEEL_LICENSES}/ DESTINATION licenses COMPONENT wheel)
+  endif()
+  return()
+endif()
+
 # Makes the package importable from the build tree, with PYTHONPATH=build/python.
 set(package ${CMAKE_CURRENT_BINARY_DIR}/attnjit)
 file(MAKE_DIRECTORY ${package}/_native)

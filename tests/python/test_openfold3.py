@@ -218,7 +218,9 @@ def test_50_optimiser_steps_follow_the_stock_loss_curve(gpu, dtype, bound, recor
     with attnjit.patch(quiet=True):
         ours = losses()
     gap = (ours / stock - 1).abs().max().item()
-    record_property("loss", f"{stock[0]:.4f} to {stock[-1]:.4f}, ours {ours[-1]:.4f}, gap {gap:.1e}")
+    record_property(
+        "loss", f"{stock[0]:.4f} to {stock[-1]:.4f}, ours {ours[-1]:.4f}, gap {gap:.1e}"
+    )
     assert attnjit.counters().calls == 50 * 6
     assert stock[-1] < 0.7 * stock[0]
     assert gap <= bound

@@ -104,7 +104,13 @@ def test_a_mask_gets_its_gradient_if_it_needs_one(gpu, check):
 
 @pytest.mark.parametrize(
     "shape",
-    [(4, 76, 76), (2, 3, 2, 4, 76, 76), (2, 1, 2, 4, 76, 76), (1, 3, 1, 4, 76, 76), (3, 1, 1, 1, 76)],
+    [
+        (4, 76, 76),
+        (2, 3, 2, 4, 76, 76),
+        (2, 1, 2, 4, 76, 76),
+        (1, 3, 1, 4, 76, 76),
+        (3, 1, 1, 1, 76),
+    ],
     ids=str,
 )
 def test_bias_gradient_sums_over_every_broadcast(gpu, check, shape):

@@ -24,7 +24,9 @@ def fresh_compiler():
 
 def operator_inputs(device, layout, training):
     x = make(device)
-    return [LAYOUTS[layout](t).detach().requires_grad_(training and n != "mask") for n, t in x.items()]
+    return [
+        LAYOUTS[layout](t).detach().requires_grad_(training and n != "mask") for n, t in x.items()
+    ]
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -46,7 +48,11 @@ def test_opcheck_of_the_backward_operator(gpu, layout):
 def test_the_operators_declare_their_inputs_strides_without_a_gpu(with_stats):
     inputs = operator_inputs("meta", "permuted", True)
     out, lse, _ = torch.ops.attnjit.attention(*inputs, 0.0, "full", True, with_stats)
-    assert (out.stride(), lse.shape, lse.requires_grad) == (inputs[0].stride(), (2, 3, 4, 76), False)
+    assert (out.stride(), lse.shape, lse.requires_grad) == (
+        inputs[0].stride(),
+        (2, 3, 4, 76),
+        False,
+    )
     leaves = [t for t in inputs if t.requires_grad]
     for leaf, gradient in zip(leaves, torch.autograd.grad(out.sum(), leaves), strict=True):
         assert (gradient.shape, gradient.stride()) == (leaf.shape, torch.empty_like(leaf).stride())
