@@ -6,7 +6,6 @@ from torch.utils.checkpoint import checkpoint
 
 import attnjit
 from attnjit.torch import attention, prepare
-from attnjit.torch._kernels import kernel_bias_shape
 from reference import BF16, BOUNDS, FP32, dtype_name, error, gradients, in_float64, make, stock
 
 ALL = ("q", "k", "v", "bias", "gate")
@@ -128,17 +127,12 @@ def test_keys_and_values_may_be_broadcast(gpu, check):
     check(x | {"k": x["k"][:, :, :1], "v": x["v"][:1]})
 
 
-@pytest.mark.parametrize(
-    ("bias", "expected"),
-    [
-        ((2, 1, 1, 4, 8, 9), (2, 1, 1, 4, 8, 9)),
-        ((2, 1, 5, 4, 8, 9), (2, 1, 5, 4, 8, 9)),
-        ((1, 3, 1, 4, 8, 9), (2, 3, 1, 4, 8, 9)),
-        ((9,), (1, 1, 1, 4, 8, 9)),
-    ],
-)
-def test_the_kernel_sums_only_the_innermost_broadcast_run(bias, expected):
-    assert kernel_bias_shape(torch.Size(bias), (2, 3, 5, 4, 8, 9)) == expected
+@pytest.mark.parametrize("sizes", [{"leading": (2, 0)}, {"queries": 0, "keys": 5}, {"keys": 0}])
+def test_empty_sums_give_zeros(device, sizes):
+    x = make(device, **sizes)
+    assert torch.equal(attention(**x), torch.zeros_like(x["q"]))
+    for name, gradient in gradients(attention, x, torch.ones_like(x["q"])).items():
+        assert torch.equal(gradient, torch.zeros_like(x[name])), name
 
 
 @pytest.mark.parametrize("reentrant", [False, True])

@@ -72,12 +72,6 @@ def test_log_sum_exp_is_returned_on_request(device):
     assert error(lse, scores.logsumexp(-1)) <= BOUNDS[FP32]
 
 
-@pytest.mark.parametrize("sizes", [{"leading": (2, 0)}, {"queries": 0, "keys": 5}])
-def test_empty_tensors_give_an_empty_result(device, sizes):
-    x = make(device, **sizes)
-    assert attention(**x).shape == x["q"].shape
-
-
 @pytest.mark.parametrize("dtype", [BF16, FP16], ids=dtype_name)
 def test_autocast_chooses_the_dtype_and_leaves_bias_and_mask_alone(device, dtype):
     x = make(device, FP32)

@@ -33,24 +33,12 @@ def forward(
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     outputs = forward_outputs(q, with_lse, with_stats)
     launch(FORWARD_TENSORS, (q, k, v, bias, mask, gate, *outputs), scale, precision, load_only)
+    if k.shape[-2] == 0:  # the library writes nothing for an empty sum
+        out, lse, _ = outputs
+        out.zero_()
+        if lse is not None:
+            lse.fill_(-torch.inf)
     return outputs
-
-
-def kernel_bias_shape(bias: torch.Size, scores: tuple[int, ...]) -> tuple[int, ...]:
-    """The smallest expansion of a bias whose gradient the kernel can compute.
-
-    The kernel sums over one run of adjacent leading dimensions: the innermost that is broadcast.
-    """
-    padded = (1,) * (len(scores) - len(bias)) + tuple(bias)
-    shape = list(scores)
-    in_run = False
-    for axis in reversed(range(len(scores) - 3)):
-        if padded[axis] != scores[axis]:
-            in_run = True
-            shape[axis] = 1
-        elif in_run and scores[axis] != 1:
-            break
-    return tuple(shape)
 
 
 def backward(
@@ -69,30 +57,23 @@ def backward(
     load_only: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
     """The gradients of q, k, v, bias and gate, each in its input's dimension order."""
-    if grad_out.stride(-1) != 1:
-        # As from out.sum(). It would need kernels for unaligned tensors, which no preset holds.
-        grad_out = torch.empty_like(out).copy_(grad_out)
     grad_q, grad_k, grad_v = torch.empty_like(q), torch.empty_like(k), torch.empty_like(v)
     grad_gate = None if gate is None else torch.empty_like(gate)
-    grad_bias = partial_sums = None
+    grad_bias = kernel_grad_bias = None
     if with_bias and bias is not None:
-        grad_bias = torch.empty_like(bias)
-        shape = kernel_bias_shape(bias.shape, (*q.shape[:-1], k.shape[-2]))
-        bias = bias.expand(shape)
-        if bias.numel() == grad_bias.numel():
-            partial_sums = grad_bias.expand(shape)
-        else:
-            partial_sums = bias.new_empty(shape, dtype=torch.float32)
+        grad_bias = kernel_grad_bias = torch.empty_like(bias)
+        pairs = (q.shape[-2], k.shape[-2])
+        if bias.shape[-2:] != pairs:  # the kernel sums over any other dimension, but not these
+            bias = bias.expand(*bias.shape[:-2], *pairs)
+            kernel_grad_bias = bias.new_empty(bias.shape, dtype=torch.float32)
 
-    inputs = (q, k, v, bias, mask, gate, out, None, stats)
-    gradients = (grad_out, grad_q, grad_k, grad_v, partial_sums, grad_gate)
-    if out.numel() == 0:
-        for gradient in (grad_k, grad_v, grad_bias):
+    inputs = (q, k, v, bias, mask, gate, out, None, stats, grad_out)
+    gradients = (grad_q, grad_k, grad_v, kernel_grad_bias, grad_gate)
+    launch(_BACKWARD_TENSORS, inputs + gradients, scale, precision, load_only)
+    if q.numel() == 0 or k.numel() == 0:
+        for gradient in gradients:
             if gradient is not None:
                 gradient.zero_()
-        return grad_q, grad_k, grad_v, grad_bias, grad_gate
-    launch(_BACKWARD_TENSORS, inputs + gradients, scale, precision, load_only)
-    if grad_bias is not None and partial_sums is not None:
-        if partial_sums.numel() != grad_bias.numel():
-            grad_bias.copy_(partial_sums.sum_to_size(grad_bias.shape))
+    if grad_bias is not None and kernel_grad_bias is not None and kernel_grad_bias is not grad_bias:
+        grad_bias.copy_(kernel_grad_bias.sum_to_size(grad_bias.shape))
     return grad_q, grad_k, grad_v, grad_bias, grad_gate
