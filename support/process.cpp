@@ -30,6 +30,7 @@ using Clock = std::chrono::steady_clock;
 
 constexpr int kChannelDescriptor = 3;
 constexpr int kPollMilliseconds = 20;
+constexpr std::string_view kScratchPrefix = "attnjit-scratch-";
 
 std::string error_text(int number) { return std::generic_category().message(number); }
 
@@ -266,7 +267,7 @@ ScratchFolder::ScratchFolder() {
   std::error_code ignored;
   const std::string preferred = get_env("TMPDIR").value_or("/tmp");
   for (const char* parent : {preferred.c_str(), "/tmp", "/dev/shm", "/var/tmp"}) {
-    std::string name = fs::absolute(parent, ignored) / "attnjit-worker-XXXXXX";
+    std::string name = fs::absolute(parent, ignored) / fmt::format("{}XXXXXX", kScratchPrefix);
     if (mkdtemp(name.data()) == nullptr) continue;
     if (takes_a_file(name)) {
       path_ = name;
@@ -282,6 +283,10 @@ ScratchFolder::ScratchFolder() {
 ScratchFolder::~ScratchFolder() {
   std::error_code ignored;
   fs::remove_all(path_, ignored);
+}
+
+bool ScratchFolder::is_one(const fs::path& folder) {
+  return folder.filename().native().starts_with(kScratchPrefix);
 }
 
 uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }

@@ -87,6 +87,9 @@ class ScratchFolder {
 
   const std::filesystem::path& path() const { return path_; }
 
+  // Whether the folder's name is one that this class gives.
+  static bool is_one(const std::filesystem::path& folder);
+
  private:
   std::filesystem::path path_;
 };

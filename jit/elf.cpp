@@ -1,0 +1,99 @@
+#include "jit/elf.hpp"
+
+#include <elf.h>
+
+#include <algorithm>
+
+#include "support/error.hpp"
+
+namespace attnjit::jit {
+namespace {
+
+constexpr uint64_t kMaxSectionBytes = 256 << 20;
+
+[[noreturn]] void malformed() { fail(ErrorCode::kCompiler, "not a well-formed 64-bit ELF file"); }
+
+std::string string_at(const std::string& table, uint64_t offset) {
+  if (offset >= table.size()) malformed();
+  return table.c_str() + offset;
+}
+
+}  // namespace
+
+Elf::Elf(std::string_view bytes)
+    : Elf([bytes](uint64_t offset, uint64_t size) {
+        return std::string(bytes.substr(std::min(offset, bytes.size()), size));
+      }) {}
+
+Elf::Elf(Read read) : read_(std::move(read)) {
+  const auto header = field<Elf64_Ehdr>(read_(0, sizeof(Elf64_Ehdr)), 0);
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 || header.e_ident[EI_CLASS] != ELFCLASS64 ||
+      header.e_shstrndx >= header.e_shnum) {
+    malformed();
+  }
+  machine_ = header.e_machine;
+
+  const std::string table = read_(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
+  const auto entry = [&](size_t i) { return field<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr)); };
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    const Elf64_Shdr raw = entry(i);
+    sections_.push_back({"", raw.sh_type, raw.sh_link, raw.sh_addr, raw.sh_offset, raw.sh_size});
+  }
+  const std::string names = content(sections_[header.e_shstrndx]);
+  for (size_t i = 0; i < header.e_shnum; ++i) {
+    sections_[i].name = string_at(names, entry(i).sh_name);
+  }
+}
+
+const Elf::Section* Elf::find(std::string_view name) const {
+  const auto found = std::ranges::find(sections_, name, &Section::name);
+  return found == sections_.end() ? nullptr : &*found;
+}
+
+std::string Elf::content(const Section& section) const {
+  if (section.size > kMaxSectionBytes) malformed();
+  std::string bytes = read_(section.offset, section.size);
+  if (bytes.size() != section.size) malformed();
+  return bytes;
+}
+
+std::vector<Elf::Symbol> Elf::symbols() const {
+  std::vector<Symbol> symbols;
+  const Section* section = find(".symtab");
+  if (section == nullptr) section = find(".dynsym");
+  if (section == nullptr) return symbols;
+  const std::string table = content(*section);
+  const std::string names = linked_strings(*section);
+  for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
+    const auto raw = field<Elf64_Sym>(table, offset);
+    symbols.push_back(
+        {string_at(names, raw.st_name), raw.st_shndx, raw.st_other, raw.st_value, raw.st_size});
+  }
+  return symbols;
+}
+
+std::vector<std::string> Elf::needed_libraries() const {
+  std::vector<std::string> libraries;
+  const Section* section = find(".dynamic");
+  if (section == nullptr) return libraries;
+  const std::string table = content(*section);
+  const std::string names = linked_strings(*section);
+  for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Dyn)) {
+    const auto raw = field<Elf64_Dyn>(table, offset);
+    if (raw.d_tag == DT_NULL) break;
+    if (raw.d_tag == DT_NEEDED) libraries.push_back(string_at(names, raw.d_un.d_val));
+  }
+  return libraries;
+}
+
+std::string_view Elf::slice(std::string_view bytes, uint64_t offset, uint64_t size) {
+  if (offset > bytes.size() || size > bytes.size() - offset) malformed();
+  return bytes.substr(offset, size);
+}
+
+std::string Elf::linked_strings(const Section& section) const {
+  if (section.link >= sections_.size()) malformed();
+  return content(sections_[section.link]);
+}
+
+}  // namespace attnjit::jit

@@ -1,0 +1,59 @@
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <functional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace attnjit::jit {
+
+// Reads the sections and symbols of a 64-bit ELF file. Throws Error(kCompiler) if it is malformed.
+class Elf {
+ public:
+  // Gives fewer than `size` bytes only at the end of the file.
+  using Read = std::function<std::string(uint64_t offset, uint64_t size)>;
+
+  explicit Elf(Read read);
+  explicit Elf(std::string_view bytes);
+
+  struct Section {
+    std::string name;
+    uint32_t type, link;
+    uint64_t address, offset, size;
+  };
+
+  struct Symbol {
+    std::string name;
+    uint16_t section;
+    uint8_t other;
+    uint64_t value, size;
+  };
+
+  uint16_t machine() const { return machine_; }
+  const std::vector<Section>& sections() const { return sections_; }
+  const Section* find(std::string_view name) const;
+  std::string content(const Section& section) const;
+
+  std::vector<Symbol> symbols() const;  // in the order of their indices
+  std::vector<std::string> needed_libraries() const;
+
+  // The T that lies at `offset` of `bytes`.
+  template <typename T>
+  static T field(std::string_view bytes, uint64_t offset) {
+    T value;
+    std::memcpy(&value, slice(bytes, offset, sizeof value).data(), sizeof value);
+    return value;
+  }
+  static std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size);
+
+ private:
+  std::string linked_strings(const Section& section) const;
+
+  Read read_;
+  uint16_t machine_;
+  std::vector<Section> sections_;
+};
+
+}  // namespace attnjit::jit

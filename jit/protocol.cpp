@@ -1,0 +1,124 @@
+#include "jit/protocol.hpp"
+
+#include <cstdint>
+
+#include "support/error.hpp"
+
+namespace attnjit::jit {
+namespace {
+
+constexpr std::string_view kMagic = "AJW1";
+
+[[noreturn]] void malformed() {
+  fail(ErrorCode::kCompiler,
+       "a message between attnjit and attnjit-worker is malformed; are they of the same release?");
+}
+
+class Writer {
+ public:
+  Writer& number(size_t value) {
+    for (int shift = 0; shift < 32; shift += 8) bytes_ += static_cast<char>(value >> shift);
+    return *this;
+  }
+  Writer& field(std::string_view text) {
+    number(text.size()).bytes_ += text;
+    return *this;
+  }
+  std::string message() const {
+    return std::string(kMagic) + Writer().number(bytes_.size()).bytes_ + bytes_;
+  }
+
+ private:
+  std::string bytes_;
+};
+
+class Reader {
+ public:
+  explicit Reader(std::string_view bytes) : rest_(bytes) {}
+
+  static Reader of_message(std::string_view message) {
+    if (message_size(message) != message.size()) malformed();
+    return Reader(message.substr(kMessagePrefixBytes));
+  }
+
+  std::string_view take(size_t size) {
+    if (size > rest_.size()) malformed();
+    const std::string_view taken = rest_.substr(0, size);
+    rest_.remove_prefix(size);
+    return taken;
+  }
+  uint32_t number() {
+    uint32_t value = 0;
+    int shift = 0;
+    for (const unsigned char byte : take(4)) {
+      value |= uint32_t{byte} << shift;
+      shift += 8;
+    }
+    return value;
+  }
+  std::string field() { return std::string(take(number())); }
+  bool done() const { return rest_.empty(); }
+
+ private:
+  std::string_view rest_;
+};
+
+}  // namespace
+
+size_t message_size(std::string_view prefix) {
+  Reader reader(prefix);
+  if (reader.take(kMagic.size()) != kMagic) malformed();
+  const size_t size = kMessagePrefixBytes + reader.number();
+  if (size > kMaxMessageBytes) malformed();
+  return size;
+}
+
+std::string encode_version_order() { return Writer().field("version").message(); }
+
+std::string encode_compile_order(const Request& request) {
+  Writer writer;
+  writer.field("compile").field(request.target).field(request.arch).field(request.source);
+  writer.number(request.options.size());
+  for (const std::string& option : request.options) writer.field(option);
+  for (const Header& header : request.headers) writer.field(header.name).field(header.text);
+  return writer.message();
+}
+
+Order decode_order(std::string_view message) {
+  Reader reader = Reader::of_message(message);
+  const std::string kind = reader.field();
+  if (kind == "version" && reader.done()) return {Order::Kind::kVersion};
+  if (kind != "compile") malformed();
+  Request request{.target = reader.field(), .arch = reader.field(), .source = reader.field()};
+  for (uint32_t left = reader.number(); left > 0; --left) request.options.push_back(reader.field());
+  while (!reader.done()) request.headers.push_back({reader.field(), reader.field()});
+  return {Order::Kind::kCompile, std::move(request)};
+}
+
+std::string encode_reply(const Reply& reply) {
+  return Writer().field(reply.error).field(reply.result).field(reply.log).message();
+}
+
+Reply decode_reply(std::string_view message) {
+  Reader reader = Reader::of_message(message);
+  Reply reply{reader.field(), reader.field(), reader.field()};
+  if (!reader.done()) malformed();
+  return reply;
+}
+
+std::vector<std::string> worker_arguments(const Toolchain& toolchain) {
+  std::vector<std::string> arguments{toolchain.platform == Platform::kHip ? "hip" : "cuda",
+                                     toolchain.runtime, toolchain.compiler};
+  arguments.insert(arguments.end(), toolchain.helpers.begin(), toolchain.helpers.end());
+  return arguments;
+}
+
+Toolchain parse_worker_arguments(const std::vector<std::string>& arguments) {
+  if (arguments.size() < 3 || (arguments[0] != "hip" && arguments[0] != "cuda")) malformed();
+  return {.platform = arguments[0] == "hip" ? Platform::kHip : Platform::kCuda,
+          .runtime = arguments[1],
+          .compiler = arguments[2],
+          .helpers = {arguments.begin() + 3, arguments.end()}};
+}
+
+}  // namespace attnjit::jit

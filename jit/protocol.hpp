@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "jit/request.hpp"
+#include "jit/toolchain.hpp"
+
+// What a host and its compile worker say to each other: an order, then a reply, in turn.
+//
+//   message = "AJW1" u32(size of the rest) field*
+//   field   = u32(size) bytes                             (integers are little-endian)
+//   order   = "version"
+//           | "compile" target arch source u32(options) option* (header-name header-text)*
+//   reply   = error result log
+//
+// The decoders throw Error(kCompiler) for anything else.
+namespace attnjit::jit {
+
+constexpr size_t kMessagePrefixBytes = 8;
+constexpr size_t kMaxMessageBytes = 256 << 20;
+constexpr size_t kMaxLogBytes = 64 << 10;
+
+struct Order {
+  enum class Kind { kVersion, kCompile };
+  Kind kind = Kind::kCompile;
+  Request request;
+};
+
+struct Reply {
+  std::string error;  // empty on success
+  std::string result;
+  std::string log;
+};
+
+std::string encode_version_order();
+std::string encode_compile_order(const Request& request);
+Order decode_order(std::string_view message);
+
+std::string encode_reply(const Reply& reply);
+Reply decode_reply(std::string_view message);
+
+// The size of the whole message, from its first kMessagePrefixBytes.
+size_t message_size(std::string_view prefix);
+
+// A worker serves one toolchain, which its arguments name.
+std::vector<std::string> worker_arguments(const Toolchain& toolchain);
+Toolchain parse_worker_arguments(const std::vector<std::string>& arguments);
+
+}  // namespace attnjit::jit

@@ -1,0 +1,347 @@
+#include "jit/toolchain.hpp"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "jit/elf.hpp"
+#include "support/dynamic_library.hpp"
+#include "support/env.hpp"
+#include "support/error.hpp"
+#include "support/file.hpp"
+
+namespace attnjit::jit {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int kOldestHipMajor = 6;
+
+// The numbers after ".so": {6, 3, 42134} for "libamdhip64.so.6.3.42134-9a63ab0".
+std::vector<int> so_version(const fs::path& library) {
+  const std::string name = library.filename();
+  std::vector<int> numbers(3);
+  const size_t suffix = name.find(".so.");
+  if (suffix == std::string::npos) return {};
+  numbers.resize(std::max(
+      0, std::sscanf(&name[suffix], ".so.%9d.%9d.%9d", &numbers[0], &numbers[1], &numbers[2])));
+  return numbers;
+}
+
+bool is_library(const fs::path& file, std::string_view stem) {
+  const std::string name = file.filename();
+  return name == fmt::format("{}.so", stem) || name.starts_with(fmt::format("{}.so.", stem));
+}
+
+fs::path resolved(const fs::path& path) {
+  std::error_code error;
+  const fs::path result = fs::canonical(path, error);
+  return error ? path : result;
+}
+
+// The entries whose names start with `prefix`, the last name first.
+std::vector<fs::path> list(const fs::path& folder, std::string_view prefix) {
+  std::vector<fs::path> paths;
+  std::error_code error;
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end;
+       entry.increment(error)) {
+    if (entry->path().filename().native().starts_with(prefix)) paths.push_back(entry->path());
+  }
+  std::ranges::sort(paths, std::greater());
+  return paths;
+}
+
+// The newest version of a library in a folder, among those whose version starts with `wanted`.
+// Wheels ship libraries with no version in their names, and these fit any.
+fs::path find_library(const fs::path& folder, std::string_view stem, std::vector<int> wanted = {}) {
+  fs::path best;
+  for (const fs::path& file : list(folder, stem)) {
+    if (!is_library(file, stem) || !file_status(file)) continue;
+    const std::vector<int> version = so_version(resolved(file));
+    const size_t shared = std::min(version.size(), wanted.size());
+    if (!std::equal(wanted.begin(), wanted.begin() + shared, version.begin())) continue;
+    if (best.empty() || version > so_version(resolved(best))) best = file;
+  }
+  return best;
+}
+
+// A library from the same installation as `sibling`, which may be a link into that installation.
+fs::path find_beside(const fs::path& sibling, std::string_view stem, size_t equal_numbers) {
+  std::vector<int> version = so_version(resolved(sibling));
+  version.resize(std::min(version.size(), equal_numbers));
+  for (const fs::path& folder : {sibling.parent_path(), resolved(sibling).parent_path()}) {
+    const fs::path found = find_library(folder, stem, version);
+    if (!found.empty()) return resolved(found);
+  }
+  return {};
+}
+
+std::optional<fs::path> site_packages_of(fs::path path) {
+  for (; path.has_relative_path(); path = path.parent_path()) {
+    if (path.filename() == "site-packages" || path.filename() == "dist-packages") return path;
+  }
+  return std::nullopt;
+}
+
+// The folders to search, in order, each with what led to it.
+class Places {
+ public:
+  struct Place {
+    fs::path folder;
+    std::string origin;
+  };
+
+  const std::vector<Place>& all() const { return places_; }
+
+  void add(const fs::path& folder, std::string_view origin) {
+    if (std::ranges::find(places_, folder, &Place::folder) == places_.end()) {
+      places_.push_back({folder, std::string(origin)});
+    }
+  }
+
+  void add_list(const char* variable) {
+    for (const fs::path& folder : split_path_list(get_env(variable).value_or(""))) {
+      add(folder, variable);
+    }
+  }
+
+  void add_prefix(const fs::path& prefix, std::string_view origin) {
+    if (prefix.empty()) return;
+    for (const char* name : {"lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
+      add(prefix / name, origin);
+    }
+  }
+
+  void add_prefix_from(const char* variable) {
+    add_prefix(get_env(variable).value_or(""), variable);
+  }
+
+  // Where PyTorch's wheels put their toolchains.
+  void add_wheels(const fs::path& site_packages) {
+    constexpr std::string_view kOrigin = "Python wheel";
+    add(site_packages / "torch/lib", kOrigin);
+    for (const fs::path& sdk : list(site_packages, "_rocm_sdk_")) add(sdk / "lib", kOrigin);
+    for (const fs::path& package : list(site_packages / "nvidia", "cu")) {
+      add(package / "lib", kOrigin);
+    }
+  }
+
+  void add_environment(const char* variable) {
+    const auto prefix = get_env(variable);
+    if (!prefix) return;
+    for (const fs::path& python : list(fs::path(*prefix) / "lib", "python3")) {
+      add_wheels(python / "site-packages");
+    }
+    add_prefix(*prefix, variable);
+  }
+
+ private:
+  std::vector<Place> places_;
+};
+
+Places default_places(Platform platform, std::span<const fs::path> folders) {
+  const bool hip = platform == Platform::kHip;
+  Places places;
+  places.add_list("ATTNJIT_TOOLCHAIN_PATH");
+  for (const fs::path& folder : folders) places.add(folder, "the caller's toolchain path");
+
+  // A job will use the toolchain of its own PyTorch, whatever else is installed.
+  if (const auto site = site_packages_of(own_binary())) places.add_wheels(*site);
+  std::vector<fs::path> sites;
+  for (const fs::path& library : loaded_libraries()) {
+    const auto site = site_packages_of(library);
+    if (site && std::ranges::find(sites, *site) == sites.end()) sites.push_back(*site);
+  }
+  for (const fs::path& site : sites) places.add_wheels(site);
+
+  if (hip) {
+    places.add_prefix_from("ROCM_PATH");
+  } else {
+    places.add_prefix_from("CUDA_HOME");
+    places.add_prefix_from("CUDA_PATH");
+  }
+  places.add_environment("VIRTUAL_ENV");
+  places.add_environment("CONDA_PREFIX");
+  places.add_list("LD_LIBRARY_PATH");
+  places.add_prefix(hip ? "/opt/rocm" : "/usr/local/cuda", "standard location");
+  for (const fs::path& prefix : hip ? list("/opt", "rocm-") : list("/usr/local", "cuda-")) {
+    places.add_prefix(prefix, "standard location");
+  }
+  places.add_prefix("/usr", "system libraries");
+  places.add_prefix(ATTNJIT_TOOLCHAIN_HINT, "the build's toolchain hint");
+  return places;
+}
+
+// The library that identifies an installation.
+std::string_view main_library(Platform platform) {
+  return platform == Platform::kHip ? "libamdhip64" : "libnvrtc";
+}
+
+Toolchain toolchain_around(Platform platform, const fs::path& library, std::string origin) {
+  Toolchain toolchain{.platform = platform, .origin = std::move(origin)};
+  if (platform == Platform::kCuda) {
+    toolchain.compiler = resolved(library);
+    // NVRTC opens the builtins of its own major and minor version.
+    const size_t known = so_version(toolchain.compiler).size() == 3 ? 2 : 1;
+    const fs::path builtins = find_beside(library, "libnvrtc-builtins", known);
+    if (!builtins.empty()) toolchain.helpers.push_back(builtins);
+    return toolchain;
+  }
+  toolchain.runtime = resolved(library);
+  toolchain.compiler = find_beside(library, "libhiprtc", 2);
+  if (toolchain.compiler.empty()) {
+    toolchain.problem = fmt::format(
+        "There is no hiprtc beside {}: install it, or use a bundle that `attnjit prewarm` made "
+        "under the same ROCm",
+        library.string());
+    return toolchain;
+  }
+  for (const fs::path& helper :
+       {find_beside(library, "libamd_comgr", 0), find_beside(library, "libhiprtc-builtins", 2)}) {
+    if (!helper.empty()) toolchain.helpers.push_back(helper);
+  }
+  return toolchain;
+}
+
+std::optional<Toolchain> find_loaded(Platform platform) {
+  for (const fs::path& library : loaded_libraries()) {
+    if (!is_library(library, main_library(platform))) continue;
+    Toolchain toolchain = toolchain_around(platform, library, "loaded in this process");
+    toolchain.runtime_loaded = platform == Platform::kHip;
+    return toolchain;
+  }
+  return std::nullopt;
+}
+
+std::optional<Toolchain> find_in(Platform platform, const Places& places) {
+  std::optional<Toolchain> too_old;  // reported only if there is nothing better
+  for (const auto& [folder, origin] : places.all()) {
+    const fs::path library = find_library(folder, main_library(platform));
+    if (library.empty()) continue;
+    Toolchain toolchain = toolchain_around(platform, library, origin);
+    const std::vector<int> version = so_version(toolchain.runtime);
+    if (version.empty() || version[0] >= kOldestHipMajor) return toolchain;
+    if (!too_old) too_old = toolchain;
+  }
+  return too_old;
+}
+
+}  // namespace
+
+Platform platform_of(std::string_view target) {
+  return target.starts_with("sm_") ? Platform::kCuda : Platform::kHip;
+}
+
+std::string_view compiler_name(Platform platform) {
+  return platform == Platform::kHip ? "hiprtc" : "NVRTC";
+}
+
+Toolchain find_toolchain(Platform platform, std::span<const fs::path> folders) {
+  const bool hip = platform == Platform::kHip;
+  const char* variable = hip ? "ATTNJIT_ROCM_PATH" : "ATTNJIT_CUDA_PATH";
+  const std::optional<std::string> chosen = get_env(variable);
+
+  // Two HIP runtimes cannot share a process, so a loaded one beats even the user's choice.
+  if (hip || !chosen) {
+    if (auto loaded = find_loaded(platform)) return *loaded;
+  }
+  Places places;
+  if (chosen) {
+    places.add_prefix(*chosen, variable);
+    places.add(*chosen, variable);
+  } else {
+    places = default_places(platform, folders);
+  }
+  if (auto found = find_in(platform, places)) return *found;
+
+  Toolchain none{.platform = platform};
+  none.problem = chosen ? fmt::format("{} is '{}', which holds no lib/{}.so", variable, *chosen,
+                                      main_library(platform))
+                        : fmt::format("{} was not found: install {}, or set {} to its prefix",
+                                      hip ? "ROCm" : "NVRTC",
+                                      hip ? "ROCm 6 or later" : "CUDA 12 or later", variable);
+  return none;
+}
+
+std::vector<fs::path> compiler_files(const Toolchain& toolchain) {
+  if (toolchain.compiler.empty()) return {};
+  std::vector<fs::path> files = toolchain.helpers;
+  files.push_back(toolchain.compiler);
+  // Distributions link comgr to a shared LLVM, which they can update alone.
+  for (const fs::path& helper : toolchain.helpers) {
+    if (!is_library(helper, "libamd_comgr")) continue;
+    const File file = File::open(helper);
+    const Elf elf([&](uint64_t offset, uint64_t size) { return file.read_at(offset, size); });
+    for (const std::string& name : elf.needed_libraries()) {
+      if (!name.starts_with("libLLVM") && !name.starts_with("libclang")) continue;
+      for (const char* folder : {".", "llvm/lib"}) {
+        const fs::path library = helper.parent_path() / folder / name;
+        if (file_status(library)) files.push_back(resolved(library));
+      }
+    }
+  }
+  return files;
+}
+
+std::optional<std::string> version_from_file_names(const Toolchain& toolchain) {
+  // The last number in a HIP library's name is the package's, not the runtime's.
+  if (toolchain.platform == Platform::kHip) return std::nullopt;
+  std::vector<int> version = so_version(toolchain.compiler);
+  // A wheel has libnvrtc.so.12 beside libnvrtc-builtins.so.12.8.
+  if (version.size() < 3) {
+    version = toolchain.helpers.empty() ? std::vector<int>() : so_version(toolchain.helpers[0]);
+  }
+  if (version.size() < 2) return std::nullopt;
+  return fmt::format("NVRTC {}.{}", version[0], version[1]);
+}
+
+std::string query_version(const Toolchain& toolchain) {
+  int major = 0, minor = 0;
+  if (toolchain.platform == Platform::kCuda) {
+    int (*get)(int*, int*);
+    DynamicLibrary(toolchain.compiler, ErrorCode::kCompiler).bind(get, "nvrtcVersion");
+    get(&major, &minor);
+    return fmt::format("NVRTC {}.{}", major, minor);
+  }
+  int (*get)(int*);
+  DynamicLibrary(toolchain.runtime, ErrorCode::kCompiler).bind(get, "hipRuntimeGetVersion");
+  int number = 0;
+  const int status = get(&number);
+  major = number / 10'000'000;
+  minor = number / 100'000 % 100;
+  // ROCm 5 does not answer on a machine with no GPU.
+  if (const auto named = so_version(toolchain.runtime); number == 0 && named.size() >= 2) {
+    major = named[0];
+    minor = named[1];
+  }
+  if (major != 0 && major < kOldestHipMajor) {
+    fail(ErrorCode::kCompiler,
+         "{} is from ROCm {}.{}, which is too old: install ROCm {} or later, and set "
+         "ATTNJIT_ROCM_PATH to its prefix",
+         toolchain.runtime.string(), major, minor, kOldestHipMajor);
+  }
+  if (number == 0) {
+    fail(ErrorCode::kCompiler, "{} does not tell its version (HIP error {})",
+         toolchain.runtime.string(), status);
+  }
+  return fmt::format("HIP {}.{}.{}", major, minor, number % 100'000);
+}
+
+std::optional<fs::path> find_nvdisasm() {
+  Places places;
+  places.add_list("PATH");
+  const fs::path nvrtc = find_toolchain(Platform::kCuda).compiler;
+  if (!nvrtc.empty()) {
+    places.add(nvrtc.parent_path() / "../bin", "");
+    places.add(nvrtc.parent_path() / "../../../bin", "");  // from targets/*/lib
+  }
+  if (const auto site = site_packages_of(nvrtc)) {
+    places.add(*site / "triton/backends/nvidia/bin", "");
+  }
+  places.add("/usr/local/cuda/bin", "");
+  for (const Places::Place& place : places.all()) {
+    if (file_status(place.folder / "nvdisasm")) return place.folder / "nvdisasm";
+  }
+  return std::nullopt;
+}
+
+}  // namespace attnjit::jit

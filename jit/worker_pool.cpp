@@ -1,0 +1,159 @@
+#include "jit/worker_pool.hpp"
+
+#include "support/dynamic_library.hpp"
+#include "support/env.hpp"
+#include "support/file.hpp"
+#include "support/log.hpp"
+#include "support/process.hpp"
+
+namespace attnjit::jit {
+namespace {
+
+namespace fs = std::filesystem;
+using namespace std::chrono_literals;
+using Outcome = ChildProcess::Outcome;
+
+// The compilers leak a little with every program.
+constexpr int kOrdersPerWorker = 200;
+
+// Many variables change what the compilers make, and none is in the key, so only those that find
+// programs and libraries are passed on.
+std::vector<std::string> worker_environment(const fs::path& scratch) {
+  std::vector<std::string> variables{"TMPDIR=" + scratch.string(), "HOME=" + scratch.string(),
+                                     "AMD_COMGR_CACHE=0", "CUDA_CACHE_DISABLE=1"};
+  for (const char* name : {"PATH", "LD_LIBRARY_PATH"}) {
+    if (const auto value = get_env(name)) variables.push_back(fmt::format("{}={}", name, *value));
+  }
+  return variables;
+}
+
+std::vector<std::string> worker_command(const WorkerPool::Settings& settings,
+                                        const fs::path& scratch) {
+  std::vector<std::string> command = worker_arguments(settings.toolchain);
+  command.insert(command.begin(), {settings.program, scratch});
+  return command;
+}
+
+[[noreturn]] void fail_cancelled() { fail(ErrorCode::kCompiler, "the compile was cancelled"); }
+
+}  // namespace
+
+fs::path default_worker() {
+  const fs::path folder = own_binary().parent_path();
+  for (const char* relative : {".", ATTNJIT_LIB_TO_BIN, "../bin"}) {
+    const fs::path program = (folder / relative / "attnjit-worker").lexically_normal();
+    if (file_status(program)) return program;
+  }
+  return (folder / ATTNJIT_LIB_TO_BIN / "attnjit-worker").lexically_normal();
+}
+
+struct WorkerPool::Worker {
+  explicit Worker(const Settings& settings)
+      : process(worker_command(settings, scratch.path()), worker_environment(scratch.path())) {}
+
+  ScratchFolder scratch;  // a compiler that crashes leaves files behind
+  ChildProcess process;
+  int orders = 0;
+};
+
+struct WorkerPool::Attempt {
+  Reply reply;
+  Outcome outcome;
+};
+
+WorkerPool::WorkerPool(Settings settings)
+    : settings_(std::move(settings)), limit_(std::max(settings_.max_workers, 1)) {}
+
+WorkerPool::~WorkerPool() = default;
+
+Reply WorkerPool::run(std::string_view order) {
+  for (bool fresh = false;; fresh = true) {
+    std::unique_ptr<Worker> worker = acquire(fresh);
+    const bool reused = worker->orders++ > 0;
+    Attempt result;
+    try {
+      result = attempt(*worker, order);
+    } catch (...) {
+      release(nullptr);
+      throw;
+    }
+    // Asking for the version starts the HIP runtime, which then holds on to the GPUs.
+    const bool keep = result.outcome == Outcome::kReplied && worker->orders < kOrdersPerWorker &&
+                      order != encode_version_order();
+    if (!keep) worker.reset();
+    release(std::move(worker));
+    if (result.outcome == Outcome::kCancelled) fail_cancelled();
+    // A used worker may have left when idle, or have been harmed by an earlier order.
+    if (result.outcome != Outcome::kEnded || !reused) return std::move(result.reply);
+  }
+}
+
+WorkerPool::Attempt WorkerPool::attempt(Worker& worker, std::string_view order) const {
+  ChildProcess::Exchange exchange{.request = order,
+                                  .complete =
+                                      [](std::string_view reply) {
+                                        return reply.size() >= kMessagePrefixBytes &&
+                                               reply.size() >= message_size(reply);
+                                      },
+                                  .cancelled = [this] { return settings_.cancelled->load(); },
+                                  .timeout = settings_.timeout,
+                                  .output_limit = kMaxLogBytes};
+  Attempt result;
+  try {
+    result.outcome = worker.process.exchange(exchange);
+    if (result.outcome == Outcome::kReplied) {
+      result.reply = decode_reply(exchange.reply);
+    } else if (result.outcome == Outcome::kEnded) {
+      result.reply.error = "the compiler " + worker.process.finish(1s).description;
+    } else {
+      result.reply.error = fmt::format(
+          "the compiler did not finish in {:g} s; ATTNJIT_COMPILE_TIMEOUT sets this limit",
+          std::chrono::duration<double>(settings_.timeout).count());
+    }
+  } catch (const Error& garbled) {
+    result = {{.error = garbled.what()}, Outcome::kEnded};
+  }
+  result.reply.log += exchange.output;
+  return result;
+}
+
+std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    if (*settings_.cancelled) fail_cancelled();
+    if (busy_ >= limit_) {
+      released_.wait_for(lock, 20ms);  // cancel() cannot notify from a signal handler
+      continue;
+    }
+    if (fresh && !idle_.empty()) idle_.pop_back();
+    try {
+      if (fresh || idle_.empty()) {
+        idle_.push_back(std::make_unique<Worker>(settings_));
+        ++*settings_.started;
+        log(LogLevel::kDebug, "started a worker for {}", settings_.toolchain.compiler.string());
+      }
+    } catch (const Error& error) {
+      const int alive = busy_ + static_cast<int>(idle_.size());
+      if (alive == 0) throw WorkerUnavailable(error.what());
+      if (limit_ == settings_.max_workers) {
+        log(LogLevel::kWarn, "{}; going on with fewer compile workers", error.what());
+      }
+      limit_ = alive;
+      fresh = false;
+      continue;
+    }
+    std::unique_ptr<Worker> worker = std::move(idle_.back());
+    idle_.pop_back();
+    ++busy_;
+    return worker;
+  }
+}
+
+void WorkerPool::release(std::unique_ptr<Worker> worker) {
+  const std::lock_guard lock(mutex_);
+  --busy_;
+  if (worker) idle_.push_back(std::move(worker));
+  released_.notify_one();
+}
+
+}  // namespace attnjit::jit

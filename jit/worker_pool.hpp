@@ -1,0 +1,61 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <filesystem>
+#include <memory>
+#include <mutex>
+#include <string_view>
+#include <vector>
+
+#include "jit/protocol.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::jit {
+
+// There is no worker, and none can be started.
+class WorkerUnavailable : public Error {
+ public:
+  explicit WorkerUnavailable(const std::string& message) : Error(ErrorCode::kCompiler, message) {}
+};
+
+// The attnjit-worker of this installation, wherever that has been moved.
+std::filesystem::path default_worker();
+
+// Worker processes for one toolchain, started on demand and reused. Thread-safe.
+class WorkerPool {
+ public:
+  struct Settings {
+    std::filesystem::path program;
+    Toolchain toolchain;
+    int max_workers;
+    std::chrono::milliseconds timeout;
+    const std::atomic<bool>* cancelled;
+    std::atomic<uint64_t>* started;  // counts the workers
+  };
+
+  explicit WorkerPool(Settings settings);
+  ~WorkerPool();
+
+  // Has a worker carry out an encoded order. A crash, a hang or a garbled answer comes back as a
+  // reply with an error. Throws WorkerUnavailable, or Error(kCompiler) once cancelled.
+  Reply run(std::string_view order);
+
+ private:
+  struct Worker;
+  struct Attempt;
+
+  std::unique_ptr<Worker> acquire(bool fresh);
+  void release(std::unique_ptr<Worker> worker);  // null for one that is gone
+  Attempt attempt(Worker& worker, std::string_view order) const;
+
+  const Settings settings_;
+  std::mutex mutex_;
+  std::condition_variable released_;
+  std::vector<std::unique_ptr<Worker>> idle_;
+  int busy_ = 0;
+  int limit_;  // falls if the system refuses more processes
+};
+
+}  // namespace attnjit::jit

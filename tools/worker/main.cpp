@@ -1,0 +1,74 @@
+// attnjit-worker SCRATCH_FOLDER PLATFORM RUNTIME COMPILER [HELPER...]
+//
+// Compiles for the attnjit process that started it, so that a compiler's crash or hang ends here.
+
+#include <cstdio>
+#include <cstdlib>
+#include <optional>
+
+#include "jit/compiler.hpp"
+#include "support/error.hpp"
+#include "support/process.hpp"
+
+namespace attnjit::jit {
+namespace {
+
+// A loaded compiler holds a few hundred megabytes, which a long job should get back.
+constexpr auto kIdleTime = std::chrono::seconds(60);
+
+std::optional<std::string> read_message(const Channel& channel) {
+  std::string message(kMessagePrefixBytes, '\0');
+  if (!wait_readable(channel, kIdleTime) || !channel.read_exactly(message.data(), message.size())) {
+    return std::nullopt;
+  }
+  message.resize(message_size(message));
+  if (!channel.read_exactly(&message[kMessagePrefixBytes], message.size() - kMessagePrefixBytes)) {
+    return std::nullopt;
+  }
+  return message;
+}
+
+void serve(const Channel& channel, const Toolchain& toolchain) {
+  std::optional<Compiler> compiler;
+  while (const auto message = read_message(channel)) {
+    Reply reply;
+    try {
+      const Order order = decode_order(*message);
+      if (order.kind == Order::Kind::kVersion) {
+        reply.result = query_version(toolchain);
+      } else {
+        if (!compiler) compiler.emplace(toolchain);
+        reply = compiler->compile(order.request);
+      }
+    } catch (const Error& error) {
+      reply.error = error.what();
+    }
+    if (!channel.write_all(encode_reply(reply))) return;
+  }
+}
+
+[[noreturn]] void run(const std::vector<std::string>& arguments) {
+  const std::filesystem::path scratch = arguments.empty() ? "" : arguments[0];
+  // The parent removes the folder too, unless it was killed.
+  const auto clean_up = [scratch] {
+    std::error_code ignored;
+    if (ScratchFolder::is_one(scratch)) std::filesystem::remove_all(scratch, ignored);
+  };
+  const Channel channel = parent_channel(clean_up);
+  if (arguments.empty()) fail(ErrorCode::kInvalidArgument, "no arguments were given");
+  serve(channel, parse_worker_arguments({arguments.begin() + 1, arguments.end()}));
+  clean_up();
+  std::_Exit(0);  // the compilers' destructors are slow, and some crash
+}
+
+}  // namespace
+}  // namespace attnjit::jit
+
+int main(int argc, char** argv) {
+  try {
+    attnjit::jit::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "attnjit-worker: %s\n", error.what());
+    return 2;
+  }
+}
