@@ -10,18 +10,26 @@
 #include <vector>
 
 #include "jit/toolchain.hpp"
+#include "runtime/driver_api.hpp"
+#include "support/error.hpp"
 #include "templates/target.hpp"
 
 namespace attnjit::runtime {
 
-struct DriverApi;
 class Driver;
+
+// The driver found fault with a code object, rather than with the device or the call.
+class RejectedCode : public Error {
+ public:
+  explicit RejectedCode(const std::string& message) : Error(ErrorCode::kDevice, message) {}
+};
 
 // A driver's object, released when the handle goes.
 using Handle = std::unique_ptr<void, std::function<void(void*)>>;
 
 // One kernel, ready to launch. Destroy it only once no stream or graph can use it.
 struct Module {
+  std::vector<char> image;  // HIP keeps pointers into the bytes that it was given
   Handle module;
   void* function = nullptr;
   uint32_t dynamic_shared_bytes = 0;
@@ -61,7 +69,7 @@ class Device {
   // The device's time, in milliseconds, for the work that `enqueue` puts on the stream.
   double time(void* stream, const std::function<void()>& enqueue) const;
 
-  // Safe while any stream is being captured into a graph.
+  // Safe while any stream is being captured into a graph. May throw RejectedCode.
   Module load(std::string_view code_object, const std::string& kernel,
               uint32_t dynamic_shared_bytes = 0) const;
 
@@ -102,6 +110,7 @@ class Driver {
 
   jit::Platform platform() const { return platform_; }
   const std::string& version() const { return version_; }  // "HIP 6.3.42134", "CUDA 13.0"
+  int major_version() const { return major_version_; }
   std::span<const Device> devices() const { return devices_; }
   const Device& device(int ordinal) const;
 
@@ -109,7 +118,7 @@ class Driver {
   friend class Device;
   static constexpr int kAlreadyCurrent = -1;
 
-  Driver(jit::Platform platform, const DriverApi& api) : platform_(platform), api_(api) {}
+  explicit Driver(jit::Platform platform) : platform_(platform) {}
 
   // Makes a device current, and returns what leave() needs to undo that, or kAlreadyCurrent.
   virtual int enter(int ordinal) const = 0;
@@ -121,10 +130,14 @@ class Driver {
   void check(int status, std::string_view action) const;
 
   jit::Platform platform_;
-  const DriverApi& api_;
+  DriverApi api_;
   std::string version_;
+  int major_version_ = 0;
   std::vector<Device> devices_;
 };
+
+std::unique_ptr<Driver> open_hip_driver();
+std::unique_ptr<Driver> open_cuda_driver();
 
 // The GPUs of both platforms, AMD first. Empty if there is no driver.
 std::vector<const Device*> all_devices();

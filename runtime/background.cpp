@@ -1,0 +1,101 @@
+#include "runtime/background.hpp"
+
+#include <atomic>
+#include <cstdlib>
+#include <memory>
+
+#include "support/process.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+// The objects to stop at exit. A forked child has none of their threads, and starts a new list.
+struct Registry {
+  const uint32_t generation = fork_generation();
+  std::mutex mutex;
+  std::vector<Background*> members;
+};
+
+Registry& registry() {
+  static std::atomic<Registry*> current;
+  Registry* known = current.load();
+  if (known != nullptr && known->generation == fork_generation()) return *known;
+  auto fresh = std::make_unique<Registry>();
+  return current.compare_exchange_strong(known, fresh.get()) ? *fresh.release() : *known;
+}
+
+void stop_all() {
+  Registry& all = registry();
+  const std::lock_guard lock(all.mutex);
+  for (Background* background : all.members) background->stop();
+}
+
+}  // namespace
+
+Background::~Background() {
+  Registry& all = registry();
+  {
+    const std::lock_guard lock(all.mutex);
+    std::erase(all.members, this);
+  }
+  stop();
+}
+
+void Background::add(std::function<void()> task) {
+  bool started = false;
+  {
+    const std::lock_guard lock(mutex_);
+    if (stopped_) return;
+    if (!thread_.joinable()) {
+      thread_ = std::thread([this] { work(); });
+      started = true;
+    }
+    tasks_.push_back(std::move(task));
+  }
+  changed_.notify_all();
+  if (started) {
+    Registry& all = registry();
+    const std::lock_guard lock(all.mutex);
+    all.members.push_back(this);
+    // Exit handlers run newest first, so this one precedes those of every driver now in use.
+    std::atexit(stop_all);
+  }
+}
+
+void Background::drain() {
+  std::unique_lock lock(mutex_);
+  changed_.wait(lock, [this] { return tasks_.empty() && !running_; });
+}
+
+void Background::stop() {
+  std::thread thread;
+  {
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    tasks_.clear();
+    thread = std::move(thread_);
+  }
+  changed_.notify_all();
+  if (!thread.joinable()) return;
+  interrupt_();
+  thread.join();
+}
+
+void Background::work() {
+  become_background_thread("attnjit-compile");
+  std::unique_lock lock(mutex_);
+  for (;;) {
+    changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
+    if (stopped_) return;
+    const std::function<void()> task = std::move(tasks_.back());
+    tasks_.pop_back();
+    running_ = true;
+    lock.unlock();
+    task();
+    lock.lock();
+    running_ = false;
+    changed_.notify_all();
+  }
+}
+
+}  // namespace attnjit::runtime

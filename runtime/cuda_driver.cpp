@@ -1,0 +1,123 @@
+#include <atomic>
+
+#include "runtime/driver.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+// Values of CUdevice_attribute and CUfunction_attribute.
+constexpr int kMultiprocessorCount = 16;
+constexpr int kComputeCapabilityMajor = 75;
+constexpr int kComputeCapabilityMinor = 76;
+constexpr int kMaxDynamicSharedBytes = 8;
+
+// Works in each device's primary context, which is the one that the CUDA runtime and PyTorch use.
+class CudaDriver final : public Driver {
+ public:
+  CudaDriver() : Driver(jit::Platform::kCuda) {
+    const DynamicLibrary library("libcuda.so.1", ErrorCode::kDevice);
+    int (*init)(unsigned);
+    int (*get_version)(int*);
+    int (*get_count)(int*);
+    api_.bind(library, /*hip=*/false);
+    library.bind(init, "cuInit");
+    library.bind(get_version, "cuDriverGetVersion");
+    library.bind(get_count, "cuDeviceGetCount");
+    library.bind(error_name_, "cuGetErrorName");
+    library.bind(retain_context_, "cuDevicePrimaryCtxRetain");
+    library.bind(current_context_, "cuCtxGetCurrent");
+    library.bind(push_context_, "cuCtxPushCurrent_v2");
+    library.bind(pop_context_, "cuCtxPopCurrent_v2");
+    library.bind(set_function_attribute_, "cuFuncSetAttribute");
+
+    int number = 0;
+    get_version(&number);
+    major_version_ = number / 1000;
+    version_ = fmt::format("CUDA {}.{}", major_version_, number % 1000 / 10);
+
+    int count = 0;
+    check(init(0), "find an NVIDIA GPU");
+    check(get_count(&count), "count the GPUs");
+    if (count == 0) fail(ErrorCode::kDevice, "{} finds no NVIDIA GPU", version_);
+    contexts_ = std::vector<std::atomic<void*>>(count);
+    for (int ordinal = 0; ordinal < count; ++ordinal) add_device(library, ordinal);
+  }
+
+ private:
+  void add_device(const DynamicLibrary& library, int ordinal) {
+    int (*get_device)(int*, int);
+    int (*get_name)(char*, int, int);
+    int (*get_memory)(size_t*, int);
+    int (*get_attribute)(int*, int, int);
+    library.bind(get_device, "cuDeviceGet");
+    library.bind(get_name, "cuDeviceGetName");
+    library.bind(get_memory, "cuDeviceTotalMem_v2");
+    library.bind(get_attribute, "cuDeviceGetAttribute");
+
+    constexpr std::string_view kAction = "describe a GPU";
+    int& handle = handles_.emplace_back();
+    check(get_device(&handle, ordinal), kAction);
+    const auto attribute = [&](int which) {
+      int value = 0;
+      check(get_attribute(&value, which, handle), kAction);
+      return value;
+    };
+    char name[256] = {};
+    size_t memory_bytes = 0;
+    check(get_name(name, sizeof name - 1, handle), kAction);
+    check(get_memory(&memory_bytes, handle), kAction);
+    const std::string arch = fmt::format("sm_{}{}", attribute(kComputeCapabilityMajor),
+                                         attribute(kComputeCapabilityMinor));
+    devices_.emplace_back(*this, ordinal,
+                          DeviceInfo{name, arch, memory_bytes, attribute(kMultiprocessorCount)});
+  }
+
+  int enter(int ordinal) const override {
+    // A context takes GPU memory, so only the devices in use get one.
+    void* context = contexts_[ordinal].load(std::memory_order_acquire);
+    if (context == nullptr) {
+      check(retain_context_(&context, handles_[ordinal]), "open the GPU");
+      contexts_[ordinal].store(context, std::memory_order_release);
+    }
+    void* current = nullptr;
+    check(current_context_(&current), "read the current context");
+    if (current == context) return kAlreadyCurrent;
+    check(push_context_(context), "select the GPU");
+    return 0;
+  }
+
+  void leave(int) const noexcept override {
+    void* popped = nullptr;
+    pop_context_(&popped);
+  }
+
+  // Without this, a launch may use 48 KiB at most, its static shared memory included.
+  void prepare_function(void* function, uint32_t dynamic_shared_bytes) const override {
+    if (dynamic_shared_bytes == 0) return;
+    check(set_function_attribute_(function, kMaxDynamicSharedBytes,
+                                  static_cast<int>(dynamic_shared_bytes)),
+          fmt::format("give a kernel {} bytes of shared memory", dynamic_shared_bytes));
+  }
+
+  std::string describe(int status) const override {
+    const char* name = nullptr;
+    error_name_(status, &name);
+    return fmt::format("{} ({})", name != nullptr ? name : "unknown error", status);
+  }
+
+  int (*error_name_)(int, const char**);
+  int (*retain_context_)(void**, int);
+  int (*current_context_)(void**);
+  int (*push_context_)(void*);
+  int (*pop_context_)(void**);
+  int (*set_function_attribute_)(void*, int, int);
+
+  std::vector<int> handles_;
+  mutable std::vector<std::atomic<void*>> contexts_;
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_cuda_driver() { return std::make_unique<CudaDriver>(); }
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,176 @@
+#include "runtime/dispatcher.hpp"
+
+#include <chrono>
+
+#include "support/env.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using templates::Plan;
+using templates::Variant;
+
+constexpr size_t kMaxLaunches = std::tuple_size_v<decltype(Plan::variant_storage)>;
+constexpr uintptr_t kWorkspaceAlignment = 16;
+
+OnMiss policy_from_environment() {
+  const std::string name = get_env("ATTNJIT_ON_MISS").value_or("background");
+  if (name == "background") return OnMiss::kBackground;
+  if (name == "block") return OnMiss::kBlock;
+  if (name == "never") return OnMiss::kNever;
+  fail(ErrorCode::kInvalidArgument, "ATTNJIT_ON_MISS is '{}': use background, block or never",
+       name);
+}
+
+jit::Options jit_options(const Settings& settings) {
+  jit::Options options = settings.jit;
+  options.may_compile = settings.on_miss != OnMiss::kNever;
+  // One more, so that a call never queues behind a background compile.
+  ++options.workers;
+  return options;
+}
+
+void check_workspace(const Plan& plan, const void* workspace, size_t bytes) {
+  if (plan.workspace_bytes == 0) return;
+  if (workspace == nullptr || bytes < plan.workspace_bytes) {
+    fail(ErrorCode::kInvalidArgument,
+         "the workspace has {} bytes and this call needs {}; see attnjit_workspace_size",
+         workspace == nullptr ? 0 : bytes, plan.workspace_bytes);
+  }
+  if (reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment != 0) {
+    fail(ErrorCode::kInvalidArgument, "the workspace must be aligned to {} bytes",
+         kWorkspaceAlignment);
+  }
+}
+
+}  // namespace
+
+Settings Settings::from_environment(const std::filesystem::path& cache_dir,
+                                    std::optional<OnMiss> on_miss) {
+  Settings settings{.jit = jit::Options::from_environment(cache_dir),
+                    .on_miss = on_miss ? *on_miss : policy_from_environment(),
+                    .record = get_env("ATTNJIT_RECORD").value_or("")};
+  settings.max_exact_modules = get_env_integer(
+      "ATTNJIT_MAX_MODULES", static_cast<long long>(settings.max_exact_modules), 0, 1 << 16);
+  // Each worker holds a compiler, and every rank of a job has its own.
+  settings.jit.workers = std::min(settings.jit.workers, 4);
+  return settings;
+}
+
+Dispatcher::Dispatcher(Settings settings)
+    : settings_(std::move(settings)),
+      jit_(jit_options(settings_)),
+      recorder_(settings_.record.empty() ? nullptr : std::make_unique<Recorder>(settings_.record)),
+      background_([this] { jit_.cancel(); }) {}
+
+Dispatcher::~Dispatcher() {
+  background_.stop();
+  for (std::atomic<Loader*>& loader : loaders_) delete loader.load();
+}
+
+Loader& Dispatcher::loader_for(const Device& device) {
+  const Driver& driver = device.driver();
+  if (static_cast<size_t>(device.ordinal()) >= kMaxDevices) {
+    fail(ErrorCode::kUnsupported, "GPU {} is past the limit of {}", device.ordinal(), kMaxDevices);
+  }
+  std::atomic<Loader*>& slot =
+      loaders_[static_cast<size_t>(driver.platform()) * kMaxDevices + device.ordinal()];
+  Loader* loader = slot.load(std::memory_order_acquire);
+  if (loader != nullptr) return *loader;
+
+  if (driver.platform() == jit::Platform::kCuda) jit_.set_cuda_driver_major(driver.major_version());
+  auto fresh = std::make_unique<Loader>(device, jit_, background_, settings_.max_exact_modules);
+  return slot.compare_exchange_strong(loader, fresh.get()) ? *fresh.release() : *loader;
+}
+
+void Dispatcher::load(Loader& loader, std::span<const Variant> variants, OnMiss policy) {
+  const auto start = std::chrono::steady_clock::now();
+  loader.load(variants, policy);
+  nanoseconds_waited_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+}
+
+void Dispatcher::prepare(const Device& device, const templates::Problem& problem) {
+  const Plan plan = make_plan(device.target(), problem, nullptr);
+  if (plan.variants().empty()) return;
+  if (recorder_) recorder_->note(plan.signature);
+  Loader& loader = loader_for(device);
+  const std::vector<Variant> family = variants_for(device.target(), plan.signature);
+  const bool can_compile = settings_.on_miss != OnMiss::kNever &&
+                           !jit_.toolchain(device.driver().platform()).compiler.empty();
+  if (can_compile) return load(loader, family, OnMiss::kBlock);
+
+  load(loader, plan.variants(), OnMiss::kNever);
+  for (const Variant& variant : family) {
+    try {
+      load(loader, {&variant, 1}, OnMiss::kNever);
+    } catch (const Error& error) {
+      // This call can do without it, and one that cannot will say so.
+      log_message(LogLevel::kInfo, error.what());
+    }
+  }
+}
+
+void Dispatcher::run(const Device& device, const templates::Problem& problem, void* workspace,
+                     size_t workspace_bytes, void* stream) {
+  const Plan plan = make_plan(device.target(), problem, workspace);
+  const std::span<const Variant> variants = plan.variants();
+  if (variants.empty()) {
+    calls_.fetch_add(1, std::memory_order_relaxed);
+    return;
+  }
+  check_workspace(plan, workspace, workspace_bytes);
+  if (recorder_) recorder_->note(plan.signature);
+
+  // All kernels are in hand before the first is launched.
+  Loader& loader = loader_for(device);
+  std::array<const Kernel*, kMaxLaunches> kernels;
+  std::array<Variant, kMaxLaunches> missing;
+  size_t missing_count = 0;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    kernels[i] = loader.find(variants[i]);
+    if (kernels[i] == nullptr) missing[missing_count++] = variants[i];
+  }
+  if (missing_count > 0) {
+    load(loader, {missing.data(), missing_count}, settings_.on_miss);
+    for (size_t i = 0; i < variants.size(); ++i) kernels[i] = loader.find(variants[i]);
+  }
+
+  const Device::Scope scope(device);
+  bool stood_in = false;
+  for (size_t i = 0; i < variants.size(); ++i) {
+    const Kernel& kernel = *kernels[i];
+    stood_in |= kernel.variant.generic() != variants[i].generic();
+    const templates::LaunchShape shape = launch_shape(kernel.variant, plan.args);
+    device.launch(kernel.module, shape.grid, shape.threads, &plan.args, stream);
+  }
+  calls_.fetch_add(1, std::memory_order_relaxed);
+  loaded_hits_.fetch_add(variants.size() - missing_count, std::memory_order_relaxed);
+  if (stood_in) generic_launches_.fetch_add(1, std::memory_order_relaxed);
+}
+
+jit::Code Dispatcher::compile(const jit::Request& request) {
+  const jit::Platform platform = jit::platform_of(request.target);
+  if (platform == jit::Platform::kCuda && jit_.toolchain(platform).compiler.empty()) {
+    try {
+      jit_.set_cuda_driver_major(Driver::get(platform).major_version());
+    } catch (const Error&) {
+      // With no driver either, get() says that NVRTC is missing.
+    }
+  }
+  return jit_.get(request, jit::WithoutWorker::kCompileInProcess);
+}
+
+Counters Dispatcher::counters() const {
+  Counters counters{.jit = jit_.counters(),
+                    .calls = calls_,
+                    .generic_launches = generic_launches_,
+                    .seconds_waited = 1e-9 * static_cast<double>(nanoseconds_waited_)};
+  counters.jit.memory_hits += loaded_hits_;
+  for (const std::atomic<Loader*>& slot : loaders_) {
+    if (const Loader* loader = slot.load()) counters.loaded_modules += loader->loaded_modules();
+  }
+  return counters;
+}
+
+}  // namespace attnjit::runtime

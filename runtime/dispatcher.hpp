@@ -1,0 +1,75 @@
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <filesystem>
+#include <memory>
+#include <optional>
+
+#include "runtime/loader.hpp"
+#include "runtime/recorder.hpp"
+#include "templates/plan.hpp"
+
+namespace attnjit::runtime {
+
+struct Settings {
+  jit::Options jit;
+  OnMiss on_miss = OnMiss::kBackground;
+  size_t max_exact_modules = 2048;  // on each device
+  std::filesystem::path record;
+
+  // Throws Error(kInvalidArgument) for a variable that makes no sense. The arguments, if given,
+  // beat the environment.
+  static Settings from_environment(const std::filesystem::path& cache_dir = {},
+                                   std::optional<OnMiss> on_miss = std::nullopt);
+};
+
+struct Counters {
+  jit::Counters jit;  // memory_hits includes kernels that were found loaded
+  uint64_t calls = 0;
+  uint64_t generic_launches = 0;
+  uint64_t loaded_modules = 0;
+  double seconds_waited = 0;
+};
+
+// Runs attention calls on any device: the C API without its types. Thread-safe. A forked child must
+// neither use nor destroy its parent's.
+class Dispatcher {
+ public:
+  explicit Dispatcher(Settings settings);
+  ~Dispatcher();
+
+  // As attnjit_prepare and attnjit_run.
+  void prepare(const Device& device, const templates::Problem& problem);
+  void run(const Device& device, const templates::Problem& problem, void* workspace,
+           size_t workspace_bytes, void* stream);
+
+  // As attnjit_compile.
+  jit::Code compile(const jit::Request& request);
+
+  // Returns once no exact variant is being compiled in the background.
+  void drain() { background_.drain(); }
+
+  jit::Jit& jit() { return jit_; }
+  Counters counters() const;
+
+ private:
+  static constexpr size_t kMaxDevices = 128;  // of each platform
+
+  Loader& loader_for(const Device& device);
+  void load(Loader& loader, std::span<const templates::Variant> variants, OnMiss policy);
+
+  const Settings settings_;
+  jit::Jit jit_;
+  std::unique_ptr<Recorder> recorder_;
+  std::array<std::atomic<Loader*>, 2 * kMaxDevices> loaders_{};
+  Background background_;
+
+  // Every call writes these, so they share no cache line with what every call reads.
+  alignas(64) std::atomic<uint64_t> calls_ = 0;
+  std::atomic<uint64_t> loaded_hits_ = 0;
+  std::atomic<uint64_t> generic_launches_ = 0;
+  std::atomic<uint64_t> nanoseconds_waited_ = 0;
+};
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,212 @@
+#include "runtime/driver.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstdlib>
+
+namespace attnjit::runtime {
+namespace {
+
+// Set before the drivers' own exit handlers run, because it is registered after them. A host's
+// static object may release its handles later still.
+std::atomic<bool> exiting;
+
+// Invalid value, image, kernel file or source; no binary for the GPU; failed link; missing symbol.
+// HIP and CUDA number them alike.
+bool blames_the_code(int status) {
+  constexpr int kStatuses[] = {1, 200, 209, 218, 300, 302, 303, 500};
+  return std::ranges::count(kStatuses, status) != 0;
+}
+
+// By default, a call that may allocate or synchronise spoils a capture in progress on any thread.
+class RelaxedCapture {
+ public:
+  explicit RelaxedCapture(const DriverApi& api)
+      : api_(api), exchanged_(api.exchange_capture_mode(&mode_) == 0) {}
+  ~RelaxedCapture() {
+    if (exchanged_) api_.exchange_capture_mode(&mode_);
+  }
+
+ private:
+  static constexpr int kRelaxed = 2;
+
+  const DriverApi& api_;
+  int mode_ = kRelaxed;
+  bool exchanged_;
+};
+
+}  // namespace
+
+Device::Scope::Scope(const Device& device)
+    : driver_(device.driver_), previous_(driver_.enter(device.ordinal_)) {}
+
+Device::Scope::~Scope() {
+  if (previous_ != Driver::kAlreadyCurrent) driver_.leave(previous_);
+}
+
+Device::Device(const Driver& driver, int ordinal, DeviceInfo info)
+    : driver_(driver), ordinal_(ordinal), info_(std::move(info)) {
+  try {
+    target_ = &templates::find_target(info_.arch);
+  } catch (const Error&) {
+    // Only using this GPU is an error; the others in the machine may be fine.
+  }
+}
+
+const templates::Target& Device::target() const {
+  if (target_ != nullptr) return *target_;
+  std::string known;
+  for (const templates::Target& target : templates::targets()) {
+    known += fmt::format("{}{}", known.empty() ? "" : ", ", target.name);
+  }
+  fail(ErrorCode::kUnsupported, "GPU {} ({}) is {}; the supported targets are {}", ordinal_,
+       info_.name, info_.arch, known);
+}
+
+Handle Device::own(void* object, int (*release)(void*)) const {
+  return {object, [this, release](void* released) {
+            if (exiting) return;
+            try {
+              const Scope scope(*this);
+              const RelaxedCapture relaxed(driver_.api_);
+              release(released);
+            } catch (const Error&) {
+              // The device is lost, and the object with it.
+            }
+          }};
+}
+
+size_t Device::free_memory() const {
+  const Scope scope(*this);
+  size_t free = 0, total = 0;
+  driver_.check(driver_.api_.mem_get_info(&free, &total), "read the free memory");
+  return free;
+}
+
+Handle Device::allocate(size_t bytes) const {
+  const Scope scope(*this);
+  void* address = nullptr;
+  driver_.check(driver_.api_.mem_alloc(&address, std::max<size_t>(bytes, 1)),
+                fmt::format("allocate {} bytes", bytes));
+  return own(address, driver_.api_.mem_free);
+}
+
+void Device::upload(void* to_device, const void* from_host, size_t bytes) const {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_.check(driver_.api_.copy_to_device(to_device, from_host, bytes), "copy to the GPU");
+  synchronize();
+}
+
+void Device::download(void* to_host, const void* from_device, size_t bytes) const {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_.check(driver_.api_.copy_to_host(to_host, from_device, bytes), "copy from the GPU");
+}
+
+void Device::copy(void* to_device, const void* from_device, size_t bytes) const {
+  if (bytes == 0) return;
+  const Scope scope(*this);
+  driver_.check(driver_.api_.copy_on_device(to_device, from_device, bytes), "copy on the GPU");
+  synchronize();
+}
+
+Handle Device::create_stream() const {
+  const Scope scope(*this);
+  void* stream = nullptr;
+  driver_.check(driver_.api_.stream_create(&stream, 0), "create a stream");
+  return own(stream, driver_.api_.stream_destroy);
+}
+
+void Device::synchronize(void* stream) const {
+  const Scope scope(*this);
+  driver_.check(driver_.api_.stream_synchronize(stream), "finish the stream's work");
+}
+
+double Device::time(void* stream, const std::function<void()>& enqueue) const {
+  const Scope scope(*this);
+  const DriverApi& api = driver_.api_;
+  const auto create_event = [&] {
+    void* event = nullptr;
+    driver_.check(api.event_create(&event, 0), "create an event");
+    return own(event, api.event_destroy);
+  };
+  const Handle start = create_event(), stop = create_event();
+  driver_.check(api.event_record(start.get(), stream), "record an event");
+  enqueue();
+  driver_.check(api.event_record(stop.get(), stream), "record an event");
+  driver_.check(api.event_synchronize(stop.get()), "finish the timed work");
+  float milliseconds = 0;
+  driver_.check(api.event_elapsed(&milliseconds, start.get(), stop.get()), "read the time");
+  return milliseconds;
+}
+
+Module Device::load(std::string_view code_object, const std::string& kernel,
+                    uint32_t dynamic_shared_bytes) const {
+  const Scope scope(*this);
+  const DriverApi& api = driver_.api_;
+  const RelaxedCapture relaxed(api);
+  const auto check = [&](int status) {
+    if (blames_the_code(status)) {
+      throw RejectedCode(fmt::format("{} rejected the code of {} for {}: {}", driver_.version(),
+                                     kernel, info_.arch, driver_.describe(status)));
+    }
+    driver_.check(status, "load " + kernel);
+  };
+  Module module{.image = {code_object.begin(), code_object.end()},
+                .dynamic_shared_bytes = dynamic_shared_bytes};
+  void* handle = nullptr;
+  check(api.module_load(&handle, module.image.data()));
+  module.module = own(handle, api.module_unload);
+  check(api.module_function(&module.function, handle, kernel.c_str()));
+  driver_.prepare_function(module.function, dynamic_shared_bytes);
+  return module;
+}
+
+void Device::launch(const Module& module, const std::array<uint32_t, 3>& grid, uint32_t threads,
+                    const void* argument, void* stream) const {
+  const Scope scope(*this);
+  void* parameters[] = {const_cast<void*>(argument)};
+  driver_.check(driver_.api_.launch(module.function, grid[0], grid[1], grid[2], threads, 1, 1,
+                                    module.dynamic_shared_bytes, stream, parameters, nullptr),
+                "launch a kernel");
+}
+
+const Driver& Driver::get(jit::Platform platform) {
+  // No lock, which a fork could leave held. Opening a driver twice does no harm.
+  static std::atomic<const Driver*> drivers[2];
+  std::atomic<const Driver*>& slot = drivers[static_cast<size_t>(platform)];
+  const Driver* driver = slot.load(std::memory_order_acquire);
+  if (driver != nullptr) return *driver;
+  auto opened = platform == jit::Platform::kHip ? open_hip_driver() : open_cuda_driver();
+  if (!slot.compare_exchange_strong(driver, opened.get())) return *driver;
+  std::atexit([] { exiting = true; });
+  return *opened.release();
+}
+
+const Device& Driver::device(int ordinal) const {
+  if (ordinal < 0 || ordinal >= std::ssize(devices_)) {
+    fail(ErrorCode::kInvalidArgument, "there is no GPU {}: {} sees {}", ordinal, version_,
+         devices_.size());
+  }
+  return devices_[ordinal];
+}
+
+void Driver::check(int status, std::string_view action) const {
+  if (status != 0)
+    fail(ErrorCode::kDevice, "{} could not {}: {}", version_, action, describe(status));
+}
+
+std::vector<const Device*> all_devices() {
+  std::vector<const Device*> devices;
+  for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
+    try {
+      for (const Device& device : Driver::get(platform).devices()) devices.push_back(&device);
+    } catch (const Error&) {
+      // Most machines have one vendor's driver at most.
+    }
+  }
+  return devices;
+}
+
+}  // namespace attnjit::runtime

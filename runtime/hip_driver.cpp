@@ -1,0 +1,85 @@
+#include <cstddef>
+#include <cstring>
+
+#include "runtime/driver.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+// The fields that we read of hipDeviceProp_tR0600, whose layout ROCm 6 and 7 share.
+struct alignas(8) Properties {
+  char name[256];
+  char before_memory[32];
+  size_t memory_bytes;
+  char before_compute_units[92];
+  int compute_units;
+  char before_arch[768];
+  char arch[256];
+  char rest[56];
+};
+static_assert(sizeof(Properties) == 1472 && offsetof(Properties, arch) == 1160);
+
+class HipDriver final : public Driver {
+ public:
+  HipDriver() : Driver(jit::Platform::kHip) {
+    const jit::Toolchain toolchain = jit::find_toolchain(jit::Platform::kHip);
+    if (toolchain.runtime.empty()) fail(ErrorCode::kDevice, "{}", toolchain.problem);
+    const DynamicLibrary library(toolchain.runtime, ErrorCode::kDevice);
+    try {
+      version_ = jit::query_version(toolchain);
+    } catch (const Error& error) {
+      fail(ErrorCode::kDevice, "{}", error.what());
+    }
+
+    int (*get_count)(int*);
+    int (*get_properties)(Properties*, int);
+    api_.bind(library, /*hip=*/true);
+    library.bind(get_count, "hipGetDeviceCount");
+    library.bind(get_properties, "hipGetDevicePropertiesR0600");
+    library.bind(get_device_, "hipGetDevice");
+    library.bind(set_device_, "hipSetDevice");
+    library.bind(error_name_, "hipGetErrorName");
+    library.bind(take_last_error_, "hipGetLastError");
+
+    int count = 0;
+    check(get_count(&count), "find an AMD GPU");
+    if (count == 0) fail(ErrorCode::kDevice, "{} finds no AMD GPU", version_);
+    for (int ordinal = 0; ordinal < count; ++ordinal) {
+      Properties properties{};
+      check(get_properties(&properties, ordinal), "describe a GPU");
+      devices_.emplace_back(*this, ordinal,
+                            DeviceInfo{properties.name, properties.arch, properties.memory_bytes,
+                                       properties.compute_units});
+    }
+  }
+
+ private:
+  int enter(int ordinal) const override {
+    int current = 0;
+    check(get_device_(&current), "read the current GPU");
+    if (current == ordinal) return kAlreadyCurrent;
+    check(set_device_(ordinal), "select the GPU");
+    return current;
+  }
+
+  void leave(int previous) const noexcept override { set_device_(previous); }
+
+  // AMD kernels may use all of the LDS without asking.
+  void prepare_function(void*, uint32_t) const override {}
+
+  std::string describe(int status) const override {
+    take_last_error_();  // or the host would take our error for one of its own
+    return fmt::format("{} ({})", error_name_(status), status);
+  }
+
+  int (*get_device_)(int*);
+  int (*set_device_)(int);
+  const char* (*error_name_)(int);
+  int (*take_last_error_)();
+};
+
+}  // namespace
+
+std::unique_ptr<Driver> open_hip_driver() { return std::make_unique<HipDriver>(); }
+
+}  // namespace attnjit::runtime

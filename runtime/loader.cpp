@@ -1,0 +1,194 @@
+#include "runtime/loader.hpp"
+
+#include <algorithm>
+#include <exception>
+#include <thread>
+
+#include "support/log.hpp"
+#include "templates/plan.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+using templates::Variant;
+
+// Lengths that only a generic kernel serves are remembered too, so as to ask the cache once.
+constexpr size_t kMaxSlots = 1 << 16;
+
+// Runs work(i) for every i below `count` at once. Rethrows the first failure when all are done.
+template <typename Work>
+void in_parallel(size_t count, const Work& work) {
+  std::vector<std::exception_ptr> failures(count);
+  const auto guarded = [&](size_t i) {
+    try {
+      work(i);
+    } catch (...) {
+      failures[i] = std::current_exception();
+    }
+  };
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(count);
+    for (size_t i = 1; i < count; ++i) {
+      try {
+        threads.emplace_back(guarded, i);
+      } catch (const std::system_error&) {
+        guarded(i);  // at the process limit
+      }
+    }
+    if (count > 0) guarded(0);
+  }
+  for (const std::exception_ptr& failure : failures) {
+    if (failure) std::rethrow_exception(failure);
+  }
+}
+
+}  // namespace
+
+Loader::Loader(const Device& device, jit::Jit& jit, Background& background, size_t max_exact)
+    : device_(device), jit_(jit), background_(background), max_exact_(max_exact) {}
+
+bool Loader::full() const {
+  return exact_modules_.load(std::memory_order_relaxed) >= max_exact_ || slots_.size() >= kMaxSlots;
+}
+
+const Kernel* Loader::find(const Variant& variant) {
+  if (const Slot* slot = slots_.find(variant)) {
+    if (const Kernel* kernel = slot->serving.load(std::memory_order_acquire)) return kernel;
+  }
+  return !variant.generic() && full() ? find(generic_of(variant)) : nullptr;
+}
+
+const Kernel* Loader::find_own(const Variant& variant) {
+  const Kernel* kernel = find(variant);
+  return kernel != nullptr && kernel->variant.generic() == variant.generic() ? kernel : nullptr;
+}
+
+void Loader::load(std::span<const Variant> variants, OnMiss policy) {
+  std::vector<Variant> missing;
+  for (const Variant& variant : variants) {
+    if (!load_without_waiting(variant, policy)) missing.push_back(variant);
+  }
+  if (policy == OnMiss::kNever) {
+    for (const Variant& variant : missing) load_waiting(variant, policy);
+  } else {
+    in_parallel(missing.size(), [&](size_t i) { load_waiting(missing[i], policy); });
+  }
+}
+
+bool Loader::load_without_waiting(const Variant& variant, OnMiss policy) {
+  if (load_cached(variant, policy) != nullptr) return true;
+  if (variant.generic() || (policy == OnMiss::kBlock && !full())) return false;
+  const Kernel* generic = load_cached(generic_of(variant), policy);
+  if (generic == nullptr) return false;
+  // The compile explains its own miss.
+  if (policy == OnMiss::kNever && !full() && log_enabled(LogLevel::kInfo)) {
+    log(LogLevel::kInfo, "{}; the generic variant serves",
+        jit_.explain_miss(resolve(jit_, variant).request));
+  }
+  stand_in(variant, *generic, policy == OnMiss::kBackground);
+  return true;
+}
+
+void Loader::load_waiting(const Variant& variant, OnMiss policy) {
+  if (!variant.generic() && policy == OnMiss::kBlock) {
+    try_exact(variant);
+    if (find_own(variant) != nullptr) return;
+  }
+  const Kernel* generic = load_compiled(generic_of(variant));
+  if (!variant.generic()) stand_in(variant, *generic, policy == OnMiss::kBackground);
+}
+
+void Loader::stand_in(const Variant& exact, const Kernel& generic, bool compile_later) {
+  if (full()) return;
+  const Kernel* none = nullptr;
+  if (!slots_.insert(exact).first.serving.compare_exchange_strong(none, &generic)) return;
+  if (!compile_later || jit_.toolchain(device_.driver().platform()).compiler.empty()) return;
+  try {
+    background_.add([this, exact] { try_exact(exact); });
+  } catch (const std::system_error& error) {
+    warn_once(fmt::format("cannot start a thread to compile on: {}", error.what()));
+  }
+}
+
+// A failure costs only speed, since the generic variant gives the same bits.
+void Loader::try_exact(const Variant& exact) noexcept {
+  try {
+    if (!full()) load_compiled(exact);
+  } catch (const std::exception& error) {
+    if (!jit_.cancelled()) warn_once(error.what());
+  }
+}
+
+const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
+  if (const Kernel* kernel = find_own(variant)) return kernel;
+  if (!variant.generic() && full()) return nullptr;
+  Resolved resolved = resolve(jit_, variant);
+  std::optional<jit::Code> code = jit_.find(resolved.request);
+  // A bundle may hold a tuning result without its kernel, which this node cannot make.
+  if (!code && resolved.variant != variant &&
+      (policy == OnMiss::kNever || jit_.toolchain(device_.driver().platform()).compiler.empty())) {
+    resolved = {variant, request_for(variant)};
+    code = jit_.find(resolved.request);
+  }
+  try {
+    return code ? install(variant, resolved, *code) : nullptr;
+  } catch (const RejectedCode& rejection) {
+    log_message(LogLevel::kInfo, rejection.what());
+    return nullptr;  // load_compiled() deals with it
+  }
+}
+
+const Kernel* Loader::load_compiled(const Variant& variant) {
+  if (const Kernel* kernel = find_own(variant)) return kernel;
+  const Resolved resolved = resolve(jit_, variant);
+  // Only a kernel that nothing can stand in for is worth running a compiler in the host for.
+  jit::Code code =
+      jit_.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
+                                                   : jit::WithoutWorker::kFail);
+  try {
+    return install(variant, resolved, code);
+  } catch (const RejectedCode& rejection) {
+    try {
+      code = jit_.replace(resolved.request, code);
+    } catch (const Error& error) {
+      fail(ErrorCode::kDevice, "{}, and it cannot be compiled again. {}", rejection.what(),
+           error.what());
+    }
+    log(LogLevel::kWarn, "{}; compiled it again", rejection.what());
+  }
+  try {
+    return install(variant, resolved, code);
+  } catch (const RejectedCode& rejection) {
+    fail(ErrorCode::kDevice, "{}. It was just compiled under {}: is the driver older than that?",
+         rejection.what(), code.entry->description.runtime);
+  }
+}
+
+// Gives null for an exact variant that there is no room for.
+const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
+                              const jit::Code& code) {
+  Slot& slot = slots_.insert(variant).first;
+  const std::lock_guard lock(slot.loading);
+  if (slot.own) return &*slot.own;
+  Kernel kernel{resolved.variant, device_.load(code.bytes(), resolved.request.name,
+                                               dynamic_shared_bytes(resolved.variant))};
+  if (!variant.generic()) {
+    const size_t earlier = exact_modules_++;
+    if (earlier >= max_exact_) return nullptr;  // another thread took the last place
+    if (earlier + 1 == max_exact_) {
+      log(LogLevel::kInfo, "ATTNJIT_MAX_MODULES is reached; generic variants serve new lengths");
+    }
+  }
+  slot.own = std::move(kernel);
+  ++loaded_modules_;
+  slot.serving.store(&*slot.own, std::memory_order_release);
+  return &*slot.own;
+}
+
+void Loader::warn_once(std::string_view cause) {
+  log(warned_.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
+      "falling back on generic variants: {}", cause);
+}
+
+}  // namespace attnjit::runtime

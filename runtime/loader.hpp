@@ -1,0 +1,72 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "jit/jit.hpp"
+#include "runtime/background.hpp"
+#include "runtime/driver.hpp"
+#include "runtime/requests.hpp"
+#include "runtime/variant_table.hpp"
+
+namespace attnjit::runtime {
+
+enum class OnMiss { kBackground, kBlock, kNever };
+
+struct Kernel {
+  templates::Variant variant;  // as compiled: with its tuned tile, and maybe generic
+  Module module;
+};
+
+// The kernels that are loaded on one device, and the miss policy that gets more.
+//
+// A kernel is never unloaded before the loader goes: a graph that holds it can be replayed at any
+// time without our knowing. Instead, past `max_exact` exact kernels, generic ones serve new
+// lengths.
+class Loader {
+ public:
+  Loader(const Device& device, jit::Jit& jit, Background& background, size_t max_exact);
+
+  // The kernel that serves the variant now, if one is loaded. Takes no lock, allocates nothing.
+  const Kernel* find(const templates::Variant& variant);
+
+  // Makes find() succeed for each variant. Compiles, where it must wait for several, run at once.
+  void load(std::span<const templates::Variant> variants, OnMiss policy);
+
+  size_t loaded_modules() const { return loaded_modules_; }
+
+ private:
+  struct Slot {
+    std::atomic<const Kernel*> serving = nullptr;  // `own`, or a generic variant's for now
+    std::mutex loading;
+    std::optional<Kernel> own;
+  };
+
+  bool full() const;
+  const Kernel* find_own(const templates::Variant& variant);
+
+  bool load_without_waiting(const templates::Variant& variant, OnMiss policy);
+  void load_waiting(const templates::Variant& variant, OnMiss policy);
+  void stand_in(const templates::Variant& exact, const Kernel& generic, bool compile_later);
+  void try_exact(const templates::Variant& exact) noexcept;
+
+  const Kernel* load_cached(const templates::Variant& variant, OnMiss policy);
+  const Kernel* load_compiled(const templates::Variant& variant);
+  const Kernel* install(const templates::Variant& variant, const Resolved& resolved,
+                        const jit::Code& code);
+
+  void warn_once(std::string_view cause);
+
+  const Device& device_;
+  jit::Jit& jit_;
+  Background& background_;
+  const size_t max_exact_;
+  VariantTable<Slot> slots_;
+  std::atomic<size_t> loaded_modules_ = 0;
+  std::atomic<size_t> exact_modules_ = 0;
+  std::atomic<bool> warned_ = false;
+};
+
+}  // namespace attnjit::runtime

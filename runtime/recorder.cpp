@@ -1,0 +1,26 @@
+#include "runtime/recorder.hpp"
+
+#include <cerrno>
+#include <fstream>
+
+#include "support/log.hpp"
+
+namespace attnjit::runtime {
+
+// The host may change directory later.
+Recorder::Recorder(const std::filesystem::path& file) : file_(std::filesystem::absolute(file)) {}
+
+void Recorder::note(const templates::Signature& signature) {
+  const templates::Variant key{.target = templates::targets().data(), .signature = signature};
+  if (seen_.find(key) != nullptr || failed_ || !seen_.insert(key).second) return;
+
+  std::ofstream out(file_, std::ios::app | std::ios::ate);
+  const char* heading = out.tellp() <= 0 ? "# attnjit record 1\n" : "";
+  out << heading + to_string(signature) + "\n" << std::flush;
+  if (!out && !failed_.exchange(true)) {
+    log(LogLevel::kWarn, "cannot record to {}: {}", file_.string(),
+        std::generic_category().message(errno));
+  }
+}
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <filesystem>
+
+#include "runtime/variant_table.hpp"
+
+namespace attnjit::runtime {
+
+// Appends each signature that a job uses to a file that `attnjit prewarm` accepts. Every line is
+// written at once and whole, so processes can share the file and a killed job loses nothing.
+class Recorder {
+ public:
+  explicit Recorder(const std::filesystem::path& file);
+
+  // Takes no lock for a signature that it has seen. A file that cannot be written is one warning.
+  void note(const templates::Signature& signature);
+
+ private:
+  struct Seen {};
+
+  const std::filesystem::path file_;
+  VariantTable<Seen> seen_;
+  std::atomic<bool> failed_ = false;
+};
+
+}  // namespace attnjit::runtime

@@ -1,0 +1,97 @@
+#include "runtime/requests.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+
+#include "support/error.hpp"
+#include "support/log.hpp"
+#include "templates/source.hpp"
+
+namespace attnjit::runtime {
+namespace {
+
+constexpr std::string_view kTileLabel = "tuned tile";
+
+// The inputs of the key, as the explanation of a miss names them.
+std::vector<cache::Part> parts_of(const templates::Variant& variant,
+                                  const std::vector<std::string>& options) {
+  const templates::Signature& signature = variant.signature;
+  templates::Signature rest = signature;
+  rest.queries = rest.keys = 0;
+
+  cache::Hasher templates;
+  templates.add(templates::template_text(variant)).add(templates::kKernelAbiVersion);
+  for (const std::string& option : options) templates.add(option);
+
+  std::string length = variant.generic() ? "any" : std::to_string(signature.keys);
+  if (signature.queries != signature.keys) length = fmt::format("{}x{}", signature.queries, length);
+  return {{"kernel", std::to_string(static_cast<int>(variant.kernel))},
+          {"shape", to_string(rest)},
+          {"length", std::move(length)},
+          {"tile", to_string(variant.tile)},
+          {"template", templates.finish().hex().substr(0, 8)}};
+}
+
+}  // namespace
+
+jit::Request request_for(const templates::Variant& variant) {
+  jit::Request request{.target = std::string(variant.target->name),
+                       .arch = std::string(variant.target->compiler_arch),
+                       .source = templates::source(variant),
+                       .options = templates::compile_options(*variant.target),
+                       .abi_version = templates::kKernelAbiVersion,
+                       .name = templates::kernel_name(variant)};
+  request.parts = parts_of(variant, request.options);
+  return request;
+}
+
+jit::Request user_request(std::string_view target, std::string name, std::string source,
+                          std::vector<jit::Header> headers, std::vector<std::string> options) {
+  jit::Request request{.source = std::move(source),
+                       .headers = std::move(headers),
+                       .options = std::move(options),
+                       .name = std::move(name)};
+  try {
+    const templates::Target& known = templates::find_target(target);
+    request.target = known.name;
+    request.arch = known.compiler_arch;
+  } catch (const Error&) {
+    // Our table limits only our kernels. The compiler has the last word on this one.
+    if (!target.starts_with("gfx") && !target.starts_with("sm_")) throw;
+    request.target = target.substr(0, target.find(':'));
+  }
+
+  std::ranges::sort(request.headers, {}, &jit::Header::name);
+  cache::Hasher headers_digest;
+  for (const jit::Header& header : request.headers)
+    headers_digest.add(header.name).add(header.text);
+  request.parts = {{"source", cache::hash(request.source).hex().substr(0, 8)},
+                   {"options", fmt::format("'{}'", fmt::join(request.options, " "))},
+                   {"headers", headers_digest.finish().hex().substr(0, 8)}};
+  return request;
+}
+
+Resolved resolve(jit::Jit& jit, const templates::Variant& untuned) {
+  Resolved resolved{untuned, request_for(untuned)};
+  const std::optional<std::string> text = jit.find_value(resolved.request, kTileLabel);
+  if (!text) return resolved;
+  // The value may come from anyone's bundle, and a tile that does not fit would not launch.
+  try {
+    templates::Variant tuned = untuned;
+    tuned.tile = templates::parse_tile(*text);
+    if (tuned == untuned) return resolved;
+    if (templates::tile_fits(tuned)) return {tuned, request_for(tuned)};
+  } catch (const Error&) {
+    // Reported below.
+  }
+  log(LogLevel::kWarn, "ignoring the tuned tile of {}, which it cannot run", resolved.request.name);
+  return resolved;
+}
+
+void store_tuned_tile(jit::Jit& jit, const templates::Variant& untuned,
+                      const templates::Tile& tile) {
+  jit.put_value(request_for(untuned), kTileLabel, to_string(tile));
+}
+
+}  // namespace attnjit::runtime

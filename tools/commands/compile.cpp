@@ -1,0 +1,204 @@
+#include <algorithm>
+#include <filesystem>
+#include <optional>
+
+#include "frame/command.hpp"
+#include "frame/json.hpp"
+#include "frame/output.hpp"
+#include "jit/code_object.hpp"
+#include "runtime/requests.hpp"
+#include "support/error.hpp"
+#include "support/file.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr int64_t kMaxFileBytes = 32 << 20;
+constexpr size_t kMaxHeaders = 4096;
+
+struct Options {
+  std::string source;
+  std::vector<std::string> archs;
+  std::vector<std::string> defines;
+  std::vector<std::string> include_folders;
+  std::vector<std::string> compiler_options;
+  std::string output;
+};
+
+std::string read_source(const fs::path& path) try {
+  File file = path == "-" ? File::standard_input() : File::open(path);
+  std::string text;
+  file.read_chunks([&](std::string_view chunk) {
+    text += chunk;
+    if (std::ssize(text) > kMaxFileBytes) {
+      fail(ErrorCode::kUnsupported, "{} is larger than {}", path.string(),
+           format_bytes(kMaxFileBytes));
+    }
+  });
+  return text;
+} catch (const Error& error) {
+  throw Error(ErrorCode::kInvalidArgument, error.what());
+}
+
+// Removes the first line from `text`, and gives it without its newline.
+std::string_view take_line(std::string_view& text) {
+  const std::string_view line = text.substr(0, text.find('\n'));
+  text.remove_prefix(std::min(line.size() + 1, text.size()));
+  return line;
+}
+
+struct Include {
+  std::string name;
+  bool quoted;
+};
+
+std::optional<Include> parse_include(std::string_view line) {
+  const auto take = [&](std::string_view word) {
+    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
+    if (!line.starts_with(word)) return false;
+    line.remove_prefix(word.size());
+    return true;
+  };
+  take("\xef\xbb\xbf");
+  if (!take("#") || !take("include")) return std::nullopt;
+  const bool quoted = take("\"");
+  if (!quoted && !take("<")) return std::nullopt;
+  return Include{std::string(line.substr(0, line.find(quoted ? '"' : '>'))), quoted};
+}
+
+// Reads the files that a source includes, since the compiler sees no folders and the key must cover
+// them. It does not evaluate #if. What it cannot find is left for the compiler to judge.
+class HeaderCollector {
+ public:
+  explicit HeaderCollector(const std::vector<std::string>& folders) : folders_(folders) {}
+
+  void scan(std::string_view text, const fs::path& folder) {
+    while (!text.empty()) {
+      if (const auto include = parse_include(take_line(text))) add(*include, folder);
+    }
+  }
+
+  std::vector<jit::Header> headers;
+
+ private:
+  std::optional<fs::path> locate(const Include& include, const fs::path& folder) const {
+    std::vector<fs::path> candidates(folders_.begin(), folders_.end());
+    if (include.quoted) candidates.insert(candidates.begin(), folder);
+    for (const fs::path& candidate : candidates) {
+      const auto status = file_status(candidate / include.name);
+      if (status && status->regular) return candidate / include.name;
+    }
+    return std::nullopt;
+  }
+
+  void add(const Include& include, const fs::path& folder) {
+    const auto path = locate(include, folder);
+    if (!path) return;
+    const std::string text = read_source(*path);
+    const auto known = std::ranges::find(headers, include.name, &jit::Header::name);
+    if (known != headers.end()) {
+      if (known->text == text) return;
+      fail(ErrorCode::kInvalidArgument,
+           "two different files are included as '{}', one of them {}: give them distinct names",
+           include.name, path->string());
+    }
+    if (headers.size() == kMaxHeaders) {
+      fail(ErrorCode::kUnsupported, "the source includes more than {} headers", kMaxHeaders);
+    }
+    headers.push_back({include.name, text});
+    scan(text, path->parent_path());
+  }
+
+  const std::vector<std::string>& folders_;
+};
+
+std::vector<jit::Request> read_requests(const Options& options) {
+  const fs::path path = options.source;
+  const std::string source = read_source(path);
+  HeaderCollector collector(options.include_folders);
+  collector.scan(source, path.parent_path());
+  std::vector<std::string> compiler_options;
+  for (const std::string& define : options.defines) compiler_options.push_back("-D" + define);
+  for (const std::string& option : options.compiler_options) compiler_options.push_back(option);
+
+  std::vector<jit::Request> requests;
+  for (const std::string& arch : options.archs) {
+    requests.push_back(runtime::user_request(arch, path == "-" ? "stdin" : path.filename(), source,
+                                             collector.headers, compiler_options));
+  }
+  return requests;
+}
+
+int run(const Options& options, const Context& context) {
+  if (!options.output.empty() && options.archs.size() > 1) {
+    fail(ErrorCode::kInvalidArgument, "--output takes one code object: give one --arch");
+  }
+  if (options.output == "-" && context.json) {
+    fail(ErrorCode::kInvalidArgument, "--output - and --json both need stdout");
+  }
+  const std::vector<jit::Request> requests = read_requests(options);
+
+  jit::Jit jit(jit::Options::from_environment(context.cache_dir, /*strict=*/true));
+  Json results = Json::array();
+  Table table({"target", "kernel", "registers", "shared", "scratch", "code", "from"});
+  for (const jit::Request& request : requests) {
+    const jit::Code code = jit.get(request);
+    const bool compiled = code.origin == jit::Origin::kCompiled;
+    for (std::string_view log = code.log; !log.empty();) print_status(take_line(log));
+    if (options.output == "-") {
+      write_result(code.bytes());
+      return kExitDone;
+    }
+    if (!options.output.empty()) write_file(options.output, code.bytes());
+
+    Json kernels = Json::array();
+    const std::vector<jit::KernelInfo> infos = jit::read_kernels(code.bytes());
+    if (infos.empty()) print_warning(fmt::format("{} defines no kernel", request.name));
+    for (const jit::KernelInfo& kernel : infos) {
+      kernels.push(Json::object({{"kernel", kernel.name},
+                                 {"vgprs", kernel.vgprs},
+                                 {"lds_bytes", kernel.lds_bytes},
+                                 {"scratch_bytes", kernel.scratch_bytes},
+                                 {"code_bytes", kernel.code_bytes}}));
+      table.add({request.target, kernel.name, std::to_string(kernel.vgprs),
+                 format_bytes(kernel.lds_bytes), format_bytes(kernel.scratch_bytes),
+                 format_bytes(kernel.code_bytes), compiled ? "compiler" : "cache"});
+    }
+    results.push(Json::object({{"target", request.target},
+                               {"key", code.key().hex()},
+                               {"compiled", compiled},
+                               {"bytes", code.bytes().size()},
+                               {"kernels", kernels}}));
+  }
+  if (context.json) {
+    print_json(Json::object({{"code_objects", results}}));
+  } else {
+    table.print();
+  }
+  return kExitDone;
+}
+
+const Registration kRegistration(
+    "compile", "Compile your own HIP or CUDA source through the cache", [](Command& command) {
+      auto& options = command.state<Options>();
+      command.argument("SOURCE", &options.source, "The source file, or - for stdin").required();
+      command.option("--arch", "TARGET", &options.archs, "Targets, such as gfx942 or H100")
+          .required()
+          .comma_list();
+      command.option("-D,--define", "NAME=VALUE", &options.defines, "Define a macro");
+      command.option("-I,--include-dir", "DIR", &options.include_folders,
+                     "Look for headers here too");
+      command.option("-X,--option", "OPTION", &options.compiler_options,
+                     "Pass an option to the compiler, as in --option=-ffast-math");
+      command.option("-o,--output", "FILE", &options.output,
+                     "Write the code object to a file, or - for stdout");
+      command.examples = {
+          "attnjit compile saxpy.hip --arch gfx942 -D BLOCK=256 --output saxpy.hsaco",
+          "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include"};
+      command.action = [&options](const Context& context) { return run(options, context); };
+    });
+
+}  // namespace
+}  // namespace attnjit::cli
