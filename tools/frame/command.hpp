@@ -32,7 +32,7 @@ struct Option {
       std::variant<bool*, int*, int64_t*, double*, std::string*, std::vector<std::string>*>;
 
   std::string names;       // "--arch", "-j,--jobs", or "FILE" for a positional argument
-  std::string value_name;  // in the help; the shell completes FILE, DIR and PATH as paths
+  std::string value_name;  // in the help; the shell completes TARGET with the targets
   std::string help;
   Value value;
   bool is_required = false;

@@ -1,0 +1,154 @@
+#include "jobs/document.hpp"
+
+#include <algorithm>
+
+#include "frame/output.hpp"
+#include "jobs/limits.hpp"
+
+namespace attnjit::jobs {
+namespace {
+
+constexpr std::string_view kMergeKey = "<<";
+
+std::string describe(const Node& node) {
+  switch (node.kind) {
+    case Node::Kind::kScalar:
+      return quote(node.scalar);
+    case Node::Kind::kList:
+      return "a list";
+    case Node::Kind::kMap:
+      return "a set of fields";
+    default:
+      return "nothing";
+  }
+}
+
+void expect(const Node& node, Node::Kind kind, std::string_view what, std::string_view wanted) {
+  if (node.kind != kind) fail_at(node.where, "{} must be {}, not {}", what, wanted, describe(node));
+}
+
+bool same_name(std::string_view a, std::string_view b) {
+  const auto fold = [](unsigned char c) { return std::tolower(c); };
+  return std::ranges::equal(trim(a), b, {}, fold, fold);
+}
+
+}  // namespace
+
+std::string_view Node::text(std::string_view what) const {
+  expect(*this, Kind::kScalar, what, "text");
+  if (trim(scalar).empty()) fail_at(where, "{} is empty", what);
+  return trim(scalar);
+}
+
+int64_t Node::number(std::string_view what, int64_t low, int64_t high) const {
+  const auto value = parse_whole_number(scalar);
+  if (!value || *value < low || *value > high) {
+    fail_at(where, "{} must be a whole number from {} to {}, not {}", what, low, high,
+            describe(*this));
+  }
+  return *value;
+}
+
+const std::vector<const Node*>& Node::list(std::string_view what) const {
+  expect(*this, Kind::kList, what, "a list");
+  return children;
+}
+
+std::vector<Node::Member> Node::members(std::string_view what) const {
+  expect(*this, Kind::kMap, what, "a set of fields");
+  std::vector<Member> result;
+  for (size_t i = 0; i < children.size(); i += 2) {
+    if (children[i]->scalar != kMergeKey) {
+      result.push_back({children[i], children[i + 1]});
+      continue;
+    }
+    for (const Node* merged : children[i + 1]->one_or_many()) {
+      for (const Member& member : merged->members("what '<<' merges")) {
+        if (find(member.key->scalar) == member.value) result.push_back(member);
+      }
+    }
+  }
+  return result;
+}
+
+std::vector<const Node*> Node::one_or_many() const {
+  return kind == Kind::kList ? children : std::vector{this};
+}
+
+const Node* Node::find(std::string_view name) const {
+  if (kind != Kind::kMap) return nullptr;
+  const Node* found = nullptr;
+  for (size_t i = 0; i < children.size(); i += 2) {
+    if (!same_name(children[i]->scalar, name)) continue;
+    const Node* value = children[i + 1];
+    const bool repeats = found && value->kind == Kind::kScalar && value->scalar == found->scalar;
+    if (found && !repeats) {
+      fail_at(children[i]->where, "'{}' is given twice, here and on line {}", name,
+              found->where.line);
+    }
+    found = value;
+  }
+  if (found) return found->kind == Kind::kNull ? nullptr : found;
+  if (const Node* merges = name == kMergeKey ? nullptr : find(kMergeKey)) {
+    for (const Node* merged : merges->one_or_many()) {
+      if (const Node* inherited = merged->find(name)) return inherited;
+    }
+  }
+  return nullptr;
+}
+
+const Node& Node::at(std::string_view name) const {
+  if (const Node* member = find(name)) return *member;
+  if (kind == Kind::kMap) fail_at(where, "'{}' is missing", name);
+  fail_at(where, "expected a set of fields with '{}', not {}", name, describe(*this));
+}
+
+const Node& DocumentBuilder::add(Node::Kind kind, int line, std::string scalar) {
+  Node& node = document_.nodes_.emplace_back(Node{kind, {source_, line}, std::move(scalar)});
+  count(node, static_cast<int>(open_.size()), node.where);
+  attach(node);
+  if (kind == Node::Kind::kList || kind == Node::Kind::kMap) open_.push_back(&node);
+  return node;
+}
+
+const Node& DocumentBuilder::close() {
+  const Node& node = *open_.back();
+  open_.pop_back();
+  return node;
+}
+
+void DocumentBuilder::add_alias(const Node& target, int line) {
+  const Location where{source_, line};
+  if (++aliases_ > kMaxAliases) fail_at(where, "over the limit of {} aliases", kMaxAliases);
+  if (std::ranges::find(open_, &target) != open_.end()) {
+    fail_at(where, "this alias refers to a value that holds it");
+  }
+  count(target, static_cast<int>(open_.size()), where);
+  attach(target);
+}
+
+Document DocumentBuilder::finish() {
+  if (document_.nodes_.empty()) add(Node::Kind::kNull, 1);
+  return std::move(document_);
+}
+
+void DocumentBuilder::attach(const Node& node) {
+  if (!open_.empty()) {
+    open_.back()->children.push_back(&node);
+  } else if (&node != &document_.root() && node.kind != Node::Kind::kNull) {
+    fail_at(node.where, "a second document begins here; give each job a file of its own");
+  }
+}
+
+// Counts an alias as if it were written out, which bounds the work of whoever reads the tree.
+void DocumentBuilder::count(const Node& node, int depth, const Location& where) {
+  if (depth > kMaxNesting) fail_at(where, "nested deeper than the limit of {}", kMaxNesting);
+  const std::string_view cause = aliases_ > 0 ? "its aliases take the file" : "the file is";
+  if (++values_ > kMaxValues) fail_at(where, "{} over the limit of {} values", cause, kMaxValues);
+  if ((bytes_ += std::ssize(node.scalar)) > kMaxFileBytes) {
+    fail_at(where, "{} over the limit of {}", cause, cli::format_bytes(kMaxFileBytes));
+  }
+  for (const Node* child : node.children) count(*child, depth + 1, where);
+}
+
+}  // namespace attnjit::jobs

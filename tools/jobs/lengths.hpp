@@ -1,0 +1,20 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "jobs/text.hpp"
+
+namespace attnjit::jobs {
+
+// Reads "76,256..1024:64": lengths and inclusive ranges with an optional step, in the order given.
+// Commas, semicolons and white space separate them.
+std::vector<int> parse_lengths(std::string_view text, const Location& where);
+
+// Reads a list of lengths, or "alphafold3" for that model's buckets. The result is sorted.
+std::vector<int> parse_buckets(std::string_view text, const Location& where);
+
+// The smallest bucket that holds `tokens`, or `tokens` if none does.
+int pad_to_bucket(int tokens, const std::vector<int>& buckets);
+
+}  // namespace attnjit::jobs

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstdint>
+
+// docs/jobs.md states these. Sizes are after decompression.
+namespace attnjit::jobs {
+
+constexpr int64_t kMaxFileBytes = 512 << 20;  // AlphaFold3 files may hold whole alignments
+constexpr int64_t kMaxYamlBytes = 1 << 20;
+constexpr int64_t kMaxDictionaryBytes = int64_t{2} << 30;
+constexpr int kMaxNesting = 64;
+constexpr int64_t kMaxValues = 2'000'000;  // in one file, with its aliases written out
+constexpr int kMaxAliases = 10'000;
+constexpr int64_t kMaxJobs = 1'000'000;
+constexpr int64_t kMaxRecordedCalls = 100'000;  // different ones
+constexpr int64_t kMaxLengths = 10'000;         // different ones, in one run
+constexpr int64_t kMaxTokens = 100'000;         // in one job
+
+}  // namespace attnjit::jobs
