@@ -1,0 +1,126 @@
+"""Presets, and records of the calls that a job made."""
+
+import pytest
+
+
+def kernels(cli, *args):
+    report = cli.json("prewarm", *args, "--arch", "gfx942", "--dry-run")
+    return {kernel["kernel"] for kernel in report["kernels"]}
+
+
+def call(heads, dim, dtype, queries=76, keys=76, bias=None, more=""):
+    """A line of a record."""
+    sizes = f"heads={heads} head_dim={dim} queries={queries} keys={keys}"
+    return f"{sizes} dtype={dtype} bias={bias or dtype} {more}"
+
+
+def recorded(cli, *calls):
+    (cli.folder / "job.record").write_text("# attnjit record 1\n" + "\n".join(calls))
+    return kernels(cli, "job.record")
+
+
+# What each model calls for a job of 76 tokens, from its source.
+MODEL_CALLS = {
+    "openfold3": [
+        *(call(4, dim, dtype) for dim in (32, 16) for dtype in ("fp32", "bf16")),
+        call(4, 32, "bf16", more="shared_bias=0"),
+        call(16, 24, "fp32", more="shared_bias=0"),
+        call(16, 48, "fp32"),
+        call(4, 32, "fp32", 32, 128, more="pair_mask=1 shared_bias=0"),
+    ],
+    "openfold": [
+        *(
+            call(heads, dim, "fp32")
+            for heads, dim in [(4, 32), (4, 16), (8, 32), (8, 8)]
+        ),
+        call(8, 32, "bf16", 512, 512, "none"),
+        call(8, 32, "fp32", 508, 508, "none"),
+        call(4, 16, "fp32", 1, 4, "none"),
+    ],
+    "boltz": [call(4, 32, "bf16"), call(16, 48, "fp32", more="shared_bias=0")],
+    "protenix": [call(4, 32, "bf16"), call(8, 32, "bf16"), call(4, 32, "fp32")],
+    "tiny-openfold": [
+        call(4, 32, "fp32", bias="none"),
+        call(4, 16, "fp32"),
+        call(4, 16, "fp32", 16, 16, "none"),
+    ],
+}
+
+
+@pytest.mark.parametrize("preset", MODEL_CALLS)
+def test_a_preset_covers_its_models_calls(cli, preset):
+    assert recorded(cli, *MODEL_CALLS[preset]) <= kernels(
+        cli, "--preset", preset, "--lengths", 76
+    )
+
+
+def test_the_default_preset_is_openfold3(cli):
+    assert kernels(cli, "--lengths", 76) == kernels(
+        cli, "--lengths", 76, "--preset", "openfold3"
+    )
+
+
+def test_generic_kernels_are_always_included(cli):
+    generic = kernels(cli)
+    assert (
+        recorded(cli, call(4, 32, "bf16", 0, 0), call(16, 48, "fp32", 0, 0)) < generic
+    )
+    assert generic < kernels(cli, "--lengths", 76)
+
+
+def test_a_named_dtype_reaches_every_call_and_keeps_the_models_own(cli):
+    found = kernels(cli, "--lengths", 76, "--dtype", "fp16")
+    assert (
+        recorded(cli, call(4, 16, "fp16"), call(16, 48, "fp16"), call(16, 48, "fp32"))
+        < found
+    )
+    assert not recorded(cli, call(4, 16, "fp32")) < found
+
+
+def test_one_call_takes_bf16_or_the_given_dtype_and_precision(cli):
+    args = "--heads", 3, "--head-dim", 20, "--lengths", 76
+    assert kernels(cli, *args) == recorded(cli, call(3, 20, "bf16", more="aligned=0"))
+    expected = recorded(cli, call(3, 20, "fp32", more="aligned=0 precision=bf16"))
+    assert kernels(cli, *args, "--dtype", "fp32", "--precision", "bf16") == expected
+
+
+def test_a_user_can_write_a_preset(cli):
+    (cli.folder / "mine.yaml").write_text("""
+dtypes: fp16
+lengths: [76]
+calls:
+  - {heads: 2, head_dim: 64, keys: 9, bias_dtype: fp32, mask: pair}
+  - {heads: 8, head_dim: 32, queries: any, bias: none, dtype: bf16}
+""")
+    first = call(2, 64, "fp16", 76, 9, "fp32", "pair_mask=1")
+    second = call(8, 32, "bf16", 0, 0, "none")
+    assert kernels(cli, "--preset", "mine.yaml") == recorded(cli, first, second)
+    backward = f"{first} backward=1 bias_gradient=1", f"{second} backward=1"
+    expected = recorded(cli, first, second, *backward)
+    assert kernels(cli, "--preset", "mine.yaml", "--backward") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (
+            "calls:\n- {heads: 2, head_dim: 8, maks: pair}",
+            "mine.yaml:2: a field of a call",
+        ),
+        ("calls:\n- {heads: 2}", "mine.yaml:2: 'head_dim' is missing"),
+        ("calls:\n\n- {heads: 2, head_dim: 999}", "mine.yaml:3: 'head_dim' must be"),
+        ("calls: []", "mine.yaml:1: 'calls' is empty"),
+    ],
+)
+def test_a_wrong_preset_gets_its_line(cli, text, message):
+    (cli.folder / "mine.yaml").write_text(text)
+    assert (
+        message in cli("prewarm", "--preset", "mine.yaml", "--dry-run", status=2).stderr
+    )
+
+
+def test_a_record_may_repeat_itself_and_a_wrong_line_is_named(cli):
+    line = call(4, 32, "bf16")
+    assert recorded(cli, line, "# attnjit record 1", line) == recorded(cli, line)
+    (cli.folder / "job.record").write_text(f"{line}\nheads=4 colour=red\n")
+    assert "job.record:2: 'colour=red'" in cli("prewarm", "job.record", status=2).stderr

@@ -1,0 +1,352 @@
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <chrono>
+#include <set>
+
+#include "frame/command.hpp"
+#include "frame/json.hpp"
+#include "frame/output.hpp"
+#include "jobs/inputs.hpp"
+#include "jobs/lengths.hpp"
+#include "jobs/limits.hpp"
+#include "presets/preset.hpp"
+#include "prewarm/selection.hpp"
+#include "prewarm/warm.hpp"
+#include "runtime/requests.hpp"
+#include "support/env.hpp"
+#include "support/interrupt.hpp"
+#include "templates/source.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+using templates::Variant;
+using Words = std::vector<std::string>;
+
+struct Options {
+  Words files, lengths, presets, dtypes, targets, dictionaries;
+  std::string buckets, token_rule, fasta, precision;
+  std::string shard = "0/1";
+  int heads = 0;
+  int head_dim = 0;
+  int threads = usable_cores();
+  bool backward = false;
+  bool dry_run = false;
+  bool check = false;
+
+  bool names_calls() const { return !presets.empty() || heads != 0; }
+};
+
+// What the options and the files ask for.
+struct Work {
+  std::vector<jobs::CountedJob> jobs;
+  std::vector<int> buckets;
+  std::set<int> lengths;
+  std::vector<const templates::Target*> targets;
+  std::vector<Variant> kernels;
+
+  int length_of(const jobs::CountedJob& job) const {
+    return jobs::pad_to_bucket(static_cast<int>(job.count.tokens), buckets);
+  }
+};
+
+struct Result {
+  prewarm::Tally tally;
+  std::vector<Variant> missing;  // with --dry-run and --check
+  bool interrupted = false;
+  double seconds = 0;
+};
+
+std::vector<presets::Preset> load_presets(const Options& options) {
+  if ((options.heads == 0) != (options.head_dim == 0)) {
+    fail(ErrorCode::kInvalidArgument, "--heads and --head-dim go together; give both");
+  }
+  std::vector<presets::Preset> loaded;
+  for (const std::string& name : options.names_calls() ? options.presets : Words{"openfold3"}) {
+    loaded.push_back(presets::load(name));
+  }
+  if (options.heads != 0) loaded.push_back({.calls = {{options.heads, options.head_dim}}});
+  return loaded;
+}
+
+jobs::Inputs read_files(const Options& options, const std::vector<presets::Preset>& loaded) {
+  jobs::ReadOptions read;
+  if (!options.token_rule.empty()) {
+    read.rule = jobs::parse_token_rule(options.token_rule, {"--token-rule"});
+  } else {
+    read.rule = loaded.front().token_rule;
+    read.rule_is_default = !options.names_calls();
+  }
+  for (const std::string& path : options.dictionaries) {
+    jobs::Components later = jobs::read_components(path);
+    later.merge(read.dictionary);
+    read.dictionary = std::move(later);
+  }
+  if (!options.fasta.empty()) {
+    read.fasta = options.fasta == "jobs" ? jobs::FastaRecords::kJobs : jobs::FastaRecords::kChains;
+  }
+  return jobs::read_inputs(options.files, read);
+}
+
+std::set<int> choose_lengths(const Options& options, const Work& work) {
+  std::set<int> lengths;
+  for (const jobs::CountedJob& job : work.jobs) {
+    if (job.count.tokens > 0) lengths.insert(work.length_of(job));
+  }
+  for (const std::string& text : options.lengths) {
+    const std::vector<int> given = jobs::parse_lengths(text, {"--lengths"});
+    if (given.empty()) fail(ErrorCode::kInvalidArgument, "--lengths is empty");
+    for (const int length : given) lengths.insert(jobs::pad_to_bucket(length, work.buckets));
+  }
+  if (options.files.empty() && options.lengths.empty()) {
+    lengths.insert(work.buckets.begin(), work.buckets.end());
+  } else if (!work.buckets.empty() && !lengths.empty() && *lengths.rbegin() > work.buckets.back()) {
+    print_warning(
+        fmt::format("lengths above the last bucket, {}, are not padded", work.buckets.back()));
+  }
+  return lengths;
+}
+
+void add_calls(const Options& options, const presets::Preset& preset, const std::set<int>& lengths,
+               std::vector<templates::Signature>& calls) {
+  presets::Run run{.backward = options.backward};
+  for (const std::string& name : options.dtypes) {
+    run.dtypes.push_back(presets::parse_float_dtype(name, {"--dtype"}));
+  }
+  if (options.precision == "bf16") run.precision = templates::Precision::kBF16;
+  for (const int length : lengths.empty() ? std::set{presets::kAnyLength} : lengths) {
+    for (const auto& call : presets::signatures(preset, run, length)) calls.push_back(call);
+  }
+}
+
+Work plan_work(const Options& options) {
+  const prewarm::Shard shard = prewarm::parse_shard(options.shard);
+  std::vector<presets::Preset> loaded = load_presets(options);
+  jobs::Inputs inputs = read_files(options, loaded);
+  for (const std::string& note : inputs.notes) print_warning(note);
+  for (const jobs::CountedJob& job : inputs.jobs) {
+    for (const std::string& doubt : job.count.doubts) {
+      print_warning(
+          fmt::format("the count of {} may not be exact: {}", jobs::quote(job.name), doubt));
+    }
+  }
+
+  Work work{std::move(inputs.jobs), jobs::parse_buckets(options.buckets, {"--buckets"})};
+  work.lengths = choose_lengths(options, work);
+  if (work.lengths.empty() && !inputs.recorded.empty() && !options.names_calls()) {
+    loaded.clear();  // a record says all that its job needs
+  } else if (work.lengths.empty()) {
+    for (const auto& preset : loaded)
+      work.lengths.insert(preset.lengths.begin(), preset.lengths.end());
+    if (work.lengths.empty())
+      print_status("no lengths given: taking the kernels that serve any length");
+  }
+  if (std::ssize(work.lengths) > jobs::kMaxLengths) {
+    fail(ErrorCode::kUnsupported, "{} different lengths are over the limit of {}; try --buckets",
+         work.lengths.size(), jobs::kMaxLengths);
+  }
+
+  std::vector<templates::Signature> calls = std::move(inputs.recorded);
+  for (const presets::Preset& preset : loaded) add_calls(options, preset, work.lengths, calls);
+  work.targets = prewarm::choose_targets(options.targets);
+  if (work.targets.empty() && !options.dry_run) {
+    fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
+  }
+  work.kernels = prewarm::select_kernels(work.targets, calls, shard);
+  return work;
+}
+
+void explain_missing(jit::Jit& jit, const std::vector<Variant>& missing) {
+  constexpr size_t kExplained = 3;  // each explanation reads the whole cache
+  for (size_t i = 0; i < std::min(missing.size(), kExplained); ++i) {
+    try {
+      print_error(jit.explain_miss(runtime::resolve(jit, missing[i]).request));
+    } catch (const Error& error) {
+      return print_error(error.what());
+    }
+  }
+  if (missing.size() > kExplained)
+    print_status(fmt::format("and {} more", missing.size() - kExplained));
+}
+
+Result carry_out(const Options& options, const Context& context, const Work& work) {
+  Result result;
+  if (work.targets.empty()) return result;
+  const bool compiles = !options.dry_run && !options.check;
+  auto jit_options = jit::Options::from_environment(context.cache_dir, /*strict=*/compiles);
+  jit_options.workers = options.threads;
+  jit::Jit jit(std::move(jit_options));
+  if (compiles) {
+    const InterruptScope interrupts([&jit] { jit.cancel(); });
+    result.tally = prewarm::warm(jit, work.kernels, options.threads);
+    result.interrupted = jit.cancelled();
+  } else {
+    result.missing = prewarm::find_missing(jit, work.kernels);
+    result.tally.cached = std::ssize(work.kernels) - std::ssize(result.missing);
+    if (options.check) explain_missing(jit, result.missing);
+  }
+  return result;
+}
+
+template <typename Range>
+Json json_array(const Range& items) {
+  Json array = Json::array();
+  for (const auto& item : items) array.push(item);
+  return array;
+}
+
+Words target_names(const Work& work) {
+  Words names;
+  for (const templates::Target* target : work.targets) names.emplace_back(target->name);
+  return names;
+}
+
+void report_json(const Options& options, const Work& work, const Result& result) {
+  Json jobs = Json::array();
+  for (const jobs::CountedJob& job : work.jobs) {
+    jobs.push(Json::object({{"name", job.name},
+                            {"tokens", job.count.tokens},
+                            {"length", work.length_of(job)},
+                            {"file", job.file},
+                            {"exact", job.count.doubts.empty()},
+                            {"notes", json_array(job.count.doubts)}}));
+  }
+  const prewarm::Tally& tally = result.tally;
+  Json report = Json::object({{"requested", work.kernels.size()},
+                              {"compiled", tally.compiled},
+                              {"cached", tally.cached},
+                              {"failed", tally.failed},
+                              {"missing", std::ssize(work.kernels) - tally.cached - tally.compiled},
+                              {"seconds", result.seconds},
+                              {"targets", json_array(target_names(work))},
+                              {"lengths", json_array(work.lengths)},
+                              {"jobs", jobs}});
+  if (options.dry_run) {
+    const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
+    report.set("estimated_seconds", estimate.seconds).set("estimated_bytes", estimate.bytes);
+    Json kernels = Json::array();
+    for (const Variant& kernel : work.kernels) {
+      kernels.push(Json::object({{"kernel", templates::kernel_name(kernel)},
+                                 {"target", kernel.target->name},
+                                 {"generic", kernel.generic()}}));
+    }
+    report.set("kernels", kernels);
+  }
+  print_json(report);
+}
+
+void print_jobs(const Work& work) {
+  const bool pads = !work.buckets.empty();
+  Table table(pads ? Words{"job", "tokens", "padded", "file"} : Words{"job", "tokens", "file"});
+  for (const jobs::CountedJob& job : work.jobs) {
+    Words row = {job.name, std::to_string(job.count.tokens), job.file};
+    if (pads) row.insert(row.end() - 1, std::to_string(work.length_of(job)));
+    if (!job.count.doubts.empty()) row.emplace_back("(may not be exact)");
+    table.add(std::move(row));
+  }
+  table.print();
+  print_text("");
+}
+
+void report_text(const Options& options, const Work& work, const Result& result) {
+  if (work.targets.empty()) {
+    return print_line("{}; found no GPU, so pass --arch to count the kernels",
+                      count_of(work.lengths.size(), "length"));
+  }
+  const prewarm::Tally& tally = result.tally;
+  std::string outcome;
+  if (options.check) {
+    outcome = fmt::format("{} missing", result.missing.size());
+  } else if (options.dry_run) {
+    outcome = fmt::format("{} to compile", result.missing.size());
+    const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
+    if (!result.missing.empty()) {
+      outcome += fmt::format(", in roughly {} and {}", format_seconds(estimate.seconds),
+                             format_bytes(estimate.bytes));
+    }
+  } else {
+    outcome = fmt::format("{} compiled, {} failed, in {}", tally.compiled, tally.failed,
+                          format_seconds(result.seconds));
+  }
+  print_line("{} for {}: {} cached, {}", count_of(work.kernels.size(), "kernel"),
+             fmt::join(target_names(work), ", "), tally.cached, outcome);
+}
+
+int run(const Options& options, const Context& context) {
+  const auto start = std::chrono::steady_clock::now();
+  const Work work = plan_work(options);
+  if (!context.json && !work.jobs.empty()) print_jobs(work);
+  Result result = carry_out(options, context, work);
+  result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  (context.json ? report_json : report_text)(options, work, result);
+  if (result.interrupted) print_status("interrupted; run the same command again to go on");
+  exit_if_interrupted();
+  const bool failed = result.tally.failed > 0 || (options.check && !result.missing.empty());
+  return failed ? kExitFailed : kExitDone;
+}
+
+void define(Command& command) {
+  auto& options = command.state<Options>();
+  command.argument("JOB_FILE", &options.files,
+                   "Job files, lists of lengths, records, folders of these, or - for stdin");
+  command.option("--lengths", "LIST", &options.lengths, "Token counts, such as 76,256..1024:64");
+  command
+      .option("--preset", "NAME", &options.presets,
+              fmt::format("The model: {}, or a file (default: openfold3)",
+                          fmt::join(presets::builtin_names(), ", ")))
+      .suggest(presets::builtin_names());
+  command.option("--heads", "H", &options.heads, "With --head-dim: one call, in place of a preset")
+      .range(1, templates::kMaxHeads);
+  command.option("--head-dim", "D", &options.head_dim, "The head dim of that call")
+      .range(1, templates::kMaxHeadDim);
+  command
+      .option("--dtype", "TYPE", &options.dtypes,
+              "bf16, fp16 or fp32 (default: the preset's, else bf16)")
+      .comma_list()
+      .suggest({"bf16", "fp16", "fp32"});
+  command
+      .option("--precision", "NAME", &options.precision,
+              "full, or bf16 if fp32 calls ask for that (default: full)")
+      .choices({"full", "bf16"});
+  command
+      .option("--arch", "TARGET", &options.targets,
+              "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
+      .comma_list();
+  command.flag("--backward", &options.backward, "Add the kernels for training");
+  command
+      .option("--buckets", "LIST", &options.buckets,
+              "The lengths that the model pads to, or alphafold3")
+      .suggest({"alphafold3"});
+  command
+      .option("--token-rule", "NAME", &options.token_rule,
+              fmt::format("How to count tokens: {} (default: the preset's)",
+                          fmt::join(jobs::token_rule_names(), ", ")))
+      .suggest(jobs::token_rule_names());
+  command.option("--ccd", "FILE", &options.dictionaries, "Your own chemical components, in mmCIF");
+  command
+      .option(
+          "--fasta", "KIND", &options.fasta,
+          "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
+      .choices({"jobs", "chains"});
+  command
+      .option("-j,--jobs", "N", &options.threads, "Compiles at once (default: one for each core)")
+      .range(1, 1024);
+  command.option("--shard", "I/N", &options.shard,
+                 "Do one of N equal parts; count I from 0 or from 1");
+  command.flag("--dry-run", &options.dry_run,
+               "Print token counts and an estimate; compile nothing");
+  command.flag("--check", &options.check, "Compile nothing; exit with 1 if a kernel is missing");
+  command.examples = {
+      "attnjit prewarm query.json --arch gfx942",
+      "attnjit prewarm jobs/ --preset boltz --dry-run",
+      "attnjit prewarm --lengths 76,256..1024:64 --heads 4 --head-dim 32 --arch MI300X,h100",
+      "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
+  };
+  command.action = [&options](const Context& context) { return run(options, context); };
+}
+
+const Registration kRegistration("prewarm", "Compile the kernels that jobs will need", define);
+
+}  // namespace
+}  // namespace attnjit::cli

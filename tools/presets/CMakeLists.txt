@@ -1,0 +1,4 @@
+attnjit_layer(presets USES attnjit_jobs attnjit_templates)
+file(GLOB presets CONFIGURE_DEPENDS data/*.yaml)
+attnjit_embed(attnjit_presets preset_files ${presets})
+target_link_libraries(attnjit_cli PRIVATE attnjit_presets)

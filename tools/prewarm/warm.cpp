@@ -1,0 +1,165 @@
+#include "prewarm/warm.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <map>
+#include <mutex>
+#include <set>
+#include <system_error>
+#include <thread>
+
+#include "frame/output.hpp"
+#include "runtime/requests.hpp"
+#include "support/env.hpp"
+#include "support/error.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::prewarm {
+namespace {
+
+using templates::Target;
+using templates::Variant;
+
+// This many failures in a row mean that the compiler cannot serve the target at all.
+constexpr int kFailuresToGiveUp = 3;
+
+class Warmer {
+ public:
+  Warmer(jit::Jit& jit, const std::vector<Variant>& kernels)
+      : jit_(jit), kernels_(kernels), progress_("compiling", kernels.size()) {
+    set_log_sink([this](LogLevel level, std::string_view message) {
+      const std::lock_guard lock(mutex_);
+      progress_.clear();
+      (level == LogLevel::kWarn ? cli::print_warning : cli::print_status)(message);
+    });
+  }
+  Warmer(const Warmer&) = delete;
+  Warmer& operator=(const Warmer&) = delete;
+  ~Warmer() { set_log_sink({}); }
+
+  Tally run(int threads) {
+    if (!kernels_.empty()) progress_.show(0);
+    {
+      std::vector<std::jthread> others;
+      try {
+        while (std::ssize(others) + 1 < std::min<int64_t>(threads, std::ssize(kernels_))) {
+          others.emplace_back([this] { work(); });
+        }
+      } catch (const std::system_error&) {
+        log(LogLevel::kWarn, "at the limit of threads; going on with {}", others.size() + 1);
+      }
+      work();
+    }
+    if (fatal_) std::rethrow_exception(fatal_);
+    return tally_;
+  }
+
+ private:
+  void work() {
+    for (size_t i = next_++; i < kernels_.size() && !jit_.cancelled(); i = next_++) {
+      try {
+        compile(kernels_[i]);
+      } catch (...) {
+        const std::lock_guard lock(mutex_);
+        if (!fatal_) fatal_ = std::current_exception();
+        jit_.cancel();
+      }
+    }
+  }
+
+  void compile(const Variant& kernel) {
+    if (skip(kernel)) return;
+    try {
+      const jit::Origin origin = jit_.get(runtime::resolve(jit_, kernel).request).origin;
+      const std::lock_guard lock(mutex_);
+      failures_in_a_row_[kernel.target] = 0;
+      advance(origin == jit::Origin::kCompiled ? tally_.compiled : tally_.cached);
+    } catch (const Error& error) {
+      if (error.code() != ErrorCode::kCompiler) throw;
+      if (!jit_.cancelled()) report(kernel, error.what());
+    }
+  }
+
+  bool skip(const Variant& kernel) {
+    const std::lock_guard lock(mutex_);
+    if (!given_up_.contains(kernel.target)) return false;
+    advance(tally_.failed);
+    return true;
+  }
+
+  void report(const Variant& kernel, const std::string& message) {
+    const std::lock_guard lock(mutex_);
+    progress_.clear();
+    if (!given_up_.contains(kernel.target)) {
+      if (messages_.insert(message).second) cli::print_error(message);
+      if (++failures_in_a_row_[kernel.target] == kFailuresToGiveUp) {
+        given_up_.insert(kernel.target);
+        cli::print_error(fmt::format("giving up on {} after {} failures in a row",
+                                     kernel.target->name, kFailuresToGiveUp));
+      }
+    }
+    advance(tally_.failed);
+  }
+
+  void advance(int64_t& count) {
+    ++count;
+    progress_.show(tally_.cached + tally_.compiled + tally_.failed);
+  }
+
+  jit::Jit& jit_;
+  const std::vector<Variant>& kernels_;
+  std::atomic<size_t> next_ = 0;
+
+  std::mutex mutex_;  // guards the rest, and stderr
+  cli::Progress progress_;
+  Tally tally_;
+  std::map<const Target*, int> failures_in_a_row_;
+  std::set<const Target*> given_up_;
+  std::set<std::string> messages_;
+  std::exception_ptr fatal_;
+};
+
+}  // namespace
+
+std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& kernels) {
+  std::vector<Variant> missing;
+  std::set<const Target*> without_toolchain;
+  for (const Variant& kernel : kernels) {
+    try {
+      const bool known = !jit.cancelled() && !without_toolchain.contains(kernel.target);
+      if (known && jit.is_cached(runtime::resolve(jit, kernel).request)) continue;
+    } catch (const Error& error) {
+      // With no runtime there is no key. Whoever wants the kernel next is told why.
+      if (error.code() != ErrorCode::kCompiler) throw;
+      without_toolchain.insert(kernel.target);
+    }
+    missing.push_back(kernel);
+  }
+  return missing;
+}
+
+Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads) {
+  // Looking first lets the progress bar count only the work that takes time.
+  const std::vector<Variant> missing = find_missing(jit, kernels);
+  Tally tally = Warmer(jit, missing).run(threads);
+  tally.cached += std::ssize(kernels) - std::ssize(missing);
+  return tally;
+}
+
+Estimate estimate(const std::vector<Variant>& kernels, int threads) {
+  // Means for one kernel of the openfold3 preset on one core; docs/cli.md has the command.
+  constexpr Estimate kAmd = {0.3, 6000};
+  constexpr Estimate kNvidia = {0.6, 10000};
+  Estimate total;
+  for (const Variant& kernel : kernels) {
+    const Estimate& each = kernel.target->vendor == templates::Vendor::kAmd ? kAmd : kNvidia;
+    total.seconds += each.seconds;
+    total.bytes += each.bytes;
+  }
+  const int64_t at_once = std::min<int64_t>(std::min(threads, usable_cores()), std::ssize(kernels));
+  total.seconds /= static_cast<double>(std::max<int64_t>(at_once, 1));
+  return total;
+}
+
+}  // namespace attnjit::prewarm

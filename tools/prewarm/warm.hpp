@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "jit/jit.hpp"
+#include "templates/variant.hpp"
+
+namespace attnjit::prewarm {
+
+// What became of the kernels. One that is in none of the counts is still missing.
+struct Tally {
+  int64_t cached = 0;
+  int64_t compiled = 0;
+  int64_t failed = 0;
+};
+
+// Compiles and stores the kernels that the cache lacks, with progress and failures on stderr. It
+// returns early if `jit` is cancelled, and throws if the cache cannot take a kernel.
+Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, int threads);
+
+// The kernels that the cache lacks.
+std::vector<templates::Variant> find_missing(jit::Jit& jit,
+                                             const std::vector<templates::Variant>& kernels);
+
+struct Estimate {
+  double seconds = 0;
+  int64_t bytes = 0;  // in the cache or a bundle
+};
+
+// A rough cost of compiling the kernels, from averages.
+Estimate estimate(const std::vector<templates::Variant>& kernels, int threads);
+
+}  // namespace attnjit::prewarm
