@@ -8,6 +8,7 @@
 #include "selftest/trial.hpp"
 #include "simulator/simulator.hpp"
 #include "support/error.hpp"
+#include "templates/source.hpp"
 
 namespace attnjit::simulator {
 namespace {
@@ -18,11 +19,12 @@ using selftest::Tier;
 
 constexpr const char* kUsage =
     "usage: simulate TARGET [--tier small|default|large] [--variants generic|exact|both]\n"
-    "                [--random FIRST LAST] [--skip NAME]... [NAME...]";
+    "                [--tiles] [--random FIRST LAST] [--skip NAME]... [NAME...]";
 
 struct Options {
   const templates::Target* target = nullptr;
   Lengths lengths = Lengths::kGeneric;
+  bool tiles = false;
   std::vector<Case> cases;
 };
 
@@ -49,6 +51,8 @@ Options parse(std::vector<std::string> words) {
       tier = static_cast<Tier>(choice({"small", "default", "large"}));
     } else if (word == "--variants") {
       options.lengths = static_cast<Lengths>(choice({"exact", "generic", "both"}));
+    } else if (word == "--tiles") {
+      options.tiles = true;
     } else if (word == "--skip") {
       skips.push_back(next());
     } else if (word == "--random") {
@@ -74,6 +78,28 @@ Options parse(std::vector<std::string> words) {
   return options;
 }
 
+// Every tile that `tune` may choose must give the bits of the built-in one.
+selftest::Result run_tiles(Simulator& simulator, const Case& c) {
+  selftest::Trial trial(simulator, c, /*guards=*/false);
+  selftest::Result result;
+  for (const selftest::Pass pass : passes_of(c)) {
+    const auto planned = trial.plan(pass).variants();
+    trial.check(pass, planned, result);
+    if (pass != passes_of(c).back()) continue;
+    for (size_t slot = 0; slot < planned.size() && result.passed(); ++slot) {
+      std::vector<templates::Variant> variants(planned.begin(), planned.end());
+      for (const templates::Tile& tile : tile_candidates(planned[slot])) {
+        variants[slot].tile = tile;
+        trial.check(pass, variants, result);
+        if (result.passed()) continue;
+        result.failures.push_back("with " + kernel_name(variants[slot]));
+        break;
+      }
+    }
+  }
+  return result;
+}
+
 int simulate(const Options& options) {
   Simulator simulator(*options.target);
   size_t failed = 0;
@@ -83,8 +109,10 @@ int simulate(const Options& options) {
     const auto start = std::chrono::steady_clock::now();
     selftest::Result result;
     try {
-      result = run_case(simulator, c, options.lengths, /*guards=*/false);
+      result = options.tiles ? run_tiles(simulator, c)
+                             : run_case(simulator, c, options.lengths, /*guards=*/false);
     } catch (const Error& error) {
+      if (error.code() == ErrorCode::kCompiler) throw;
       result.failures.emplace_back(error.what());
     }
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;

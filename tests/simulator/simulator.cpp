@@ -129,9 +129,7 @@ void Simulator::download(std::byte* to, const std::byte* from, size_t bytes) {
 void Simulator::launch(const templates::Variant& variant, const kernels::Args& args) {
   HostKernel& kernel = kernels_[variant];
   if (kernel.entry == nullptr) {
-    std::string text = source(variant);
-    if (edit_) edit_(text);
-    kernel = build(target_.vendor, text, kernel_name(variant));
+    kernel = build(target_.vendor, source(variant), kernel_name(variant));
   }
   const templates::LaunchShape shape = launch_shape(variant, args);
   if (shape.threads != kernel.declared_threads) {
@@ -145,7 +143,7 @@ void Simulator::launch(const templates::Variant& variant, const kernels::Args& a
          .dynamic_shared_bytes = dynamic_shared_bytes(variant),
          .max_shared_bytes = static_cast<uint32_t>(target_.max_shared_bytes),
          .seed = launches_++,
-         .kernel = [&] { kernel.entry(args); }});
+         .kernel = [&] { reinterpret_cast<void (*)(kernels::Args)>(kernel.entry)(args); }});
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", kernel_name(variant), error.what());
   }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <functional>
 #include <map>
 #include <string>
 #include <unordered_map>
@@ -11,7 +10,7 @@ namespace attnjit::simulator {
 
 // A kernel built for the host.
 struct HostKernel {
-  void (*entry)(kernels::Args) = nullptr;
+  void* entry = nullptr;
   unsigned declared_threads = 0;
 };
 
@@ -23,11 +22,7 @@ HostKernel build(templates::Vendor vendor, const std::string& source, const std:
 // a signed overflow, ends the process with the sanitizer's report.
 class Simulator final : public selftest::Executor {
  public:
-  // Changes a kernel's source before it is built.
-  using Edit = std::function<void(std::string& source)>;
-
-  explicit Simulator(const templates::Target& target, Edit edit = {})
-      : target_(target), edit_(std::move(edit)) {}
+  explicit Simulator(const templates::Target& target) : target_(target) {}
 
   const templates::Target& target() const override { return target_; }
   std::byte* allocate(size_t bytes) override;
@@ -40,7 +35,7 @@ class Simulator final : public selftest::Executor {
 
  private:
   const templates::Target& target_;
-  Edit edit_;
+
   std::unordered_map<templates::Variant, HostKernel, templates::VariantHash> kernels_;
   std::map<std::byte*, size_t> sizes_;
   uint64_t launches_ = 0;

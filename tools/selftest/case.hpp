@@ -58,10 +58,10 @@ enum class Logits : uint8_t {
   kShiftedByBias,   // the bias does
   kWide,            // scores spread over hundreds
   kRising,          // scores climb along the keys, so a running maximum keeps moving
-  kBiasHoles,       // the bias is -inf for some keys, and for some queries for all keys
+  kBiasHoles,       // the bias holds a mask, and is -inf for all keys of some queries
 };
 
-enum class Nan : uint8_t { kNone, kInQ, kInK, kInV, kInBias, kInMask, kInGate };
+enum class Nan : uint8_t { kNone, kInQ, kInK, kInV, kInBias, kInMask, kInGate, kInGradOut };
 
 // One call to check. Its tensors are [batch, samples, rows, heads, position, column], less any
 // leading axes of size 1.
@@ -72,6 +72,7 @@ struct Case {
   DType dtype = DType::kBF16;
   Precision precision = Precision::kFull;
   Layout layout = Layout::kModel;
+  bool shared_keys = false;  // k and v are broadcast over rows and heads; forward only
 
   DType bias = DType::kBF16;
   Spread bias_spread = kSharedBias;

@@ -237,6 +237,14 @@ void add_logits(Catalogue& list, const Case& base) {
     list.add(many_rows(square(c, 35)), "logits/{}/many-rows", name);
     list.add(many_rows(square(c, 300)), "logits/{}/300", name);
   }
+  // More blocks than the online kernel is launched with.
+  list.add({.tier = Tier::kDefault,
+            .rows = 1100,
+            .queries = 6,
+            .keys = 9,
+            .logits = Logits::kShiftedByQuery,
+            .backward = base.backward},
+           "logits/many-blocks");
 }
 
 void add_options(Catalogue& list, const Case& base) {
@@ -259,6 +267,7 @@ void add_options(Catalogue& list, const Case& base) {
     c.tier = small_if(rows <= 16);
     list.add(c, "rows/{}", rows);
   }
+  if (!base.backward) list.add(many_rows({.shared_keys = true}), "broadcast-keys");
   list.add({.rows = 0, .backward = base.backward, .bias_gradient = false}, "empty/no-rows");
   list.add({.queries = 0, .keys = 0, .backward = base.backward}, "empty/no-tokens");
 }
@@ -270,11 +279,13 @@ void add_nans(Catalogue& list) {
                                   {Nan::kInBias, "bias"},
                                   {Nan::kInMask, "mask"},
                                   {Nan::kInGate, "gate"}}) {
-    const Case c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
+    Case c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
     for (const DType dtype : {kBF16, kF16, kF32}) {
       list.add(with_dtype(c, dtype), "nan/{}/{}", name, name_of(dtype));
     }
     if (nan == Nan::kInK || nan == Nan::kInV) list.add(many_rows(c), "nan/{}/many-rows", name);
+    c.precision = Precision::kBF16;
+    list.add(with_dtype(c, kF32), "nan/{}/fp32-as-bf16", name);
   }
 }
 
@@ -284,6 +295,12 @@ void add_gradients(Catalogue& list) {
            "no-bias-gradient/many-rows");
   list.add({.backward = true, .transposed_gradient = true}, "transposed-gradient");
   list.add({.backward = true, .gradient_size = 1e-12F}, "tiny-gradient");
+  for (const DType dtype : {kBF16, kF16, kF32}) {
+    list.add(with_dtype({.nan = Nan::kInGradOut, .backward = true}, dtype), "nan/grad-out/{}",
+             name_of(dtype));
+    list.add(with_dtype({.nan = Nan::kInBias, .backward = true}, dtype), "nan/bias/{}",
+             name_of(dtype));
+  }
   for (const int n : {184, 292}) {
     for (const DType dtype : {kBF16, kF16}) {
       Case c = square({.heads = 2, .masking = Masking::kFullRows, .backward = true}, n);

@@ -10,13 +10,13 @@ namespace attnjit::selftest {
 namespace {
 
 uint16_t to_bf16(float value) {
-  if (std::isnan(value)) return 0x7fc0;
+  if (std::isnan(value)) return 0x7fff;
   const auto bits = std::bit_cast<uint32_t>(value);
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
 uint16_t to_fp16(float value) {
-  if (std::isnan(value)) return 0x7e00;
+  if (std::isnan(value)) return 0x7fff;
   const uint16_t sign = std::signbit(value) ? 0x8000 : 0;
   const float size = std::fabs(value);
   if (size >= 65520) return sign | 0x7c00;

@@ -128,7 +128,9 @@ Placements place(const Case& c) {
     return Index{c.batch, c.samples, c.rows, c.heads, positions, columns};
   };
   for (const Role role : {kQ, kOut}) add(role, c.dtype, shape(c.queries, c.dim));
-  for (const Role role : {kK, kV}) add(role, c.dtype, shape(c.keys, c.dim));
+  Index key_shape = shape(c.keys, c.dim);
+  if (c.shared_keys) key_shape[kRow] = key_shape[kHead] = 1;
+  for (const Role role : {kK, kV}) add(role, c.dtype, key_shape);
   add(kBias, c.bias, spread_shape(c, c.bias_spread));
   add(kMask, c.mask, spread_shape(c, c.mask_spread));
   if (c.gate) add(kGate, c.dtype, shape(c.queries, c.dim));

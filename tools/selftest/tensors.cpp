@@ -1,6 +1,7 @@
 #include "selftest/tensors.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <set>
@@ -68,8 +69,9 @@ void shape_logits(const Case& c, Role role, const Index& index, std::span<float>
   } else if (c.logits == Logits::kShiftedByBias && role == kBias && shift_of(index) != 0) {
     std::ranges::fill(line, shift_of(index));
   } else if (c.logits == Logits::kBiasHoles && role == kBias && chosen) {
-    const size_t holes = turn_of(index) % 2 == 0 ? line.size() : line.size() * 9 / 10;
-    std::fill_n(line.begin(), holes, -kInfinity);
+    const float depths[] = {-kInfinity, -kInfinity, -1e9F, lowest(c.bias)};
+    const int64_t kind = turn_of(index) % 4;
+    std::fill_n(line.begin(), kind == 0 ? line.size() : line.size() * 9 / 10, depths[kind]);
   }
 }
 
@@ -148,12 +150,13 @@ void Tensors::fill(Role role) {
 
 void Tensors::plant_nan() {
   if (case_.nan == Nan::kNone) return;
-  constexpr Role kTargets[] = {kRoles, kQ, kK, kV, kBias, kMask, kGate};
+  constexpr Role kTargets[] = {kRoles, kQ, kK, kV, kBias, kMask, kGate, kGradOut};
   const Role role = kTargets[static_cast<int>(case_.nan)];
   // In the first row, whose last key is never masked.
   const Index& shape = placements_[role].shape;
   const Index index{0, 0, 0, shape[kHead] - 1, shape[kPosition] - 1, shape[kColumn] - 1};
-  operands_[role]->write(index, std::numeric_limits<float>::quiet_NaN());
+  // With all bits of its payload set, careless rounding turns it into zero.
+  operands_[role]->write(index, std::bit_cast<float>(0x7fffffff));
 }
 
 templates::Problem Tensors::problem(Pass pass) const {

@@ -4,7 +4,7 @@
 #include "common.hpp"
 
 #define SHARED_MEMORY(name, bytes) char* const name = sim::shared_memory(0)
-#define ARGS const Args args
+#define ARGS const Args parameter
 
 inline int thread_index() { return static_cast<int>(sim::thread_x()); }
 #define block_index() (sim::block_y() * kGridWidth + sim::block_x())

@@ -1,0 +1,168 @@
+#include <algorithm>
+
+#include "frame/output.hpp"
+#include "selftest_device.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+using selftest::Pass;
+using templates::Variant;
+
+struct Options {
+  DeviceOptions device;
+  CallOptions calls;
+};
+
+class Bench {
+ public:
+  Bench(const runtime::Device& device, const Kernels& kernels, double budget)
+      : kernels_(kernels), executor_(device, kernels), budget_(budget) {}
+
+  void run(const CallOptions::Call& call) {
+    if (const std::string refusal = executor_.refusal(call.test_case); !refusal.empty()) {
+      print_warning(fmt::format("{} at {} {}", call.test_case.name, call.tokens, refusal));
+      return;
+    }
+    selftest::Trial trial(executor_, call.test_case, /*guards=*/true);
+    for (const Pass pass : passes_of(call.test_case)) measure(call, trial, pass);
+  }
+
+  bool passed() const { return measured_ > 0 && failures_.empty(); }
+  const Json& results() const { return results_; }
+
+  void print() const {
+    call_table_.print();
+    print_text("");
+    kernel_table_.print();
+    for (const std::string& failure : failures_) print_line("FAIL {}", failure);
+  }
+
+ private:
+  void measure(const CallOptions::Call& call, selftest::Trial& trial, Pass pass) {
+    const selftest::Case& c = call.test_case;
+    const std::span<const Variant> exact = trial.plan(pass).variants();
+    std::vector<Variant> generic;
+    std::ranges::transform(exact, std::back_inserter(generic), templates::generic_of);
+
+    selftest::Result result;
+    trial.check(pass, exact, result);
+    trial.check(pass, generic, result);
+    double error = 0;
+    for (const auto& found : result.comparisons) error = std::max(error, found.error);
+    Json failures = Json::array();
+    for (const std::string& failure : result.failures) {
+      failures.push(failure);
+      failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, failure));
+    }
+
+    const auto time = [&](std::span<const Variant> variants, double budget) {
+      return executor_.time([&] { trial.launch(pass, variants); }, budget);
+    };
+    const double ms = time(exact, budget_), generic_ms = time(generic, budget_);
+    Json parts = Json::array();
+    for (const Variant& variant : exact) {
+      parts.push(report_kernel(call, variant, time({&variant, 1}, budget_ / 4)));
+    }
+
+    ++measured_;
+    const char* pass_name = pass == Pass::kForward ? "forward" : "backward";
+    call_table_.add({c.name, std::to_string(call.tokens), std::to_string(c.all_rows()),
+                     fmt::format("{}x{}", c.heads, c.dim), pass_name, fmt::format("{:.4f}", ms),
+                     fmt::format("{:.1f}", teraflops(c, pass, ms)),
+                     fmt::format("{:.4f}", generic_ms),
+                     result.passed() ? fmt::format("{:.1e}", error) : "FAIL"});
+    results_.push(Json::object({{"call", c.name},
+                                {"tokens", call.tokens},
+                                {"rows", c.all_rows()},
+                                {"heads", c.heads},
+                                {"head_dim", c.dim},
+                                {"pass", pass_name},
+                                {"milliseconds", ms},
+                                {"teraflops", teraflops(c, pass, ms)},
+                                {"generic_milliseconds", generic_ms},
+                                {"workspace_bytes", trial.plan(pass).workspace_bytes},
+                                {"error", error},
+                                {"failures", failures},
+                                {"kernels", parts}}));
+  }
+
+  Json report_kernel(const CallOptions::Call& call, const Variant& variant, double ms) {
+    const Variant& compiled = kernels_.at(variant).variant;
+    const jit::KernelInfo info = kernels_.info(variant);
+    const uint32_t shared = info.lds_bytes + dynamic_shared_bytes(compiled);
+    kernel_table_.add({call.test_case.name, std::to_string(call.tokens), role_of(variant),
+                       to_string(compiled.tile), fmt::format("{:.4f}", ms),
+                       std::to_string(info.vgprs), std::to_string(shared),
+                       std::to_string(info.scratch_bytes)});
+    return Json::object({{"kernel", info.name},
+                         {"tile", to_string(compiled.tile)},
+                         {"tuned", compiled.tile != variant.tile},
+                         {"milliseconds", ms},
+                         {"vgprs", info.vgprs},
+                         {"lds_bytes", shared},
+                         {"scratch_bytes", info.scratch_bytes}});
+  }
+
+  const Kernels& kernels_;
+  DeviceExecutor executor_;
+  double budget_;
+  int measured_ = 0;
+  std::vector<std::string> failures_;
+  Json results_ = Json::array();
+  Table call_table_{
+      {"call", "tokens", "rows", "heads", "pass", "ms", "TFLOP/s", "generic ms", "error"}};
+  Table kernel_table_{{"call", "tokens", "kernel", "tile", "ms", "registers", "LDS", "scratch"}};
+};
+
+int run(const Options& options, const Context& context) {
+  const std::vector<CallOptions::Call> calls = options.calls.select();
+  const runtime::Device& device = options.device.open();
+  jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
+  Kernels kernels(jit, Tiles::kTuned);
+  std::vector<Variant> variants;
+  for (const auto& call : calls) {
+    std::ranges::copy(variants_needed(device.target(), call.test_case, selftest::Lengths::kBoth),
+                      std::back_inserter(variants));
+  }
+  kernels.compile(variants, options.device.jobs);
+
+  Bench bench(device, kernels, options.calls.milliseconds);
+  Progress progress("timing", calls.size());
+  for (size_t i = 0; i < calls.size(); ++i) {
+    progress.show(i);
+    bench.run(calls[i]);
+  }
+  progress.clear();
+
+  const CallOptions& o = options.calls;
+  if (context.json) {
+    print_json(Json::object({{"version", ATTNJIT_VERSION},
+                             {"device", to_json(device)},
+                             {"dtype", o.dtype},
+                             {"precision", o.precision},
+                             {"mask", o.mask},
+                             {"results", bench.results()}}));
+  } else {
+    print_line("attnjit {} on {}", ATTNJIT_VERSION, describe(device));
+    print_line("dtype {}, precision {}, mask {}; median times, with every helper kernel", o.dtype,
+               o.precision, o.mask);
+    print_text("");
+    bench.print();
+  }
+  return bench.passed() ? kExitDone : kExitFailed;
+}
+
+const Registration kRegistration(
+    "bench", "Time and check the models' calls on this GPU, as one report", [](Command& command) {
+      auto& o = command.state<Options>();
+      o.calls.define(command, "triangle,template,single,diffusion,msa-row", "256,384,590,737,1024");
+      o.device.define(command);
+      command.examples = {"attnjit bench --backward > report.txt",
+                          "attnjit bench --calls triangle --lengths 2048 --json"};
+      command.action = [&o](const Context& context) { return run(o, context); };
+    });
+
+}  // namespace
+}  // namespace attnjit::cli

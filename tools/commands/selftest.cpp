@@ -1,0 +1,198 @@
+#include <algorithm>
+#include <chrono>
+
+#include "frame/output.hpp"
+#include "selftest_device.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+using selftest::Case;
+using selftest::Lengths;
+using selftest::Tier;
+
+struct Options {
+  DeviceOptions device;
+  std::string tier = "default", variants = "both", compile_for;
+  std::vector<std::string> filters, skips;
+  int random = 0;
+  bool list = false, no_guards = false;
+
+  Lengths lengths() const {
+    if (variants == "both") return Lengths::kBoth;
+    return variants == "exact" ? Lengths::kExact : Lengths::kGeneric;
+  }
+};
+
+std::vector<Case> select(const Options& options) {
+  std::vector<Case> all;
+  if (options.random == 0) {
+    all = selftest::cases(options.tier == "small"   ? Tier::kSmall
+                          : options.tier == "large" ? Tier::kLarge
+                                                    : Tier::kDefault);
+  }
+  for (int seed = 1; seed <= options.random; ++seed) {
+    for (const bool backward : {false, true}) all.push_back(selftest::random_case(seed, backward));
+  }
+  std::erase_if(all, [&](const Case& c) {
+    return selftest::matches(c, options.skips) ||
+           !(options.filters.empty() || selftest::matches(c, options.filters));
+  });
+  if (all.empty()) {
+    fail(ErrorCode::kInvalidArgument, "no case of the {} tier matches; --list shows their names",
+         options.tier);
+  }
+  return all;
+}
+
+int list(const std::vector<Case>& cases, const Context& context) {
+  Json items = Json::array();
+  Table table({"case", "call"});
+  for (const Case& c : cases) {
+    items.push(Json::object({{"name", c.name}, {"call", describe(c)}}));
+    table.add({c.name, describe(c)});
+  }
+  context.json ? print_json(Json::object({{"cases", items}})) : table.print();
+  return kExitDone;
+}
+
+std::vector<templates::Variant> variants_of(const std::vector<Case>& cases,
+                                            const templates::Target& target, Lengths lengths) {
+  std::vector<templates::Variant> variants;
+  for (const Case& c : cases) {
+    try {
+      std::ranges::copy(variants_needed(target, c, lengths), std::back_inserter(variants));
+    } catch (const Error&) {
+      // The case reports this when it runs.
+    }
+  }
+  return variants;
+}
+
+int compile_only(const std::vector<Case>& cases, const Options& options, const Context& context) {
+  const templates::Target& target = templates::find_target(options.compile_for);
+  jit::Jit jit(options.device.jit_options(context, /*strict=*/true));
+  Kernels kernels(jit, Tiles::kTuned);
+  const auto variants = variants_of(cases, target, options.lengths());
+  kernels.compile(variants, options.device.jobs);
+  for (const templates::Variant& variant : variants) kernels.at(variant);
+  const uint64_t compiled = jit.counters().compiles;
+  if (context.json) {
+    print_json(Json::object({{"cases", cases.size()}, {"compiled", compiled}}));
+  } else {
+    print_line("compiled {} for {}", count_of(compiled, "kernel"), count_of(cases.size(), "case"));
+  }
+  return kExitDone;
+}
+
+class Report {
+ public:
+  explicit Report(bool json) : json_(json) {}
+
+  void add(const Case& c, const selftest::Result& result) {
+    ++(result.passed() ? passed_ : failed_);
+    std::string figures;
+    Json outputs = Json::object(), failures = Json::array();
+    for (const selftest::Comparison& found : result.comparisons) {
+      figures += fmt::format(" {} {:.1e}", name_of(found.role), found.error);
+      outputs.set(name_of(found.role),
+                  Json::object({{"error", found.error}, {"bound", found.bound}}));
+    }
+    for (const std::string& failure : result.failures) failures.push(failure);
+    items_.push(Json::object({{"name", c.name},
+                              {"status", result.passed() ? "passed" : "failed"},
+                              {"outputs", outputs},
+                              {"failures", failures}}));
+    if (json_) return;
+    print_line("{} {:<42}{}", result.passed() ? "ok  " : "FAIL", c.name, figures);
+    if (!result.passed()) print_line("       {}", describe(c));
+    for (const std::string& failure : result.failures) print_line("       {}", failure);
+  }
+
+  void skip(const Case& c, const std::string& reason) {
+    ++skipped_;
+    items_.push(Json::object({{"name", c.name}, {"status", "skipped"}, {"reason", reason}}));
+    if (!json_) print_line("skip {:<42} {}", c.name, reason);
+  }
+
+  int finish(const runtime::Device& device, double seconds) const {
+    if (json_) {
+      print_json(Json::object({{"device", to_json(device)},
+                               {"passed", passed_},
+                               {"failed", failed_},
+                               {"skipped", skipped_},
+                               {"seconds", seconds},
+                               {"cases", items_}}));
+    } else {
+      print_line("{} passed, {} failed, {} skipped in {} on {}", passed_, failed_, skipped_,
+                 format_seconds(seconds), describe(device));
+    }
+    return failed_ == 0 && passed_ > 0 ? kExitDone : kExitFailed;
+  }
+
+ private:
+  bool json_;
+  int passed_ = 0, failed_ = 0, skipped_ = 0;
+  Json items_ = Json::array();
+};
+
+int run(const Options& options, const Context& context) {
+  const std::vector<Case> cases = select(options);
+  if (options.list) return list(cases, context);
+  if (!options.compile_for.empty()) return compile_only(cases, options, context);
+
+  const auto start = std::chrono::steady_clock::now();
+  const auto seconds = [&] {
+    return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  };
+  const runtime::Device& device = options.device.open();
+  jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
+  Kernels kernels(jit, Tiles::kTuned);
+  kernels.compile(variants_of(cases, device.target(), options.lengths()), options.device.jobs);
+  print_status(fmt::format("compiled {} in {}", count_of(jit.counters().compiles, "kernel"),
+                           format_seconds(seconds())));
+
+  DeviceExecutor executor(device, kernels);
+  Report report(context.json);
+  bool device_failed = false;
+  for (const Case& c : cases) {
+    try {
+      const std::string refusal = device_failed ? "the device has failed" : executor.refusal(c);
+      if (refusal.empty()) {
+        report.add(c, run_case(executor, c, options.lengths(), !options.no_guards));
+      } else {
+        report.skip(c, refusal);
+      }
+    } catch (const Error& error) {
+      report.add(c, {.failures = {error.what()}});
+      device_failed = error.code() == ErrorCode::kDevice;  // a fault spoils every later call
+    }
+  }
+  return report.finish(device, seconds());
+}
+
+const Registration kRegistration(
+    "selftest", "Check the kernels on this GPU against a float64 reference", [](Command& command) {
+      auto& o = command.state<Options>();
+      command.option("--tier", "NAME", &o.tier, "small suits emulators; large needs up to 40 GB")
+          .choices({"small", "default", "large"});
+      command.option("--filter", "NAME", &o.filters, "Run only these cases or groups of cases")
+          .comma_list();
+      command.option("--skip", "NAME", &o.skips, "Leave out these cases or groups").comma_list();
+      command.option("--random", "N", &o.random, "In place of a tier, the random cases 1 to N")
+          .range(1, 100'000);
+      command.option("--variants", "KIND", &o.variants, "Default: both, which must give equal bits")
+          .choices({"both", "exact", "generic"});
+      command.flag("--no-guards", &o.no_guards, "No canaries, so a memory checker sees overruns");
+      command.flag("--list", &o.list, "Print the cases and run nothing");
+      command.option("--compile-for", "TARGET", &o.compile_for,
+                     "Only put the cases' kernels in the cache; needs no GPU");
+      o.device.define(command);
+      command.examples = {"attnjit selftest", "attnjit selftest --tier small --skip backward",
+                          "attnjit selftest --tier large --filter large/3000"};
+      command.action = [&o](const Context& context) { return run(o, context); };
+    });
+
+}  // namespace
+}  // namespace attnjit::cli
