@@ -44,9 +44,10 @@ void check_limits(const Manifest& manifest, std::int64_t file_bytes, std::string
 
 // This goes through SQLite because the file may be a store that this process has open, whose locks
 // a plain open and close would drop.
-bool is_bundle(const fs::path& path) try {
+bool has_layout(const fs::path& path, const Layout& layout) try {
+  if (!file_status(path).value_or(FileStatus{}).regular) return false;
   Database database(path, Database::Mode::kImmutable);
-  return format_of(database, kBundleLayout).has_value();
+  return format_of(database, layout).has_value();
 } catch (const Error&) {
   return false;
 }
@@ -61,7 +62,7 @@ void collect_bundles(const fs::path& folder, int depth, std::vector<fs::path>& f
     if (item.is_directory(ignored)) {
       if (depth < 2) collect_bundles(path, depth + 1, files);
     } else if (item.is_regular_file(ignored) &&
-               (path.extension() == kBundleExtension || (depth == 0 && is_bundle(path)))) {
+               (path.extension() == kBundleExtension || (depth == 0 && has_layout(path, kBundleLayout)))) {
       files.push_back(path);
     }
   }
@@ -73,6 +74,8 @@ Bundle::Bundle(const fs::path& path, std::string name)
     : path_(fs::absolute(path)), name_(name.empty() ? path.string() : std::move(name)) {
   read([](Database&) {});
 }
+
+int Bundle::format() const { return kFormat; }
 
 void Bundle::read(const std::function<void(Database&)>& work) {
   try {
@@ -192,10 +195,15 @@ BundleWriter::Result BundleWriter::finish() {
   return result;
 }
 
-bool may_start_bundle(std::string_view start) {
+void check_bundle_stream(std::string_view chunk, std::int64_t offset, std::string_view name) {
   constexpr std::string_view kMagic = "SQLite format 3";
-  return kMagic.starts_with(start.substr(0, kMagic.size()));
+  if (offset == 0 && !kMagic.starts_with(chunk.substr(0, kMagic.size()))) {
+    fail(ErrorCode::kInvalidArgument, "{} is not a bundle", name);
+  }
+  check_limits({}, offset + std::ssize(chunk), name);
 }
+
+bool is_store(const fs::path& path) { return has_layout(path, kStoreLayout); }
 
 std::vector<fs::path> bundle_files(const fs::path& path) {
   std::error_code ignored;

@@ -39,6 +39,7 @@ class Bundle {
 
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
+  int format() const;
 
   // Closes the file. The next call opens it again.
   void disconnect() noexcept { database_.reset(); }
@@ -83,8 +84,11 @@ class BundleWriter {
   Database staging_;
 };
 
-// Whether `start`, the first bytes of a stream, can be the start of a bundle.
-bool may_start_bundle(std::string_view start);
+// Throws as soon as a stream, whose bytes from `offset` on are `chunk`, cannot be a bundle.
+void check_bundle_stream(std::string_view chunk, std::int64_t offset, std::string_view name);
+
+// Whether the file is a cache's store, which no bundle should replace.
+bool is_store(const std::filesystem::path& path);
 
 // `path` if it is not a folder. Otherwise, in order, the bundles of any name in it, and the files
 // named *.bundle in it and up to two folders down.

@@ -140,6 +140,16 @@ void TempFile::publish(const fs::path& destination) {
   path_.clear();
 }
 
+void TempFile::remove_abandoned(const fs::path& directory) {
+  const auto yesterday = fs::file_time_type::clock::now() - std::chrono::hours(24);
+  std::error_code error;
+  for (const fs::directory_entry& item : fs::directory_iterator(directory, error)) {
+    const std::string name = item.path().filename();
+    if (!name.starts_with(".attnjit-") || !name.ends_with(".tmp")) continue;
+    if (item.last_write_time(error) < yesterday && !error) fs::remove(item.path(), error);
+  }
+}
+
 void rename_file(const fs::path& from, const fs::path& to) {
   if (::rename(from.c_str(), to.c_str()) != 0) fail_errno("write", to);
   // The rename has happened, and not every file system can flush a folder.

@@ -55,6 +55,9 @@ class TempFile {
   // Flushes the file to disk and renames it, within its file system.
   void publish(const std::filesystem::path& destination);
 
+  // Removes those that killed processes left in `directory` more than a day ago.
+  static void remove_abandoned(const std::filesystem::path& directory);
+
  private:
   std::filesystem::path path_;
 };

@@ -1,0 +1,422 @@
+#include "cache/bundle.hpp"
+
+#include <algorithm>
+#include <list>
+
+#include "cache_common.hpp"
+#include "fleet/http.hpp"
+#include "fleet/sync.hpp"
+#include "frame/output.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+namespace fs = std::filesystem;
+using cache::Record;
+
+void warn(const std::string& text) { print_warning(text); }
+
+// A folder that takes temporary files.
+fs::path scratch_folder(const Context& context) {
+  const cache::Options options = cache_options(context);
+  std::vector<fs::path> folders = options.temp_directories;
+  if (!options.directory.empty()) folders.push_back(options.directory);
+  for (const fs::path& folder : folders) {
+    try {
+      return TempFile(folder).path().parent_path();
+    } catch (const Error&) {
+      // Try the next.
+    }
+  }
+  fail(ErrorCode::kStorage, "found no folder for a temporary file; set TMPDIR");
+}
+
+// A file that exists and cannot be sought in or replaced, such as a pipe.
+bool is_stream(const std::string& name) {
+  std::error_code ignored;
+  return name == "-" || name == "/dev/stdout" || name == "/dev/stdin" ||
+         name.starts_with("/dev/fd/") || fs::is_other(name, ignored);
+}
+
+// The bundles that a command reads. SQLite needs files, so streams are copied to temporary ones.
+class Inputs {
+ public:
+  explicit Inputs(const Context& context) : context_(context) {}
+
+  void add(const std::string& name) {
+    if (is_stream(name)) return add_stream(name);
+    const auto files = cache::bundle_files(name);
+    if (files.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no bundle", name);
+    for (const fs::path& file : files) add_file(file, file);
+  }
+
+  void add_download(const std::string& url) {
+    const fs::path& copy = copies_.emplace_back(scratch_folder(context_), 0600).path();
+    fleet::download(url, copy);
+    add_file(copy, fleet::without_secrets(url));
+  }
+
+  struct Input {
+    std::string name;
+    cache::Bundle bundle;
+    Census census;  // of all it holds, once it has been read
+  };
+  std::vector<Input>& all() { return inputs_; }
+
+  void for_each(const fleet::Selection& selection, const cache::Visit& visit) {
+    for (Input& input : inputs_) {
+      input.census = {};
+      input.bundle.for_each_verified([&](const Record& record) {
+        input.census.add(record);
+        if (selection.takes(record.description)) visit(record);
+      });
+      input.bundle.disconnect();
+    }
+  }
+
+ private:
+  void add_file(const fs::path& file, const std::string& name) {
+    inputs_.push_back({name, cache::Bundle(file, name)});
+    inputs_.back().bundle.disconnect();
+  }
+
+  void add_stream(const std::string& name) {
+    const std::string label = name == "-" ? "standard input" : name;
+    File source = name == "-" ? File::standard_input() : File::open(name);
+    if (source.is_terminal()) fail(ErrorCode::kInvalidArgument, "{} is a terminal", label);
+    const fs::path& copy = copies_.emplace_back(scratch_folder(context_), 0600).path();
+    File destination = File::create(copy);
+    std::int64_t offset = 0;
+    source.read_chunks([&](std::string_view chunk) {
+      cache::check_bundle_stream(chunk, offset, label);
+      destination.write(chunk);
+      offset += std::ssize(chunk);
+    });
+    add_file(copy, label);
+  }
+
+  const Context& context_;
+  std::list<TempFile> copies_;
+  std::vector<Input> inputs_;
+};
+
+// Writes what `source` passes on as the bundle `name`, and reports it.
+int write_bundle(const Context& context, const std::string& name,
+                 const std::function<void(const cache::Visit&)>& source) {
+  std::error_code ignored;
+  if (fs::is_directory(name, ignored) || name.empty()) {
+    fail(ErrorCode::kInvalidArgument, "'{}' is a folder; name a file, or use bundle push", name);
+  }
+  if (cache::is_store(name)) {
+    fail(ErrorCode::kInvalidArgument, "{} is a cache's store; name another file", name);
+  }
+  const bool to_stdout = name == "-" || name == "/dev/stdout";
+  std::optional<File> stream;
+  if (is_stream(name)) stream.emplace(to_stdout ? File::standard_output() : File::create(name));
+  if (stream && stream->is_terminal()) {
+    fail(ErrorCode::kInvalidArgument, "a bundle is binary; send it to a file or a pipe");
+  }
+
+  const fs::path destination = stream ? fs::path() : fs::weakly_canonical(fs::absolute(name));
+  cache::BundleWriter writer(stream ? scratch_folder(context) : destination.parent_path());
+  source([&](const Record& record) { writer.add(record); });
+  auto [file, manifest] = writer.finish();
+  const std::int64_t size = file_status(file.path()).value_or(FileStatus{}).size;
+  if (stream) {
+    File::open(file.path()).read_chunks([&](std::string_view chunk) { stream->write(chunk); });
+  } else {
+    file.publish(destination);
+  }
+
+  if (manifest.entries == 0) print_warning("no entry was selected, so the bundle is empty");
+  if (context.json && !to_stdout) {
+    print_json(Json::object({{"file", name},
+                             {"entries", manifest.entries},
+                             {"file_bytes", size},
+                             {"digest", manifest.digest.hex()}}));
+  } else {
+    (to_stdout ? print_status : print_text)(
+        fmt::format("wrote {} ({}) to {}", count_entries(manifest.entries), format_bytes(size),
+                    to_stdout ? "standard output" : name));
+  }
+  return kExitDone;
+}
+
+std::string describe(const std::vector<std::string>& targets, Node& node) {
+  std::string text;
+  for (const std::string& target : targets) {
+    const std::string& runtime = node.runtime(target);
+    text += (text.empty() ? "" : ", ") + target + (runtime.empty() ? "" : " under " + runtime);
+  }
+  return text;
+}
+
+// A machine with no GPU may be preparing for any target, so only its runtimes count.
+void warn_of_unfit(const Context& context, Inputs& inputs) {
+  Node node(context);
+  const fleet::Selection here{.targets = Node::targets(), .node_runtime = [&](const auto& target) {
+                                return node.runtime(target);
+                              }};
+  for (const Inputs::Input& input : inputs.all()) {
+    const auto& platforms = input.census.platforms();
+    const bool fits = std::ranges::any_of(platforms, [&](const auto& platform) {
+      return here.takes_platform(platform.first.first, platform.first.second);
+    });
+    if (fits || platforms.empty()) continue;
+    print_warning(fmt::format(
+        "nothing in {} fits this node: it holds {}, and this node has {}; run attnjit prewarm here",
+        input.name, input.census.summary(),
+        here.targets.empty() ? node.runtime(platforms.begin()->first.first)
+                             : describe(here.targets, node)));
+  }
+}
+
+cache::ImportCounts import_all(const Context& context, Inputs& inputs,
+                               const fleet::Selection& selection) {
+  return open_to_change(context).writable->import(
+      [&](const cache::Visit& add) { inputs.for_each(selection, add); });
+}
+
+struct Options {
+  std::string place;  // the output file, or the URL
+  std::vector<std::string> files;
+  SelectionOptions selection;
+  std::string used_within;
+  bool all = false;
+  bool list = false;
+};
+
+int export_bundle(const Context& context, const Options& options) {
+  const fleet::Selection selection = options.selection.selection();
+  std::optional<std::int64_t> since;
+  if (!options.used_within.empty()) since = time_ago(options.used_within);
+  const auto wanted = [&](const Record& record) {
+    return selection.takes(record.description) && (!since || record.used >= *since);
+  };
+  const cache::Stores stores = open_to_read(context);
+  return write_bundle(context, options.place, [&](const cache::Visit& add) {
+    fleet::for_each_sound(stores, wanted, warn, add);
+  });
+}
+
+int import_bundles(const Context& context, const Options& options) {
+  const fleet::Selection selection = options.selection.selection();
+  Inputs inputs(context);
+  for (const std::string& file : options.files) inputs.add(file);
+  const cache::ImportCounts counts = import_all(context, inputs, selection);
+  if (counts.added + counts.present == 0) {
+    print_warning(options.selection.empty() ? "there was no entry to import" : "no entry matches");
+  }
+  warn_of_unfit(context, inputs);
+  if (context.json) {
+    print_json(Json::object({{"imported", counts.added}, {"present", counts.present}}));
+  } else {
+    print_line("imported {}; {} already present", count_entries(counts.added), counts.present);
+  }
+  return kExitDone;
+}
+
+int merge_bundles(const Context& context, const Options& options) {
+  const fleet::Selection selection = options.selection.selection();
+  Inputs inputs(context);
+  for (const std::string& file : options.files) inputs.add(file);
+  return write_bundle(context, options.place,
+                      [&](const cache::Visit& add) { inputs.for_each(selection, add); });
+}
+
+int inspect_bundle(const Context& context, const Options& options) {
+  std::error_code ignored;
+  if (fs::is_directory(options.place, ignored)) {
+    fail(ErrorCode::kInvalidArgument, "{} is a folder, not a bundle", options.place);
+  }
+  Inputs inputs(context);
+  inputs.add(options.place);
+  Listing listing(/*with_use=*/false);
+  inputs.for_each({}, [&](const Record& record) {
+    if (options.list) listing.add(record);
+  });
+  const auto& [name, bundle, census] = inputs.all().front();
+  const cache::Manifest& manifest = bundle.manifest();
+  const std::int64_t size = file_status(bundle.path()).value_or(FileStatus{}).size;
+  if (context.json) {
+    Json report = Json::object({{"file", options.place},
+                                {"format", bundle.format()},
+                                {"digest", manifest.digest.hex()},
+                                {"entries", manifest.entries},
+                                {"bytes", manifest.bytes},
+                                {"file_bytes", size},
+                                {"platforms", census.json()}});
+    print_json(options.list ? report.set("list", listing.json()) : report);
+  } else {
+    Table table;
+    table.add({"bundle", name});
+    table.add({"format", std::to_string(bundle.format())});
+    table.add({"digest", manifest.digest.hex()});
+    table.add({"entries", fmt::format("{}, all sound", manifest.entries)});
+    table.add({"size", format_bytes(size)});
+    table.print();
+    census.print();
+    if (!listing.empty()) {
+      print_text("");
+      listing.print();
+    }
+  }
+  warn_of_unfit(context, inputs);
+  return kExitDone;
+}
+
+int push_bundles(const Context& context, const Options& options) {
+  const fleet::Selection selection = options.selection.selection();
+  const auto remote = fleet::open_remote(options.place);
+  const fleet::PushCounts counts =
+      fleet::push(open_to_read(context), *remote, selection, scratch_folder(context), warn);
+  if (counts.entries + counts.present == 0) print_warning("there was no entry to push");
+  if (context.json) {
+    print_json(Json::object({{"pushed", counts.entries},
+                             {"present", counts.present},
+                             {"objects", counts.objects},
+                             {"bytes", counts.bytes}}));
+  } else {
+    print_line("pushed {} in {} ({}); {} already there", count_entries(counts.entries),
+               count_of(counts.objects, "object"), format_bytes(counts.bytes), counts.present);
+  }
+  return kExitDone;
+}
+
+// Pulls from a single bundle, on the web or on disk, or else from a remote's objects.
+fleet::PullCounts pull_from(const Context& context, const std::string& url,
+                            const fleet::Selection& selection) {
+  const fs::path path = fleet::local_path(url);
+  const auto status = file_status(path);
+  if (!path.empty() && !status) {
+    fail(ErrorCode::kInvalidArgument, "there is no folder {}", path.string());
+  }
+  if (!fleet::is_web_url(url) && !(status && status->regular)) {
+    const auto remote = fleet::open_remote(url);
+    return fleet::pull(*open_to_change(context).writable, *remote, selection, warn);
+  }
+  if (url.starts_with("http://")) {
+    print_warning("a bundle holds GPU code, and over http:// it can be replaced on the way");
+  }
+  Inputs inputs(context);
+  status ? inputs.add(path) : inputs.add_download(url);
+  fleet::PullCounts counts{.objects = 1, .entries = import_all(context, inputs, selection)};
+  counts.unfit.insert(inputs.all().front().census.summary());
+  return counts;
+}
+
+int pull_bundles(const Context& context, const Options& options) {
+  if (options.all && !options.selection.empty()) {
+    fail(ErrorCode::kInvalidArgument, "--all does not go with --arch or --runtime");
+  }
+  Node node(context);
+  fleet::Selection selection = options.selection.selection();
+  if (!options.all && selection.targets.empty()) {
+    selection.targets = Node::targets();
+    if (selection.targets.empty()) print_status("found no GPU, so pulling for every target");
+  }
+  if (!options.all && selection.runtimes.empty()) {
+    selection.node_runtime = [&](const std::string& target) { return node.runtime(target); };
+  }
+
+  const fleet::PullCounts counts = pull_from(context, options.place, selection);
+  if (counts.entries.added + counts.entries.present + counts.skipped + counts.failed == 0) {
+    std::string text = "nothing in " + fleet::without_secrets(options.place) + " fits";
+    if (selection.node_runtime && !selection.targets.empty()) {
+      text += " " + describe(selection.targets, node);
+    }
+    const char* separator = ": it holds ";
+    for (const std::string& platform : counts.unfit) {
+      if (text.size() < 600) text.append(std::exchange(separator, ", ")).append(platform);
+    }
+    print_warning(text);
+  }
+  if (context.json) {
+    print_json(Json::object({{"imported", counts.entries.added},
+                             {"present", counts.entries.present},
+                             {"objects", counts.objects},
+                             {"skipped", counts.skipped},
+                             {"failed", counts.failed}}));
+  } else {
+    print_line("imported {} from {}; {} already here", count_entries(counts.entries.added),
+               count_of(counts.objects, "object"), count_of(counts.skipped, "object"));
+  }
+  if (counts.failed == 0) return kExitDone;
+  print_error(fmt::format("{} could not be used; the others were imported",
+                          count_of(counts.failed, "object")));
+  return kExitFailed;
+}
+
+struct Subcommand {
+  Command& command;
+  Options& options;
+};
+
+Subcommand define(Command& group, const char* name, const char* summary,
+                  int (*run)(const Context&, const Options&), std::vector<std::string> examples) {
+  Command& command = group.subcommand(name, summary);
+  auto& options = command.state<Options>();
+  command.examples = std::move(examples);
+  command.action = [run, &options](const Context& context) { return run(context, options); };
+  return {command, options};
+}
+
+void define_file_commands(Command& group) {
+  {
+    auto [command, options] =
+        define(group, "export", "Write the cache's entries to a bundle", export_bundle,
+               {"attnjit bundle export kernels.bundle",
+                "attnjit bundle export - --arch gfx942 | ssh node attnjit bundle import -"});
+    command.argument("FILE", &options.place, "The bundle to write, or - for stdout").required();
+    options.selection.add_to(command);
+    command.option("--used-within", "AGE", &options.used_within,
+                   "Only entries used this recently, such as 12h or 30d");
+  }
+  {
+    auto [command, options] = define(group, "import", "Add bundles to the cache: all, or none",
+                                     import_bundles, {"attnjit bundle import kernels.bundle"});
+    command.argument("FILE", &options.files, "Bundles, folders of them, or - for stdin").required();
+    options.selection.add_to(command);
+  }
+  {
+    auto [command, options] = define(group, "inspect", "Check a bundle and show what it holds",
+                                     inspect_bundle, {"attnjit bundle inspect kernels.bundle --list"});
+    command.argument("FILE", &options.place, "The bundle, or - for stdin").required();
+    command.flag("--list", &options.list, "List every entry");
+  }
+  {
+    auto [command, options] = define(group, "merge", "Combine bundles into one", merge_bundles,
+                                     {"attnjit bundle merge all.bundle amd.bundle nvidia.bundle"});
+    command.argument("OUT", &options.place, "The bundle to write, or - for stdout").required();
+    command.argument("FILE", &options.files, "Bundles, folders of them, or - for stdin").required();
+    options.selection.add_to(command);
+  }
+}
+
+void define_fleet_commands(Command& group) {
+  {
+    auto [command, options] =
+        define(group, "push", "Upload the entries that a shared place lacks", push_bundles,
+               {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
+    command.argument("URL", &options.place, "A folder or s3://BUCKET/PREFIX").required();
+    options.selection.add_to(command);
+  }
+  {
+    auto [command, options] =
+        define(group, "pull", "Import what fits this node from a shared place", pull_bundles,
+               {"attnjit bundle pull s3://my-bucket/kernels",
+                "attnjit bundle pull https://example.org/kernels.bundle --arch gfx942"});
+    command.argument("URL", &options.place, "A folder, s3://BUCKET/PREFIX, or a bundle's https URL")
+        .required();
+    options.selection.add_to(command, /*with_names=*/false);
+    command.flag("--all", &options.all, "Every target and runtime, not only this node's");
+  }
+}
+
+const Registration kRegistration("bundle", "Carry kernels between machines", [](Command& group) {
+  define_file_commands(group);
+  define_fleet_commands(group);
+});
+
+}  // namespace
+}  // namespace attnjit::cli

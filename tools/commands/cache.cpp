@@ -1,0 +1,217 @@
+#include "cache/bundle.hpp"
+#include "cache_common.hpp"
+#include "frame/output.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+using cache::Record;
+
+// A Listing or Census of what the selection takes.
+template <typename Collection>
+Collection collect(const cache::Stores& stores, const fleet::Selection& selection, Collection all) {
+  for (cache::Store* store : stores.all()) {
+    const Collection before = all;
+    store->for_each(
+        /*with_data=*/false,
+        [&](const Record& record) {
+          if (selection.takes(record.description)) all.add(record);
+        },
+        [&] { all = before; });
+  }
+  return all;
+}
+
+int list(const Context& context, const SelectionOptions& options) {
+  const fleet::Selection selection = options.selection();
+  Listing listing = collect(open_to_read(context), selection, Listing(/*with_use=*/true));
+  if (context.json) {
+    print_json(Json::object({{"entries", listing.json()}}));
+  } else if (listing.empty()) {
+    print_status(options.empty() ? "the cache is empty" : "no entry matches");
+  } else {
+    listing.print();
+  }
+  return kExitDone;
+}
+
+int stats(const Context& context) {
+  const cache::Stores stores = open_to_read(context);
+  const Census census = collect(stores, {}, Census());
+  const cache::Options options = cache::Options::from_environment();
+  std::int64_t disk_bytes = 0;
+  for (cache::Store* store : stores.all()) disk_bytes += store->bytes();
+
+  Table table;
+  Json report = Json::object({{"directory", Json()}, {"read_only_directory", Json()}});
+  for (const cache::Store* store : stores.all()) {
+    const std::string folder = store->directory();
+    table.add({store->writable() ? "folder" : "read-only folder", folder});
+    report.set(store->writable() ? "directory" : "read_only_directory", folder);
+  }
+  table.add({"entries", std::to_string(census.total().entries)});
+  table.add({"on disk", fmt::format("{} of at most {}", format_bytes(disk_bytes),
+                                    format_bytes(options.max_store_bytes))});
+
+  Json bundles = Json::array();
+  for (const auto& place : options.bundles) {
+    for (const auto& file : cache::bundle_files(place)) {
+      try {
+        const std::int64_t entries = cache::Bundle(file).manifest().entries;
+        table.add({"bundle", fmt::format("{} ({})", file.string(), count_entries(entries))});
+        bundles.push(Json::object({{"file", file.string()}, {"entries", entries}}));
+      } catch (const Error& error) {
+        print_warning(fmt::format("ATTNJIT_BUNDLES: {}", error.what()));
+      }
+    }
+  }
+
+  if (context.json) {
+    print_json(report.set("entries", census.total().entries)
+                   .set("bytes", census.total().bytes)
+                   .set("disk_bytes", disk_bytes)
+                   .set("max_disk_bytes", options.max_store_bytes)
+                   .set("platforms", census.json())
+                   .set("bundles", bundles));
+  } else {
+    table.print();
+    census.print();
+  }
+  return kExitDone;
+}
+
+int verify(const Context& context) {
+  cache::Verdict total;
+  const cache::Options options = cache_options(context);
+  const cache::Stores stores = cache::open_stores(options, [&](const std::string& text) {
+    total.database_damaged = true;
+    print_warning(text);
+  });
+  // A store that could not be opened was not checked.
+  const bool unreadable = !stores.fallback.empty() && !stores.read_only &&
+                          !options.directory.empty() &&
+                          file_status(cache::StoreFile::database_in(options.directory));
+  if (unreadable) fail(ErrorCode::kStorage, "{}", stores.fallback);
+  if (!stores.fallback.empty()) print_warning(stores.fallback);
+
+  bool remains = false;
+  for (cache::Store* store : stores.all()) {
+    const cache::Verdict verdict = store->verify();
+    total.sound += verdict.sound;
+    total.damaged += verdict.damaged;
+    total.database_damaged |= verdict.database_damaged;
+    remains |= !store->writable() && (verdict.damaged > 0 || verdict.database_damaged);
+  }
+  const bool found = total.damaged > 0 || total.database_damaged;
+  if (context.json) {
+    print_json(Json::object({{"sound", total.sound},
+                             {"damaged", total.damaged},
+                             {"database_damaged", total.database_damaged},
+                             {"repaired", found && !remains}}));
+  } else {
+    print_line("{} sound, {} damaged{}", count_entries(total.sound), total.damaged,
+               total.database_damaged ? "; the database was damaged" : "");
+    if (found) {
+      print_text(remains ? "the folder is read-only, so the damage remains"
+                         : "the damage is removed; what was lost will be compiled again");
+    }
+  }
+  return found ? kExitFailed : kExitDone;
+}
+
+int report_removal(const Context& context, cache::Store& store, std::int64_t removed,
+                   bool dry_run) {
+  if (!dry_run) TempFile::remove_abandoned(store.directory());
+  if (context.json) {
+    print_json(
+        Json::object({{"removed", removed}, {"disk_bytes", store.bytes()}, {"dry_run", dry_run}}));
+  } else {
+    print_line("{} {}; the cache takes {}", dry_run ? "would remove" : "removed",
+               count_entries(removed), format_bytes(store.bytes()));
+  }
+  return kExitDone;
+}
+
+struct PruneOptions {
+  SelectionOptions selection;
+  std::string older_than;
+  std::string max_size;
+  bool other_runtimes = false;
+  bool dry_run = false;
+};
+
+int prune(const Context& context, const PruneOptions& options) {
+  const bool filtered =
+      !options.selection.empty() || !options.older_than.empty() || options.other_runtimes;
+  if (!filtered && options.max_size.empty()) {
+    fail(ErrorCode::kInvalidArgument,
+         "say what to prune: --older-than, --max-size, --arch, --runtime, --name or "
+         "--other-runtimes; attnjit cache clear removes everything");
+  }
+  const fleet::Selection selection = options.selection.selection();
+  std::optional<std::int64_t> before;
+  std::optional<std::int64_t> max_bytes;
+  if (!options.older_than.empty()) before = time_ago(options.older_than);
+  if (!options.max_size.empty()) max_bytes = cache::parse_size(options.max_size);
+
+  Node node(context);
+  if (options.other_runtimes && node.runtime("gfx").empty() && node.runtime("sm_").empty()) {
+    fail(ErrorCode::kCompiler,
+         "this machine has no HIP runtime or NVRTC to compare with; name versions with --runtime");
+  }
+  const auto unwanted = [&](const Record& record) {
+    const cache::Description& description = record.description;
+    if (!filtered || !selection.takes(description)) return false;
+    if (before && record.used >= *before) return false;
+    if (!options.other_runtimes) return true;
+    const std::string& here = node.runtime(description.target);
+    return !here.empty() && here != description.runtime;
+  };
+  const cache::Stores stores = open_to_change(context);
+  const std::int64_t removed = stores.writable->prune(unwanted, max_bytes, options.dry_run);
+  return report_removal(context, *stores.writable, removed, options.dry_run);
+}
+
+void define_prune(Command& command) {
+  auto& options = command.state<PruneOptions>();
+  command.option("--older-than", "AGE", &options.older_than,
+                 "Only entries unused for this long, such as 12h or 30d");
+  options.selection.add_to(command);
+  command.flag("--other-runtimes", &options.other_runtimes,
+               "Only entries for another HIP or NVRTC version than this machine's");
+  command.option("--max-size", "SIZE", &options.max_size,
+                 "Then remove the least recently used kernels down to this size, such as 500M");
+  command.flag("--dry-run", &options.dry_run, "Count the entries and remove none");
+  command.examples = {"attnjit cache prune --older-than 30d", "attnjit cache prune --max-size 200M",
+                      "attnjit cache prune --arch gfx90a --other-runtimes --dry-run"};
+  command.action = [&options](const Context& context) { return prune(context, options); };
+}
+
+const Registration kRegistration("cache", "Look at and tidy the local cache", [](Command& group) {
+  Command& lister = group.subcommand("list", "List the entries");
+  auto& selection = lister.state<SelectionOptions>();
+  selection.add_to(lister);
+  lister.examples = {"attnjit cache list", "attnjit cache list --arch gfx942 --name 590"};
+  lister.action = [&selection](const Context& context) { return list(context, selection); };
+
+  Command& counter = group.subcommand("stats", "Show the cache's place, size and targets");
+  counter.examples = {"attnjit cache stats", "attnjit cache stats --json"};
+  counter.action = stats;
+
+  Command& verifier =
+      group.subcommand("verify", "Check every entry and remove damage; exit 1 if there was any");
+  verifier.examples = {"attnjit cache verify"};
+  verifier.action = verify;
+
+  define_prune(group.subcommand("prune", "Remove the entries that meet all the given conditions"));
+
+  Command& clearer = group.subcommand("clear", "Remove all entries");
+  clearer.examples = {"attnjit cache clear"};
+  clearer.action = [](const Context& context) {
+    const cache::Stores stores = open_to_change(context);
+    return report_removal(context, *stores.writable, stores.writable->clear(), false);
+  };
+});
+
+}  // namespace
+}  // namespace attnjit::cli

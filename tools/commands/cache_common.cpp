@@ -1,0 +1,205 @@
+#include "cache_common.hpp"
+
+#include <algorithm>
+#include <tuple>
+
+#include "frame/output.hpp"
+#include "jit/jit.hpp"
+#include "runtime/driver.hpp"
+#include "templates/target.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+cache::Stores open(const Context& context, bool must_store) {
+  cache::Options options = cache_options(context);
+  options.must_store = must_store;
+  cache::Stores stores = cache::open_stores(options, options.warn);
+  if (!stores.fallback.empty()) print_warning(stores.fallback);
+  return stores;
+}
+
+// `attnjit compile` stores code for targets that have no attention kernels, so those pass too.
+std::string canonical_target(const std::string& name) {
+  try {
+    return std::string(templates::find_target(name).name);
+  } catch (const Error&) {
+    if (!name.starts_with("gfx") && !name.starts_with("sm_")) throw;
+    return name.substr(0, name.find(':'));
+  }
+}
+
+std::string format_age(std::int64_t used) {
+  const std::int64_t minutes = (cache::now() - std::clamp<std::int64_t>(used, 0, cache::now())) / 60'000'000;
+  if (minutes <= 0) return "just now";
+  if (minutes < 120) return fmt::format("{} min ago", minutes);
+  if (minutes < 48 * 60) return fmt::format("{} h ago", minutes / 60);
+  return fmt::format("{} days ago", minutes / (24 * 60));
+}
+
+}  // namespace
+
+cache::Options cache_options(const Context& context) {
+  auto options = cache::Options::from_environment([](const auto& text) { print_warning(text); });
+  if (!context.cache_dir.empty()) options.directory = context.cache_dir;
+  return options;
+}
+
+cache::Stores open_to_read(const Context& context) { return open(context, false); }
+cache::Stores open_to_change(const Context& context) { return open(context, true); }
+
+void SelectionOptions::add_to(Command& command, bool with_names) {
+  command.option("--arch", "TARGET", &targets, "Only entries for these targets").comma_list();
+  command
+      .option("--runtime", "VERSION", &runtimes,
+              "Only entries for these runtime versions, such as 6.3 or 'NVRTC 13.0'")
+      .comma_list();
+  if (!with_names) return;
+  command.option("--name", "TEXT", &names, "Only entries with this in their name; * is any text");
+}
+
+fleet::Selection SelectionOptions::selection() const {
+  fleet::Selection selection{.runtimes = runtimes, .names = names};
+  for (const std::string& target : targets) selection.targets.push_back(canonical_target(target));
+  return selection;
+}
+
+Node::Node(const Context& context) : context_(context) {}
+Node::~Node() = default;
+
+std::vector<std::string> Node::targets() {
+  std::vector<std::string> names;
+  for (const runtime::Device* device : runtime::all_devices()) {
+    try {
+      const std::string name(device->target().name);
+      if (std::ranges::find(names, name) == names.end()) names.push_back(name);
+    } catch (const Error&) {
+      // No kernel can be for a GPU that is not supported.
+    }
+  }
+  return names;
+}
+
+const std::string& Node::runtime(const std::string& target) {
+  const jit::Platform platform = jit::platform_of(target);
+  const auto [place, is_new] = runtimes_.try_emplace(platform == jit::Platform::kCuda);
+  if (!is_new) return place->second;
+  if (!jit_) {
+    // It is asked in the middle of transactions, so it must stay out of the store.
+    auto options = jit::Options::from_environment(context_.cache_dir);
+    options.cache = {};
+    jit_ = std::make_unique<jit::Jit>(std::move(options));
+  }
+  try {
+    place->second = jit_->runtime_version(platform);
+  } catch (const Error&) {
+    // This node has none.
+  }
+  return place->second;
+}
+
+void Census::add(const cache::Record& record) {
+  const cache::Description& description = record.description;
+  for (Counts* counts : {&total_, &platforms_[{description.target, description.runtime}]}) {
+    ++counts->entries;
+    counts->values += description.kind == cache::Kind::kValue ? 1 : 0;
+    counts->bytes += std::clamp<std::int64_t>(record.size, 0, cache::kMaxEntryBytes);
+  }
+}
+
+std::string Census::summary() const {
+  std::string text;
+  for (const auto& [platform, counts] : platforms_) {
+    if (text.size() > 400) return text + " and more";
+    text += fmt::format("{}{} under {}", text.empty() ? "" : ", ", platform.first, platform.second);
+  }
+  return text.empty() ? "nothing" : text;
+}
+
+Json Census::json() const {
+  Json list = Json::array();
+  for (const auto& [platform, counts] : platforms_) {
+    list.push(Json::object({{"target", platform.first},
+                            {"runtime", platform.second},
+                            {"entries", counts.entries},
+                            {"values", counts.values},
+                            {"bytes", counts.bytes}}));
+  }
+  return list;
+}
+
+void Census::print() const {
+  if (platforms_.empty()) return;
+  print_text("");
+  Table table({"target", "runtime", "kernels", "values", "unpacked"});
+  for (const auto& [platform, counts] : platforms_) {
+    table.add({platform.first, platform.second, std::to_string(counts.entries - counts.values),
+               std::to_string(counts.values), format_bytes(counts.bytes)});
+  }
+  table.print();
+}
+
+void Listing::add(const cache::Record& record) {
+  records_.push_back({.key = record.key,
+                      .description = record.description,
+                      .size = record.size,
+                      .imported = record.imported,
+                      .used = record.used});
+}
+
+void Listing::sort() {
+  std::ranges::sort(records_, {}, [](const cache::Record& record) {
+    const cache::Description& description = record.description;
+    return std::tie(description.target, description.runtime, description.name, record.key);
+  });
+}
+
+Json Listing::json() {
+  sort();
+  Json list = Json::array();
+  for (const cache::Record& record : records_) {
+    const cache::Description& description = record.description;
+    Json parts = Json::object();
+    for (const cache::Part& part : description.parts) parts.set(part.label, part.value);
+    Json entry = Json::object({{"key", record.key.hex()},
+                               {"kind", description.kind == cache::Kind::kValue ? "value" : "code"},
+                               {"name", description.name},
+                               {"target", description.target},
+                               {"runtime", description.runtime},
+                               {"compiler", description.compiler},
+                               {"parts", parts},
+                               {"bytes", record.size}});
+    if (with_use_) entry.set("imported", record.imported).set("used", record.used / 1'000'000);
+    list.push(entry);
+  }
+  return list;
+}
+
+void Listing::print() {
+  sort();
+  std::vector<std::string> headings = {"key", "target", "runtime", "size"};
+  if (with_use_) headings.insert(headings.end(), {"origin", "used"});
+  headings.emplace_back("name");
+  Table table(headings);
+  for (const cache::Record& record : records_) {
+    const cache::Description& description = record.description;
+    std::vector<std::string> cells = {record.key.hex().substr(0, 12), description.target,
+                                      description.runtime, format_bytes(record.size)};
+    if (with_use_) {
+      cells.insert(cells.end(), {record.imported ? "imported" : "local", format_age(record.used)});
+    }
+    cells.push_back(description.name);
+    table.add(cells);
+  }
+  table.print();
+}
+
+std::string count_entries(std::int64_t count) {
+  return fmt::format("{} {}", count, count == 1 ? "entry" : "entries");
+}
+
+std::int64_t time_ago(const std::string& age) {
+  return cache::now() - std::chrono::microseconds(cache::parse_age(age)).count();
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,99 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "cache/location.hpp"
+#include "fleet/selection.hpp"
+#include "frame/command.hpp"
+#include "frame/json.hpp"
+
+namespace attnjit::jit {
+class Jit;
+}
+
+// What `attnjit cache` and `attnjit bundle` share.
+namespace attnjit::cli {
+
+cache::Options cache_options(const Context& context);
+
+// The stores that a job would use, with a warning if that is a fallback.
+cache::Stores open_to_read(const Context& context);
+// Throws unless Stores::writable is set.
+cache::Stores open_to_change(const Context& context);
+
+// --arch, --runtime and --name.
+struct SelectionOptions {
+  std::vector<std::string> targets;
+  std::vector<std::string> runtimes;
+  std::vector<std::string> names;
+
+  void add_to(Command& command, bool with_names = true);
+  bool empty() const { return targets.empty() && runtimes.empty() && names.empty(); }
+  fleet::Selection selection() const;
+};
+
+// This machine's GPUs and runtimes, each looked for when it is first asked about.
+class Node {
+ public:
+  explicit Node(const Context& context);
+  ~Node();
+
+  static std::vector<std::string> targets();
+  // The runtime version that keys hold here for the target's vendor; empty if there is none.
+  const std::string& runtime(const std::string& target);
+
+ private:
+  const Context& context_;
+  std::unique_ptr<jit::Jit> jit_;
+  std::map<bool, std::string> runtimes_;
+};
+
+// Counts of entries by target and runtime.
+class Census {
+ public:
+  struct Counts {
+    std::int64_t entries = 0;
+    std::int64_t values = 0;
+    std::int64_t bytes = 0;
+  };
+  using Platform = std::pair<std::string, std::string>;
+
+  void add(const cache::Record& record);
+  const Counts& total() const { return total_; }
+  const std::map<Platform, Counts>& platforms() const { return platforms_; }
+
+  std::string summary() const;  // "gfx942 under HIP 6.3.42134, sm_90 under NVRTC 13.0"
+  Json json() const;
+  void print() const;
+
+ private:
+  Counts total_;
+  std::map<Platform, Counts> platforms_;
+};
+
+// Entries sorted by target, runtime and name, as JSON or as a table.
+class Listing {
+ public:
+  explicit Listing(bool with_use) : with_use_(with_use) {}
+  void add(const cache::Record& record);
+  bool empty() const { return records_.empty(); }
+  Json json();
+  void print();
+
+ private:
+  void sort();
+
+  bool with_use_;
+  std::vector<cache::Record> records_;
+};
+
+std::string count_entries(std::int64_t count);  // "1 entry", "2 entries"
+
+// The time, in the unit of Record::used, that lies `age` ("7d") back.
+std::int64_t time_ago(const std::string& age);
+
+}  // namespace attnjit::cli

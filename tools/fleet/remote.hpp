@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace attnjit::fleet {
+
+// A shared place for immutable objects, named like "gfx942/hip-6.3.42134/DIGEST.bundle".
+// Faults throw kStorage.
+class Remote {
+ public:
+  virtual ~Remote() = default;
+
+  // The names under `folder`, which is empty or ends in '/'.
+  virtual std::vector<std::string> list(const std::string& folder) = 0;
+  virtual void get(const std::string& name, const std::filesystem::path& file) = 0;
+  // The object appears whole or not at all.
+  virtual void put(const std::string& name, const std::filesystem::path& file) = 0;
+
+  // For messages.
+  virtual std::string locate(const std::string& name) const = 0;
+};
+
+// `url` is s3://BUCKET[/PREFIX], file:///FOLDER or a folder's path.
+std::unique_ptr<Remote> open_remote(const std::string& url);
+
+std::unique_ptr<Remote> open_s3(std::string_view bucket_and_prefix);
+
+// The path that `url` names, or an empty one if it has another scheme than file://.
+std::filesystem::path local_path(std::string_view url);
+
+bool is_web_url(std::string_view url);
+void download(const std::string& url, const std::filesystem::path& file);
+
+}  // namespace attnjit::fleet
