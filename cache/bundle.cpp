@@ -61,8 +61,8 @@ void collect_bundles(const fs::path& folder, int depth, std::vector<fs::path>& f
     std::error_code ignored;
     if (item.is_directory(ignored)) {
       if (depth < 2) collect_bundles(path, depth + 1, files);
-    } else if (item.is_regular_file(ignored) &&
-               (path.extension() == kBundleExtension || (depth == 0 && has_layout(path, kBundleLayout)))) {
+    } else if (item.is_regular_file(ignored) && (path.extension() == kBundleExtension ||
+                                                 (depth == 0 && has_layout(path, kBundleLayout)))) {
       files.push_back(path);
     }
   }

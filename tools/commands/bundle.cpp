@@ -135,9 +135,9 @@ int write_bundle(const Context& context, const std::string& name,
                              {"file_bytes", size},
                              {"digest", manifest.digest.hex()}}));
   } else {
-    (to_stdout ? print_status : print_text)(
-        fmt::format("wrote {} ({}) to {}", count_entries(manifest.entries), format_bytes(size),
-                    to_stdout ? "standard output" : name));
+    (to_stdout ? print_status
+               : print_text)(fmt::format("wrote {} ({}) to {}", count_entries(manifest.entries),
+                                         format_bytes(size), to_stdout ? "standard output" : name));
   }
   return kExitDone;
 }
@@ -379,8 +379,9 @@ void define_file_commands(Command& group) {
     options.selection.add_to(command);
   }
   {
-    auto [command, options] = define(group, "inspect", "Check a bundle and show what it holds",
-                                     inspect_bundle, {"attnjit bundle inspect kernels.bundle --list"});
+    auto [command, options] =
+        define(group, "inspect", "Check a bundle and show what it holds", inspect_bundle,
+               {"attnjit bundle inspect kernels.bundle --list"});
     command.argument("FILE", &options.place, "The bundle, or - for stdin").required();
     command.flag("--list", &options.list, "List every entry");
   }
@@ -395,9 +396,9 @@ void define_file_commands(Command& group) {
 
 void define_fleet_commands(Command& group) {
   {
-    auto [command, options] =
-        define(group, "push", "Upload the entries that a shared place lacks", push_bundles,
-               {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
+    auto [command, options] = define(
+        group, "push", "Upload the entries that a shared place lacks", push_bundles,
+        {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
     command.argument("URL", &options.place, "A folder or s3://BUCKET/PREFIX").required();
     options.selection.add_to(command);
   }

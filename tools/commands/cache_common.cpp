@@ -30,7 +30,8 @@ std::string canonical_target(const std::string& name) {
 }
 
 std::string format_age(std::int64_t used) {
-  const std::int64_t minutes = (cache::now() - std::clamp<std::int64_t>(used, 0, cache::now())) / 60'000'000;
+  const std::int64_t minutes =
+      (cache::now() - std::clamp<std::int64_t>(used, 0, cache::now())) / 60'000'000;
   if (minutes <= 0) return "just now";
   if (minutes < 120) return fmt::format("{} min ago", minutes);
   if (minutes < 48 * 60) return fmt::format("{} h ago", minutes / 60);

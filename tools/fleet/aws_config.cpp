@@ -138,7 +138,8 @@ int parse_attempts(const std::string& text) {
   int attempts = 0;
   const char* const end = text.data() + text.size();
   if (std::from_chars(text.data(), end, attempts).ptr != end || attempts < 1) {
-    fail(ErrorCode::kInvalidArgument, "AWS_MAX_ATTEMPTS or max_attempts is '{}', not a count", text);
+    fail(ErrorCode::kInvalidArgument, "AWS_MAX_ATTEMPTS or max_attempts is '{}', not a count",
+         text);
   }
   return attempts;
 }

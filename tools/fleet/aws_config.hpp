@@ -16,7 +16,7 @@ struct Credentials {
 struct AwsConfig {
   std::optional<Credentials> credentials;  // without them, requests go unsigned
   std::string region;
-  std::string endpoint;  // empty for AWS itself
+  std::string endpoint;          // empty for AWS itself
   std::string addressing_style;  // "path", "virtual", or anything else to choose
   HttpSettings http;
 };

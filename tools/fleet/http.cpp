@@ -220,7 +220,8 @@ std::string without_secrets(std::string_view url) {
   // The last '@' of all, since a password that was pasted in may hold a '/'.
   const std::size_t at = rest.rfind('@');
   const std::string_view authority = rest.substr(0, rest.find('/'));
-  if (at != rest.npos && authority.find_first_of(":@") != authority.npos) rest.remove_prefix(at + 1);
+  if (at != rest.npos && authority.find_first_of(":@") != authority.npos)
+    rest.remove_prefix(at + 1);
   return std::string(url.substr(0, scheme_end + 3)).append(rest);
 }
 

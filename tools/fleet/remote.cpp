@@ -30,7 +30,9 @@ class Folder : public Remote {
     return names;
   }
 
-  void get(const std::string& name, const fs::path& file) override { copy_bytes(root_ / name, file); }
+  void get(const std::string& name, const fs::path& file) override {
+    copy_bytes(root_ / name, file);
+  }
 
   void put(const std::string& name, const fs::path& file) override {
     const fs::path folder = (root_ / name).parent_path();

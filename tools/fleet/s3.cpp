@@ -53,9 +53,9 @@ std::string element(std::string_view xml, std::string_view tag) {
 }
 
 bool is_word(std::string_view text) {
-  return !text.empty() && text.size() < 64 && std::ranges::all_of(text, [](unsigned char c) {
-    return std::isalnum(c) != 0 || c == '-';
-  });
+  return !text.empty() && text.size() < 64 &&
+         std::ranges::all_of(
+             text, [](unsigned char c) { return std::isalnum(c) != 0 || c == '-'; });
 }
 
 class S3 : public Remote {

@@ -76,8 +76,9 @@ std::vector<std::string> sign(std::string_view method, const S3Address& address,
                               std::string_view region, std::time_t time) {
   const std::string stamp = fmt::format("{:%Y%m%dT%H%M%SZ}", fmt::gmtime(time));
   const std::string date = stamp.substr(0, 8);
-  std::map<std::string, std::string> headers = {
-      {"host", address.host}, {"x-amz-content-sha256", to_hex(payload_sha256)}, {"x-amz-date", stamp}};
+  std::map<std::string, std::string> headers = {{"host", address.host},
+                                                {"x-amz-content-sha256", to_hex(payload_sha256)},
+                                                {"x-amz-date", stamp}};
   if (!credentials.session_token.empty()) {
     headers["x-amz-security-token"] = credentials.session_token;
   }
@@ -99,9 +100,9 @@ std::vector<std::string> sign(std::string_view method, const S3Address& address,
   const std::string scope = fmt::format("{}/{}/s3/aws4_request", date, region);
   const std::string signature = hmac_sha256(
       key, fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", stamp, scope, to_hex(sha256(canonical))));
-  lines.push_back(
-      fmt::format("Authorization: AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
-                  credentials.access_key, scope, names, to_hex(signature)));
+  lines.push_back(fmt::format(
+      "Authorization: AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
+      credentials.access_key, scope, names, to_hex(signature)));
   return lines;
 }
 

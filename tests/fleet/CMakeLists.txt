@@ -1,0 +1,4 @@
+attnjit_test(fleet USES attnjit_fleet)
+
+include(Pytest)
+attnjit_pytest(fleet)
