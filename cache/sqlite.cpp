@@ -139,6 +139,9 @@ void Database::checkpoint_on_close() {
 
 void Database::raise(int code) const {
   std::string reason = sqlite3_errmsg(handle_.get());
+  if (sqlite3_extended_errcode(handle_.get()) == SQLITE_IOERR_SHORT_READ) {
+    throw Damaged("it was cut short");
+  }
   switch (code & 0xff) {
     case SQLITE_CORRUPT:
     case SQLITE_NOTADB:

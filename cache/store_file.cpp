@@ -97,7 +97,7 @@ void StoreFile::open_for_writing() {
   check_tables(*database, kStoreLayout);
   if (database->is_read_only()) throw Damaged("its header forbids writing");
   database->script(
-      "PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; "
+      "PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA secure_delete = OFF; "
       "PRAGMA journal_size_limit = 4194304");
   database_ = std::move(database);
 }
@@ -140,7 +140,7 @@ std::int64_t StoreFile::build_replacement(bool salvage) const {
   const fs::path draft = sibling(".draft");
   std::int64_t count = 0;
   try {
-    for (const char* suffix : {".draft", ".draft-wal", ".draft-shm"}) {
+    for (const char* suffix : {".draft", ".draft-journal", ".draft-wal", ".draft-shm"}) {
       remove_if_present(sibling(suffix));
     }
     File::create(draft, 0600);
@@ -154,7 +154,11 @@ std::int64_t StoreFile::build_replacement(bool salvage) const {
         });
       });
       count = database.integer("SELECT count(*) FROM entries");
-      database.script("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL");
+    }
+    {
+      // This takes a connection with locks. Done later, it would fail while others are opening.
+      Database database(draft, Database::Mode::kShared);
+      database.script("PRAGMA synchronous = OFF; PRAGMA journal_mode = WAL");
       database.checkpoint_on_close();
     }
     File::open(draft).sync();

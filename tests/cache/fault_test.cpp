@@ -58,7 +58,8 @@ TEST_CASE("flipped bits and truncations in a store never give wrong bytes") {
     {
       Cache cache(box.options);
       for (int number = 0; number < 12; ++number) {
-        if (!has(cache, number)) REQUIRE(cache.put(sample(number)));
+        if (has(cache, number) || cache.put(sample(number))) continue;
+        FAIL(box.warnings.back());
       }
     }
     REQUIRE(box.warnings.size() <= 1);

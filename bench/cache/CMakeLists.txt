@@ -1,0 +1,3 @@
+add_executable(cache_bench cache_bench.cpp)
+target_link_libraries(cache_bench PRIVATE attnjit_runtime attnjit_jit attnjit_templates)
+add_dependencies(cache_bench attnjit_worker)
