@@ -20,3 +20,6 @@ set_source_files_properties(simulator.cpp PROPERTIES COMPILE_DEFINITIONS
 
 add_executable(simulate simulate.cpp)
 target_link_libraries(simulate PRIVATE attnjit_simulator)
+
+attnjit_test(simulator USES attnjit_simulator)
+target_link_options(simulator_test PRIVATE LINKER:--allow-shlib-undefined)

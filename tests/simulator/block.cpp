@@ -33,6 +33,7 @@ namespace attnjit::simulator {
 namespace {
 
 constexpr size_t kMaxThreads = 1024, kMaxWaveSize = 64, kSavedRegisters = 6;
+constexpr uint32_t kTeamThreads = 128;
 constexpr size_t kStackBytes = 512 << 10, kPageBytes = 4096;
 
 enum class State : uint8_t { kReady, kInWaveOperation, kAtBarrier, kEnded };
@@ -44,7 +45,7 @@ struct Lane {
   State state = State::kEnded;
   WaveOperation operation = nullptr;
   void* operands = nullptr;
-  Copies copies;
+  InFlight in_flight;
 };
 
 // Each stack has a page below it that faults.
@@ -116,7 +117,9 @@ void Scheduler::start(uint32_t thread) {
   lane.stack_pointer = frame;
   lane.thread = thread;
   lane.state = State::kReady;
-  lane.copies.pending.clear();
+  lane.in_flight.copies.started.clear();
+  lane.in_flight.products.started.clear();
+  lane.in_flight.team_history = 0;
 }
 
 // Runs the wave to its next barrier. Returns false if it has ended instead.
@@ -160,6 +163,14 @@ void Scheduler::run_block(uint32_t x, uint32_t y) {
   while (!waves.empty()) {
     for (size_t i = waves.size(); i > 1; --i) std::swap(waves[i - 1], waves[random_.bits() % i]);
     std::erase_if(waves, [&](uint32_t wave) { return !run_wave(wave); });
+    for (uint32_t thread = 0; thread < launch.threads; thread += launch.wave_size) {
+      const Lane& leader = lanes_[thread - thread % kTeamThreads];
+      const bool whole = leader.thread + kTeamThreads <= launch.threads;
+      if (lanes_[thread].in_flight.team_history != (whole ? leader.in_flight.team_history : 0)) {
+        abandon(fmt::format("the team of thread {} did not issue the same wgmma in all four waves",
+                            thread));
+      }
+    }
   }
 }
 
@@ -223,12 +234,14 @@ void require_shared_line(const void* address, const char* instruction) {
   }
 }
 
-Copies& lane_copies() { return scheduler->current->copies; }
+InFlight& in_flight() { return scheduler->current->in_flight; }
 
 unsigned thread_x() { return scheduler->current->thread; }
 unsigned block_x() { return scheduler->block[0]; }
 unsigned block_y() { return scheduler->block[1]; }
 char* shared_memory(unsigned bytes) { return scheduler->shared_memory(bytes); }
+
+unsigned shared_offset(const char* address) { return address - shared_memory(0); }
 
 void block_barrier() {
   scheduler->current->operation = nullptr;

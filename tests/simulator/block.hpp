@@ -7,6 +7,8 @@
 #include <string>
 #include <vector>
 
+#include "simulator/prelude/machine.hpp"
+
 // Runs a block of GPU threads as fibers on one host thread.
 //
 // A lane runs until it needs the rest of its wave, and a wave until it needs the rest of its block.
@@ -41,18 +43,38 @@ void join_wave(WaveOperation operation, void* operands);
 // Faults unless the 16 bytes at `address` are aligned and within the block's shared memory.
 void require_shared_line(const void* address, const char* instruction);
 
-struct PendingCopy {
+// Operations that have started and not yet taken effect, committed in groups.
+template <typename Operation>
+struct Queue {
+  std::vector<std::pair<int, Operation>> started;
+  int groups = 0;
+
+  void start(const Operation& operation) { started.emplace_back(groups, operation); }
+
+  // How many must take effect, so that no more than the last `pending` groups remain.
+  size_t due(int pending) const {
+    size_t count = 0;
+    while (count < started.size() && started[count].first < groups - pending) ++count;
+    return count;
+  }
+  void retire(size_t count) { started.erase(started.begin(), started.begin() + count); }
+};
+
+struct Copy {
   char* to;
   std::array<char, 16> bytes;
-  int group;
 };
 
-struct Copies {
-  std::vector<PendingCopy> pending;
-  int committed_groups = 0;
+struct InFlight {
+  Queue<Copy> copies;
+  Queue<TeamProduct> products;
+
+  // A digest of the wgmma instructions so far. At each barrier it must be the same in the four
+  // waves of a team.
+  uint64_t team_history = 0;
 };
 
-Copies& lane_copies();
+InFlight& in_flight();  // of the running lane
 
 // As bf16, fp16 or fp32, memory full of this byte is NaN.
 constexpr int kPoisonByte = 0xff;

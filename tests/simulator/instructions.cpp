@@ -22,6 +22,10 @@ void require_whole_wave(Lanes lanes, size_t size) {
   }
 }
 
+float widen(uint16_t x, bool f16) {
+  return f16 ? _cvtsh_ss(x) : std::bit_cast<float>(uint32_t{x} << 16);
+}
+
 struct Product {
   const uint16_t *a, *b;
   float* d;
@@ -31,9 +35,6 @@ struct Product {
 template <typename Layout, bool kF16>
 void multiply(Lanes lanes) {
   require_whole_wave(lanes, Layout::kLanes);
-  const auto widen = [](uint16_t x) {
-    return kF16 ? _cvtsh_ss(x) : std::bit_cast<float>(uint32_t{x} << 16);
-  };
   constexpr int kDistinctLanes = Layout::kM * Layout::kK / Layout::kACount;
   double a[Layout::kM][Layout::kK], b[Layout::kK][Layout::kN], d[Layout::kM][Layout::kN] = {};
   for (int lane = 0; lane < Layout::kLanes; ++lane) {
@@ -48,10 +49,10 @@ void multiply(Lanes lanes) {
       continue;
     }
     for (int i = 0; i < Layout::kACount; ++i) {
-      a[Layout::a(lane, i).row][Layout::a(lane, i).column] = widen(own.a[i]);
+      a[Layout::a(lane, i).row][Layout::a(lane, i).column] = widen(own.a[i], kF16);
     }
     for (int i = 0; i < Layout::kBCount; ++i) {
-      b[Layout::b(lane, i).row][Layout::b(lane, i).column] = widen(own.b[i]);
+      b[Layout::b(lane, i).row][Layout::b(lane, i).column] = widen(own.b[i], kF16);
     }
   }
   for (int m = 0; m < Layout::kM; ++m) {
@@ -71,6 +72,67 @@ template <MatrixInstruction kInstruction>
 WaveOperation product_of(bool f16) {
   using Layout = MatrixLayout<kInstruction>;
   return f16 ? multiply<Layout, true> : multiply<Layout, false>;
+}
+
+using DueProducts = std::span<const std::pair<int, TeamProduct>>;
+
+// Eight neighbouring elements of B, `offset` bytes after the descriptor's start.
+const uint16_t* swizzled_line(const TeamProduct& product, unsigned offset) {
+  const unsigned address = (product.descriptor & 0x3fff) * 16 + offset;
+  const char* line = shared_memory(0) + (address ^ (address >> 3 & 0x30));
+  require_shared_line(line, "wgmma");
+  return reinterpret_cast<const uint16_t*>(line);
+}
+
+// A wave's 16 rows of a wgmma are laid out like mma's, once for every 8 columns.
+void finish_team_product(Lanes lanes, size_t number) {
+  using Layout = MatrixLayout<MatrixInstruction::kMmaM16N8K16>;
+  const auto of_lane = [&](int lane) -> const TeamProduct& {
+    return (*static_cast<const DueProducts*>(lanes[lane]))[number].second;
+  };
+  const TeamProduct& product = of_lane(0);
+  double a[16][16];
+  for (int lane = 0; lane < 32; ++lane) {
+    if (of_lane(lane).descriptor != product.descriptor) fault("lanes differ in a descriptor");
+    for (int i = 0; i < Layout::kACount; ++i) {
+      a[Layout::a(lane, i).row][Layout::a(lane, i).column] =
+          widen(of_lane(lane).a[i / 2] >> i % 2 * 16, product.f16);
+    }
+  }
+  const unsigned beyond = (product.descriptor >> 16 & 0x3fff) * 16;
+  for (int first = 0; first < product.width; first += 8) {
+    double b[16][8], d[16][8] = {};
+    for (int i = 0; i < 16; ++i) {
+      const uint16_t* line =
+          swizzled_line(product, product.transposed ? i * 64 + first % 32 * 2 + first / 32 * beyond
+                                                    : (first + i / 2) * 64 + i % 2 * 16);
+      for (int j = 0; j < 8; ++j) {
+        (product.transposed ? b[i][j] : b[i % 2 * 8 + j][i / 2]) = widen(line[j], product.f16);
+      }
+    }
+    for (int m = 0; m < 16; ++m) {
+      for (int k = 0; k < 16; ++k) {
+        for (int n = 0; n < 8; ++n) d[m][n] += a[m][k] * b[k][n];
+      }
+    }
+    for (int lane = 0; lane < 32; ++lane) {
+      const TeamProduct& own = of_lane(lane);
+      float* sums = first < 32 ? own.sums + first / 2 : own.more_sums + (first - 32) / 2;
+      for (int i = 0; i < 4; ++i) {
+        const double term = d[Layout::d(lane, i).row][Layout::d(lane, i).column];
+        sums[i] = static_cast<float>(product.accumulate ? sums[i] + term : term);
+      }
+    }
+  }
+}
+
+void finish_team_products(Lanes lanes) {
+  require_whole_wave(lanes, 32);
+  const auto count = [](void* lane) { return static_cast<const DueProducts*>(lane)->size(); };
+  for (void* lane : lanes) {
+    if (count(lane) != count(lanes[0])) fault("lanes diverged at a wgmma");
+  }
+  for (size_t i = 0; i < count(lanes[0]); ++i) finish_team_product(lanes, i);
 }
 
 struct MatrixLoad {
@@ -179,21 +241,38 @@ void start_copy(char* to, const void* from, bool read) {
       (read && __asan_region_is_poisoned(const_cast<void*>(from), 16) != nullptr)) {
     fault("cp.async has a source that is misaligned or out of bounds");
   }
-  Copies& copies = lane_copies();
-  PendingCopy& copy = copies.pending.emplace_back(PendingCopy{to, {}, copies.committed_groups});
+  Copy copy{to, {}};
   if (read) std::memcpy(copy.bytes.data(), from, 16);
+  in_flight().copies.start(copy);
   std::memset(to, kPoisonByte, 16);
 }
 
-void commit_copy_group() { ++lane_copies().committed_groups; }
+void commit_copy_group() { ++in_flight().copies.groups; }
 
 void wait_for_copy_groups(int pending) {
-  Copies& copies = lane_copies();
-  std::erase_if(copies.pending, [&](const PendingCopy& copy) {
-    if (copy.group >= copies.committed_groups - pending) return false;
+  Queue<Copy>& copies = in_flight().copies;
+  const size_t due = copies.due(pending);
+  for (const auto& [group, copy] : std::span(copies.started).first(due)) {
     std::memcpy(copy.to, copy.bytes.data(), 16);
-    return true;
-  });
+  }
+  copies.retire(due);
+}
+
+void start_team_product(const TeamProduct& product) {
+  InFlight& lane = in_flight();
+  lane.products.start(product);
+  lane.team_history = (lane.team_history + product.descriptor + 1) * 0x9e3779b97f4a7c15;
+}
+
+void commit_team_products() { ++in_flight().products.groups; }
+
+void wait_for_team_products(int pending) {
+  Queue<TeamProduct>& products = in_flight().products;
+  const size_t due = products.due(pending);
+  if (due == 0) return;
+  DueProducts operands = std::span(products.started).first(due);
+  join_wave(finish_team_products, &operands);
+  products.retire(due);
 }
 
 float flushed_exp2(float x) { return x < -126 ? 0 : std::exp2(x); }

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <chrono>
+#include <cstdio>
 
 #include "frame/output.hpp"
 #include "selftest_device.hpp"
@@ -108,6 +109,7 @@ class Report {
     print_line("{} {:<42}{}", result.passed() ? "ok  " : "FAIL", c.name, figures);
     if (!result.passed()) print_line("       {}", describe(c));
     for (const std::string& failure : result.failures) print_line("       {}", failure);
+    std::fflush(stdout);  // a log shows how far a run got, should the GPU hang
   }
 
   void skip(const Case& c, const std::string& reason) {

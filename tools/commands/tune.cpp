@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cstdio>
 #include <optional>
 
 #include "frame/output.hpp"
@@ -187,6 +188,7 @@ class Tuner {
     print_line("{} at {}, {} kernel: {}", call.test_case.name, call.tokens, role_of(variant),
                describe(call.test_case));
     table.print();
+    std::fflush(stdout);
   }
 
   const Options& options_;

@@ -46,7 +46,7 @@ constexpr Spread kPairMask{.batch = true, .sample = true, .row = true, .query = 
 enum class Masking : uint8_t {
   kMixed,      // by turns: 30% at random, the last fifth, none, and the first three quarters
   kFullRows,   // as kMixed, and every third row or query has no key left
-  kPadding,    // the last 20
+  kPadding,    // the last 20, or the last quarter if that is less
   kScattered,  // 30% at random
   kSoft,       // none, but each gets a small value of either sign
 };

@@ -82,7 +82,7 @@ void draw_mask(const Case& c, const Index& index, Random& random, std::span<floa
                           key < c.keys * 3 / 4};
     bool off = mixed[c.masking == Masking::kScattered ? 0 : turn % 4];
     if (c.masking == Masking::kFullRows && turn % 3 == 1) off = true;
-    if (c.masking == Masking::kPadding) off = key > 0 && key >= c.keys - 20;
+    if (c.masking == Masking::kPadding) off = key >= c.keys - std::min(20, c.keys / 4);
     if (c.mask == DType::kBool) {
       line[key] = off ? 0 : 1;
     } else if (c.masking == Masking::kSoft) {

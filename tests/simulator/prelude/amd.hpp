@@ -3,6 +3,7 @@
 
 #include "common.hpp"
 
+#define KERNEL(threads, waves_per_simd) EXPORTED_KERNEL(threads)
 #define SHARED_MEMORY(name, bytes) char* const name = sim::shared_memory(bytes)
 
 #define __builtin_amdgcn_workitem_id_x sim::thread_x

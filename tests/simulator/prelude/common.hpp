@@ -5,7 +5,7 @@
 
 #define ATTNJIT_SIMULATOR
 #define DEVICE inline
-#define KERNEL(threads, occupancy)                                                             \
+#define EXPORTED_KERNEL(threads)                                                               \
   extern "C" __attribute__((visibility("default"))) const unsigned declared_threads = threads; \
   extern "C" __attribute__((visibility("default"))) void
 

@@ -41,6 +41,22 @@ void start_copy(char* to, const void* from, bool read);
 void commit_copy_group();
 void wait_for_copy_groups(int pending);
 
+// ---- wgmma, with A in registers and B in shared memory under the 64-byte swizzle. A product
+// reads B and changes its sums only when it is waited for. ----
+
+struct TeamProduct {
+  bool f16, transposed, accumulate;
+  int width;
+  unsigned descriptor;  // its low half; the high half is taken to give 512 bytes for 8 lines
+  unsigned a[4];
+  float *sums, *more_sums;  // for the first 32 columns, and for the rest
+};
+
+unsigned shared_offset(const char* address);
+void start_team_product(const TeamProduct& product);
+void commit_team_products();
+void wait_for_team_products(int pending);
+
 // ---- Arithmetic that flushes subnormal numbers to zero, as the hardware's does. ----
 
 float flushed_exp2(float x);

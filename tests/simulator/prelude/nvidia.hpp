@@ -3,6 +3,12 @@
 
 #include "common.hpp"
 
+// The source defines COMPUTE_F16 later, so the kernel's declaration passes it on.
+bool computes_f16();
+#define KERNEL(threads, blocks)               \
+  bool computes_f16() { return COMPUTE_F16; } \
+  EXPORTED_KERNEL(threads)
+
 #define SHARED_MEMORY(name, bytes) char* const name = sim::shared_memory(0)
 #define ARGS const Args parameter
 
@@ -36,11 +42,10 @@ inline unsigned pack_f16(float a, float b) { return f16_bits(a) | f16_bits(b) <<
 inline unsigned pack_bf16(float a, float b) { return bf16_bits(a) | bf16_bits(b) << 16; }
 inline float widen_f16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
 
-inline void simulated_mma(bool f16, float* d, const unsigned* a, unsigned b0, unsigned b1) {
+inline void mma(float* d, const unsigned* a, unsigned b0, unsigned b1) {
   const unsigned b[] = {b0, b1};
-  sim::matrix_product(sim::MatrixInstruction::kMmaM16N8K16, f16, a, b, d);
+  sim::matrix_product(sim::MatrixInstruction::kMmaM16N8K16, computes_f16(), a, b, d);
 }
-#define mma(...) simulated_mma(COMPUTE_F16, __VA_ARGS__)
 
 inline void load_matrices(unsigned* words, const char* line) {
   sim::load_four_matrices(words, line, false);
@@ -54,4 +59,31 @@ inline void commit_copies() { sim::commit_copy_group(); }
 template <int kPending>
 void wait_for_copies() {
   sim::wait_for_copy_groups(kPending);
+}
+
+// Those of intrinsics_hopper.hpp. The fences order accesses and change no value.
+inline unsigned shared_address(const char* address) { return sim::shared_offset(address); }
+inline void wgmma_fence() {}
+inline void async_proxy_fence() {}
+inline void pin(float&) {}
+inline void pin(unsigned&) {}
+inline void wgmma_commit() { sim::commit_team_products(); }
+template <int kPending = 0>
+void wgmma_wait() {
+  sim::wait_for_team_products(kPending);
+}
+
+template <int kWidth, bool kTransposed, bool kAccumulate>
+void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullptr) {
+  sim::start_team_product({computes_f16(),
+                           kTransposed,
+                           kAccumulate,
+                           kWidth,
+                           descriptor,
+                           {a[0], a[1], a[2], a[3]},
+                           d,
+                           more ? more : d + 16});
+}
+inline void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descriptor) {
+  wgmma<40, true, true>(d, a, descriptor, sums);
 }

@@ -1,0 +1,47 @@
+attnjit_test(kernels USES attnjit_simulator)
+target_link_options(kernels_test PRIVATE LINKER:--allow-shlib-undefined)
+
+# Each new kernel costs a quarter of a second to build, so most cases run generic variants.
+function(simulated target name)
+  add_test(NAME "kernels: ${target} ${name}" COMMAND simulate ${target} ${ARGN})
+  set_tests_properties("kernels: ${target} ${name}" PROPERTIES TIMEOUT 900)
+endfunction()
+
+set(seed 4)
+foreach(target gfx942 gfx1100 gfx1201 sm_80 sm_90)
+  simulated(${target} "forward" --skip backward)
+  simulated(${target} "backward" backward)
+  simulated(${target} "exact variants give the generic bits" --variants both
+    length/1 length/64 length/76 length/33x130 logits/shifted-by-query/bf16 dtype/fp16/many-rows)
+  math(EXPR last "${seed} + 2")
+  simulated(${target} "random cases" --random ${seed} ${last})
+  math(EXPR seed "${last} + 1")
+endforeach()
+
+simulated(gfx1030 "vector path"
+  length/17 length/76 model/single model/atom-local dtype/fp16 dim/20 gate/fp32 fully-masked/bf16)
+simulated(gfx908 "vector path in waves of 64" length/65 --skip many-rows)
+foreach(target gfx942 sm_90)
+  simulated(${target} "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)
+  simulated(${target} "offsets past 2^31" --tier large far-rows far-keys --skip many-rows)
+endforeach()
+simulated(gfx1201 "more flagged blocks than are launched" --tier default many-blocks --skip backward)
+
+# A sample of the presets' kernels, through the real compilers. docs/testing.md has the full check.
+add_executable(spills spills.cpp)
+target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_selftest)
+add_dependencies(spills attnjit_worker)
+
+function(compiled target)
+  add_test(NAME "kernels: ${target} compiles within its limits" COMMAND spills ${target} -j 1 ${ARGN})
+  set_tests_properties("kernels: ${target} compiles within its limits" PROPERTIES TIMEOUT 900
+    ENVIRONMENT "ATTNJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/compiled;ATTNJIT_BUNDLES=")
+endfunction()
+
+compiled(gfx942 --backward --dtype bf16 openfold3)
+foreach(target gfx90a gfx1100 gfx1201)
+  compiled(${target} --dtype bf16 openfold3)
+endforeach()
+foreach(target gfx908 gfx1030 gfx1151 sm_80 sm_90 sm_120)
+  compiled(${target} --dtype bf16 tiny-openfold)
+endforeach()

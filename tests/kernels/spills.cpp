@@ -1,0 +1,106 @@
+// Compiles the presets' kernels with the real hiprtc or NVRTC, and reads their metadata. Fails if a
+// kernel does not compile, passes its target's limits, or spills on AMD.
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <mutex>
+
+#include "jit/code_object.hpp"
+#include "jobs/lengths.hpp"
+#include "presets/preset.hpp"
+#include "runtime/requests.hpp"
+#include "selftest/parallel.hpp"
+#include "support/env.hpp"
+#include "templates/plan.hpp"
+#include "templates/source.hpp"
+
+namespace attnjit {
+namespace {
+
+using templates::Variant;
+
+constexpr const char* kUsage =
+    "usage: spills TARGET [--lengths LIST] [--dtype TYPE]... [--backward] [-j N] [PRESET...]";
+
+struct Options {
+  std::vector<Variant> variants;
+  int jobs = usable_cores();
+};
+
+Options parse(std::vector<std::string> words) {
+  std::ranges::reverse(words);
+  const auto next = [&] {
+    if (words.empty()) fail(ErrorCode::kInvalidArgument, "{}", kUsage);
+    std::string word = words.back();
+    words.pop_back();
+    return word;
+  };
+  Options options;
+  const templates::Target& target = templates::find_target(next());
+  std::vector<int> lengths{590};
+  std::vector<std::string> names;
+  presets::Run run;
+  while (!words.empty()) {
+    const std::string word = next();
+    if (word == "--lengths") {
+      lengths = jobs::parse_lengths(next(), {"--lengths"});
+    } else if (word == "--dtype") {
+      run.dtypes.push_back(templates::parse_dtype(next()));
+    } else if (word == "--backward") {
+      run.backward = true;
+    } else if (word == "-j") {
+      options.jobs = std::stoi(next());
+    } else {
+      names.push_back(word);
+    }
+  }
+  for (const std::string& name : names.empty() ? presets::builtin_names() : names) {
+    for (const int length : lengths) {
+      for (const auto& signature : signatures(presets::load(name), run, length)) {
+        for (const Variant& variant : variants_for(target, signature)) {
+          if (std::ranges::count(options.variants, variant) == 0)
+            options.variants.push_back(variant);
+        }
+      }
+    }
+  }
+  return options;
+}
+
+int check(const Options& options) {
+  jit::Jit jit(jit::Options::from_environment());
+  std::mutex mutex;
+  size_t failed = 0, with_scalar_spills = 0;
+  selftest::parallel_for(options.variants.size(), options.jobs, [&](size_t i) {
+    const Variant& variant = options.variants[i];
+    const jit::Code code = jit.get(runtime::request_for(variant));
+    const jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);
+    const int shared = static_cast<int>(info.lds_bytes + dynamic_shared_bytes(variant));
+    // Scalar registers spill into lanes of a vector register, and never reach memory.
+    const bool spills = info.vgpr_spills.value_or(0) != 0 || info.scratch_bytes != 0;
+    const bool good = info.name == kernel_name(variant) && info.vgprs > 0 &&
+                      shared <= variant.target->max_shared_bytes &&
+                      !(spills && variant.target->vendor == templates::Vendor::kAmd);
+    const std::scoped_lock lock(mutex);
+    failed += !good;
+    with_scalar_spills += info.sgpr_spills.value_or(0) != 0;
+    fmt::print("{} vgprs {:3} spilled {:3} scratch {:4} scalar spills {:3} shared {:6} {}\n",
+               good ? "ok  " : "FAIL", info.vgprs, info.vgpr_spills.value_or(0), info.scratch_bytes,
+               info.sgpr_spills.value_or(0), shared, info.name);
+  });
+  fmt::print("{} of {} kernels failed; {} keep scalars in vector lanes\n", failed,
+             options.variants.size(), with_scalar_spills);
+  return failed == 0 && !options.variants.empty() ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace attnjit
+
+int main(int argc, char** argv) {
+  try {
+    return attnjit::check(attnjit::parse({argv + 1, argv + argc}));
+  } catch (const std::exception& error) {
+    fmt::print(stderr, "{}\n", error.what());
+    return 2;
+  }
+}

@@ -1,0 +1,288 @@
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_predicate.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <cmath>
+#include <map>
+#include <vector>
+
+#include "selftest/trial.hpp"
+#include "support/error.hpp"
+#include "templates/config.hpp"
+#include "templates/source.hpp"
+
+namespace attnjit::templates {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using Catch::Matchers::StartsWith;
+using selftest::Case;
+using selftest::Pass;
+
+const Target& gfx942() { return find_target("gfx942"); }
+
+Tensor dense(const std::vector<int64_t>& shape, DType dtype = DType::kBF16) {
+  alignas(16) static char memory[16];
+  Tensor tensor{.data = memory, .dtype = dtype, .rank = static_cast<int>(shape.size())};
+  int64_t stride = 1;
+  for (int d = tensor.rank - 1; d >= 0; --d) {
+    tensor.shape[d] = shape[d];
+    tensor.strides[d] = stride;
+    stride *= shape[d];
+  }
+  return tensor;
+}
+
+Problem forward(const std::vector<int64_t>& shape = {5, 4, 76, 32}) {
+  Problem p{};
+  p.q = p.k = p.v = p.out = dense(shape);
+  return p;
+}
+
+Problem backward() {
+  Problem p = forward();
+  p.grad_out = p.grad_q = p.grad_k = p.grad_v = p.q;
+  p.stats = dense({5, 4, 76, 2}, DType::kF32);
+  return p;
+}
+
+// The message, after "invalid: " or "unsupported: ".
+std::string refusal(const Problem& problem) {
+  try {
+    make_plan(gfx942(), problem, nullptr);
+  } catch (const Error& error) {
+    return std::string(error.code() == ErrorCode::kUnsupported ? "unsupported: " : "invalid: ") +
+           error.what();
+  }
+  return "accepted";
+}
+
+std::string refusal_with(Tensor Problem::* field, const Tensor& tensor, Problem p = forward()) {
+  p.*field = tensor;
+  return refusal(p);
+}
+
+auto says(const char* kind, const char* subject, const char* detail) {
+  return Catch::Matchers::Predicate<std::string>(
+      [=](const std::string& text) {
+        return text.starts_with(kind) && text.find(subject) != text.npos &&
+               text.find(detail) != text.npos;
+      },
+      fmt::format("{}, naming '{}' and '{}'", kind, subject, detail));
+}
+
+TEST_CASE("a target is found by name, with feature flags, and by product") {
+  for (const auto& [given, name] : {std::pair{"gfx942:sramecc+:xnack-", "gfx942"},
+                                    {"MI300X", "gfx942"},
+                                    {"mi250x", "gfx90a"},
+                                    {"GFX1100", "gfx1100"},
+                                    {"RX 7900 XTX", "gfx1100"},
+                                    {"r9700", "gfx1201"},
+                                    {"h100", "sm_90"},
+                                    {"sm_90a", "sm_90"},
+                                    {"sm80", "sm_80"}}) {
+    CHECK(find_target(given).name == name);
+  }
+  for (const char* unknown : {"gfx9999", "sm_75", "", "mi", "gfx94"}) {
+    CHECK_THROWS_WITH(find_target(unknown),
+                      ContainsSubstring("unknown target") && ContainsSubstring("gfx942"));
+  }
+}
+
+TEST_CASE("a size past a limit is refused with its value and the limit") {
+  CHECK(refusal(forward({1, 4, 8, 128})) == "accepted");
+  CHECK_THAT(refusal(forward({1, 4, 8, 129})), says("unsupported", "head dim is 129", "128"));
+  CHECK_THAT(refusal(forward({1, kMaxHeads + 1, 8, 8})), says("unsupported", "heads", "to 256"));
+  CHECK_THAT(refusal(forward({1, 1, kMaxLength + 1, 8})), says("unsupported", "length", "1048576"));
+  CHECK_THAT(refusal(forward({1, 1, int64_t{1} << 32, 8})),
+             says("unsupported", "length", "1048576"));
+  CHECK_THAT(refusal(forward({int64_t{1} << 32, 1, 1, 8})), says("unsupported", "rows", "at most"));
+  CHECK_THAT(refusal(forward({1 << 29, 1, kMaxLength, 8})), says("unsupported", "blocks", "limit"));
+  Problem p = forward();
+  p.scale = 1e30;
+  CHECK_THAT(refusal(p), says("unsupported", "scale", "1e+30"));
+  p.scale = NAN;
+  CHECK_THAT(refusal(p), says("invalid", "scale", "nan"));
+}
+
+TEST_CASE("a tensor that does not fit is refused by name") {
+  CHECK_THAT(refusal_with(&Problem::v, {}), says("invalid", "v is missing", ""));
+  CHECK_THAT(refusal_with(&Problem::q, dense({76, 32})), says("invalid", "q has 2", "3"));
+  CHECK_THAT(refusal_with(&Problem::k, dense({5, 4, 76, 16})), says("invalid", "k has", "16]"));
+  CHECK_THAT(refusal_with(&Problem::v, dense({5, 4, 75, 32})), says("invalid", "v has", "75"));
+  CHECK_THAT(refusal_with(&Problem::out, dense({1, 4, 76, 32})), says("invalid", "q has", "out"));
+  CHECK_THAT(refusal_with(&Problem::bias, dense({2, 4, 76, 76})), says("invalid", "bias", "[2, 4"));
+  CHECK_THAT(refusal_with(&Problem::mask, dense({5, 1, 1, 75})), says("invalid", "mask", "75"));
+  CHECK_THAT(refusal_with(&Problem::gate, dense({5, 4, 1, 32})), says("invalid", "gate", "shape"));
+  CHECK_THAT(refusal_with(&Problem::lse, dense({4, 76}, DType::kF32)),
+             says("invalid", "lse", "shape"));
+  CHECK_THAT(refusal(forward({-5, 4, 76, 32})), StartsWith("invalid"));
+}
+
+TEST_CASE("a wrong dtype is refused by name") {
+  const std::vector<int64_t> shape{5, 4, 76, 32};
+  CHECK_THAT(refusal_with(&Problem::k, dense(shape, DType::kF16)),
+             says("invalid", "k is fp16", "bf16"));
+  CHECK_THAT(refusal_with(&Problem::bias, dense({76, 76}, DType::kBool)),
+             says("invalid", "bias", "bool"));
+  CHECK_THAT(refusal_with(&Problem::lse, dense({5, 4, 76})), says("invalid", "lse", "fp32"));
+}
+
+TEST_CASE("memory that a kernel could not use is refused") {
+  Tensor tensor = forward().q;
+  tensor.strides[0] = 0;
+  CHECK(refusal_with(&Problem::k, tensor) == "accepted");
+  CHECK_THAT(refusal_with(&Problem::out, tensor), says("invalid", "out", "stride of 0"));
+  tensor.data = static_cast<char*>(tensor.data) + 1;
+  CHECK_THAT(refusal_with(&Problem::k, tensor), says("invalid", "k", "aligned"));
+  tensor.data = nullptr;
+  CHECK_THAT(refusal_with(&Problem::k, tensor), says("invalid", "k", "null"));
+}
+
+TEST_CASE("a backward pass names what it lacks") {
+  CHECK(refusal(backward()) == "accepted");
+  CHECK_THAT(refusal_with(&Problem::stats, {}, backward()), says("invalid", "stats", "backward"));
+  CHECK_THAT(refusal_with(&Problem::grad_k, {}, backward()), says("invalid", "grad_k", "missing"));
+  CHECK_THAT(refusal_with(&Problem::grad_bias, dense({4, 76, 76}), backward()),
+             says("invalid", "bias is missing", "grad_bias"));
+}
+
+TEST_CASE("empty tensors launch nothing") {
+  for (size_t axis = 0; axis < 4; ++axis) {
+    std::vector<int64_t> shape{5, 4, 76, 32};
+    shape[axis] = 0;
+    CHECK(make_plan(gfx942(), forward(shape), nullptr).variants().empty());
+  }
+}
+
+TEST_CASE("the variants of one signature serve chunks of any number of rows") {
+  for (const Target& target : targets()) {
+    for (Case c : selftest::model_calls(590)) {
+      c.backward = true;
+      c.batch = c.samples = 1;
+      for (const Pass pass : passes_of(c)) {
+        c.rows = 590;
+        const auto prewarmed = variants_for(target, dry_plan(target, c, pass).signature);
+        for (const int rows : {1, 4, 128, 129, 516}) {
+          c.rows = rows;
+          INFO(target.name << " " << c.name << " " << rows);
+          const Plan plan = dry_plan(target, c, pass);
+          REQUIRE(!plan.variants().empty());
+          for (const Variant& variant : plan.variants()) {
+            REQUIRE(std::ranges::count(prewarmed, variant) == 1);
+            REQUIRE(std::ranges::count(prewarmed, generic_of(variant)) == 1);
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("the variants for any length are the generic ones of every length") {
+  Signature s{.heads = 4, .head_dim = 32, .bias = DType::kBF16};
+  const auto generic = variants_for(gfx942(), s);
+  for (s.keys = 1; s.keys < 700; s.keys += 7) {
+    s.queries = s.keys;
+    const auto exact = variants_for(gfx942(), s);
+    REQUIRE(!exact.front().generic());
+    for (const Variant& variant : exact)
+      REQUIRE(std::ranges::count(generic, generic_of(variant)) == 1);
+  }
+}
+
+bool within_limits(const Variant& variant) {
+  if (!is_tiled(variant.kernel)) return true;
+  const kernels::Config config = config_of(variant);
+  return config.threads() > 0 && config.threads() <= variant.target->max_threads &&
+         config.shared_bytes() <= variant.target->max_shared_bytes && tile_fits(variant);
+}
+
+TEST_CASE("no tile exceeds its target's threads or shared memory, at any head dim") {
+  for (const Target& target : targets()) {
+    for (int dim = 1; dim <= kMaxHeadDim; dim += dim % 8 == 0 ? 1 : 7) {
+      for (int kind = 0; kind < 24; ++kind) {
+        const bool backward = kind % 2 != 0;
+        const int length = kind / 4 % 2 != 0 ? 590 : 20;
+        const Signature s{.heads = 4,
+                          .head_dim = dim,
+                          .queries = length,
+                          .keys = length,
+                          .dtype = static_cast<DType>(kind / 8 + 1),
+                          .bias = DType::kF32,
+                          .pair_mask = dim % 3 == 0,
+                          .aligned = kind / 2 % 2 != 0 && dim % 8 == 0,
+                          .backward = backward,
+                          .bias_gradient = backward};
+        for (Variant variant : variants_for(target, s)) {
+          for (const Tile& tile : tile_candidates(variant)) {
+            variant.tile = tile;
+            if (!within_limits(variant)) FAIL(target.name << " " << kernel_name(variant));
+          }
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("a grid stays within the hardware's limits when rows times heads pass 65535") {
+  for (const Target& target : targets()) {
+    const Case c{.rows = 3'000'000, .heads = 8, .queries = 4, .keys = 4, .backward = true};
+    for (const Pass pass : passes_of(c)) {
+      const Plan plan = dry_plan(target, c, pass);
+      uint64_t most_blocks = 0;
+      for (const Variant& variant : plan.variants()) {
+        const auto [grid, threads] = launch_shape(variant, plan.args);
+        REQUIRE((grid[0] >= 1 && uint64_t{grid[0]} * threads <= UINT32_MAX));
+        REQUIRE((grid[1] >= 1 && grid[1] <= 65535 && grid[2] >= 1 && grid[2] <= 65535));
+        most_blocks = std::max(most_blocks, uint64_t{grid[0]} * grid[1] * grid[2]);
+      }
+      CHECK(most_blocks > 65535);
+    }
+  }
+}
+
+TEST_CASE("the workspace holds nothing of size N x N for each row") {
+  Case c = selftest::model_calls(1024).front();
+  c.backward = true;
+  const size_t q = size_t{1024} * 1024 * 128 * 2, bias = size_t{4} * 1024 * 1024 * 2;
+  CHECK(dry_plan(gfx942(), c, Pass::kForward).workspace_bytes < 2 * bias);
+  CHECK(dry_plan(gfx942(), c, Pass::kBackward).workspace_bytes < q);
+}
+
+TEST_CASE("variants have the same source only if they are equal") {
+  std::map<std::string, Variant> seen;
+  for (const Case& c : selftest::cases(selftest::Tier::kSmall)) {
+    for (const Variant& variant : variants_needed(gfx942(), c, selftest::Lengths::kBoth)) {
+      INFO(kernel_name(variant));
+      REQUIRE(seen.emplace(source(variant), variant).first->second == variant);
+    }
+  }
+}
+
+TEST_CASE("signatures and tiles survive being written as text, and bad text is refused") {
+  const Signature s{.heads = 16,
+                    .head_dim = 48,
+                    .queries = 32,
+                    .keys = 128,
+                    .dtype = DType::kF32,
+                    .bias = DType::kF16,
+                    .precision = Precision::kBF16,
+                    .shared_bias = false,
+                    .pair_mask = true,
+                    .aligned = false,
+                    .backward = true,
+                    .bias_gradient = true};
+  CHECK(parse_signature(to_string(s)) == s);
+  for (const char* bad :
+       {"", "heads=4", "heads=4 head_dim=32 colour=red", "heads=4x head_dim=32"}) {
+    CHECK_THROWS_AS(parse_signature(bad), Error);
+  }
+  const Tile tile = variants_for(gfx942(), s).front().tile;
+  CHECK(parse_tile(to_string(tile)) == tile);
+  for (const char* bad : {"", "w4", "w300g1r1t1k1s1b1", "w4g1r1t1k1s1b1x"}) {
+    CHECK_THROWS_AS(parse_tile(bad), Error);
+  }
+}
+
+}  // namespace
+}  // namespace attnjit::templates
