@@ -77,6 +77,17 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   bind(code_size_, hip ? "GetCodeSize" : "GetCUBINSize");
   bind(code_, hip ? "GetCode" : "GetCUBIN");
   bind(error_string_, "GetErrorString");
+
+  if (hip) {
+    fixed_options_ = {"-fuse-cuid=none"};  // or equal compiles give different bytes
+    return;
+  }
+  // Since 12.9 NVRTC has a cache of its own, for which it starts the CUDA driver.
+  int (*get_version)(int*, int*);
+  bind(get_version, "Version");
+  int major = 0, minor = 0;
+  get_version(&major, &minor);
+  if (std::pair(major, minor) >= std::pair(12, 9)) fixed_options_ = {"--no-cache"};
 }
 
 Reply Compiler::compile(const Request& request) const {
@@ -100,7 +111,7 @@ Reply Compiler::compile(const Request& request) const {
 
   const std::string arch_option = (hip ? "--offload-arch=" : "--gpu-architecture=") + arch;
   std::vector<const char*> options{arch_option.c_str()};
-  if (hip) options.push_back("-fuse-cuid=none");  // or equal compiles give different bytes
+  options.insert(options.end(), fixed_options_.begin(), fixed_options_.end());
   for (const std::string& option : request.options) options.push_back(option.c_str());
 
   Program program = nullptr;

@@ -29,6 +29,7 @@ class Compiler {
   const char* (*error_string_)(int);
 
   Platform platform_;
+  std::vector<const char*> fixed_options_;
   std::vector<std::string> known_archs_;  // empty if the compiler does not say
 };
 

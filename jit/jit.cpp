@@ -198,7 +198,7 @@ class Jit::Impl {
            reply.log.empty() ? "" : "\n", reply.log);
     }
     ++compiles;
-    log(LogLevel::kInfo, "compiled {} for {} in {:.2f} s", request.name, request.target,
+    log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 
     auto entry = std::make_shared<const cache::Entry>(cache::Entry{

@@ -17,11 +17,12 @@ using Outcome = ChildProcess::Outcome;
 constexpr int kOrdersPerWorker = 200;
 
 // Many variables change what the compilers make, and none is in the key, so only those that find
-// programs and libraries are passed on.
+// programs, libraries and GPUs are passed on.
 std::vector<std::string> worker_environment(const fs::path& scratch) {
   std::vector<std::string> variables{"TMPDIR=" + scratch.string(), "HOME=" + scratch.string(),
                                      "AMD_COMGR_CACHE=0", "CUDA_CACHE_DISABLE=1"};
-  for (const char* name : {"PATH", "LD_LIBRARY_PATH"}) {
+  for (const char* name :
+       {"PATH", "LD_LIBRARY_PATH", "ROCR_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"}) {
     if (const auto value = get_env(name)) variables.push_back(fmt::format("{}={}", name, *value));
   }
   return variables;
@@ -130,7 +131,7 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
       if (fresh || idle_.empty()) {
         idle_.push_back(std::make_unique<Worker>(settings_));
         ++*settings_.started;
-        log(LogLevel::kDebug, "started a worker for {}", settings_.toolchain.compiler.string());
+        log(LogLevel::kDebug, "started {}", settings_.program.string());
       }
     } catch (const Error& error) {
       const int alive = busy_ + static_cast<int>(idle_.size());

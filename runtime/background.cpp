@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <memory>
 
+#include "support/log.hpp"
 #include "support/process.hpp"
 
 namespace attnjit::runtime {
@@ -41,7 +42,7 @@ Background::~Background() {
   stop();
 }
 
-void Background::add(std::function<void()> task) {
+void Background::add(Task task) {
   bool started = false;
   {
     const std::lock_guard lock(mutex_);
@@ -64,7 +65,7 @@ void Background::add(std::function<void()> task) {
 
 void Background::drain() {
   std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return tasks_.empty() && !running_; });
+  changed_.wait(lock, [this] { return stopped_ || (tasks_.empty() && !running_); });
 }
 
 void Background::stop() {
@@ -74,24 +75,44 @@ void Background::stop() {
     stopped_ = true;
     tasks_.clear();
     thread = std::move(thread_);
+    if (jit_) jit_->cancel();
   }
   changed_.notify_all();
-  if (!thread.joinable()) return;
-  interrupt_();
-  thread.join();
+  if (thread.joinable()) thread.join();
+}
+
+jit::Counters Background::counters() const {
+  const std::lock_guard lock(mutex_);
+  return jit_ ? jit_->counters() : jit::Counters{};
 }
 
 void Background::work() {
   become_background_thread("attnjit-compile");
+  try {
+    auto jit = std::make_unique<jit::Jit>(options_);
+    {
+      const std::lock_guard lock(mutex_);
+      jit_ = std::move(jit);
+    }
+    run_tasks(*jit_);
+  } catch (const std::exception& error) {
+    log(LogLevel::kWarn, "compiles in the background have stopped: {}", error.what());
+    const std::lock_guard lock(mutex_);
+    stopped_ = true;
+    changed_.notify_all();
+  }
+}
+
+void Background::run_tasks(jit::Jit& jit) {
   std::unique_lock lock(mutex_);
   for (;;) {
     changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
     if (stopped_) return;
-    const std::function<void()> task = std::move(tasks_.back());
+    const Task task = std::move(tasks_.back());
     tasks_.pop_back();
     running_ = true;
     lock.unlock();
-    task();
+    task(jit);
     lock.lock();
     running_ = false;
     changed_.notify_all();

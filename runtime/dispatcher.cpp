@@ -1,6 +1,8 @@
 #include "runtime/dispatcher.hpp"
 
+#include <algorithm>
 #include <chrono>
+#include <set>
 
 #include "support/env.hpp"
 #include "support/log.hpp"
@@ -23,12 +25,29 @@ OnMiss policy_from_environment() {
        name);
 }
 
-jit::Options jit_options(const Settings& settings) {
-  jit::Options options = settings.jit;
-  options.may_compile = settings.on_miss != OnMiss::kNever;
-  // One more, so that a call never queues behind a background compile.
-  ++options.workers;
-  return options;
+Settings complete(Settings settings) {
+  settings.jit.may_compile = settings.on_miss != OnMiss::kNever;
+
+  // The background opens its cache later, when the host may have changed directory.
+  const auto anchor = [](std::filesystem::path& path) {
+    std::error_code error;
+    if (auto absolute = std::filesystem::absolute(path, error); !error) path = absolute;
+  };
+  anchor(settings.jit.cache.directory);
+  std::ranges::for_each(settings.jit.cache.bundles, anchor);
+
+  // The background's cache meets the same faults as the callers'.
+  struct Told {
+    std::mutex mutex;
+    std::set<std::string> messages;
+  };
+  cache::Warn& warn = settings.jit.cache.warn;
+  if (!warn) return settings;
+  warn = [tell = warn, told = std::make_shared<Told>()](const std::string& message) {
+    const std::lock_guard lock(told->mutex);
+    if (told->messages.insert(message).second) tell(message);
+  };
+  return settings;
 }
 
 void check_workspace(const Plan& plan, const void* workspace, size_t bytes) {
@@ -59,10 +78,10 @@ Settings Settings::from_environment(const std::filesystem::path& cache_dir,
 }
 
 Dispatcher::Dispatcher(Settings settings)
-    : settings_(std::move(settings)),
-      jit_(jit_options(settings_)),
+    : settings_(complete(std::move(settings))),
+      jit_(settings_.jit),
       recorder_(settings_.record.empty() ? nullptr : std::make_unique<Recorder>(settings_.record)),
-      background_([this] { jit_.cancel(); }) {}
+      background_(settings_.jit) {}
 
 Dispatcher::~Dispatcher() {
   background_.stop();
@@ -166,7 +185,13 @@ Counters Dispatcher::counters() const {
                     .calls = calls_,
                     .generic_launches = generic_launches_,
                     .seconds_waited = 1e-9 * static_cast<double>(nanoseconds_waited_)};
-  counters.jit.memory_hits += loaded_hits_;
+  const jit::Counters background = background_.counters();
+  counters.jit.memory_hits += background.memory_hits + loaded_hits_;
+  counters.jit.store_hits += background.store_hits;
+  counters.jit.bundle_hits += background.bundle_hits;
+  counters.jit.compiles += background.compiles;
+  counters.jit.compile_failures += background.compile_failures;
+  counters.jit.workers_started += background.workers_started;
   for (const std::atomic<Loader*>& slot : loaders_) {
     if (const Loader* loader = slot.load()) counters.loaded_modules += loader->loaded_modules();
   }

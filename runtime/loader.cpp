@@ -92,10 +92,10 @@ bool Loader::load_without_waiting(const Variant& variant, OnMiss policy) {
 
 void Loader::load_waiting(const Variant& variant, OnMiss policy) {
   if (!variant.generic() && policy == OnMiss::kBlock) {
-    try_exact(variant);
+    try_exact(jit_, variant);
     if (find_own(variant) != nullptr) return;
   }
-  const Kernel* generic = load_compiled(generic_of(variant));
+  const Kernel* generic = load_compiled(jit_, generic_of(variant));
   if (!variant.generic()) stand_in(variant, *generic, policy == OnMiss::kBackground);
 }
 
@@ -105,18 +105,18 @@ void Loader::stand_in(const Variant& exact, const Kernel& generic, bool compile_
   if (!slots_.insert(exact).first.serving.compare_exchange_strong(none, &generic)) return;
   if (!compile_later || jit_.toolchain(device_.driver().platform()).compiler.empty()) return;
   try {
-    background_.add([this, exact] { try_exact(exact); });
+    background_.add([this, exact](jit::Jit& jit) { try_exact(jit, exact); });
   } catch (const std::system_error& error) {
     warn_once(fmt::format("cannot start a thread to compile on: {}", error.what()));
   }
 }
 
 // A failure costs only speed, since the generic variant gives the same bits.
-void Loader::try_exact(const Variant& exact) noexcept {
+void Loader::try_exact(jit::Jit& jit, const Variant& exact) {
   try {
-    if (!full()) load_compiled(exact);
+    if (!full()) load_compiled(jit, exact);
   } catch (const std::exception& error) {
-    if (!jit_.cancelled()) warn_once(error.what());
+    if (!jit.cancelled()) warn_once(error.what());
   }
 }
 
@@ -139,18 +139,18 @@ const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
   }
 }
 
-const Kernel* Loader::load_compiled(const Variant& variant) {
+const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
-  const Resolved resolved = resolve(jit_, variant);
+  const Resolved resolved = resolve(jit, variant);
   // Only a kernel that nothing can stand in for is worth running a compiler in the host for.
   jit::Code code =
-      jit_.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
-                                                   : jit::WithoutWorker::kFail);
+      jit.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
+                                                  : jit::WithoutWorker::kFail);
   try {
     return install(variant, resolved, code);
   } catch (const RejectedCode& rejection) {
     try {
-      code = jit_.replace(resolved.request, code);
+      code = jit.replace(resolved.request, code);
     } catch (const Error& error) {
       fail(ErrorCode::kDevice, "{}, and it cannot be compiled again. {}", rejection.what(),
            error.what());

@@ -17,8 +17,6 @@ constexpr std::string_view kTileLabel = "tuned tile";
 std::vector<cache::Part> parts_of(const templates::Variant& variant,
                                   const std::vector<std::string>& options) {
   const templates::Signature& signature = variant.signature;
-  templates::Signature rest = signature;
-  rest.queries = rest.keys = 0;
 
   cache::Hasher templates;
   templates.add(templates::template_text(variant)).add(templates::kKernelAbiVersion);
@@ -26,11 +24,19 @@ std::vector<cache::Part> parts_of(const templates::Variant& variant,
 
   std::string length = variant.generic() ? "any" : std::to_string(signature.keys);
   if (signature.queries != signature.keys) length = fmt::format("{}x{}", signature.queries, length);
-  return {{"kernel", std::to_string(static_cast<int>(variant.kernel))},
-          {"shape", to_string(rest)},
-          {"length", std::move(length)},
-          {"tile", to_string(variant.tile)},
-          {"template", templates.finish().hex().substr(0, 8)}};
+  return {
+      {"kernel", templates::kernel_name({.target = variant.target, .kernel = variant.kernel})},
+      {"dtype", fmt::format("{}{}", name_of(signature.dtype),
+                            signature.precision == templates::Precision::kBF16 ? " as bf16" : "")},
+      {"head dim", std::to_string(signature.head_dim)},
+      {"bias", std::string(name_of(signature.bias))},
+      {"mask", signature.pair_mask ? "per query and key" : "per key"},
+      {"layout", signature.aligned ? "aligned" : "unaligned"},
+      {"rows", signature.shared_bias ? "many" : "few"},
+      {"heads", variant.generic() ? "any" : std::to_string(signature.heads)},
+      {"length", std::move(length)},
+      {"tile", to_string(variant.tile)},
+      {"template", templates.finish().hex().substr(0, 8)}};
 }
 
 }  // namespace

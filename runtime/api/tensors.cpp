@@ -69,7 +69,11 @@ void read_tensor(const DLTensor& from, const char* name, Data data, templates::T
     fail(ErrorCode::kUnsupported, "{} has {} dimensions; the limit is {}", name, from.ndim,
          templates::kMaxRank);
   }
-  to.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(from.data) + from.byte_offset);
+  // Memory that is yet to be allocated will be aligned as an allocator's is.
+  constexpr uintptr_t kAlignedAddress = 256;
+  const uintptr_t base =
+      from.data != nullptr ? reinterpret_cast<uintptr_t>(from.data) : kAlignedAddress;
+  to.data = reinterpret_cast<void*>(base + from.byte_offset);
   to.dtype = dtype_of(from.dtype, name);
   to.rank = from.ndim;
   int64_t elements = 1;
