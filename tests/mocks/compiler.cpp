@@ -1,0 +1,92 @@
+// hiprtc and NVRTC in one, for tests. Its "code object" is the options, the environment and the
+// source. It appends its process id to the file "compiles" beside itself, and misbehaves while a
+// file named hold, crash, exit or babble is there.
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+namespace {
+
+std::string beside(const char* name) {
+  Dl_info info;
+  dladdr(reinterpret_cast<void*>(&beside), &info);
+  const std::string self = info.dli_fname;
+  return self.substr(0, self.rfind('/') + 1) + name;
+}
+
+bool told_to(const char* name) { return access(beside(name).c_str(), F_OK) == 0; }
+
+int create(std::string** program, const char* source, const char*, int, const char**,
+           const char**) {
+  *program = new std::string(source);
+  return 0;
+}
+
+int compile(std::string* program, int option_count, const char** options) {
+  const int log = open(beside("compiles").c_str(), O_WRONLY | O_CREAT | O_APPEND, 0600);
+  dprintf(log, "%d\n", getpid());
+  close(log);
+
+  while (told_to("hold")) usleep(1000);
+  if (told_to("crash")) {
+    std::fputs("last words\n", stderr);
+    std::raise(SIGSEGV);
+  }
+  if (told_to("exit")) std::exit(3);
+  if (told_to("babble")) dprintf(3, "this is no reply");
+
+  std::string head = "MOCK";
+  for (int i = 0; i < option_count; ++i) head += std::string(" ") + options[i];
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    head += std::string("\n") + *variable;
+  }
+  *program = head + "\n" + *program;
+  return 0;
+}
+
+int destroy(std::string** program) {
+  delete *program;
+  return 0;
+}
+
+int code_size(std::string* program, size_t* size) {
+  *size = program->size() + 1;
+  return 0;
+}
+
+int code(std::string* program, char* bytes) {
+  bytes[program->copy(bytes, program->size())] = '\0';
+  return 0;
+}
+
+}  // namespace
+
+#define EXPORT(prefix, code_name)                                                               \
+  int prefix##CreateProgram(std::string** p, const char* s, const char* n, int c,               \
+                            const char** h, const char** i) {                                   \
+    return create(p, s, n, c, h, i);                                                            \
+  }                                                                                             \
+  int prefix##CompileProgram(std::string* p, int n, const char** o) { return compile(p, n, o); } \
+  int prefix##DestroyProgram(std::string** p) { return destroy(p); }                            \
+  int prefix##GetProgramLogSize(std::string*, size_t* size) { return *size = 0; }               \
+  int prefix##GetProgramLog(std::string*, char*) { return 0; }                                  \
+  int prefix##Get##code_name##Size(std::string* p, size_t* size) { return code_size(p, size); } \
+  int prefix##Get##code_name(std::string* p, char* bytes) { return code(p, bytes); }            \
+  const char* prefix##GetErrorString(int) { return "mock error"; }
+
+extern "C" {
+EXPORT(hiprtc, Code)
+EXPORT(nvrtc, CUBIN)
+
+int nvrtcVersion(int* major, int* minor) {
+  *major = 13;
+  *minor = 1;
+  return 0;
+}
+}

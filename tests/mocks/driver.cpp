@@ -1,0 +1,209 @@
+// The HIP runtime and the CUDA driver in one, for tests. It refuses what the real ones refuse: a
+// launch on another device than the module's, with no context, of an unloaded module, with an empty
+// grid, or with more shared memory than the function was allowed. A file named "version" beside it
+// sets HIP's version.
+
+#include "driver.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <cstring>
+#include <string>
+
+namespace {
+
+constexpr int kInvalidValue = 1, kInvalidImage = 200, kNoContext = 201, kInvalidHandle = 400,
+              kNotFound = 500, kLaunchFailure = 719, kCaptureUnsupported = 900;
+constexpr int kDevices = 2;
+constexpr int kRelaxedCapture = 2;
+
+// Serves as its one function too. Never freed, so that a use after unloading can be reported.
+struct Module {
+  int device;
+  std::string text;  // empty for a real code object
+  Module* older;
+  std::string kernel;
+  bool forward = false;
+  bool generic = false;
+  unsigned allowed_shared_bytes = 48 << 10;
+  std::atomic<bool> loaded = true;
+};
+
+attnjit::mocks::DriverState state;
+std::atomic<Module*> newest_module;
+int contexts[kDevices];
+
+// HIP's threads start on device 0, and CUDA's with no context.
+thread_local int hip_device = 0;
+thread_local int* context_stack[8];
+thread_local int context_depth = 0;
+thread_local int capture_mode = 0;
+
+int cuda_device() {
+  const int* context = context_stack[context_depth];
+  return context != nullptr ? static_cast<int>(context - contexts) : -1;
+}
+
+bool take_one(std::atomic<int>& count) { return count > 0 && count-- > 0; }
+
+int load(int device, Module** module, const char* image) {
+  if (device < 0) return kNoContext;
+  if (state.capturing && capture_mode != kRelaxedCapture) {
+    ++state.spoiled_captures;
+    return kCaptureUnsupported;
+  }
+  if (state.hold_loads) ++state.loads_held;
+  while (state.hold_loads) usleep(1000);
+  const bool mock = std::memcmp(image, "MOCK", 4) == 0;
+  if (take_one(state.reject_loads) || (!mock && std::memcmp(image, "\177ELF", 4) != 0)) {
+    return kInvalidImage;
+  }
+  *module = new Module{device, mock ? image : ""};
+  (*module)->older = newest_module.exchange(*module);
+  ++state.loads;
+  return 0;
+}
+
+int unload(Module* module) {
+  module->loaded = false;
+  ++state.unloads;
+  return 0;
+}
+
+int get_function(Module** function, Module* module, const char* name) {
+  if (!module->text.empty() && module->text.find(name) == std::string::npos) return kNotFound;
+  module->kernel = name;
+  module->forward = module->kernel.starts_with("attnjit_forward_bf16");
+  module->generic = module->kernel.find("_generic") != std::string::npos;
+  *function = module;
+  return 0;
+}
+
+int launch(int device, const Module* function, unsigned blocks_x, unsigned blocks_y,
+           unsigned threads, unsigned shared_bytes, void* stream) {
+  if (!function->loaded || function->device != device) return kInvalidHandle;
+  if (blocks_x == 0 || blocks_y == 0 || blocks_y > 65535 || threads == 0 || threads > 1024 ||
+      shared_bytes > function->allowed_shared_bytes) {
+    return kInvalidValue;
+  }
+  if (take_one(state.fail_launches)) return kLaunchFailure;
+  ++state.launches;
+  state.last_device = device;
+  state.last_stream = stream;
+  if (shared_bytes > state.most_shared_bytes) state.most_shared_bytes = shared_bytes;
+  if (function->forward) {
+    ++(function->generic ? state.generic_forward_launches : state.exact_forward_launches);
+    state.last_forward_kernel = function->kernel.c_str();
+  }
+  return 0;
+}
+
+template <typename T, typename U>
+int give(T* result, U value) {
+  *result = value;
+  return 0;
+}
+
+int copy(void* to, const void* from, size_t bytes) {
+  std::memcpy(to, from, bytes);
+  return 0;
+}
+
+int exchange_capture_mode(int* mode) {
+  std::swap(*mode, capture_mode);
+  return 0;
+}
+
+}  // namespace
+
+// Defines a function under its HIP name and its CUDA name.
+#define BOTH(hip_name, cuda_name, parameters, result)           \
+  int hip_name parameters {                                     \
+    [[maybe_unused]] const auto device = [] { return hip_device; }; \
+    return result;                                              \
+  }                                                             \
+  int cuda_name parameters {                                    \
+    [[maybe_unused]] const auto device = cuda_device;           \
+    return result;                                              \
+  }
+
+extern "C" {
+
+attnjit::mocks::DriverState* mock_state() { return &state; }
+
+// clang-format off
+BOTH(hipGetDeviceCount, cuDeviceGetCount, (int* count), give(count, kDevices))
+BOTH(hipMemGetInfo, cuMemGetInfo_v2, (size_t* free, size_t* total), give(free, *total = 1 << 30))
+BOTH(hipMalloc, cuMemAlloc_v2, (void** to, size_t bytes), give(to, std::malloc(bytes)))
+BOTH(hipFree, cuMemFree_v2, (void* address), (std::free(address), 0))
+BOTH(hipMemcpyHtoD, cuMemcpyHtoD_v2, (void* to, const void* from, size_t n), copy(to, from, n))
+BOTH(hipMemcpyDtoH, cuMemcpyDtoH_v2, (void* to, const void* from, size_t n), copy(to, from, n))
+BOTH(hipMemcpyDtoD, cuMemcpyDtoD_v2, (void* to, const void* from, size_t n), copy(to, from, n))
+BOTH(hipStreamCreateWithFlags, cuStreamCreate, (void** stream, unsigned), give(stream, &state))
+BOTH(hipStreamDestroy, cuStreamDestroy_v2, (void*), 0)
+BOTH(hipStreamSynchronize, cuStreamSynchronize, (void*), 0)
+BOTH(hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, (int* mode),
+     exchange_capture_mode(mode))
+BOTH(hipEventCreateWithFlags, cuEventCreate, (void** event, unsigned), give(event, &state))
+BOTH(hipEventDestroy, cuEventDestroy_v2, (void*), 0)
+BOTH(hipEventRecord, cuEventRecord, (void*, void*), 0)
+BOTH(hipEventSynchronize, cuEventSynchronize, (void*), 0)
+BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* time, void*, void*), give(time, 1.0F))
+BOTH(hipModuleLoadData, cuModuleLoadData, (Module** module, const char* image),
+     load(device(), module, image))
+BOTH(hipModuleUnload, cuModuleUnload, (Module* module), unload(module))
+BOTH(hipModuleGetFunction, cuModuleGetFunction, (Module** to, Module* module, const char* name),
+     get_function(to, module, name))
+BOTH(hipModuleLaunchKernel, cuLaunchKernel,
+     (Module* function, unsigned x, unsigned y, unsigned, unsigned threads, unsigned, unsigned,
+      unsigned shared_bytes, void* stream, void**, void**),
+     launch(device(), function, x, y, threads, shared_bytes, stream))
+// clang-format on
+
+int hipRuntimeGetVersion(int* version) {
+  Dl_info info;
+  dladdr(&state, &info);
+  const std::string self = info.dli_fname;
+  std::FILE* file = std::fopen((self.substr(0, self.rfind('/')) + "/version").c_str(), "r");
+  if (file == nullptr) return give(version, 60400001);
+  const int status = std::fscanf(file, "%d", version) == 1 ? 0 : kInvalidValue;
+  std::fclose(file);
+  return status;
+}
+
+int hipGetDevicePropertiesR0600(char* properties, int device) {
+  std::strcpy(properties, "Mock AMD GPU");
+  std::strcpy(properties + 1160, device == 0 ? "gfx942:sramecc+:xnack-" : "gfx1100");
+  return 0;
+}
+
+int hipGetDevice(int* device) { return give(device, hip_device); }
+int hipSetDevice(int device) { return give(&hip_device, device); }
+int hipGetLastError() { return 0; }
+const char* hipGetErrorName(int) { return "hipErrorMock"; }
+
+int cuInit(unsigned) { return 0; }
+int cuDriverGetVersion(int* version) { return give(version, 13000); }
+int cuGetErrorName(int, const char** name) { return give(name, "CUDA_ERROR_MOCK"); }
+int cuDeviceGet(int* device, int ordinal) { return give(device, ordinal); }
+int cuDeviceGetName(char* name, int, int) { return copy(name, "Mock NVIDIA GPU", 16); }
+int cuDeviceTotalMem_v2(size_t* bytes, int) { return give(bytes, size_t{1} << 30); }
+
+// Device 0 is sm_90, and device 1 is sm_70, which attnjit does not support.
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  return give(value, attribute == 75 ? 9 - 2 * device : attribute == 76 ? 0 : 132);
+}
+
+int cuDevicePrimaryCtxRetain(int** context, int device) { return give(context, &contexts[device]); }
+int cuCtxGetCurrent(int** context) { return give(context, context_stack[context_depth]); }
+int cuCtxSetCurrent(int* context) { return give(&context_stack[context_depth], context); }
+int cuCtxPushCurrent_v2(int* context) { return give(&context_stack[++context_depth], context); }
+int cuCtxPopCurrent_v2(int** context) { return give(context, context_stack[context_depth--]); }
+
+int cuFuncSetAttribute(Module* function, int attribute, int value) {
+  return attribute == 8 ? give(&function->allowed_shared_bytes, value) : kInvalidValue;
+}
+}
