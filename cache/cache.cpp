@@ -174,7 +174,8 @@ class Cache::Layers {
   std::map<const Store*, Clock::time_point> resting_until_;
 
   // No connection crosses a fork. SQLite notes, for the whole process, which locks it holds; a
-  // child would inherit the notes without the locks, and could corrupt the database.
+  // child would inherit the notes without the locks, and could corrupt the database. At exit,
+  // closing records the uses of a host that never destroys its cache.
   ForkSafeMutex mutex_{[this] {
     if (stores.writable) stores.writable->disconnect();
     if (stores.read_only) stores.read_only->disconnect();

@@ -43,8 +43,8 @@ Options Options::from_environment(Warn warn) {
   Options options;
   options.directory = default_directory();
   if (const auto temp = get_env("TMPDIR")) options.temp_directories.emplace_back(*temp);
-  options.temp_directories.emplace_back("/tmp");
-  options.temp_directories.emplace_back("/var/tmp");
+  for (const char* temp : {"/tmp", "/var/tmp", "/dev/shm"})
+    options.temp_directories.emplace_back(temp);
   if (const auto list = get_env("ATTNJIT_BUNDLES")) options.bundles = split_path_list(*list);
   if (const auto size = get_env("ATTNJIT_CACHE_MAX_SIZE")) {
     try {

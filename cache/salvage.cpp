@@ -51,6 +51,8 @@ class Pages {
     if (file_status(log)) index_log(log_.emplace(File::open(log)));
   }
 
+  std::uint64_t bytes() const { return (count_ + logged_.size()) * kPageBytes; }
+
   void for_each(const std::function<void(std::string_view)>& visit) const {
     for (std::uint64_t number = 1; number <= count_; ++number) visit(read(number));
     for (auto page = logged_.upper_bound(count_); page != logged_.end(); ++page) {
@@ -102,7 +104,8 @@ std::string read_payload(const Pages& pages, Reader cell) {
   const std::uint64_t size = cell.varint();
   cell.varint();  // the row id
   if (size <= kMostLocal) return std::string(cell.take(size));
-  if (size > 2 * kMaxEntryBytes) return {};
+  // This also ends a chain that runs in a circle.
+  if (size > 2 * kMaxEntryBytes || size > pages.bytes()) return {};
 
   const std::uint64_t local = kLeastLocal + (size - kLeastLocal) % kPerOverflowPage;
   std::string payload(cell.take(local <= kMostLocal ? local : kLeastLocal));

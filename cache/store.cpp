@@ -57,8 +57,11 @@ Store::Store(const std::filesystem::path& directory, Access access, const Option
   read([](Database&) {});
 }
 
-Store::~Store() {
+Store::~Store() { disconnect(); }
+
+void Store::disconnect() noexcept {
   if (uses_overdue_) flush_uses();
+  file_.close();
 }
 
 void Store::read(const std::function<void(Database&)>& work) {
@@ -135,6 +138,7 @@ void Store::note_use(const Record& record) {
 
 void Store::flush_uses() noexcept {
   uses_written_at_ = now();
+  if (file_.replaced()) return;  // a folder that was deleted is not made again for this
   try {
     write([](Database&) {}, /*wait=*/false);
   } catch (const std::exception&) {

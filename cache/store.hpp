@@ -41,7 +41,7 @@ class Store {
   bool writable() const { return file_.writable(); }
 
   // Closes the connection. The next call opens a new one.
-  void disconnect() noexcept { file_.close(); }
+  void disconnect() noexcept;
 
   // The record, unchecked.
   std::optional<Record> find(const Key& key);

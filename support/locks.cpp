@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <system_error>
 #include <thread>
 #include <utility>
@@ -32,7 +33,7 @@ struct ForkHandlers {
     get().mutexes_guard.lock();
     for (ForkSafeMutex* mutex : get().mutexes) {
       mutex->lock();
-      mutex->before_fork_();
+      mutex->put_away_();
     }
     get().files_guard.lock();
   }
@@ -49,6 +50,15 @@ struct ForkHandlers {
     get().files.clear();
     resume();
   }
+
+  // It waits for nothing, since exit() may have been called from anywhere.
+  static void at_exit() {
+    const std::unique_lock guard(get().mutexes_guard, std::try_to_lock);
+    if (!guard) return;
+    for (ForkSafeMutex* mutex : get().mutexes) {
+      if (const std::unique_lock held(mutex->mutex_, std::try_to_lock); held) mutex->put_away_();
+    }
+  }
 };
 
 namespace {
@@ -56,7 +66,8 @@ namespace {
 // Handlers prepare in the reverse order of their registration. Registering at load time makes
 // these run last, after those of callers that hold their own locks around ours.
 [[maybe_unused]] const int kRegistered =
-    ::pthread_atfork(ForkHandlers::prepare, ForkHandlers::resume, ForkHandlers::resume_child);
+    ::pthread_atfork(ForkHandlers::prepare, ForkHandlers::resume, ForkHandlers::resume_child) |
+    std::atexit(ForkHandlers::at_exit);
 
 [[noreturn]] void fail_to_lock(const std::filesystem::path& path) {
   const std::string reason = std::generic_category().message(errno);
@@ -65,8 +76,7 @@ namespace {
 
 }  // namespace
 
-ForkSafeMutex::ForkSafeMutex(std::function<void()> before_fork)
-    : before_fork_(std::move(before_fork)) {
+ForkSafeMutex::ForkSafeMutex(std::function<void()> put_away) : put_away_(std::move(put_away)) {
   const std::lock_guard guard(ForkHandlers::get().mutexes_guard);
   ForkHandlers::get().mutexes.push_back(this);
 }

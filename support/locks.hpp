@@ -13,8 +13,9 @@ namespace attnjit {
 // While holding one, do not create, destroy or lock another.
 class ForkSafeMutex {
  public:
-  // `before_fork` runs with the mutex held, and must not throw.
-  explicit ForkSafeMutex(std::function<void()> before_fork);
+  // `put_away` runs with the mutex held: before each fork, and at exit if the mutex still exists
+  // and is free. It must not throw.
+  explicit ForkSafeMutex(std::function<void()> put_away);
   ~ForkSafeMutex();
 
   void lock() { mutex_.lock(); }
@@ -23,7 +24,7 @@ class ForkSafeMutex {
  private:
   friend struct ForkHandlers;
   std::mutex mutex_;
-  std::function<void()> before_fork_;
+  std::function<void()> put_away_;
 };
 
 // An advisory lock on a file, between threads as well as processes. The system drops it when its

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <cstdio>
+#include <cstdlib>
 
 #include "harness.hpp"
 
@@ -129,6 +131,19 @@ TEST_CASE("hits write nothing, and stale times of use are written once on closin
   CHECK((read_file(box.store_file()) == before));
   use(20);
   CHECK(box.stores().writable->find(sample(3).key).value().used > now() - 600'000'000);
+}
+
+TEST_CASE("a host that exits without destroying its cache still records its uses") {
+  Sandbox box;
+  box.fill(1);
+  run_sql(box.store_file(), "UPDATE entries SET used = 1");
+  std::fflush(nullptr);
+  REQUIRE(Child([&] {
+            Cache cache(box.options);
+            std::exit(has(cache, 0) ? 0 : 1);
+          }).succeeds());
+  CHECK_FALSE(fs::exists(box.options.directory / "store.db-wal"));
+  CHECK(box.stores().writable->find(sample(0).key).value().used > 1);
 }
 
 TEST_CASE("a fingerprint is remembered until the file's size or time changes") {

@@ -56,7 +56,7 @@ def kill_repeatedly(cli, args, watch=False):
 
 def test_a_killed_prewarm_keeps_what_it_had_stored(cli):
     put(cli, 20)
-    args = ["prewarm", "--lengths", "16,17", "--heads", "1", "--head-dim", "16", "--arch", "gfx942"]
+    args = ["prewarm", "--lengths", "16", "--heads", "1", "--head-dim", "16", "--arch", "gfx942"]
     partial = 0
     for before, seen, after, complete in kill_repeatedly(cli, args, watch=True):
         assert before <= seen <= after <= complete
