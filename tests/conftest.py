@@ -14,9 +14,7 @@ class Cli:
     """Runs the program in a scratch folder, with a cache of its own."""
 
     def __init__(self, folder):
-        self.program = Path(
-            os.environ.get("ATTNJIT_TEST_CLI", ROOT / "build/bin/attnjit")
-        )
+        self.program = Path(os.environ.get("ATTNJIT_TEST_CLI", ROOT / "build/bin/attnjit"))
         self.folder = folder
         self.cache_dir = folder / "cache"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("ATTNJIT_")}
@@ -24,9 +22,7 @@ class Cli:
 
     def start(self, *args, env=None, **options):
         """Starts the program. A variable set to None in `env` is removed."""
-        merged = {
-            k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None
-        }
+        merged = {k: str(v) for k, v in {**self.env, **(env or {})}.items() if v is not None}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
         options = {"stdin": subprocess.DEVNULL, **pipes, "text": True, **options}
         command = [self.program, *map(str, args)]
@@ -41,9 +37,7 @@ class Cli:
                 out, err = process.communicate(input, timeout=500)
             finally:
                 process.kill()
-        assert status in (None, process.returncode), (
-            f"exit status {process.returncode}: {err}"
-        )
+        assert status in (None, process.returncode), f"exit status {process.returncode}: {err}"
         return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 
     def json(self, *args, **options):

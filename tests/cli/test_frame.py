@@ -62,9 +62,7 @@ def test_prewarm_cache_is_prewarm(cli):
 
 def test_output_that_cannot_be_written_is_a_failure(cli):
     with open("/dev/full", "w") as full:
-        assert (
-            "standard output" in cli("completion", "bash", stdout=full, status=1).stderr
-        )
+        assert "standard output" in cli("completion", "bash", stdout=full, status=1).stderr
 
 
 def test_colour_needs_a_terminal_and_yields_to_no_color(cli):
@@ -93,7 +91,4 @@ def test_a_terminal_shows_progress(cli):
 def test_bash_completes(cli, line, expected):
     script = cli("completion", "bash").stdout
     script += f"COMP_WORDS=({line}); COMP_CWORD={line.count(' ')}; _attnjit; echo ${{COMPREPLY[*]}}"
-    assert (
-        sorted(subprocess.check_output(["bash", "-c", script], text=True).split())
-        == expected
-    )
+    assert sorted(subprocess.check_output(["bash", "-c", script], text=True).split()) == expected

@@ -29,16 +29,13 @@ MODEL_CALLS = {
         call(4, 32, "fp32", 32, 128, more="pair_mask=1 shared_bias=0"),
     ],
     "openfold": [
-        *(
-            call(heads, dim, "fp32")
-            for heads, dim in [(4, 32), (4, 16), (8, 32), (8, 8)]
-        ),
+        *(call(heads, dim, "fp32") for heads, dim in [(4, 32), (4, 16), (8, 32), (8, 8)]),
         call(8, 32, "bf16", 512, 512, "none"),
         call(8, 32, "fp32", 508, 508, "none"),
         call(4, 16, "fp32", 1, 4, "none"),
     ],
     "boltz": [call(4, 32, "bf16"), call(16, 48, "fp32", more="shared_bias=0")],
-    "protenix": [call(4, 32, "bf16"), call(8, 32, "bf16"), call(4, 32, "fp32")],
+    "protenix": [*(call(heads, 32, "bf16", bias="fp32") for heads in (4, 8)), call(4, 32, "fp32")],
     "tiny-openfold": [
         call(4, 32, "fp32", bias="none"),
         call(4, 16, "fp32"),
@@ -49,32 +46,28 @@ MODEL_CALLS = {
 
 @pytest.mark.parametrize("preset", MODEL_CALLS)
 def test_a_preset_covers_its_models_calls(cli, preset):
-    assert recorded(cli, *MODEL_CALLS[preset]) <= kernels(
-        cli, "--preset", preset, "--lengths", 76
-    )
+    assert recorded(cli, *MODEL_CALLS[preset]) <= kernels(cli, "--preset", preset, "--lengths", 76)
 
 
 def test_the_default_preset_is_openfold3(cli):
-    assert kernels(cli, "--lengths", 76) == kernels(
-        cli, "--lengths", 76, "--preset", "openfold3"
-    )
+    assert kernels(cli, "--lengths", 76) == kernels(cli, "--lengths", 76, "--preset", "openfold3")
 
 
 def test_generic_kernels_are_always_included(cli):
     generic = kernels(cli)
-    assert (
-        recorded(cli, call(4, 32, "bf16", 0, 0), call(16, 48, "fp32", 0, 0)) < generic
-    )
+    assert recorded(cli, call(4, 32, "bf16", 0, 0), call(16, 48, "fp32", 0, 0)) < generic
     assert generic < kernels(cli, "--lengths", 76)
 
 
 def test_a_named_dtype_reaches_every_call_and_keeps_the_models_own(cli):
     found = kernels(cli, "--lengths", 76, "--dtype", "fp16")
-    assert (
-        recorded(cli, call(4, 16, "fp16"), call(16, 48, "fp16"), call(16, 48, "fp32"))
-        < found
-    )
+    assert recorded(cli, call(4, 16, "fp16"), call(16, 48, "fp16"), call(16, 48, "fp32")) < found
     assert not recorded(cli, call(4, 16, "fp32")) < found
+
+
+def test_calls_that_the_model_keeps_in_fp32_keep_full_precision_too(cli):
+    found = kernels(cli, "--lengths", 76, "--precision", "bf16")
+    assert recorded(cli, call(4, 16, "fp32", more="precision=bf16"), call(16, 48, "fp32")) < found
 
 
 def test_one_call_takes_bf16_or_the_given_dtype_and_precision(cli):
@@ -114,9 +107,7 @@ calls:
 )
 def test_a_wrong_preset_gets_its_line(cli, text, message):
     (cli.folder / "mine.yaml").write_text(text)
-    assert (
-        message in cli("prewarm", "--preset", "mine.yaml", "--dry-run", status=2).stderr
-    )
+    assert message in cli("prewarm", "--preset", "mine.yaml", "--dry-run", status=2).stderr
 
 
 def test_a_record_may_repeat_itself_and_a_wrong_line_is_named(cli):

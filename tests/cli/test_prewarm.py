@@ -38,9 +38,7 @@ def test_a_job_is_compiled_once_and_carried_by_a_bundle(cli):
 
 def test_a_dry_run_compiles_nothing_and_estimates_the_cost(cli):
     one = cli.json("prewarm", *SMALL, "--lengths", 76, "--dry-run", "-j", 1)
-    many = cli.json(
-        "prewarm", *SMALL, "--lengths", "76,256..1024:256", "--dry-run", "-j", 1
-    )
+    many = cli.json("prewarm", *SMALL, "--lengths", "76,256..1024:256", "--dry-run", "-j", 1)
     assert many["lengths"] == [76, 256, 512, 768, 1024]
     assert (many["compiled"], many["cached"], many["missing"]) == (
         0,
@@ -90,9 +88,7 @@ def test_backward_adds_kernels(cli):
 
 def test_a_compiler_failure_fails_the_run_once(cli):
     env = {"ATTNJIT_ROCM_PATH": cli.folder}
-    result = cli(
-        "prewarm", "--lengths", 76, "--arch", "gfx942", "--json", env=env, status=1
-    )
+    result = cli("prewarm", "--lengths", 76, "--arch", "gfx942", "--json", env=env, status=1)
     report = json.loads(result.stdout)
     assert report["failed"] == report["requested"] > 4
     assert "ATTNJIT_ROCM_PATH" in result.stderr and result.stderr.count("error:") <= 4
@@ -100,9 +96,7 @@ def test_a_compiler_failure_fails_the_run_once(cli):
 
 def test_a_cache_that_cannot_store_fails_the_run(cli):
     (cli.folder / "file").write_text("")
-    assert (
-        "file" in cli("prewarm", *SMALL, "--cache-dir", "file/cache", status=1).stderr
-    )
+    assert "file" in cli("prewarm", *SMALL, "--cache-dir", "file/cache", status=1).stderr
 
 
 @pytest.mark.parametrize(
@@ -132,14 +126,10 @@ def test_inspect_reports_the_kernel_that_prewarm_would_make(cli, target):
     code = (cli.folder / "kernel.o").read_bytes()
     assert code.startswith(b"\x7fELF") and report["kernel"].encode() in code
     assert 0 < report["code_bytes"] < len(code) == report["object_bytes"]
-    assert (
-        report["vgprs"] > 0 and report["scratch_bytes"] == 0 and "lds_bytes" in report
-    )
+    assert report["vgprs"] > 0 and report["scratch_bytes"] == 0 and "lds_bytes" in report
     assert report["key"] in cli("cache", "list", "--json").stdout
     assert cli.json("prewarm", *args, "--lengths", 76, "--dry-run")["cached"] == 1
-    assert (
-        report["kernel"] in cli("inspect", *args, "--length", "076", "--source").stdout
-    )
+    assert report["kernel"] in cli("inspect", *args, "--length", "076", "--source").stdout
 
 
 def test_inspect_shows_matrix_instructions(cli):
@@ -148,7 +138,4 @@ def test_inspect_shows_matrix_instructions(cli):
 
 def test_inspect_shows_source_with_no_toolchain(cli):
     env = {"ATTNJIT_ROCM_PATH": cli.folder}
-    assert (
-        "constexpr"
-        in cli("inspect", *SMALL, "--length", 76, "--source", env=env).stdout
-    )
+    assert "constexpr" in cli("inspect", *SMALL, "--length", 76, "--source", env=env).stdout

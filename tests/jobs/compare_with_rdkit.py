@@ -23,9 +23,7 @@ def spellings(molecule):
     return {
         "canonical": Chem.MolToSmiles(bare),
         "kekule": Chem.MolToSmiles(bare, kekuleSmiles=True),
-        "random": Chem.MolToSmiles(
-            bare, doRandom=True, allHsExplicit=True, allBondsExplicit=True
-        ),
+        "random": Chem.MolToSmiles(bare, doRandom=True, allHsExplicit=True, allBondsExplicit=True),
         "hydrogens": Chem.MolToSmiles(molecule),
     }
 
@@ -56,9 +54,7 @@ def main():
     cases = {name: case for entry in entries for name, case in entry.items()}
 
     chain = {"molecule_type": "ligand", "chain_ids": "A"}
-    queries = {
-        name: {"chains": [chain | fields]} for name, (fields, _) in cases.items()
-    }
+    queries = {name: {"chains": [chain | fields]} for name, (fields, _) in cases.items()}
     output = subprocess.check_output(
         [PROGRAM, "prewarm", "-", "--dry-run", "--json"],
         input=json.dumps({"queries": queries}).encode(),
@@ -67,9 +63,7 @@ def main():
     wrong = [name for name, (_, expected) in cases.items() if counts[name] != expected]
     for name in wrong:
         print(name, *cases[name], "but counted", counts[name])
-    print(
-        f"{len(entries)} of {wanted} entries, {len(cases)} counts, {len(wrong)} differ"
-    )
+    print(f"{len(entries)} of {wanted} entries, {len(cases)} counts, {len(wrong)} differ")
     return 1 if wrong or not cases else 0
 
 

@@ -85,18 +85,16 @@ sequences:
 
 
 def write(cli, name, content):
-    (cli.folder / name).write_bytes(
-        content if isinstance(content, bytes) else content.encode()
-    )
+    (cli.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
     return name
 
 
 def jobs(cli, name, content, *options):
     # A shard that holds no kernel keeps the run to reading the file.
     no_kernels = "--arch", "gfx942", "--shard", "999999/1000000"
-    return cli.json(
-        "prewarm", write(cli, name, content), "--dry-run", *no_kernels, *options
-    )["jobs"]
+    return cli.json("prewarm", write(cli, name, content), "--dry-run", *no_kernels, *options)[
+        "jobs"
+    ]
 
 
 def tokens(cli, name, content, *options):

@@ -27,17 +27,12 @@ WAYS_TO_SAVE = {
     "utf-32": lambda text: text.encode("utf-32"),
     "latin-1": lambda text: text.encode("latin-1"),
     "blank lines": lambda text: "\n \n" + text.replace("\n", "  \n\n"),
-    "lower case": lambda text: text.replace(PEPTIDE, PEPTIDE.lower()).replace(
-        "ATP", "atp"
-    ),
+    "lower case": lambda text: text.replace(PEPTIDE, PEPTIDE.lower()).replace("ATP", "atp"),
     "stop": lambda text: text.replace(PEPTIDE, PEPTIDE + "*"),
-    "blocks": lambda text: text.replace(
-        PEPTIDE, f"{PEPTIDE[:5]} {PEPTIDE[5:9]}\xa0{PEPTIDE[9:]}"
-    ),
+    "blocks": lambda text: text.replace(PEPTIDE, f"{PEPTIDE[:5]} {PEPTIDE[5:9]}\xa0{PEPTIDE[9:]}"),
+    "no-break spaces": lambda text: text.replace("id: ", "id:\xa0"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
-    "gzip members": lambda text: b"".join(
-        gzip.compress(t.encode()) for t in (text[:9], text[9:])
-    ),
+    "gzip members": lambda text: b"".join(gzip.compress(t.encode()) for t in (text[:9], text[9:])),
 }
 
 
@@ -49,9 +44,7 @@ def test_the_way_a_file_was_saved_changes_nothing(cli, way):
 
 def test_wrapped_sequences_are_joined(cli):
     assert tokens(cli, "a.fa", ";old comment\n>a\nMKT\n\nAYI\n*\n>b\nMK") == [6, 2]
-    assert tokens(
-        cli, "a.yml", "sequences:\n- dna:\n   sequence: |\n    ACG\n    TT\n"
-    ) == [5]
+    assert tokens(cli, "a.yml", "sequences:\n- dna:\n   sequence: |\n    ACG\n    TT\n") == [5]
     assert tokens(cli, "a.json", openfold3(protein("MKT\nAYI\n"))) == [6]
 
 
@@ -90,6 +83,9 @@ def test_a_folder_gives_its_job_files_and_names_the_rest(cli):
 
 WRONG_FILES = [
     ("a.json", '{\n"queries": {\n"a" 1}}', "a.json:3: not valid JSON"),
+    ("a.json", '{"queries": [1,\n]}', "a.json:2: not valid JSON: remove the comma"),
+    ("a.json", "```json\n{}\n```", "a.json:1: remove the ``` lines"),
+    ("a.yaml", "sequences:\n- protein:\n\tid: A", "a.yaml:3: not valid YAML: indent with spaces"),
     ("a.json", '{"seeds": [1]}', "a.json:1: not a job file"),
     ("a.json", openfold3(protein("MK-T")), "a.json:8: '-' after 2 residues"),
     ("a.json", openfold3(protein(molecule_type="lipid")), "a.json:6: 'molecule_type'"),
@@ -123,9 +119,7 @@ WRONG_FILES = [
 ]
 
 
-@pytest.mark.parametrize(
-    ("name", "content", "message"), WRONG_FILES, ids=lambda v: repr(v)[:24]
-)
+@pytest.mark.parametrize(("name", "content", "message"), WRONG_FILES, ids=lambda v: repr(v)[:24])
 def test_a_wrong_file_gets_its_name_line_and_cause(cli, name, content, message):
     assert message in refusal(cli, name, content)
 
@@ -158,7 +152,7 @@ PAST_A_LIMIT = {
     "gzip bomb": (
         "a.gz",
         lambda: gzip.compress(b"A" * 2**20) * 1000,
-        "limit of 512.0 MiB",
+        "limit of 250 times",
     ),
     "tokens": ("a.fa", lambda: ">a\n" + "A" * 100_001, "limit of 100000 tokens"),
     "range": ("a.txt", lambda: "1..100000", "limit of 10000 lengths"),
@@ -172,15 +166,19 @@ def test_a_file_past_a_limit_is_refused(cli, case):
     assert message in refusal(cli, name, make())
 
 
+def test_a_file_that_is_too_large_is_not_read(cli):
+    with open(cli.folder / "a.fasta", "wb") as sparse:
+        sparse.truncate(2**30)
+    assert "limit of 512.0 MiB" in cli("prewarm", "a.fasta", "--dry-run", status=2).stderr
+
+
 def test_names_from_files_stay_text(cli):
     name = 'a\x1b[2J\x9b\n\u202e{}%s"é'
     content = openfold3(protein(), ligand(ccd_codes="\x1b]0;x\x07"), name=name)
     assert jobs(cli, "\x1b.json", content)[0]["name"] == name
     result = cli("prewarm", "\x1b.json", "--dry-run")
     assert r"a\x1b[2J\u009b\x0a\u202e{}%s" + '"é' in result.stdout
-    assert all(
-        line.isprintable() for line in (result.stdout + result.stderr).split("\n")
-    )
+    assert all(line.isprintable() for line in (result.stdout + result.stderr).split("\n"))
 
 
 def test_damaged_files_are_read_or_refused(cli):

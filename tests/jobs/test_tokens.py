@@ -60,9 +60,7 @@ def test_every_format_counts_copies_codes_and_smiles(cli, name):
     ],
 )
 def test_modified_residues_follow_the_rule(cli, rule, phosphoserine, selenomethionine):
-    job = openfold3(
-        protein(ids=["A", "B"], non_canonical_residues={13: "SEP", 1: "MSE", 2: "GLY"})
-    )
+    job = openfold3(protein(ids=["A", "B"], non_canonical_residues={13: "SEP", 1: "MSE", 2: "GLY"}))
     expected = 2 * (18 + phosphoserine + selenomethionine)
     assert tokens(cli, "a.json", job, "--token-rule", rule) == [expected]
 
@@ -73,28 +71,20 @@ def test_modified_residues_follow_the_rule(cli, rule, phosphoserine, selenomethi
 )
 def test_some_models_keep_the_oxygen_at_a_free_end(cli, rule, last_residue, first_base):
     change = {"ptmType": "SEP", "ptmPosition": 20}
-    job = alphafold3(
-        {"protein": {"id": "A", "sequence": PEPTIDE, "modifications": [change]}}
-    )
+    job = alphafold3({"protein": {"id": "A", "sequence": PEPTIDE, "modifications": [change]}})
     assert tokens(cli, "a.json", job, "--token-rule", rule) == [19 + last_residue]
     change = {"modificationType": "PSU", "basePosition": 1}  # C9 H13 N2 O9 P
-    job = alphafold3(
-        {"rna": {"id": "A", "sequence": "UGCA", "modifications": [change]}}
-    )
+    job = alphafold3({"rna": {"id": "A", "sequence": "UGCA", "modifications": [change]}})
     assert tokens(cli, "a.json", job, "--token-rule", rule) == [3 + first_base]
 
 
 def test_the_preset_chooses_the_rule_and_else_the_format_does(cli):
-    chain = (
-        f"{{id: A, sequence: {PEPTIDE}, modifications: [{{position: 13, ccd: SEP}}]}}"
-    )
+    chain = f"{{id: A, sequence: {PEPTIDE}, modifications: [{{position: 13, ccd: SEP}}]}}"
     job = f"sequences:\n- protein: {chain}\n"
     assert tokens(cli, "a.yaml", job, "--preset", "boltz") == [20]
     assert tokens(cli, "a.yaml", job, "--heads", 4, "--head-dim", 32) == [20]
     assert tokens(cli, "a.yaml", job) == [29]
-    assert (
-        "boltz2 are read as openfold3" in cli("prewarm", "a.yaml", "--dry-run").stderr
-    )
+    assert "boltz2 are read as openfold3" in cli("prewarm", "a.yaml", "--dry-run").stderr
 
 
 def test_alphafold3_drops_an_oxygen_of_each_sugar(cli):
@@ -117,25 +107,19 @@ def test_smiles_count_heavy_atoms(cli):
         "C[C@H](N)O |&1:1|": 4,
     }
     queries = {text: {"chains": [ligand(smiles=text)]} for text in cases}
-    assert tokens(cli, "a.json", json.dumps({"queries": queries})) == list(
-        cases.values()
-    )
+    assert tokens(cli, "a.json", json.dumps({"queries": queries})) == list(cases.values())
 
 
 @pytest.mark.parametrize(
     "smiles", ["C1CC", "C(C", "CC)", "C[Xx]", "C[NH", "C=", "ATP", "C()", "1C"]
 )
 def test_broken_smiles_is_refused(cli, smiles):
-    assert "not valid SMILES" in refusal(
-        cli, "a.json", openfold3(ligand(smiles=smiles))
-    )
+    assert "not valid SMILES" in refusal(cli, "a.json", openfold3(ligand(smiles=smiles)))
 
 
 def test_yaml_codes_stay_text(cli):
     job = "sequences:\n- ligand: {id: A, ccd: NO}\n- ligand: {id: N, ccd: 000}\n"
-    assert tokens(cli, "a.yaml", job) == [
-        2 + 5
-    ]  # nitric oxide; methyl hydrogen carbonate
+    assert tokens(cli, "a.yaml", job) == [2 + 5]  # nitric oxide; methyl hydrogen carbonate
 
 
 def test_yaml_aliases_and_merges_are_followed(cli):
@@ -165,17 +149,13 @@ def test_yaml_aliases_and_merges_are_followed(cli):
             "no ligands",
         ),
         (
-            alphafold3(
-                {"proteinChain": {"sequence": "NAS", "glycans": [{"residues": "NAG"}]}}
-            ),
+            alphafold3({"proteinChain": {"sequence": "NAS", "glycans": [{"residues": "NAG"}]}}),
             [],
             3,
             "glycan",
         ),
         (
-            alphafold3(
-                {"ion": {"ion": "MG"}}, covalent_bonds=[{"atom1": "SG", "atom2": "C1"}]
-            ),
+            alphafold3({"ion": {"ion": "MG"}}, covalent_bonds=[{"atom1": "SG", "atom2": "C1"}]),
             ["--preset", "protenix"],
             1,
             "leaving atoms",
@@ -205,12 +185,8 @@ def test_alphafold3_jobs_bring_their_own_dictionary(cli):
     entity = {"ligand": {"id": "A", "ccdCodes": ["MY-1", "GTP"]}}
     (cli.folder / "in").mkdir()
     write(cli, "in/my.cif", DICTIONARY)
-    assert tokens(cli, "a.json", alphafold3(entity, userCCD=DICTIONARY)) == [
-        4 + ATP + 1
-    ]
-    assert tokens(cli, "in/a.json", alphafold3(entity, userCCDPath="my.cif")) == [
-        4 + ATP + 1
-    ]
+    assert tokens(cli, "a.json", alphafold3(entity, userCCD=DICTIONARY)) == [4 + ATP + 1]
+    assert tokens(cli, "in/a.json", alphafold3(entity, userCCDPath="my.cif")) == [4 + ATP + 1]
     assert "not a file" in refusal(cli, "a.json", alphafold3(entity, userCCDPath="in"))
 
 

@@ -1,6 +1,7 @@
 #include "jobs/document.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "frame/output.hpp"
 #include "jobs/limits.hpp"
@@ -58,14 +59,15 @@ std::vector<Node::Member> Node::members(std::string_view what) const {
   expect(*this, Kind::kMap, what, "a set of fields");
   std::vector<Member> result;
   for (size_t i = 0; i < children.size(); i += 2) {
-    if (children[i]->scalar != kMergeKey) {
-      result.push_back({children[i], children[i + 1]});
-      continue;
-    }
-    for (const Node* merged : children[i + 1]->one_or_many()) {
-      for (const Member& member : merged->members("what '<<' merges")) {
-        if (find(member.key->scalar) == member.value) result.push_back(member);
-      }
+    if (children[i]->scalar != kMergeKey) result.push_back({children[i], children[i + 1]});
+  }
+  const Node* merges = find(kMergeKey);
+  if (merges == nullptr) return result;
+  std::set<std::string_view> names;
+  for (const Member& member : result) names.insert(member.key->scalar);
+  for (const Node* merged : merges->one_or_many()) {
+    for (const Member& member : merged->members("what '<<' merges")) {
+      if (names.insert(member.key->scalar).second) result.push_back(member);
     }
   }
   return result;

@@ -3,6 +3,7 @@
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
+#include <algorithm>
 #include <istream>
 #include <map>
 #include <nlohmann/json.hpp>
@@ -16,6 +17,14 @@ namespace attnjit::jobs {
 namespace {
 
 using Kind = Node::Kind;
+
+// The line that holds byte `at`, from a little before that byte.
+std::string_view line_around(std::string_view text, size_t at) {
+  constexpr size_t kLead = 24;
+  const size_t line_start = text.substr(0, at).rfind('\n') + 1;
+  const size_t begin = std::max(line_start, at - std::min(at, kLead));
+  return text.substr(begin, text.find('\n', at) - begin);
+}
 
 // nlohmann_json's events carry no position. It reads this buffer a byte at a time, though, so the
 // buffer knows the line.
@@ -39,8 +48,9 @@ class LineCountingBuffer : public std::streambuf {
 
 class JsonEvents final : public nlohmann::json::json_sax_t {
  public:
-  JsonEvents(DocumentBuilder& builder, LineCountingBuffer& buffer, std::string_view source)
-      : builder_(builder), buffer_(buffer), source_(source) {}
+  JsonEvents(DocumentBuilder& builder, LineCountingBuffer& buffer, std::string_view text,
+             std::string_view source)
+      : builder_(builder), buffer_(buffer), text_(text), source_(source) {}
 
   bool null() override { return add(Kind::kNull); }
   bool boolean(bool value) override { return add(Kind::kScalar, value ? "true" : "false"); }
@@ -60,18 +70,21 @@ class JsonEvents final : public nlohmann::json::json_sax_t {
     return true;
   }
 
-  bool parse_error(size_t, const std::string& token,
+  bool parse_error(size_t bytes_read, const std::string&,
                    const nlohmann::json::exception& error) override {
+    const Location where{source_, buffer_.line()};
+    const size_t at = std::min(bytes_read - 1, text_.size());
+    if (at < text_.size() && (text_[at] == '}' || text_[at] == ']') &&
+        trim(text_.substr(0, at)).ends_with(',')) {
+      fail_at(where, "not valid JSON: remove the comma before '{}'", text_[at]);
+    }
     // The library's message has a prefix of its own and may quote a whole sequence.
     std::string_view cause = error.what();
     const size_t dash = cause.find(" - ");
     cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
-    const size_t last_read = cause.find("; last read");
-    const std::string_view tail =
-        std::string_view(token).substr(token.size() - std::min<size_t>(token.size(), 20));
-    fail_at({source_, buffer_.line()}, "not valid JSON: {}{}",
-            cause.substr(0, std::min<size_t>(last_read, 200)),
-            last_read == std::string_view::npos ? "" : ", at " + quote(tail));
+    cause = cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
+    if (at == text_.size()) fail_at(where, "not valid JSON: {}", cause);
+    fail_at(where, "not valid JSON: {}, near {}", cause, quote(trim(line_around(text_, at))));
   }
 
  private:
@@ -82,6 +95,7 @@ class JsonEvents final : public nlohmann::json::json_sax_t {
 
   DocumentBuilder& builder_;
   LineCountingBuffer& buffer_;
+  std::string_view text_;
   std::string_view source_;
 };
 
@@ -127,13 +141,24 @@ class YamlEvents final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
+// Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+std::string with_plain_spaces(std::string_view text) {
+  constexpr std::string_view kNoBreakSpace = "\u00a0";
+  std::string plain;
+  for (size_t at; (at = text.find(kNoBreakSpace)) != std::string_view::npos;) {
+    plain.append(text.substr(0, at)) += ' ';
+    text.remove_prefix(at + kNoBreakSpace.size());
+  }
+  return plain.append(text);
+}
+
 }  // namespace
 
 Document Document::from_json(std::string_view text, std::string_view source) {
   DocumentBuilder builder(source);
   LineCountingBuffer buffer(text);
   std::istream stream(&buffer);
-  JsonEvents events(builder, buffer, source);
+  JsonEvents events(builder, buffer, text, source);
   nlohmann::json::sax_parse(stream, &events, nlohmann::json::input_format_t::json, /*strict=*/true,
                             /*ignore_comments=*/true);
   return builder.finish();
@@ -146,13 +171,18 @@ Document Document::from_yaml(std::string_view text, std::string_view source) {
   }
   DocumentBuilder builder(source);
   YamlEvents events(builder);
-  std::istringstream stream{std::string(text)};
+  std::istringstream stream(with_plain_spaces(text));
   try {
     YAML::Parser parser(stream);
     while (parser.HandleNextDocument(events)) {
     }
   } catch (const YAML::Exception& error) {
-    fail_at({source, error.mark.line + 1}, "not valid YAML: {}", error.msg);
+    const auto lines = split(text, "\n");
+    const std::string_view line =
+        lines[std::clamp<int64_t>(error.mark.line, 0, std::ssize(lines) - 1)];
+    const bool tab = line.find('\t') < line.find_first_not_of(" \t");
+    fail_at({source, error.mark.line + 1}, "not valid YAML: {}, near {}",
+            tab ? "indent with spaces, not tabs" : error.msg, quote(trim(line)));
   }
   return builder.finish();
 }

@@ -115,6 +115,7 @@ class Reader {
     name_ = path == "-" ? "stdin" : without_gz(path).stem().string();
     const std::string text = read_text(path);
     if (trim(text).empty()) fail_at({source_}, "the file is empty");
+    if (text.starts_with("```")) fail_at({source_, 1}, "remove the ``` lines of Markdown");
     switch (detect_syntax(text, syntax_by_name(path).value_or(Syntax::kUnknown))) {
       case Syntax::kJson:
         return read_document(Document::from_json(text, source_).root());

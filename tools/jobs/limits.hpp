@@ -8,6 +8,8 @@ namespace attnjit::jobs {
 constexpr int64_t kMaxFileBytes = 512 << 20;  // AlphaFold3 files may hold whole alignments
 constexpr int64_t kMaxYamlBytes = 1 << 20;
 constexpr int64_t kMaxDictionaryBytes = int64_t{2} << 30;
+constexpr int64_t kMaxExpansion = 250;  // of gzip, once it has given kFreeExpansionBytes
+constexpr int64_t kFreeExpansionBytes = 32 << 20;
 constexpr int kMaxNesting = 64;
 constexpr int64_t kMaxValues = 2'000'000;  // in one file, with its aliases written out
 constexpr int kMaxAliases = 10'000;

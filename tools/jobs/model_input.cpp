@@ -65,8 +65,8 @@ void read_ligand(const Node& fields, Names code_names, Chain& chain) {
   const Node* codes = find_any(fields, code_names);
   if (codes && codes->one_or_many().empty()) codes = nullptr;
   if ((smiles == nullptr) == (codes == nullptr)) {
-    fail_at(fields.where, "a ligand needs either 'smiles' or '{}'",
-            fmt::join(std::span(code_names), "' or '"));
+    fail_at(fields.where, "a ligand needs either 'smiles' or CCD codes ('{}'){}",
+            fmt::join(std::span(code_names), "', '"), smiles ? ", not both" : "");
   }
   if (smiles) {
     chain.smiles = smiles->text("'smiles'");

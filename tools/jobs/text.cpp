@@ -148,12 +148,16 @@ void read_pieces(const std::filesystem::path& path, int64_t max_bytes, const Con
   };
   if (const auto status = file_status(path)) check_size(status->size);
 
+  int64_t taken = 0;
   int64_t produced = 0;
   const Consumer counted = [&](std::string_view piece) {
     check_size(produced += std::ssize(piece));
+    if (produced > std::max(kFreeExpansionBytes, kMaxExpansion * taken)) {
+      fail_at(where, "the gzip data expands past the limit of {} times; unpack it first",
+              kMaxExpansion);
+    }
     consume(piece);
   };
-  int64_t taken = 0;
   std::optional<Gunzip> gunzip;
   const Consumer take = [&](std::string_view piece) {
     if (taken == 0) {

@@ -163,10 +163,12 @@ Preset load(const std::string& name) {
 std::vector<Signature> signatures(const Preset& preset, const Run& run, int tokens) {
   std::vector<Signature> result;
   for (const Call& call : preset.calls) {
-    // A dtype that the user names applies to every call, and the one that the model keeps stays.
-    std::vector<DType> dtypes = run.dtypes.empty() && !call.dtype ? preset.dtypes : run.dtypes;
-    if (call.dtype) dtypes.push_back(*call.dtype);
-    for (const DType dtype : dtypes) add_signatures(call, dtype, run, tokens, result);
+    // What the user names applies to every call, and what the model insists on stays as well.
+    const std::vector<DType> usual = call.dtype ? std::vector{*call.dtype} : preset.dtypes;
+    for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) {
+      add_signatures(call, dtype, run, tokens, result);
+    }
+    if (call.dtype) add_signatures(call, *call.dtype, {.backward = run.backward}, tokens, result);
   }
   return result;
 }

@@ -2,9 +2,10 @@ description: Protenix and Protenix-v2
 token_rule: protenix
 dtypes: [bf16]
 calls:
-  - {name: triangle, heads: 4, head_dim: 32}
-  - {name: v2 triangle, heads: 8, head_dim: 32}
-  - {name: v2 template triangle, heads: 2, head_dim: 32}
+  # Protenix casts the bias to fp32 for the cuEquivariance function that attnjit replaces.
+  - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32}
+  - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32}
+  - {name: v2 template triangle, heads: 2, head_dim: 32, bias_dtype: fp32}
   # Protenix computes the scores of these in fp32.
   - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32}
   - {name: single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row}
