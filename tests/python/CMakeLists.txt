@@ -1,6 +1,7 @@
 find_program(ATTNJIT_PYTEST pytest REQUIRED)
 set(pytest_options -q -p no:cacheprovider)
-add_test(NAME "python: package" COMMAND ${ATTNJIT_PYTEST} ${pytest_options} test_package.py)
+add_test(NAME "python: package"
+  COMMAND ${ATTNJIT_PYTEST} ${pytest_options} test_package.py test_rocm_dlpack.py)
 add_test(NAME "python: wheel" COMMAND ${ATTNJIT_PYTEST} ${pytest_options} test_wheel.py)
 add_test(NAME "python: torch"
   COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/with-torch ${CMAKE_CURRENT_BINARY_DIR}/torch-env
