@@ -68,7 +68,7 @@ def attnjit_kernel(program: str, target: str, length: int) -> Kernel:
 
 
 def triton_kernel(target: str, length: int, contiguous_bias: bool) -> Kernel:
-    """Goes through OpenFold3's own wrapper, with a driver that names the target and runs nothing."""
+    """Goes through OpenFold3's own wrapper, with a driver that only names the target."""
     driver = types.SimpleNamespace(
         get_current_target=lambda: GPUTarget("hip", target, CHIPS[target].wave_size),
         get_current_device=lambda: target,

@@ -32,8 +32,9 @@ __all__ = [
 Settings = dict[str, str | list[str]]
 
 _ROOT = Path(__file__).resolve().parents[2]
-_CARRIED = ("cli11", "dlpack", "fmt", "libgcc", "libsqlite", "libstdcxx", "libzlib")
-_CARRIED += ("nlohmann_json", "xxhash", "yaml-cpp", "zstd")
+_CARRIED = re.compile(
+    "cli11|dlpack|fmt|libgcc|libsqlite|libstdcxx|libzlib|nlohmann_json|xxhash|yaml-cpp|zstd"
+)
 
 
 def _environment(scratch: Path) -> Path | None:
@@ -61,7 +62,7 @@ def _collect_licences(prefix: Path, folder: Path) -> None:
     """Copies the licences of the libraries that the wheel carries out of conda's package cache."""
     for record in (prefix / "conda-meta").glob("*.json"):
         name = record.name.rsplit("-", 2)[0]
-        if name in _CARRIED:
+        if _CARRIED.fullmatch(name):
             unpacked = json.loads(record.read_text()).get("extracted_package_dir")
             if unpacked and (licences := Path(unpacked, "info", "licenses")).is_dir():
                 shutil.copytree(licences, folder / name)
