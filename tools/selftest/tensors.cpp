@@ -69,7 +69,7 @@ void shape_logits(const Case& c, Role role, const Index& index, std::span<float>
   } else if (c.logits == Logits::kShiftedByBias && role == kBias && shift_of(index) != 0) {
     std::ranges::fill(line, shift_of(index));
   } else if (c.logits == Logits::kBiasHoles && role == kBias && chosen) {
-    const float depths[] = {-kInfinity, -kInfinity, -1e9F, lowest(c.bias)};
+    const float depths[] = {-kInfinity, -kInfinity, -2e4F, lowest(c.bias)};
     const int64_t kind = turn_of(index) % 4;
     std::fill_n(line.begin(), kind == 0 ? line.size() : line.size() * 9 / 10, depths[kind]);
   }
