@@ -100,11 +100,15 @@ TEST_CASE("a write before, after or between the elements of an output fails") {
              ContainsSubstring("places were written"));
 }
 
-TEST_CASE("a write to an input or before the workspace fails") {
+TEST_CASE("a write to an input or after the workspace fails") {
   CHECK_THAT(failures({}, [](const Args& a, int) { words(a.k)[5] ^= 1; }),
              ContainsSubstring("the input k was changed"));
-  CHECK_THAT(failures({}, [](const Args& a, int) { words({a.packed_bias.by_query})[-1] = 0; }),
-             ContainsSubstring("workspace was overrun"));
+  const size_t size =
+      dry_plan(templates::find_target("gfx942"), {}, Pass::kForward).workspace_bytes;
+  const auto overrun = [&](const Args& a, int) {
+    static_cast<char*>(a.packed_bias.by_query)[size + 256] = 0;
+  };
+  CHECK_THAT(failures({}, overrun), ContainsSubstring("workspace was overrun"));
 }
 
 TEST_CASE("an element that was never written fails, outside the sampled rows too") {

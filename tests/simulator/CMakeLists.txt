@@ -8,7 +8,7 @@ find_library(ATTNJIT_ASAN NAMES libclang_rt.asan-x86_64.so libclang_rt.asan.so R
   NO_DEFAULT_PATH)
 cmake_path(GET ATTNJIT_ASAN PARENT_PATH asan_folder)
 
-add_library(attnjit_simulator OBJECT block.cpp instructions.cpp simulator.cpp)
+add_library(attnjit_simulator OBJECT block.cpp bulk_copies.cpp instructions.cpp simulator.cpp)
 target_include_directories(attnjit_simulator PUBLIC ${PROJECT_SOURCE_DIR}/tests)
 target_link_libraries(attnjit_simulator PUBLIC attnjit_selftest attnjit_cache)
 # The sanitizer must be the first library that a program loads.

@@ -13,6 +13,7 @@
 #include "simulator/prelude/machine.hpp"
 #include "support/error.hpp"
 
+extern "C" void* __asan_region_is_poisoned(void* address, size_t bytes);
 extern "C" void __asan_unpoison_memory_region(const volatile void* address, size_t bytes);
 
 // Saves the registers that a callee must keep, stores the stack pointer, and resumes another stack.
@@ -36,7 +37,7 @@ constexpr size_t kMaxThreads = 1024, kMaxWaveSize = 64, kSavedRegisters = 6;
 constexpr uint32_t kTeamThreads = 128;
 constexpr size_t kStackBytes = 512 << 10, kPageBytes = 4096;
 
-enum class State : uint8_t { kReady, kInWaveOperation, kAtBarrier, kEnded };
+enum class State : uint8_t { kReady, kPolling, kInWaveOperation, kAtBarrier, kEnded };
 
 struct Lane {
   void* stack_pointer = nullptr;
@@ -47,6 +48,17 @@ struct Lane {
   void* operands = nullptr;
   InFlight in_flight;
 };
+
+// Lets the lanes that wait go on. Returns false if all have ended.
+bool release(std::span<Lane> lanes) {
+  bool any = false;
+  for (Lane& lane : lanes) {
+    if (lane.state == State::kEnded) continue;
+    lane.state = State::kReady;
+    any = true;
+  }
+  return any;
+}
 
 // Each stack has a page below it that faults.
 char* stacks() {
@@ -73,6 +85,7 @@ class Scheduler {
   void wait(State state) {
     Lane* lane = current;
     lane->state = state;
+    progressed |= state != State::kPolling;
     current = lane->next;
     attnjit_switch_stack(&lane->stack_pointer, current ? current->stack_pointer : stack_pointer_);
   }
@@ -86,10 +99,14 @@ class Scheduler {
   const Launch& launch;
   Lane* current = nullptr;
   std::array<uint32_t, 2> block{};
+  std::map<const void*, PhaseBarrier> phase_barriers;
+  bool progressed = false;  // a lane did more than poll in vain
 
  private:
   void start(uint32_t thread);
-  bool run_wave(uint32_t wave);
+  State run_wave(uint32_t wave);
+  void run_to_barrier();
+  void check_teams();
   [[noreturn]] void throw_fault() const;
 
   std::vector<Lane> lanes_;
@@ -122,8 +139,8 @@ void Scheduler::start(uint32_t thread) {
   lane.in_flight.team_history = 0;
 }
 
-// Runs the wave to its next barrier. Returns false if it has ended instead.
-bool Scheduler::run_wave(uint32_t wave) {
+// Runs the wave until it polls in vain, reaches a barrier or ends, and returns which.
+State Scheduler::run_wave(uint32_t wave) {
   const uint32_t size = launch.wave_size;
   const std::span<Lane> lanes(&lanes_[size_t{wave} * size], size);
   const uint32_t scramble = random_.bits() % size;
@@ -131,11 +148,13 @@ bool Scheduler::run_wave(uint32_t wave) {
     current = nullptr;
     for (uint32_t i = 0; i < size; ++i) {
       Lane& lane = lanes[i ^ scramble];
-      if (lane.state != State::kEnded) lane.next = std::exchange(current, &lane);
+      if (lane.state <= State::kPolling) lane.next = std::exchange(current, &lane);
     }
-    if (current == nullptr) return false;
-    attnjit_switch_stack(&stack_pointer_, current->stack_pointer);
+    if (current != nullptr) attnjit_switch_stack(&stack_pointer_, current->stack_pointer);
     if (fault_) throw_fault();
+    if (std::ranges::find(lanes, State::kPolling, &Lane::state) != lanes.end()) {
+      return State::kPolling;
+    }
 
     std::array<void*, kMaxWaveSize> operands{};
     const Lane* first = nullptr;
@@ -149,28 +168,47 @@ bool Scheduler::run_wave(uint32_t wave) {
       }
       operands[i] = lane.operands;
     }
-    if (first == nullptr || first->state == State::kAtBarrier) return first != nullptr;
+    if (first == nullptr) return State::kEnded;
+    if (first->state == State::kAtBarrier) return State::kAtBarrier;
     first->operation({operands.data(), size});
+    release(lanes);
+  }
+}
+
+void Scheduler::run_to_barrier() {
+  std::vector<uint32_t> waves(launch.threads / launch.wave_size);
+  std::iota(waves.begin(), waves.end(), 0);
+  while (!waves.empty()) {
+    for (size_t i = waves.size(); i > 1; --i) std::swap(waves[i - 1], waves[random_.bits() % i]);
+    progressed = false;
+    std::erase_if(waves, [&](uint32_t wave) { return run_wave(wave) != State::kPolling; });
+    if (!waves.empty() && !progressed) {
+      abandon(fmt::format("wave {} waits for a phase that never ends", waves.front()));
+    }
+  }
+}
+
+void Scheduler::check_teams() {
+  for (uint32_t thread = 0; thread < launch.threads; thread += launch.wave_size) {
+    const Lane& leader = lanes_[thread - thread % kTeamThreads];
+    const bool whole = leader.thread + kTeamThreads <= launch.threads;
+    if (lanes_[thread].in_flight.team_history != (whole ? leader.in_flight.team_history : 0)) {
+      abandon(fmt::format("thread {} did not issue the same wgmma as its team", thread));
+    }
   }
 }
 
 void Scheduler::run_block(uint32_t x, uint32_t y) {
   block = {x, y};
+  phase_barriers.clear();
   if (shared_) std::memset(shared_.get(), kPoisonByte, shared_bytes_);
   for (uint32_t thread = 0; thread < launch.threads; ++thread) start(thread);
-  std::vector<uint32_t> waves(launch.threads / launch.wave_size);
-  std::iota(waves.begin(), waves.end(), 0);
-  while (!waves.empty()) {
-    for (size_t i = waves.size(); i > 1; --i) std::swap(waves[i - 1], waves[random_.bits() % i]);
-    std::erase_if(waves, [&](uint32_t wave) { return !run_wave(wave); });
-    for (uint32_t thread = 0; thread < launch.threads; thread += launch.wave_size) {
-      const Lane& leader = lanes_[thread - thread % kTeamThreads];
-      const bool whole = leader.thread + kTeamThreads <= launch.threads;
-      if (lanes_[thread].in_flight.team_history != (whole ? leader.in_flight.team_history : 0)) {
-        abandon(fmt::format("the team of thread {} did not issue the same wgmma in all four waves",
-                            thread));
-      }
-    }
+  do {
+    run_to_barrier();
+    check_teams();
+  } while (release(lanes_));
+  for (const auto& [address, barrier] : phase_barriers) {
+    if (!barrier.copies.empty()) abandon("the block ended with a bulk copy under way");
   }
 }
 
@@ -225,6 +263,11 @@ void join_wave(WaveOperation operation, void* operands) {
   scheduler->wait(State::kInWaveOperation);
 }
 
+void wait_until(const std::function<bool()>& ready) {
+  while (!ready()) scheduler->wait(State::kPolling);
+  scheduler->progressed = true;
+}
+
 void fault(std::string message) { scheduler->abandon(std::move(message)); }
 
 void require_shared_line(const void* address, const char* instruction) {
@@ -234,6 +277,14 @@ void require_shared_line(const void* address, const char* instruction) {
   }
 }
 
+void require_global(const void* address, size_t bytes, const char* instruction) {
+  if (reinterpret_cast<uintptr_t>(address) % 16 != 0 ||
+      __asan_region_is_poisoned(const_cast<void*>(address), bytes) != nullptr) {
+    fault(fmt::format("{} has an address that is misaligned or out of bounds", instruction));
+  }
+}
+
+std::map<const void*, PhaseBarrier>& phase_barriers() { return scheduler->phase_barriers; }
 InFlight& in_flight() { return scheduler->current->in_flight; }
 
 unsigned thread_x() { return scheduler->current->thread; }

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <map>
 #include <span>
 #include <string>
 #include <vector>
@@ -37,11 +38,17 @@ using WaveOperation = void (*)(std::span<void* const> lanes);
 // Returns once every lane of the wave has called it and `operation` has run.
 void join_wave(WaveOperation operation, void* operands);
 
+// Lets the other lanes and waves run until `ready` holds. It is a fault if none can go on.
+void wait_until(const std::function<bool()>& ready);
+
 // Ends the launch with an error. A wave operation may call it too.
 [[noreturn]] void fault(std::string message);
 
 // Faults unless the 16 bytes at `address` are aligned and within the block's shared memory.
 void require_shared_line(const void* address, const char* instruction);
+
+// Faults unless the bytes are aligned to 16 and within a tensor or the workspace.
+void require_global(const void* address, size_t bytes, const char* instruction);
 
 // Operations that have started and not yet taken effect, committed in groups.
 template <typename Operation>
@@ -75,6 +82,15 @@ struct InFlight {
 };
 
 InFlight& in_flight();  // of the running lane
+
+// An mbarrier.
+struct PhaseBarrier {
+  int arrivals = 0, awaited = 0, phase = 0;
+  long long expected_bytes = 0;
+  std::vector<Copy> copies;
+};
+
+std::map<const void*, PhaseBarrier>& phase_barriers();  // of the running block
 
 // As bf16, fp16 or fp32, memory full of this byte is NaN.
 constexpr int kPoisonByte = 0xff;

@@ -9,8 +9,6 @@
 #include "simulator/block.hpp"
 #include "simulator/layouts.hpp"
 
-extern "C" void* __asan_region_is_poisoned(void* address, size_t bytes);
-
 namespace attnjit::simulator {
 namespace {
 
@@ -237,10 +235,7 @@ void load_four_matrices(unsigned* words, const char* line, bool transposed) {
 
 void start_copy(char* to, const void* from, bool read) {
   require_shared_line(to, "cp.async");
-  if (reinterpret_cast<uintptr_t>(from) % 16 != 0 ||
-      (read && __asan_region_is_poisoned(const_cast<void*>(from), 16) != nullptr)) {
-    fault("cp.async has a source that is misaligned or out of bounds");
-  }
+  require_global(from, read ? 16 : 0, "cp.async");
   Copy copy{to, {}};
   if (read) std::memcpy(copy.bytes.data(), from, 16);
   in_flight().copies.start(copy);

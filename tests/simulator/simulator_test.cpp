@@ -105,6 +105,31 @@ TEST_CASE("an asynchronous copy from past the end or into past the end faults") 
   CHECK_THROWS_WITH(run_kernel(Vendor::kNvidia, body, false), ContainsSubstring("out of bounds"));
 }
 
+TEST_CASE("a bulk copy arrives only for a thread that waits for its phase") {
+  const char* body = R"(
+    SHARED_MEMORY(bytes, 512);
+    if (t == 0) init_barrier(bytes + 256, 1);
+    barrier();
+    if (t == 127) copy_bulk(bytes, in, 256, bytes + 256), arrive_expecting(bytes + 256, 256);
+    if (flag) wait_for_phase(bytes + 256, 0);
+    out[t] = reinterpret_cast<int*>(bytes)[t % 64];
+    barrier();
+    wait_for_phase(bytes + 256, 0);)";
+  CHECK(run_kernel(Vendor::kNvidia, body, true) == table([](int t) { return t % 64; }));
+  CHECK(run_kernel(Vendor::kNvidia, body, false) == Numbers(kThreads, -1));
+}
+
+TEST_CASE("a phase that cannot end, and a bulk copy that nobody waits for, fault") {
+  const char* body = R"(
+    SHARED_MEMORY(bytes, 512);
+    if (t == 0) init_barrier(bytes + 256, 1);
+    barrier();
+    if (t == 0) copy_bulk(bytes, in, 16, bytes + 256), arrive_expecting(bytes + 256, 32);
+    if (flag) wait_for_phase(bytes + 256, 0);)";
+  CHECK_THROWS_WITH(run_kernel(Vendor::kNvidia, body, true), ContainsSubstring("never ends"));
+  CHECK_THROWS_WITH(run_kernel(Vendor::kNvidia, body, false), ContainsSubstring("under way"));
+}
+
 TEST_CASE("lanes that part ways at a barrier, or disagree on a uniform value, fault") {
   const char* body = R"(
     if (flag) out[t] = __builtin_amdgcn_readfirstlane(t);

@@ -34,9 +34,11 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
       tensors_(executor, c, guards ? kGuardBytes : 0),
       reference_(compute_reference(tensors_)),
       runs_(c.seed) {
-  workspace_.emplace(executor, workspace_bytes(executor.target(), c), guards ? kGuardBytes : 0);
+  workspace_.emplace(executor, workspace_bytes(executor.target(), c) + 16,
+                     guards ? kGuardBytes : 0);
   for (const Pass pass : passes_of(c)) {
     // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
+    // It is aligned to 16 bytes and no more, which is all that a caller promises.
     const size_t spare = workspace_->size() - dry_plan(executor.target(), c, pass).workspace_bytes;
     plans_[static_cast<int>(pass)] =
         make_plan(executor.target(), tensors_.problem(pass), workspace_->data() + spare / 16 * 16);

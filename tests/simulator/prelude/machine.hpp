@@ -57,6 +57,25 @@ void start_team_product(const TeamProduct& product);
 void commit_team_products();
 void wait_for_team_products(int pending);
 
+// ---- Bulk copies, and the barriers that they report to. The destination is poison from the start
+// of a copy until a thread waits for the phase and all have arrived. ----
+
+// A 16-bit tensor of (dim, position, unit), copied in boxes under the 64-byte swizzle.
+struct TensorMap {
+  const void* data;
+  int dims, positions;
+  long long position_bytes, unit_bytes;
+  int box_dims, box_positions;
+};
+
+void store_tensor_map(void* map, const TensorMap& description);
+void start_box_copy(char* to, const void* map, int dim, int position, int unit, void* barrier);
+void start_bulk_copy(char* to, const void* from, int bytes, void* barrier);
+
+void init_phase_barrier(void* barrier, int arrivals);
+void arrive_at(void* barrier, int expected_bytes);
+void wait_for_parity(void* barrier, int parity);
+
 // ---- Arithmetic that flushes subnormal numbers to zero, as the hardware's does. ----
 
 float flushed_exp2(float x);

@@ -87,3 +87,17 @@ void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullp
 inline void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descriptor) {
   wgmma<40, true, true>(d, a, descriptor, sums);
 }
+
+// Those of intrinsics_tma.hpp. The macro reads constants that the source defines later.
+#define build_tensor_map(map, ...) \
+  sim::store_tensor_map(map, {__VA_ARGS__, kMapUnitBytes, kSlabDims, kBoxPositions})
+inline void acquire_tensor_map(const void*) {}
+#define copy_box sim::start_box_copy
+#define copy_bulk sim::start_bulk_copy
+#define init_barrier sim::init_phase_barrier
+#define wait_for_phase sim::wait_for_parity
+inline void arrive(void* barrier) { sim::arrive_at(barrier, 0); }
+inline void arrive_expecting(void* barrier, int bytes) { sim::arrive_at(barrier, bytes); }
+
+// Not lane 0, which a kernel may not count on.
+inline bool elect() { return sim::ballot(true) != 0 && sim::thread_x() % 32 == 7; }
