@@ -3,6 +3,7 @@
 #include <cstdio>
 
 #include "frame/output.hpp"
+#include "prewarm/selection.hpp"
 #include "selftest_device.hpp"
 #include "support/error.hpp"
 
@@ -15,7 +16,7 @@ using selftest::Tier;
 
 struct Options {
   DeviceOptions device;
-  std::string tier = "default", variants = "both", compile_for;
+  std::string tier = "default", variants = "both", shard = "0/1", compile_for;
   std::vector<std::string> filters, skips;
   int random = 0;
   bool list = false, no_guards = false;
@@ -44,7 +45,12 @@ std::vector<Case> select(const Options& options) {
     fail(ErrorCode::kInvalidArgument, "no case of the {} tier matches; --list shows their names",
          options.tier);
   }
-  return all;
+  // Neighbouring cases share kernels, so a shard is a run of them.
+  const prewarm::Shard shard = prewarm::parse_shard(options.shard);
+  const auto bound = [&](int index) {
+    return all.begin() + std::ssize(all) * index / shard.count;
+  };
+  return {bound(shard.index), bound(shard.index + 1)};
 }
 
 int list(const std::vector<Case>& cases, const Context& context) {
@@ -130,7 +136,7 @@ class Report {
       print_line("{} passed, {} failed, {} skipped in {} on {}", passed_, failed_, skipped_,
                  format_seconds(seconds), describe(device));
     }
-    return failed_ == 0 && passed_ > 0 ? kExitDone : kExitFailed;
+    return failed_ == 0 && (passed_ > 0 || skipped_ == 0) ? kExitDone : kExitFailed;
   }
 
  private:
@@ -186,6 +192,7 @@ const Registration kRegistration(
           .range(1, 100'000);
       command.option("--variants", "KIND", &o.variants, "Default: both, which must give equal bits")
           .choices({"both", "exact", "generic"});
+      command.option("--shard", "I/N", &o.shard, "Run one of N parts of the cases");
       command.flag("--no-guards", &o.no_guards, "No canaries, so a memory checker sees overruns");
       command.flag("--list", &o.list, "Print the cases and run nothing");
       command.option("--compile-for", "TARGET", &o.compile_for,
