@@ -112,13 +112,15 @@ std::string normalise(std::string_view bytes) {
   if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);  // the end mark of old Windows tools
   while (!bytes.empty()) {
     const auto special = [](unsigned char c) { return c == '\r' || c >= 0x80; };
-    size_t used = std::ranges::find_if(bytes, special) - bytes.begin();
-    if (used > 0) {
-      text += bytes.substr(0, used);
-    } else if (bytes[0] == '\r') {
+    const size_t plain = std::ranges::find_if(bytes, special) - bytes.begin();
+    text += bytes.substr(0, plain);
+    bytes.remove_prefix(plain);
+    if (bytes.empty()) break;
+    size_t used = cli::first_character(bytes).bytes;
+    if (bytes[0] == '\r') {
       text += '\n';
       used = bytes.starts_with("\r\r\n") ? 3 : bytes.starts_with("\r\n") ? 2 : 1;
-    } else if (used = cli::first_character(bytes).bytes; used == 0) {
+    } else if (used == 0) {
       cli::append_utf8(text, static_cast<unsigned char>(bytes[0]));
       used = 1;
     } else if (!bytes.starts_with(kByteOrderMark)) {  // joined files have marks inside

@@ -148,9 +148,9 @@ Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads) {
 }
 
 Estimate estimate(const std::vector<Variant>& kernels, int threads) {
-  // Means for one kernel of the openfold3 preset on one core; docs/cli.md has the command.
-  constexpr Estimate kAmd = {0.3, 6000};
-  constexpr Estimate kNvidia = {0.6, 10000};
+  // Means for one kernel of the openfold3 preset, on one core of a cloud machine.
+  constexpr Estimate kAmd = {0.4, 8000};
+  constexpr Estimate kNvidia = {0.8, 14000};
   Estimate total;
   for (const Variant& kernel : kernels) {
     const Estimate& each = kernel.target->vendor == templates::Vendor::kAmd ? kAmd : kNvidia;

@@ -8,8 +8,8 @@ from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
-import biotite  # type: ignore[import-not-found]
-from biotite.structure.info import get_ccd  # type: ignore[import-not-found]
+import biotite
+from biotite.structure.info import get_ccd
 
 HEADER = """\
 # Atom counts of the {count} components of the wwPDB Chemical Component Dictionary, as of {date}.
