@@ -5,11 +5,24 @@
 
 namespace attnjit::templates {
 
+// Whether the kernel multiplies matrices, and so has a tile.
+constexpr bool is_tiled(Kernel kernel) {
+  return kernel != Kernel::kPack && kernel != Kernel::kBackwardPrepare &&
+         kernel != Kernel::kBackwardReduce;
+}
+
+// wgmma needs 64 queries to fill it, and masks of pairs come with 32.
+constexpr Family layer_of(const Variant& variant) {
+  const bool suits_wgmma = is_tiled(variant.kernel) && !variant.signature.pair_mask;
+  return variant.target->family == Family::kHopper && !suits_wgmma ? Family::kMma
+                                                                   : variant.target->family;
+}
+
 // The variant as its kernel sees it.
 constexpr kernels::Config config_of(const Variant& variant) {
   const Signature& s = variant.signature;
   const Tile& t = variant.tile;
-  return {.layer = static_cast<int>(variant.target->family),
+  return {.layer = static_cast<int>(layer_of(variant)),
           .wave_size = variant.target->wave_size,
           .kernel = static_cast<int>(variant.kernel),
           .storage = static_cast<int>(s.dtype),
@@ -28,12 +41,6 @@ constexpr kernels::Config config_of(const Variant& variant) {
           .steps = t.steps,
           .stages = t.stages,
           .blocks = t.blocks};
-}
-
-// Whether the kernel multiplies matrices, and so has a tile.
-constexpr bool is_tiled(Kernel kernel) {
-  return kernel != Kernel::kPack && kernel != Kernel::kBackwardPrepare &&
-         kernel != Kernel::kBackwardReduce;
 }
 
 // The tile that a variant has unless it was tuned. The variant's own tile is ignored.

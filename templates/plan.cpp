@@ -68,13 +68,18 @@ Planes distinct_planes(const Args& args, const View& view) {
 }
 
 // Whether the kernels may move the tensor 16 bytes at a time. An absent one is aligned.
-bool is_aligned(const View& view, const Signature& signature) {
+bool is_aligned(const View& view, const Args& args, const Signature& signature) {
   if (view.data == nullptr) return true;
   const int size = size_of(signature.dtype);
   const int64_t steps = (view.outer | view.inner | view.row | view.head | view.position) * size;
-  return signature.head_dim % 8 == 0 && view.column == 1 &&
-         ((reinterpret_cast<uintptr_t>(view.data) | steps) & 15) == 0 && view.position >= 0 &&
-         view.position * size <= std::numeric_limits<uint32_t>::max();
+  // Offsets between planes must fit a tensor map's coordinate.
+  const double last_plane = 1.0 * view.outer * (args.outers - 1) +
+                            1.0 * view.inner * (args.inners - 1) +
+                            1.0 * view.row * (args.rows - 1) + 1.0 * view.head * (args.heads - 1);
+  return signature.head_dim % 8 == 0 && view.column == 1 && steps >= 0 &&
+         ((reinterpret_cast<uintptr_t>(view.data) | steps) & 15) == 0 &&
+         view.position * size <= std::numeric_limits<uint32_t>::max() &&
+         last_plane * size / kernels::kMapUnitBytes < std::numeric_limits<int32_t>::max();
 }
 
 Signature signature_of(const Problem& problem, const Args& args) {
@@ -93,7 +98,7 @@ Signature signature_of(const Problem& problem, const Args& args) {
   validate(s);
   for (const View* view : {&args.q, &args.k, &args.v, &args.out, &args.gate, &args.grad_q,
                            &args.grad_k, &args.grad_v}) {
-    s.aligned &= is_aligned(*view, s);
+    s.aligned &= is_aligned(*view, args, s);
   }
   return s;
 }
@@ -130,13 +135,14 @@ Packed plan_pairs(const Plan& plan, const View& view, DType source, DType type, 
                 .query_tiles = view.position != 0 ? ceil_div(args.queries, owned) : 1,
                 .source_type = static_cast<int>(source),
                 .type = static_cast<int>(type)};
+  const int overrun = owned * kStep;  // the kernels read one step ahead
   const PairArray by_query{packed.planes, packed.query_tiles, owned, args.keys};
   packed.query_blocks = by_query.blocks();
-  packed.by_query = arena.take(by_query.elements() * size_of(type));
+  packed.by_query = arena.take((by_query.elements() + overrun) * size_of(type));
   if (plan.signature.backward) {
     const PairArray by_key{packed.planes, ceil_div(args.keys, owned), owned, args.queries};
     packed.key_blocks = by_key.blocks();
-    packed.by_key = arena.take(by_key.elements() * size_of(type));
+    packed.by_key = arena.take((by_key.elements() + overrun) * size_of(type));
   }
   return packed;
 }
@@ -178,20 +184,16 @@ void plan_backward(Plan& plan, Arena& arena) {
   args.query_stats =
       arena.take<float>(planes * kernels::kStatCount * round_up(args.queries, kStep) * 4);
 
-  // Copying an oddly strided gradient costs less than compiling for it.
-  const bool grad_aligned = is_aligned(args.grad_out, s);
-  args.gradients_aligned = s.aligned && grad_aligned && is_aligned(args.grad_gate, s);
-  args.grad_ungated = args.grad_out;
-  if (args.gate.data != nullptr || (s.aligned && !grad_aligned)) {
-    const int64_t position = int64_t{args.heads} * s.head_dim, row = position * args.queries;
-    args.grad_ungated = {arena.take(planes * args.queries * s.head_dim * size_of(s.dtype)),
-                         row * args.rows * args.inners,
-                         row * args.rows,
-                         row,
-                         s.head_dim,
-                         position,
-                         1};
-  }
+  args.gradients_aligned =
+      s.aligned && is_aligned(args.grad_out, args, s) && is_aligned(args.grad_gate, args, s);
+  const int64_t position = int64_t{args.heads} * s.head_dim, row = position * args.queries;
+  args.grad_ungated = {arena.take(planes * args.queries * s.head_dim * size_of(s.dtype)),
+                       row * args.rows * args.inners,
+                       row * args.rows,
+                       row,
+                       s.head_dim,
+                       position,
+                       1};
 }
 
 double block_count(const Variant& variant, const Args& args) {
@@ -225,6 +227,7 @@ Plan make_plan(const Target& target, const Problem& problem, void* workspace) {
   Args& args = plan.args;
   if (!lay_out(problem, args)) return plan;
   const Signature& s = plan.signature = signature_of(problem, args);
+  args.head_dim = s.head_dim;
   set_scale(args, problem.scale, s.head_dim);
   plan.variant_count =
       select_variants(target, s, s.shared_bias && args.rows >= kManyRows, plan.variant_storage);
@@ -245,6 +248,10 @@ Plan make_plan(const Target& target, const Problem& problem, void* workspace) {
     args.any_flag = arena.take<unsigned>(4);
     args.flags = arena.take<unsigned char>(
         count({args.outers, args.inners, args.rows, args.heads}) * ceil_div(args.queries, owned));
+  }
+  if (target.family == Family::kHopper && s.aligned && s.dtype != DType::kF32) {
+    char* maps = arena.take<char>((kernels::kMapCount + 1) * kernels::kMapBytes);
+    args.tensor_maps = maps + -reinterpret_cast<uintptr_t>(maps) % kernels::kMapBytes;
   }
   plan.workspace_bytes = arena.used();
   for (const Variant& variant : plan.variants()) checked_blocks(block_count(variant, args));

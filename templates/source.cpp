@@ -29,16 +29,24 @@ void append(std::string& text, std::string_view name) {
   text += '\n';
 }
 
+bool builds_or_uses_tensor_maps(const Variant& variant) {
+  return variant.kernel == Kernel::kPack ? variant.target->family == Family::kHopper
+                                         : config_of(variant).uses_tensor_maps();
+}
+
 void append_types(std::string& text) {
   append(text, "args.hpp");
   append(text, "config.hpp");
 }
 
 void append_kernel(std::string& text, const Variant& variant) {
-  const Family family = variant.target->family;
-  append(text, family == Family::kMma ? "intrinsics_nvidia.hpp" : "intrinsics_amd.hpp");
+  const Family family = layer_of(variant);
+  const bool nvidia = variant.target->vendor == Vendor::kNvidia;
+  append(text, nvidia ? "intrinsics_nvidia.hpp" : "intrinsics_amd.hpp");
+  if (family == Family::kHopper) append(text, "intrinsics_hopper.hpp");
+  if (builds_or_uses_tensor_maps(variant)) append(text, "intrinsics_tma.hpp");
   append(text, "basics.hpp");
-  if (family == Family::kMma) {
+  if (nvidia) {
     append(text, "layer_nvidia.hpp");
   } else {
     constexpr std::string_view kMatrices[] = {"matrix_cdna.hpp", "matrix_rdna3.hpp",
@@ -48,7 +56,12 @@ void append_kernel(std::string& text, const Variant& variant) {
   }
   const Kernel kernel = variant.kernel;
   if (is_tiled(kernel)) {
-    for (const char* name : {"operands.hpp", "stream.hpp", "scores.hpp"}) append(text, name);
+    const char* products = family == Family::kHopper ? "products_hopper.hpp" : "products.hpp";
+    for (const char* name : {"operands.hpp", "stage.hpp", products, "copy_threads.hpp"})
+      append(text, name);
+    if (builds_or_uses_tensor_maps(variant)) append(text, "copy_tma.hpp");
+    append(text, "steps.hpp");
+    append(text, "scores.hpp");
     if (!config_of(variant).is_forward()) append(text, "gradients.hpp");
   } else if (kernel != Kernel::kBackwardPrepare) {
     append(text, "pairs.hpp");
@@ -81,11 +94,19 @@ constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
 #define COMPUTE_F16 {:d}
 #define ASYNCHRONOUS {:d}
 
+// NVRTC before 12.5 cannot build tensor maps in a kernel.
+#if {:d} && (defined(ATTNJIT_SIMULATOR) || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205)
+#define TMA 1
+#else
+#define TMA 0
+#endif
+
 )",
       c.layer, c.wave_size, c.kernel, c.storage, c.terms, c.bias, c.pair_mask, c.aligned, c.heads,
       c.head_dim, c.queries, c.keys, c.waves, c.row_groups, c.rows, c.tiles, c.steps, c.stages,
       c.blocks, even(c.queries, !owns_keys), even(c.keys, owns_keys), c.head_dim == c.padded_dim(),
-      kernel_name(variant), c.wave_size, c.storage == kernels::kF16, c.asynchronous());
+      kernel_name(variant), c.wave_size, c.storage == kernels::kF16, c.asynchronous(),
+      builds_or_uses_tensor_maps(variant));
 }
 
 }  // namespace

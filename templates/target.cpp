@@ -37,7 +37,7 @@ constexpr Target kTargets[] = {
     nvidia("sm_86", 99, "a10 a10g a40 a6000 rtx3090"),
     nvidia("sm_87", 163, "orin"),
     nvidia("sm_89", 99, "l4 l40 l40s rtx4090"),
-    {"sm_90", "sm_90a", Vendor::kNvidia, Family::kMma, 32, 1024, 227 * kKiB, "h100 h200 gh200"},
+    {"sm_90", "sm_90a", Vendor::kNvidia, Family::kHopper, 32, 1024, 227 * kKiB, "h100 h200 gh200"},
     nvidia("sm_100", 227, "b100 b200 gb200"),
     nvidia("sm_103", 227, "b300 gb300"),
     nvidia("sm_110", 227, "thor"),

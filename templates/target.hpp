@@ -9,7 +9,7 @@ namespace attnjit::templates {
 enum class Vendor : uint8_t { kAmd, kNvidia };
 
 // Which architecture layer the kernels are built on.
-enum class Family : uint8_t { kCdna, kRdna3, kRdna4, kVector, kMma };
+enum class Family : uint8_t { kCdna, kRdna3, kRdna4, kVector, kMma, kHopper };
 
 struct Target {
   std::string_view name;           // "gfx942", "sm_90"

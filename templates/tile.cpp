@@ -26,6 +26,14 @@ int weight(const Config& config) {
   return ceil_div(config.padded_dim() * (config.terms == 1 ? 1 : 2), 32);
 }
 
+// The waves that multiply together.
+int team_waves(const Config& config) { return config.layer == kernels::kHopper ? 4 : 1; }
+
+// A stage is whole boxes of a tensor map.
+int fewest_steps(const Config& config) {
+  return config.uses_tensor_maps() ? kernels::kBoxPositions / kernels::kStep : 1;
+}
+
 Tile tile(int waves, int row_groups, int rows, int tiles, int steps, int stages, int blocks) {
   const auto byte = [](int x) { return static_cast<uint8_t>(x); };
   return {byte(waves), byte(row_groups), byte(rows),  byte(tiles),
@@ -45,6 +53,19 @@ Tile nvidia_tile(const Config& config, bool many_rows) {
   return many_rows ? tile(4, 1, 2, 2, 2, stages, 2) : tile(4, 1, 1, 2, 2, stages, 3);
 }
 
+Tile hopper_tile(const Config& config, bool many_rows) {
+  const int load = weight(config);
+  if (!config.asynchronous()) {
+    return tile(8, 1, 1, 1, 2, 2, config.padded_dim() <= 32 && config.is_forward() ? 2 : 1);
+  }
+  if (load > 1) return tile(8, 1, 1, 1, 2, 3, load == 2 && config.is_forward() ? 2 : 1);
+  if (config.kernel == kernels::kBackwardBias) return tile(4, 1, 1, 1, 2, 3, 3);
+  if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 3, 4);
+  // Short sequences gain more from a third block, which hides the others' first and last steps.
+  if (many_rows && (config.keys == 0 || config.keys > 1000)) return tile(8, 1, 2, 1, 4, 3, 2);
+  return tile(8, 1, 1, 1, 4, 3, config.kernel == kernels::kForward ? 3 : 2);
+}
+
 Tile amd_tile(const Config& config, bool many_rows) {
   const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
   const int rows = many_rows && light && config.is_forward() ? 2 : 1;
@@ -60,8 +81,9 @@ Tile amd_tile(const Config& config, bool many_rows) {
 Tile default_tile(const Variant& variant) {
   const Config config = config_of(variant);
   const bool many_rows = variant.signature.shared_bias;
-  Tile t =
-      config.layer == kernels::kMma ? nvidia_tile(config, many_rows) : amd_tile(config, many_rows);
+  Tile t = config.layer == kernels::kHopper ? hopper_tile(config, many_rows)
+           : config.layer == kernels::kMma  ? nvidia_tile(config, many_rows)
+                                            : amd_tile(config, many_rows);
 
   // A short sequence needs no more than covers it.
   if (!variant.generic()) {
@@ -69,20 +91,22 @@ Tile default_tile(const Variant& variant) {
     const int owned_tiles = ceil_div(owns_keys ? config.keys : config.queries, config.owned());
     const int steps = ceil_div(owns_keys ? config.queries : config.keys, kernels::kStep);
     t.tiles = std::min<int>(t.tiles, owned_tiles);
-    t.steps = std::min<int>(t.steps, steps);
-    if (weight(config) <= 2) t.waves = std::min<int>(t.waves, ceil_div<int>(owned_tiles, t.tiles));
+    t.steps = std::min<int>(t.steps, kernels::round_up(steps, fewest_steps(config)));
+    if (weight(config) <= 2)
+      t.waves = std::min<int>(
+          t.waves, kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), team_waves(config)));
   }
 
   const int fewest_stages = config.asynchronous() ? 2 : 1;
   while (config_with(variant, t).shared_bytes() * t.blocks > variant.target->max_shared_bytes) {
     if (t.stages > fewest_stages) {
       --t.stages;
-    } else if (t.steps > 1) {
-      --t.steps;
+    } else if (t.steps > fewest_steps(config)) {
+      t.steps -= fewest_steps(config);
     } else if (t.blocks > 1) {
       --t.blocks;
     } else {
-      --t.waves;
+      t.waves -= team_waves(config);
     }
   }
   return t;
@@ -97,6 +121,7 @@ bool tile_fits(const Variant& variant) {
                                return value >= 1 && value <= 16;
                              }) &&
          (variant.signature.shared_bias || config.block_rows() == 1) &&
+         config.waves % team_waves(config) == 0 && config.steps % fewest_steps(config) == 0 &&
          (config.stages >= 2 || !config.asynchronous()) &&
          config.threads() * config.blocks <= 2 * variant.target->max_threads &&
          config.threads() <= variant.target->max_threads &&

@@ -30,6 +30,8 @@ Variant make_variant(const Target& target, const Signature& call, Kernel kernel,
   }
   s.shared_bias = many_rows && call.bias != DType::kNone && kernel != Kernel::kBackwardBias;
   variant.tile = default_tile(variant);
+  // Where the tile has one row anyway, one kernel serves both classes.
+  s.shared_bias &= variant.tile.rows * variant.tile.row_groups > 1;
   return variant;
 }
 

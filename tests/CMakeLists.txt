@@ -10,6 +10,8 @@ function(attnjit_test name)
   target_compile_options(${name}_test PRIVATE -O0)
   target_include_directories(${name}_test PRIVATE ${PROJECT_SOURCE_DIR}/tests)
   target_link_libraries(${name}_test PRIVATE Catch2::Catch2WithMain ${arg_USES})
+  # Catch2 was built against a newer libstdc++ than the compiler links with.
+  target_link_options(${name}_test PRIVATE LINKER:--allow-shlib-undefined)
   catch_discover_tests(${name}_test TEST_PREFIX "${name}: " PROPERTIES TIMEOUT 600)
 endfunction()
 

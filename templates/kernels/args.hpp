@@ -32,11 +32,13 @@ struct Packed {
 
 struct Args {
   int outers, inners, rows, heads, queries, keys;
+  int head_dim;
   float scale, inverse_scale;
   float score_scale;   // scale * log2(e): scores are kept in base 2
   int heads_adjacent;  // consecutive blocks step through the heads before the rows
   View q, k, v, out, gate, lse, stats, bias, mask;
   Packed packed_bias, packed_mask;
+  char* tensor_maps;  // for the pack kernel to build; null if no kernel uses them
 
   // The queries that need a running maximum: a byte per matrix tile, and whether any is set.
   // Both are null if the online kernel is the only one.
@@ -44,8 +46,8 @@ struct Args {
   unsigned* any_flag;
 
   View grad_out, grad_q, grad_k, grad_v, grad_bias, grad_gate;
-  View grad_ungated;     // the gradient before the gate: grad_out itself, or a copy
-  float* query_stats;    // [plane][reference, 1 / sum, -delta][padded query]
+  View grad_ungated;     // a copy of grad_out that the prepare kernel has scaled
+  float* query_stats;    // [plane][log2 of the sum, -delta][padded query]
   float* bias_partials;  // the bias gradient of each split, in fragment order
   Planes grad_bias_planes;
   int splits, rows_per_split;

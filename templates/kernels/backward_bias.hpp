@@ -1,45 +1,24 @@
 // grad_bias: a block keeps one tile of queries by keys and streams the rows of one split past it.
 // The reduce kernel then adds the splits.
 
-constexpr int kOwnedOffset = kConfig.owned_offset();
-
-// The queries of each row in turn. They come through shared memory where copies to it are free.
-struct QuerySide {
-#if ASYNCHRONOUS
-  using Copy = TileCopy<kBlockOwned, kOverDim>;
-  Copy q, grad;
-
-  DEVICE void aim(const Args& args, const Plane& plane) {
-    q.aim(args, args.q, plane);
-    grad.aim(args, args.grad_ungated, plane);
-  }
-  DEVICE void fetch_row(const Args& args, char* stage, int first) {
-    const int block_first = first / kBlockOwned * kBlockOwned;
-    q.fetch<kEvenQ>(stage + kOwnedOffset, block_first, query_count(args));
-    grad.fetch<kEvenQ>(stage + kOwnedOffset + Copy::kRowBytes, block_first, query_count(args));
-    q.next_row(args.q);
-    grad.next_row(args.grad_ungated);
-  }
-  static DEVICE void load(OwnedRows (&rows)[2], const Args&, const Plane&, const char* stage,
-                          int first) {
+// The owned q and gradient of one row. They come through shared memory where copies to it are free.
+template <typename Source>
+DEVICE OwnedRows load_owned([[maybe_unused]] const Args& args, [[maybe_unused]] const View& view,
+                            [[maybe_unused]] const Plane& plane, [[maybe_unused]] const char* stage,
+                            int first) {
+  OwnedRows rows;
+  if constexpr (kStagesOwned) {
 #pragma unroll
-    for (int i = 0; i < 2 * kTiles * kDimChunks; ++i) {
-      const int which = i / (kTiles * kDimChunks), t = i / kDimChunks % kTiles, c = i % kDimChunks;
-      rows[which].chunks[t][c].term[0] =
-          Copy::Tile::owned(stage + kOwnedOffset + which * Copy::kRowBytes,
-                            first % kBlockOwned + t * kOwned, c * kChunk);
+    for (int i = 0; i < kTiles * kDimChunks; ++i) {
+      const int t = i / kDimChunks, chunk = i % kDimChunks;
+      rows.chunks[t][chunk].term[0] = Source::Tile::owned(
+          stage + Source::kOffset, first % kBlockOwned + t * kOwned, chunk * kChunk);
     }
+  } else {
+    rows.load(Matrix(view, plane), first, query_count(args));
   }
-#else
-  DEVICE void aim(const Args&, const Plane&) {}
-  DEVICE void fetch_row(const Args&, char*, int) {}
-  static DEVICE void load(OwnedRows (&rows)[2], const Args& args, const Plane& plane, const char*,
-                          int first) {
-    rows[0].load(Matrix(args.q, plane), first, query_count(args));
-    rows[1].load(Matrix(args.grad_ungated, plane), first, query_count(args));
-  }
-#endif
-};
+  return rows;
+}
 
 KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   const Args& args = in_place(parameter);
@@ -56,12 +35,8 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
                     query_block);
   const int rows = smaller(args.rows_per_split, args.rows - place.block_plane.row);
 
-  Streams streams;
-  streams.aim_at_keys(args, place.block_plane);
-  QuerySide query_side;
-  query_side.aim(args, place.block_plane);
-  const Planes& mask_planes = args.packed_mask.planes;
-  const Offset mask_row = mask_planes.rows > 1 ? Offset{mask_planes.heads} * padded_keys : 0;
+  Ring ring(shared);
+  Streams streams(args, place.block_plane, place.block_first());
   const BiasStep::Reader bias_reader(args, args.packed_bias, place.block_plane, place.first);
   BiasStep bias[kSteps];
 #pragma unroll
@@ -69,38 +44,37 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
     bias[step].fetch(bias_reader, smaller(first_key + step * kStep, padded_keys - kStep));
   }
   OwnedStats next_stats;
-  next_stats.load(args, place.block_plane, place.first);
+  const float* row_stats = OwnedStats::find(args, place.block_plane);
+  next_stats.load(args, row_stats, place.first);
   Fragment sums[kSteps * kStepSpans][kTiles] = {};
 
-  const auto fetch_row = [&](char* stage, int /*row*/) LAMBDA {
-    streams.fetch(stage, first_key, keys);
-    streams.first.next_row(args.k);
-    streams.second.next_row(args.v);
-    if constexpr (!kPairMask) streams.vectors.skip(mask_row);
-    query_side.fetch_row(args, stage, place.first);
-  };
-  pipeline(shared, streams, rows, fetch_row, [&](const char* stage, int row) LAMBDA {
-    if (!kEvenQ && place.first >= queries) return;
-    const Plane plane = place.row(args, row);
-    const OwnedStats stats = next_stats;
-    next_stats.load(args, place.row(args, row + 1), place.first);
-    OwnedRows q_and_grad[2];
-    QuerySide::load(q_and_grad, args, plane, stage, place.first);
+  const auto position = [&](int /*row*/) LAMBDA { return first_key; };
+  const auto masked = [](const char* stage) LAMBDA { return is_masked(stage, 0); };
+  ring.run<true>(
+      args, streams, rows, position, masked, [&](const char* stage, int row, bool has_mask) LAMBDA {
+        if (!kEvenQ && !place.has_work(queries)) return;
+        const Plane plane = place.row(args, row);
+        const OwnedStats stats = next_stats;
+        if (row + 1 < rows) row_stats += head_count(args) * kStatCount * round_up(queries, kStep);
+        next_stats.load(args, row_stats, place.first);
+        const OwnedRows q = load_owned<OwnedQ>(args, args.q, plane, stage, place.first);
+        const OwnedRows grad =
+            load_owned<OwnedGrad>(args, args.grad_ungated, plane, stage, place.first);
+        for_each_step<kSteps>(stage, first_key, keys, has_mask, [&](const Step& step) LAMBDA {
 #pragma unroll
-    for (int s = 0; s < kSteps * kStepSpans; ++s) {
-      const int local = s * kSpan;
-      if (!kEvenKV && s % kStepSpans == 0 && s != 0 && first_key + local >= keys) break;
-      Fragment scores[kTiles];
-      bias[s / kStepSpans].unpack(scores, s % kStepSpans, args.inverse_scale);
-      score_keys(scores, args, q_and_grad[0], plane, place.first, stage, 0, local,
-                 first_key + local);
-      stats.differentiate(scores, q_and_grad[1], Streams::second_tile(stage, 0), local);
+          for (int s = 0; s < kStepSpans; ++s) {
+            Fragment p[kTiles], slopes[kTiles];
+            differentiate(p, slopes, {args, place, step, bias[step.local / kStep], row, s * kSpan},
+                          q, grad, stats);
 #pragma unroll
-      for (int e = 0; e < kTiles * kPerLane; ++e) {
-        sums[s][e / kPerLane][e % kPerLane] += scores[e / kPerLane][e % kPerLane];
-      }
-    }
-  });
+            for (int e = 0; e < kTiles * kPerLane; ++e) {
+              const int t = e / kPerLane, i = e % kPerLane;
+              Fragment& sum = sums[step.local / kSpan + s][t];
+              sum[i] = multiply_add(p[t][i], slopes[t][i], sum[i]);
+            }
+          }
+        });
+      });
 
   const int tiles = ceil_div(queries, kOwned), chunks = padded_keys / kChunk;
 #pragma unroll

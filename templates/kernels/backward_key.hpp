@@ -5,6 +5,7 @@ struct KeyRow {
   OwnedRows k, v;
   OwnedSums grad_k, grad_v;
   float masks[kTiles][kOwners] = {};
+  bool masked = kDotAccumulates;  // whether any key of the team may have a mask
 
   DEVICE void start(const Args& args, const Plane& plane, int first) {
     const int keys = key_count(args);
@@ -18,37 +19,24 @@ struct KeyRow {
         const int key = first + i / kOwners * kOwned + owned_index(lane_index(), i % kOwners);
         masks[i / kOwners][i % kOwners] = mask[vector_slot(smaller(key, keys - 1))];
       }
+      constexpr int kTeamKeys = kTeamWaves * kTiles * kOwned;
+#pragma unroll
+      for (int i = 0; !kDotAccumulates && i < kTeamKeys; i += kWaveSize) {
+        masked |=
+            mask[vector_slot(smaller(first - first % kTeamKeys + i + lane_index(), keys - 1))] != 0;
+      }
+      masked = any_lane(masked);
     }
   }
 
-  // Adds one span of queries. The scores start out as the bias.
-  DEVICE void add(Fragment (&scores)[kTiles], const Args& args, const Plane& plane, int first,
-                  const char* stage, int stage_row, int local, int position) {
-    const char* q = Streams::first_tile(stage, stage_row);
-    const char* grad = Streams::second_tile(stage, stage_row);
-    const char* stats = Streams::row_vectors(stage, stage_row);
-    k.dot<Streams::First>(scores, q, local);
-    Fragment slopes[kTiles];
-#pragma unroll
-    for (Fragment& slope : slopes) slope = VectorCopy::load(stats, 2, local);
-    v.dot<Streams::Second>(slopes, grad, local);
-
-    const Fragment references = VectorCopy::load(stats, 0, local);
-    const Fragment inverse_sums = VectorCopy::load(stats, 1, local);
-#pragma unroll
-    for (int t = 0; t < kTiles; ++t) {
-      Fragment mask;
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) mask[i] = masks[t][owner_of(i)];
-      finish_scores(scores[t], args, mask, plane, first, t, position);
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) {
-        scores[t][i] = power_of_2(scores[t][i] - references[i]) * inverse_sums[i];
-        slopes[t][i] *= scores[t][i];
-      }
-    }
-    add_span<Streams::Second>(grad_v, scores, grad, local);
-    add_span<Streams::First>(grad_k, slopes, q, local);
+  DEVICE void add(const SpanOfScores& span) {
+    Fragment p[kTiles], slopes[kTiles];
+    differentiate(
+        p, slopes, span, k, v, [&](int which, int /*tile*/) LAMBDA { return span.vector(which); },
+        [&](int tile) LAMBDA { return spread(masks[tile]); });
+    scale_by(slopes, p);
+    add_span<Second>(grad_v, p, span.second_tile(), span.local());
+    add_span<First>(grad_k, slopes, span.first_tile(), span.local());
   }
 };
 
@@ -59,32 +47,25 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   const Place place = place_of_block(args, block_index(), keys);
   if (place.block_plane.outer >= args.outers) return;
 
-  Streams streams;
-  streams.first.aim(args, args.q, place.block_plane);
-  streams.second.aim(args, args.grad_ungated, place.block_plane);
-  streams.vectors.aim(args, args.query_stats, all_planes(args), place.block_plane, queries);
-  const BiasStep::Reader bias_reader(args, args.packed_bias, place.block_plane, place.first);
-  BiasStep bias;
-  bias.fetch(bias_reader, 0);
+  Ring ring(shared);
+  Streams streams(args, place.block_plane, place.block_first());
+  BiasStream bias(args, place);
   KeyRow rows[kRows];
 #pragma unroll
   for (int r = 0; r < kRows; ++r) rows[r].start(args, place.row(args, r), place.first);
 
-  const bool active = kEvenKV || place.first < keys;
-  stream_sequence(shared, streams, queries, active,
-                  [&](const char* stage, int local, int position) LAMBDA {
-                    Fragment start[kStepSpans][kTiles];
-                    bias.advance(start, args, bias_reader, position, queries);
+  const bool active = kEvenKV || place.has_work(keys);
+  bool any_masked = false;
 #pragma unroll
-                    for (int i = 0; i < kStepSpans * kRows; ++i) {
-                      const int s = i / kRows, r = i % kRows;
-                      Fragment scores[kTiles];
+  for (const KeyRow& row : rows) any_masked |= row.masked;
+  const auto masked = [&](const char* /*stage*/) LAMBDA { return any_masked; };
+  stream_sequence(args, ring, streams, queries, active, masked, [&](const Step& step) LAMBDA {
+    const BiasStep step_bias = bias.next();
 #pragma unroll
-                      for (int t = 0; t < kTiles; ++t) scores[t] = start[s][t];
-                      rows[r].add(scores, args, place.row(args, r), place.first, stage,
-                                  place.first_row + r, local + s * kSpan, position + s * kSpan);
-                    }
-                  });
+    for (int i = 0; i < kStepSpans * kRows; ++i) {
+      rows[i % kRows].add({args, place, step, step_bias, i % kRows, i / kRows * kSpan});
+    }
+  });
 
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {

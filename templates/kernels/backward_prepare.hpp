@@ -1,6 +1,10 @@
-// What the backward kernels need for each query: the softmax's reference and 1 / sum, and
-// delta = grad_out . out. Also the gate's gradient, and the gradient before the gate.
-// One thread serves one query, and neighbouring threads serve its heads.
+// What the backward kernels need for each query: log2 of the softmax's sum, delta = grad_out . out,
+// and the gradient before the gate. Also the gate's own gradient. One thread serves one query, and
+// neighbouring threads serve its heads.
+//
+// In a fully masked row the reference is so large that it absorbs the logarithm, and p comes out
+// too large. The factor that is lost goes into the gradient and delta, which every result is linear
+// in.
 
 KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
   const Args& args = in_place(parameter);
@@ -13,13 +17,14 @@ KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
   const int query = static_cast<int>(item);
   if (query >= padded || plane.outer >= args.outers) return;
 
-  // An infinite reference gives the queries past the end a probability of zero.
-  float reference = infinity(), inverse_sum = 0, delta = 0;
+  // An infinite sum gives the queries past the end a probability of zero.
+  float log_sum = infinity(), delta = 0;
   if (query < args.queries) {
     const float* stats = static_cast<const float*>(args.stats.data) +
                          plane_offset(args.stats, plane) + query * args.stats.position;
-    reference = stats[0];
-    inverse_sum = stats[args.stats.column];
+    const float reference = stats[0], inverse_sum = stats[args.stats.column];
+    if (inverse_sum != 0) log_sum = reference - log_2(inverse_sum);
+    const float lost = inverse_sum != 0 ? power_of_2(log_sum - reference) * inverse_sum : 0;
 
     const bool aligned = args.gradients_aligned != 0;
     for (int column = 0; column < kHeadDim; column += 8) {
@@ -29,9 +34,9 @@ KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
 #pragma unroll
       for (int i = 0; i < 8; ++i) {
         products = multiply_add(grad[i], out[i], products);
-        ungated[i] = grad[i];
+        ungated[i] = grad[i] * lost;
       }
-      delta += products;
+      delta += products * lost;
       if (args.gate.data != nullptr) {
         const auto gate = Matrix(args.gate, plane).load<8>(query, column, aligned);
 #pragma unroll
@@ -43,14 +48,11 @@ KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
           Matrix(args.grad_gate, plane).store(query, column, grad_gate, aligned);
         }
       }
-      if (args.grad_ungated.data != args.grad_out.data) {
-        Matrix(args.grad_ungated, plane).store(query, column, ungated, aligned);
-      }
+      Matrix(args.grad_ungated, plane).store(query, column, ungated, aligned);
     }
   }
   float* stats = args.query_stats + plane_number(plane, all_planes(args)) * kStatCount * padded +
                  vector_slot(query);
-  stats[0] = reference;
-  stats[padded] = inverse_sum;
-  stats[padded * Offset{2}] = -delta;
+  stats[0] = log_sum;
+  stats[padded] = -delta;
 }

@@ -7,11 +7,9 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   const Place place = place_of_block(args, block_index(), queries);
   if (place.block_plane.outer >= args.outers) return;
 
-  Streams streams;
-  streams.aim_at_keys(args, place.block_plane);
-  const BiasStep::Reader bias_reader(args, args.packed_bias, place.block_plane, place.first);
-  BiasStep bias;
-  bias.fetch(bias_reader, 0);
+  Ring ring(shared);
+  Streams streams(args, place.block_plane, place.block_first());
+  BiasStream bias(args, place);
   OwnedRows q[kRows], grad[kRows];
   OwnedStats stats[kRows];
   OwnedSums grad_q[kRows];
@@ -20,27 +18,23 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
     const Plane plane = place.row(args, r);
     q[r].load(Matrix(args.q, plane), place.first, queries);
     grad[r].load(Matrix(args.grad_ungated, plane), place.first, queries);
-    stats[r].load(args, plane, place.first);
+    stats[r].load(args, OwnedStats::find(args, plane), place.first);
   }
 
-  const bool active = kEvenQ || place.first < queries;
-  stream_sequence(
-      shared, streams, keys, active, [&](const char* stage, int local, int position) LAMBDA {
-        Fragment start[kStepSpans][kTiles];
-        bias.advance(start, args, bias_reader, position, keys);
+  const bool active = kEvenQ || place.has_work(queries);
+  const auto masked = [&](const char* stage) LAMBDA { return is_masked(stage, place.first_row); };
+  stream_sequence(args, ring, streams, keys, active, masked, [&](const Step& step) LAMBDA {
+    const BiasStep step_bias = bias.next();
 #pragma unroll
-        for (int i = 0; i < kStepSpans * kRows; ++i) {
-          const int s = i / kRows, r = i % kRows, stage_row = place.first_row + r;
-          const int span = local + s * kSpan;
-          Fragment scores[kTiles];
-#pragma unroll
-          for (int t = 0; t < kTiles; ++t) scores[t] = start[s][t];
-          score_keys(scores, args, q[r], place.row(args, r), place.first, stage, stage_row, span,
-                     position + s * kSpan);
-          stats[r].differentiate(scores, grad[r], Streams::second_tile(stage, stage_row), span);
-          add_span<Streams::First>(grad_q[r], scores, Streams::first_tile(stage, stage_row), span);
-        }
-      });
+    for (int i = 0; i < kStepSpans * kRows; ++i) {
+      const int r = i % kRows;
+      const SpanOfScores span = {args, place, step, step_bias, r, i / kRows * kSpan};
+      Fragment p[kTiles], slopes[kTiles];
+      differentiate(p, slopes, span, q[r], grad[r], stats[r]);
+      scale_by(slopes, p);
+      add_span<First>(grad_q[r], slopes, span.first_tile(), span.local());
+    }
+  });
 
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {

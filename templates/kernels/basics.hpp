@@ -4,6 +4,7 @@ constexpr int kWaveSize = kConfig.wave_size, kOwned = kConfig.owned();
 constexpr int kStorage = kConfig.storage, kTerms = kConfig.terms, kBiasType = kConfig.bias;
 constexpr int kCompute = kStorage == kF16 ? kF16 : kBF16;
 constexpr bool kPairMask = kConfig.pair_mask, kAligned = kConfig.aligned;
+constexpr bool kIsHopper = kConfig.layer == kHopper;
 constexpr int kHeads = kConfig.heads, kQueries = kConfig.queries, kKeys = kConfig.keys;
 constexpr int kHeadDim = kConfig.head_dim, kPaddedDim = kConfig.padded_dim();
 constexpr int kWaves = kConfig.waves, kRows = kConfig.rows, kTiles = kConfig.tiles;
@@ -70,11 +71,17 @@ DEVICE int take(T& index, int extent) {
 
 // The plane with this number. Numbers past the last plane give an `outer` past the last.
 DEVICE Plane nth_plane(u32 index, const Planes& planes, bool heads_first) {
-  const int first = take(index, heads_first ? planes.heads : planes.rows);
-  const int second = take(index, heads_first ? planes.rows : planes.heads);
-  const int inner = take(index, planes.inners);
-  return {static_cast<int>(index), inner, heads_first ? second : first,
-          heads_first ? first : second};
+  Plane plane = {};
+  if (heads_first) plane.head = take(index, planes.heads);
+  if (index < static_cast<u32>(planes.rows)) {
+    plane.row = static_cast<int>(index);
+    return plane;
+  }
+  plane.row = take(index, planes.rows);
+  if (!heads_first) plane.head = take(index, planes.heads);
+  plane.inner = take(index, planes.inners);
+  plane.outer = static_cast<int>(index);
+  return plane;
 }
 
 // The number of a plane in a dense array. An extent of 1 is broadcast.
@@ -82,7 +89,7 @@ DEVICE Offset plane_number(const Plane& plane, const Planes& planes) {
   const int outer = smaller(plane.outer, planes.outers - 1);
   const int inner = outer * planes.inners + smaller(plane.inner, planes.inners - 1);
   const int row = inner * planes.rows + smaller(plane.row, planes.rows - 1);
-  return row * planes.heads + smaller(plane.head, planes.heads - 1);
+  return static_cast<u32>(row * planes.heads + smaller(plane.head, planes.heads - 1));
 }
 
 DEVICE Planes all_planes(const Args& args) {
@@ -95,9 +102,12 @@ DEVICE Plane later_row(const Args& args, Plane plane, int rows) {
   return plane;
 }
 
+// Indices are not negative, and the multiplication is shorter if the compiler knows it.
+DEVICE Offset times(int index, Offset stride) { return static_cast<u32>(index) * stride; }
+
 DEVICE Offset plane_offset(const View& view, const Plane& plane) {
-  return plane.outer * view.outer + plane.inner * view.inner + plane.row * view.row +
-         plane.head * view.head;
+  return times(plane.outer, view.outer) + times(plane.inner, view.inner) +
+         times(plane.head, view.head) + times(plane.row, view.row);
 }
 
 constexpr int kElementBytes = kStorage == kF32 ? 4 : 2;
@@ -116,9 +126,7 @@ struct Matrix {
   // In an aligned tensor, columns are dense and the position stride fits 32 bits.
   DEVICE char* address(int position, int column, bool aligned = kAligned) const {
     if (!aligned) return data + position * position_bytes + column * column_bytes;
-    return data + column * kElementBytes +
-           static_cast<unsigned long long>(static_cast<u32>(position)) *
-               static_cast<u32>(position_bytes);
+    return data + times(position, static_cast<u32>(position_bytes)) + column * kElementBytes;
   }
 
   // Columns past the head dimension read as zero.

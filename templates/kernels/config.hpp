@@ -10,7 +10,7 @@
 namespace attnjit::kernels {
 
 // The values of templates::Family and templates::Kernel.
-enum LayerCode { kCdna, kRdna3, kRdna4, kVector, kMma };
+enum LayerCode { kCdna, kRdna3, kRdna4, kVector, kMma, kHopper };
 enum KernelCode {
   kPack,
   kForward,
@@ -34,7 +34,12 @@ constexpr int kStep = 32;            // streamed positions between two looks at 
 constexpr int kHelperThreads = 256;  // block size of the kernels with no matrix product
 constexpr unsigned kGridWidth = 1 << 16;  // block b is at (b % width, b / width)
 constexpr unsigned kRedoBlocks = 1024;    // the blocks that share the flagged queries
-constexpr int kStatCount = 3;
+constexpr int kStatCount = 2;
+constexpr int kSlabDims = 32;  // Hopper keeps a tile as slabs of this many dimensions
+
+// Hopper's tensor maps: one for each of these tensors, read in boxes of one slab.
+enum MapIndex { kMapK, kMapV, kMapQ, kMapGrad, kMapCount };
+constexpr int kMapBytes = 128, kMapUnitBytes = 16, kBoxPositions = 64;
 
 template <typename T>
 constexpr T ceil_div(T a, T b) {
@@ -51,8 +56,10 @@ struct Config {
   int heads, head_dim, queries, keys;                         // 0: passed at run time
   int waves, row_groups, rows, tiles, steps, stages, blocks;  // see templates::Tile
 
+  constexpr bool nvidia() const { return layer == kMma || layer == kHopper; }
+
   // Owned positions in one matrix tile.
-  constexpr int owned() const { return layer == kMma ? 16 : wave_size / 2; }
+  constexpr int owned() const { return nvidia() ? 16 : wave_size / 2; }
   constexpr int threads() const { return waves * row_groups * wave_size; }
   constexpr int block_rows() const { return row_groups * rows; }
   constexpr int block_owned() const { return waves * tiles * owned(); }
@@ -60,12 +67,14 @@ struct Config {
   constexpr int padded_dim() const { return round_up(head_dim, kChunk); }
 
   // Whether tiles go from global to shared memory without passing through registers.
-  constexpr bool asynchronous() const { return layer == kMma && aligned && storage != kF32; }
+  constexpr bool asynchronous() const { return nvidia() && aligned && storage != kF32; }
+
+  constexpr bool uses_tensor_maps() const { return layer == kHopper && asynchronous(); }
 
   // AMD has no transposing load, so a tile that is summed over positions is stored transposed,
   // unless a second copy would not fit.
   constexpr bool transposed(int use) const {
-    return layer != kMma && layer != kVector && (use & kOverPositions) != 0 &&
+    return !nvidia() && layer != kVector && (use & kOverPositions) != 0 &&
            (use != kOverBoth || terms * padded_dim() <= 128);
   }
   constexpr bool row_major(int use) const { return (use & kOverDim) != 0 || !transposed(use); }
@@ -73,6 +82,7 @@ struct Config {
   // Lines are an odd number of 16-byte units apart, which spreads them over all banks.
   static constexpr int pitch(int elements) { return elements * 2 + 16; }
   constexpr int row_major_bytes(int positions, int use) const {
+    if (layer == kHopper) return positions * round_up(head_dim, kSlabDims) * 2;
     return row_major(use) ? positions * pitch(padded_dim()) : 0;
   }
   constexpr int term_bytes(int positions, int use) const {
@@ -83,7 +93,7 @@ struct Config {
     return block_rows() * terms * term_bytes(positions, use);
   }
 
-  // A stage holds two streamed tiles, then vectors of floats, then any owned tiles.
+  // A stage holds two streamed tiles, then vectors of floats, then any owned tiles, then any ones.
   constexpr bool is_forward() const { return kernel == kForward || kernel == kForwardOnline; }
   constexpr int first_use() const {
     return kernel == kBackwardQuery || kernel == kBackwardKey ? kOverBoth : kOverDim;
@@ -94,17 +104,28 @@ struct Config {
   constexpr int vector_count() const { return kernel == kBackwardKey ? kStatCount : 1; }
   constexpr bool stages_owned() const { return kernel == kBackwardBias && asynchronous(); }
 
+  // Hopper gets the softmax's sums from a column of ones next to v.
+  constexpr bool has_ones() const {
+    return layer == kHopper && is_forward() && terms == 1 && padded_dim() % kSlabDims == 0;
+  }
+
   constexpr int second_offset() const { return tile_bytes(block_streamed(), first_use()); }
   constexpr int vectors_offset() const {
     return second_offset() + tile_bytes(block_streamed(), second_use());
   }
   constexpr int owned_offset() const {
-    return vectors_offset() + block_rows() * vector_count() * block_streamed() * 4;
+    return round_up(vectors_offset() + block_rows() * vector_count() * block_streamed() * 4,
+                    layer == kHopper ? 512 : 16);
   }
-  constexpr int stage_bytes() const {
+  constexpr int ones_offset() const {
     return owned_offset() + (stages_owned() ? 2 * tile_bytes(block_owned(), kOverDim) : 0);
   }
-  constexpr int shared_bytes() const { return stages * stage_bytes(); }
+  constexpr int stage_bytes() const {
+    return ones_offset() + (has_ones() ? kChunk * kSlabDims * 2 : 0);
+  }
+  constexpr int shared_bytes() const {
+    return stages * (stage_bytes() + (uses_tensor_maps() ? 16 : 0));
+  }
 };
 
 }  // namespace attnjit::kernels

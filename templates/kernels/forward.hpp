@@ -54,30 +54,18 @@ struct Row {
         factors[o] = power_of_2(old - references[t][o]);
         sums[t].scale(o, factors[o]);
       }
-#pragma unroll
-      for (int e = 0; e < kDimSpans * kPerLane; ++e) {
-        out.spans[t][e / kPerLane][e % kPerLane] *= factors[owner_of(e % kPerLane)];
-      }
+      out.scale(t, factors);
     }
   }
 
   // Turns one span of scores into weights, and adds the values with them.
-  DEVICE void add_values(Fragment (&scores)[kTiles], const char* values, int local) {
+  DEVICE void add_values(Fragment (&scores)[kTiles], TileRef values, int local) {
 #pragma unroll
-    for (int first = 0; first < kPerLane; first += 8) {
-      Terms<Operand> weights[kTiles];
-#pragma unroll
-      for (int t = 0; t < kTiles; ++t) {
-#pragma unroll
-        for (int i = first; i < first + 8; ++i) {
-          scores[t][i] =
-              power_of_2(kOnline ? scores[t][i] - references[t][owner_of(i)] : scores[t][i]);
-        }
-        weights[t] = to_operand(scores[t], first);
-        sums[t].add(scores[t], first, weights[t].term[0]);
-      }
-      out.add<Streams::Second>(weights, values, local + first * 2);
+    for (int e = 0; e < kTiles * kPerLane; ++e) {
+      const int t = e / kPerLane, i = e % kPerLane;
+      scores[t][i] = power_of_2(kOnline ? scores[t][i] - references[t][owner_of(i)] : scores[t][i]);
     }
+    add_span<Second>(out, scores, values, local, sums);
   }
 
   // Whether the fast form's result for this tile is unusable. A NaN counts.
@@ -99,9 +87,8 @@ struct Row {
     return any_lane(bad);
   }
 
-  DEVICE void finish(const Args& args, const Plane& plane, int wave_first) const {
+  DEVICE void finish(const Args& args, const Plane& plane, int wave_first) {
     const int length = query_count(args);
-    const Matrix output(args.out, plane), gate(args.gate, plane);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
       const int first = wave_first + t * kOwned;
@@ -121,7 +108,10 @@ struct Row {
       } else if (args.flags != nullptr && flag(args, plane, first) == 0) {
         continue;
       }
-      out.store(t, output, first, length, factors, args.gate.data != nullptr, gate);
+      out.scale(t, factors);
+      if (args.gate.data != nullptr) out.apply_gate(t, Matrix(args.gate, plane), first, length);
+      out.store(t, Matrix(args.out, plane), first, length);
+      if (args.lse.data == nullptr && args.stats.data == nullptr) continue;
 #pragma unroll
       for (int o = 0; o < kOwners; ++o) {
         const int query = first + owned_index(lane_index(), o);
@@ -148,41 +138,35 @@ struct Row {
   }
 };
 
-DEVICE void attend(const Args& args, const Place& place, char* shared) {
+DEVICE void attend(const Args& args, const Place& place, Ring& ring) {
   const int keys = key_count(args);
-  Streams streams;
-  streams.aim_at_keys(args, place.block_plane);
-  const BiasStep::Reader bias_reader(args, args.packed_bias, place.block_plane, place.first);
-  BiasStep bias;
-  bias.fetch(bias_reader, 0);
+  Streams streams(args, place.block_plane, place.block_first());
+  BiasStream bias(args, place);
   Row rows[kRows];
 #pragma unroll
   for (int r = 0; r < kRows; ++r) rows[r].start(args, place.row(args, r), place.first);
 
-  const bool active = kEvenQ || place.first < query_count(args);
-  stream_sequence(shared, streams, keys, active,
-                  [&](const char* stage, int local, int position) LAMBDA {
-                    Fragment start[kStepSpans][kTiles];
-                    bias.advance(start, args, bias_reader, position, keys);
+  const bool active = kEvenQ || place.has_work(query_count(args));
+  const auto masked = [&](const char* stage) LAMBDA { return is_masked(stage, place.first_row); };
+  stream_sequence(args, ring, streams, keys, active, masked, [&](const Step& step) LAMBDA {
+    const BiasStep step_bias = bias.next();
 #pragma unroll
-                    for (int r = 0; r < kRows; ++r) {
-                      const int stage_row = place.first_row + r;
-                      Fragment scores[kStepSpans][kTiles];
+    for (int r = 0; r < kRows; ++r) {
+      Fragment scores[kStepSpans][kTiles];
 #pragma unroll
-                      for (int s = 0; s < kStepSpans; ++s) {
+      for (int s = 0; s < kStepSpans; ++s) {
+        const SpanOfScores span = {args, place, step, step_bias, r, s * kSpan};
+        span.start(scores[s], rows[r].q);
+        span.finish(scores[s]);
+      }
+      if constexpr (kOnline) rows[r].follow_maximum(scores);
 #pragma unroll
-                        for (int t = 0; t < kTiles; ++t) scores[s][t] = start[s][t];
-                        score_keys(scores[s], args, rows[r].q, place.row(args, r), place.first,
-                                   stage, stage_row, local + s * kSpan, position + s * kSpan);
-                      }
-                      if constexpr (kOnline) rows[r].follow_maximum(scores);
-#pragma unroll
-                      for (int s = 0; s < kStepSpans; ++s) {
-                        rows[r].add_values(scores[s], Streams::second_tile(stage, stage_row),
-                                           local + s * kSpan);
-                      }
-                    }
-                  });
+      for (int s = 0; s < kStepSpans; ++s) {
+        rows[r].add_values(scores[s], Second::of_row(step.stage, place.first_row + r),
+                           step.local + s * kSpan);
+      }
+    }
+  });
 
 #pragma unroll
   for (int r = 0; r < kRows; ++r) {
@@ -195,7 +179,7 @@ DEVICE bool block_is_flagged(const Args& args, const Place& place) {
   constexpr int kBlockTiles = kWaves * kTiles;
   bool flagged = false;
   for (int i = lane_index(); i < kBlockRows * kBlockTiles; i += kWaveSize) {
-    const int query = place.first / kBlockOwned * kBlockOwned + i % kBlockTiles * kOwned;
+    const int query = place.block_first() + i % kBlockTiles * kOwned;
     flagged |= Row::flag(args, later_row(args, place.block_plane, i / kBlockTiles),
                          smaller(query, query_count(args) - 1)) != 0;
   }
@@ -207,11 +191,12 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   SHARED_MEMORY(shared, kSharedBytes);
   constexpr bool kRedo = kOnline && kStorage != kF16;
   if (kRedo && *args.any_flag == 0) return;
+  Ring ring(shared);
   // A redo is rare, so a few blocks walk over all the work: they are quick to launch and to end.
   for (u32 block = block_index();; block += kRedoBlocks) {
     const Place place = place_of_block(args, block, query_count(args));
     if (place.block_plane.outer >= args.outers) return;
-    if (!kRedo || block_is_flagged(args, place)) attend(args, place, shared);
+    if (!kRedo || block_is_flagged(args, place)) attend(args, place, ring);
     if (!kRedo) return;
     barrier();
   }

@@ -37,6 +37,11 @@ DEVICE const Args& in_place([[maybe_unused]] const Args& parameter) {
 #endif
 }
 
+template <typename T>
+DEVICE T* settled(T* pointer) {
+  return pointer;
+}
+
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int x) { return __builtin_amdgcn_readfirstlane(x); }
 

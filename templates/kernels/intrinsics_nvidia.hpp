@@ -15,7 +15,7 @@ struct alignas(kCount < 4 ? kCount * 4 : 16) Words {
 #ifndef ATTNJIT_SIMULATOR
 #define DEVICE __device__ __forceinline__
 #define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
-#define SHARED_MEMORY(name, bytes) extern __shared__ __align__(128) char name[]
+#define SHARED_MEMORY(name, bytes) extern __shared__ __align__(1024) char name[]
 #define ARGS const __grid_constant__ Args parameter
 
 DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
@@ -71,7 +71,7 @@ DEVICE void mma(float* d, const u32* a, u32 b0, u32 b1) {
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
 }
 
-DEVICE u32 shared_address(const char* p) { return static_cast<u32>(__cvta_generic_to_shared(p)); }
+DEVICE u32 shared_address(const void* p) { return static_cast<u32>(__cvta_generic_to_shared(p)); }
 
 // Four 8 x 8 matrices. Lane 8m + r gives the address of line r of matrix m.
 DEVICE void load_matrices(u32* words, const char* line) {
@@ -98,6 +98,18 @@ DEVICE void wait_for_copies() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 #endif
+
+// Hides how a pointer to global memory was made, so that the compiler keeps it in registers and
+// does not rebuild it in the inner loop.
+template <typename T>
+DEVICE T* settled(T* pointer) {
+#ifndef ATTNJIT_SIMULATOR
+  auto address = __cvta_generic_to_global(pointer);
+  asm("" : "+l"(address));
+  pointer = static_cast<T*>(__cvta_global_to_generic(address));
+#endif
+  return pointer;
+}
 
 DEVICE const Args& in_place(const Args& parameter) { return parameter; }
 DEVICE u32 pack_bf16_quickly(float a, float b) { return pack_bf16(a, b); }

@@ -1,4 +1,5 @@
-// The architecture layer for NVIDIA's mma: 16 owned by 16 streamed positions, as two instructions.
+// The architecture layer for NVIDIA. A fragment is 16 owned by 16 streamed positions for mma,
+// and two such side by side for wgmma.
 // With lane = 4g + t, a fragment's elements are
 //
 //                 streamed 2t, 2t+1    streamed 8+2t, 9+2t
@@ -7,12 +8,12 @@
 //
 // which, packed in pairs, is also the layout of the next product's owned operand.
 
-constexpr int kSpan = 16;
-constexpr int kPerLane = 8;    // elements of a fragment
-constexpr int kOwners = 2;     // owned positions that a lane has elements of
-constexpr int kRun = 2;        // consecutive elements that are neighbours in memory
-constexpr int kVectorRun = 4;  // distinct streamed positions of a lane in one chunk
-constexpr int kCopyGroup = 1;  // positions that one thread brings to shared memory together
+constexpr int kSpan = kIsHopper ? 32 : 16;
+constexpr int kPerLane = kSpan / 2;  // elements of a fragment
+constexpr int kOwners = 2;           // owned positions that a lane has elements of
+constexpr int kRun = 2;              // consecutive elements that are neighbours in memory
+constexpr int kVectorRun = 4;        // distinct streamed positions of a lane in one chunk
+constexpr int kCopyGroup = 1;        // positions that one thread brings to shared memory together
 
 struct Fragment {
   float values[kPerLane];
@@ -54,19 +55,22 @@ DEVICE void multiply(Fragment& sum, const Operand& owned, const Operand& streame
   mma(sum.values + 4, owned.words, streamed.words[2], streamed.words[3]);
 }
 
-// The sum of the probabilities of each owned position. A product with ones is one instruction
-// in place of eight additions.
+constexpr u32 kOnes = kCompute == kF16 ? 0x3c003c00u : 0x3f803f80u;
+
+// The sum of the probabilities of each owned position. A product with ones, where there is one,
+// takes the place of the additions.
 struct RowSums {
-  static constexpr bool kByProduct = kTerms == 1;
+  static constexpr bool kByProduct = kIsHopper ? kConfig.has_ones() : kTerms == 1;
   float partial[4] = {};
 
-  DEVICE void add(const Fragment& p, int /*first*/, const Operand& rounded) {
-    if constexpr (kByProduct) {
-      constexpr u32 kOnes = kCompute == kF16 ? 0x3c003c00u : 0x3f803f80u;
-      mma(partial, rounded.words, kOnes, kOnes);
-    } else {
+  DEVICE void add(const Fragment& p, int first, const Operand& rounded) {
+    if constexpr (!kByProduct) {
 #pragma unroll
-      for (int i = 0; i < 4; i += 2) partial[i] += (p[i] + p[i + 1]) + (p[i + 4] + p[i + 5]);
+      for (int i = first; i < first + 4; i += 2) {
+        partial[i % 4] += (p[i] + p[i + 1]) + (p[i + 4] + p[i + 5]);
+      }
+    } else if constexpr (!kIsHopper) {
+      mma(partial, rounded.words, kOnes, kOnes);
     }
   }
   DEVICE void scale(int owner, float factor) { partial[owner * 2] *= factor; }
@@ -75,41 +79,46 @@ struct RowSums {
   }
 };
 
-// One term of one row's tile in shared memory.
+// One term of one row's tile in shared memory. For mma, lines are padded. For wgmma, the tile is
+// slabs of 64-byte lines, whose 16-byte units are exchanged by bits 1 and 2 of the position.
 template <int kPositions, int kUse>
 struct SharedTile {
-  static constexpr int kPitch = Config::pitch(kPaddedDim);
+  static constexpr int kPitch = kIsHopper ? kSlabDims * 2 : Config::pitch(kPaddedDim);
+  static constexpr int kSlabBytes = kPositions * kPitch;
 
-  static DEVICE int offset(int position, int dim) { return position * kPitch + dim * 2; }
+  static DEVICE int offset(u32 position, u32 dim) {
+    const u32 in_slab = (dim % kSlabDims * 2) ^ (position & 6) * 8;
+    return static_cast<int>(position * kPitch +
+                            (kIsHopper ? dim / kSlabDims * kSlabBytes + in_slab : dim * 2));
+  }
 
   // Dimensions first_dim..+7 of one position.
   static DEVICE void store(char* tile, int position, int first_dim, const u32 (&words)[1][4]) {
     *reinterpret_cast<Operand*>(tile + offset(position, first_dim)) = make_operand(words[0]);
   }
 
-  // The operand for a span of positions and a chunk of dimensions.
+  // The operand for a chunk of positions and a chunk of dimensions: as a streamed operand that is
+  // summed over either, and as an owned operand.
   static DEVICE Operand over_dim(const char* tile, int first_position, int first_dim) {
     const int lane = lane_index();
     Operand operand;
-    load_matrices(operand.words, tile + offset(lane / 16 * 8 + lane % 8, lane & 8) +
-                                     offset(first_position, first_dim));
+    load_matrices(operand.words, tile + first_position * kPitch +
+                                     offset(lane / 16 * 8 + lane % 8, first_dim + (lane & 8)));
     return operand;
   }
-
-  // The operand for a chunk of positions and a span of dimensions.
   static DEVICE Operand over_positions(const char* tile, int first_position, int first_dim) {
     Operand operand;
-    load_matrices_transposed(operand.words,
-                             tile + down_first() + offset(first_position, first_dim));
+    load_matrices_transposed(operand.words, down_first(tile, first_position, first_dim));
     return operand;
   }
-
-  // The owned operand for a tile of positions and a chunk of dimensions.
   static DEVICE Operand owned(const char* tile, int first_position, int first_dim) {
     Operand operand;
-    load_matrices(operand.words, tile + down_first() + offset(first_position, first_dim));
+    load_matrices(operand.words, down_first(tile, first_position, first_dim));
     return operand;
   }
 
-  static DEVICE int down_first() { return offset(lane_index() % 16, lane_index() / 16 * 8); }
+  static DEVICE const char* down_first(const char* tile, int first_position, int first_dim) {
+    return tile + first_position * kPitch +
+           offset(lane_index() % 16, first_dim + lane_index() / 16 * 8);
+  }
 };

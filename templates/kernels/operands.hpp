@@ -1,9 +1,8 @@
-// Matrix operands and their products, in any precision.
+// Matrix operands, in any precision.
 
 constexpr int kDimChunks = kPaddedDim / kChunk;
 constexpr int kDimSpans = ceil_div(kPaddedDim, kSpan);
 constexpr int kStepSpans = kStep / kSpan;
-constexpr int kStepUnroll = kConfig.layer == kMma ? kSteps : 1;
 
 // A number as the sum of kTerms 16-bit numbers, the largest first.
 template <typename T>
@@ -51,24 +50,15 @@ DEVICE Terms<Operand> to_operand(const Fragment& fragment, int first) {
   return to_operand(pairs);
 }
 
-// sum += owned x streamed. Products of terms that float32 could not hold are left out. The others
-// are added smallest first, and apart from `sum`, since matrix cores may truncate as they add.
-// The order is that of the query side, so every kernel gets the same scores.
-DEVICE void accumulate(Fragment& sum, const Terms<Operand>& owned, const Terms<Operand>& streamed) {
-  if constexpr (kTerms == 1) {
-    multiply(sum, owned.term[0], streamed.term[0]);
-  } else {
-    Fragment product = {};
+// Calls visit(term of the owned operand, term of the streamed one) for the products of this order
+// of magnitude: 0 is the largest, and float32 cannot hold those from kTerms on. The sequence is
+// that of the query side, so every kernel gets the same scores.
+template <typename Visit>
+DEVICE void for_each_product(int order, Visit visit) {
 #pragma unroll
-    for (int order = kTerms - 1; order >= 0; --order) {
-#pragma unroll
-      for (int i = 0; i <= order; ++i) {
-        const int t = kConfig.kernel == kBackwardKey ? order - i : i;
-        multiply(product, owned.term[t], streamed.term[order - t]);
-      }
-    }
-#pragma unroll
-    for (int i = 0; i < kPerLane; ++i) sum[i] += product[i];
+  for (int i = 0; i <= order; ++i) {
+    const int t = kConfig.kernel == kBackwardKey ? order - i : i;
+    visit(t, order - t);
   }
 }
 
@@ -93,54 +83,50 @@ struct OwnedRows {
       chunks[tile][chunk] = to_operand(pairs);
     }
   }
-
-  // Adds the dot products with one span of a streamed tile.
-  template <typename Copy>
-  DEVICE void dot(Fragment (&sums)[kTiles], const char* streamed, int position) const {
-#pragma unroll
-    for (int chunk = 0; chunk < kDimChunks; ++chunk) {
-      const Terms<Operand> operand = Copy::over_dim(streamed, position, chunk * kChunk);
-#pragma unroll
-      for (int t = 0; t < kTiles; ++t) accumulate(sums[t], chunks[t][chunk], operand);
-    }
-  }
 };
 
 // A wave's positions of one row of the output, or of a gradient.
 struct OwnedSums {
   Fragment spans[kTiles][kDimSpans] = {};
 
-  // Adds one chunk of a streamed tile, with these weights.
-  template <typename Copy>
-  DEVICE void add(const Terms<Operand> (&weights)[kTiles], const char* streamed, int position) {
+  // Calls visit(run's first element, its position, its column) for each run of a tile.
+  template <typename Visit>
+  static DEVICE void for_each_run(int first, int length, Visit visit) {
 #pragma unroll
-    for (int span = 0; span < kDimSpans; ++span) {
-      const Terms<Operand> operand = Copy::over_positions(streamed, position, span * kSpan);
+    for (int o = 0; o < kOwners; ++o) {
+      const int position = first + owned_index(lane_index(), o);
+      if (position >= length) continue;
 #pragma unroll
-      for (int t = 0; t < kTiles; ++t) accumulate(spans[t][span], weights[t], operand);
+      for (int e = 0; e < kDimChunks * 8; e += kRun) {
+        if (owner_of(e % kPerLane) != o) continue;
+        visit(e, position, e / kPerLane * kSpan + streamed_index(lane_index(), e % kPerLane));
+      }
     }
   }
 
-  // Stores one tile, which starts at position `first`, times a factor for each owned position and
-  // the sigmoid of `gate`, if `gated`.
-  DEVICE void store(int tile, const Matrix& matrix, int first, int length,
-                    const float (&factors)[kOwners], bool gated = false,
-                    const Matrix& gate = {}) const {
+  // Multiplies one tile by a factor for each owned position.
+  DEVICE void scale(int tile, const float (&factors)[kOwners]) {
 #pragma unroll
-    for (int e = 0; e < kDimChunks * 8; e += kRun) {
-      const int span = e / kPerLane, i = e % kPerLane, lane = lane_index();
-      const int position = first + owned_index(lane, owner_of(i));
-      const int column = span * kSpan + streamed_index(lane, i);
-      if (position >= length) continue;
+    for (int e = 0; e < kDimChunks * 8; ++e) {
+      spans[tile][e / kPerLane][e % kPerLane] *= factors[owner_of(e % kPerLane)];
+    }
+  }
+
+  // Multiplies one tile, which starts at position `first`, by the sigmoid of `gate`.
+  DEVICE void apply_gate(int tile, const Matrix& gate, int first, int length) {
+    for_each_run(first, length, [&](int e, int position, int column) LAMBDA {
+      const auto run = gate.load<kRun>(position, column);
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) spans[tile][e / kPerLane][e % kPerLane + j] *= sigmoid(run[j]);
+    });
+  }
+
+  DEVICE void store(int tile, const Matrix& matrix, int first, int length) const {
+    for_each_run(first, length, [&](int e, int position, int column) LAMBDA {
       float values[kRun];
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) values[j] = spans[tile][span][i + j] * factors[owner_of(i)];
-      if (gated) {
-        const auto run = gate.load<kRun>(position, column);
-#pragma unroll
-        for (int j = 0; j < kRun; ++j) values[j] *= sigmoid(run[j]);
-      }
+      for (int j = 0; j < kRun; ++j) values[j] = spans[tile][e / kPerLane][e % kPerLane + j];
       matrix.store(position, column, values);
-    }
+    });
   }
 };

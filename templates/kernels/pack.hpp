@@ -83,11 +83,27 @@ DEVICE void pack_pairs(const Args& args, const View& view, const Packed& packed,
   }
 }
 
+#if TMA
+DEVICE void build_tensor_maps(const Args& args) {
+  const int i = thread_index();
+  const View& view = i == kMapK   ? args.k
+                     : i == kMapV ? args.v
+                     : i == kMapQ ? args.q
+                                  : args.grad_ungated;
+  if (args.tensor_maps == nullptr || i >= kMapCount || view.data == nullptr) return;
+  build_tensor_map(args.tensor_maps + i * kMapBytes, view.data, args.head_dim,
+                   i < kMapQ ? args.keys : args.queries, view.position * 2);
+}
+#endif
+
 KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
   const Args& args = in_place(parameter);
   const u32 block = block_index();
   const u32 bias_blocks = args.packed_bias.query_blocks + args.packed_bias.key_blocks;
   if (block == 0 && thread_index() == 0 && args.any_flag != nullptr) *args.any_flag = 0;
+#if TMA
+  if (block == 0) build_tensor_maps(args);
+#endif
   if (block < bias_blocks) {
     pack_pairs<false>(args, args.bias, args.packed_bias, block);
   } else if (args.packed_mask.query_tiles != 0) {

@@ -2,7 +2,9 @@
 //
 // A score is kept in base 2, as  (q k + bias / scale) * scale * log2(e) + mask * log2(e).
 // The bias is the first product's starting value and the mask is the addend of the scaling, so
-// neither costs an instruction for each row. The mask comes last, so a huge one absorbs the rest.
+// neither costs an instruction for each row. wgmma has no separate starting value: there the bias
+// is the addend, and the mask is added where it is not zero. Either way the mask comes last, so a
+// huge one absorbs the rest.
 
 // Where a wave works.
 struct Place {
@@ -16,8 +18,13 @@ struct Place {
     first = owned_block * kBlockOwned + wave % kWaves * kTiles * kOwned;
   }
 
+  DEVICE int block_first() const { return first - first % kBlockOwned; }
   DEVICE Plane row(const Args& args, int r) const {
     return later_row(args, block_plane, first_row + r);
+  }
+  // Whether any wave of this one's team has a position before `length`.
+  DEVICE bool has_work(int length) const {
+    return first - first % (kTeamWaves * kTiles * kOwned) < length;
   }
   DEVICE bool has_row(const Args& args, int r) const {
     return block_plane.row + first_row + r < args.rows;
@@ -38,7 +45,6 @@ DEVICE Place place_of_block(const Args& args, u32 block, int owned_length) {
 template <int kType>
 struct PairReader {
   using Piece = Run<kType, 8>;
-  static constexpr bool kOwnsKeys = kConfig.kernel == kBackwardKey;
 
   const Piece* tiles[kTiles];
 
@@ -50,13 +56,18 @@ struct PairReader {
     for (int t = 0; t < kTiles; ++t) {
       const Offset tile =
           plane_number(plane, packed.planes) * count + smaller(first / kOwned + t, count - 1);
-      tiles[t] = data + tile * chunks * kWaveSize;
+      tiles[t] = settled(data + tile * chunks * kWaveSize + lane_index());
     }
   }
 
   // `position` is a multiple of kChunk.
   DEVICE Piece read(int tile, int position) const {
-    return tiles[tile][static_cast<u32>(position * (kWaveSize / kChunk) + lane_index())];
+    return tiles[tile][position * (kWaveSize / kChunk)];
+  }
+
+  DEVICE void skip(int positions) {
+#pragma unroll
+    for (const Piece*& tile : tiles) tile += positions * (kWaveSize / kChunk);
   }
 
   DEVICE Fragment read_span(int tile, int position) const {
@@ -71,7 +82,7 @@ struct PairReader {
   }
 };
 
-// The bias of one step, read a step before it is used.
+// The bias of one step, still packed.
 struct BiasStep {
   using Reader = PairReader<kBiasType == kNone ? kBF16 : kBiasType>;
   static constexpr int kChunks = kStep / kChunk;
@@ -87,50 +98,94 @@ struct BiasStep {
     }
   }
 
-  // The starting value of one span of scores.
-  DEVICE void unpack(Fragment (&scores)[kTiles], int span, float inverse_scale) const {
+  // One span, scaled as the scores need it. The compiler shares the work between rows.
+  DEVICE Fragment unpack(const Args& args, int tile, int span) const {
+    const float factor = kDotAccumulates ? args.inverse_scale : kLog2E;
+    Fragment bias;
 #pragma unroll
-    for (int t = 0; t < kTiles; ++t) {
-#pragma unroll
-      for (int i = 0; i < kPerLane; ++i) {
-        const int e = span * kPerLane + i;
-        scores[t][i] = kBiasType == kNone ? 0 : held[t][e / 8][e % 8] * inverse_scale;
-      }
+    for (int i = 0; i < kPerLane; ++i) {
+      const int e = span / kSpan * kPerLane + i;
+      bias[i] = kBiasType == kNone ? 0 : held[tile][e / 8][e % 8] * factor;
     }
-  }
-
-  // Unpacks the step at `position` and starts to read the next.
-  DEVICE void advance(Fragment (&scores)[kStepSpans][kTiles], const Args& args,
-                      const Reader& reader, int position, int length) {
-#pragma unroll
-    for (int span = 0; span < kStepSpans; ++span) unpack(scores[span], span, args.inverse_scale);
-    fetch(reader, smaller(position + kStep, round_up(length, kStep) - kStep));
+    return bias;
   }
 };
 
-// Turns one span of products into scores. `key_mask` is unused if the mask is one of pairs.
-DEVICE void finish_scores(Fragment& scores, const Args& args, Fragment key_mask, const Plane& plane,
-                          int first, int tile, int position) {
-  if constexpr (kPairMask) {
-    key_mask = PairReader<kF32>(args, args.packed_mask, plane, first).read_span(tile, position);
-  }
-#pragma unroll
-  for (int i = 0; i < kPerLane; ++i)
-    scores[i] = multiply_add(scores[i], args.score_scale, key_mask[i]);
-}
+// The bias of one step after another, each read a step before it is used. The workspace has room
+// for the read past the end.
+struct BiasStream {
+  BiasStep::Reader reader;
+  BiasStep ahead;
 
-// One span of the scores of owned queries and streamed keys. They start out as the bias.
-DEVICE void score_keys(Fragment (&scores)[kTiles], const Args& args, const OwnedRows& q,
-                       const Plane& plane, int first, const char* stage, int stage_row, int local,
-                       int position) {
-  q.dot<Streams::First>(scores, Streams::first_tile(stage, stage_row), local);
-  Fragment mask = {};
-  if constexpr (!kPairMask)
-    mask = VectorCopy::load(Streams::row_vectors(stage, stage_row), 0, local);
+  DEVICE BiasStream(const Args& args, const Place& place)
+      : reader(args, args.packed_bias, place.block_plane, place.first) {
+    ahead.fetch(reader, 0);
+  }
+
+  DEVICE BiasStep next() {
+    const BiasStep step = ahead;
+    reader.skip(kStep);
+    ahead.fetch(reader, 0);
+    return step;
+  }
+};
+
+// One span of the scores of one row.
+struct SpanOfScores {
+  const Args& args;
+  const Place& place;
+  const Step& step;
+  const BiasStep& bias;
+  int row;   // of the wave
+  int span;  // first position, within the step
+
+  DEVICE int local() const { return step.local + span; }
+  DEVICE int stage_row() const {
+    return kConfig.kernel == kBackwardBias ? 0 : place.first_row + row;
+  }
+  DEVICE TileRef first_tile() const { return First::of_row(step.stage, stage_row()); }
+  DEVICE TileRef second_tile() const { return Second::of_row(step.stage, stage_row()); }
+  DEVICE Fragment vector(int which) const {
+    return Vectors::load(Vectors::of_row(step.stage, stage_row()), which, local());
+  }
+
+  DEVICE void start(Fragment (&scores)[kTiles], const OwnedRows& owned) const {
 #pragma unroll
-  for (int t = 0; t < kTiles; ++t) finish_scores(scores[t], args, mask, plane, first, t, position);
-}
+    for (int t = 0; kDotAccumulates && t < kTiles; ++t) scores[t] = bias.unpack(args, t, span);
+    dot<First>(scores, owned, first_tile(), local());
+  }
+
+  // Turns the products into scores. key_mask(tile) gives the mask, unless that is one of pairs.
+  template <typename KeyMask>
+  DEVICE void finish(Fragment (&scores)[kTiles], KeyMask key_mask) const {
+    const auto mask_of = [&](int tile) LAMBDA {
+      if constexpr (kPairMask) {
+        return PairReader<kF32>(args, args.packed_mask, place.row(args, row), place.first)
+            .read_span(tile, step.position + span);
+      } else {
+        return key_mask(tile);
+      }
+    };
+    await(scores);
+#pragma unroll
+    for (int t = 0; t < kTiles; ++t) {
+      const Fragment addend = kDotAccumulates ? mask_of(t) : bias.unpack(args, t, span);
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i)
+        scores[t][i] = multiply_add(scores[t][i], args.score_scale, addend[i]);
+      if (kDotAccumulates || !step.masked) continue;
+      const Fragment mask = mask_of(t);
+#pragma unroll
+      for (int i = 0; i < kPerLane; ++i) scores[t][i] += mask[i];
+    }
+  }
+
+  // The same, where the keys are streamed.
+  DEVICE void finish(Fragment (&scores)[kTiles]) const {
+    finish(scores, [&](int /*tile*/) LAMBDA { return vector(0); });
+  }
+};
 
 // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
 constexpr int kOccupancy =
-    kConfig.layer == kMma ? kConfig.blocks : ceil_div(kConfig.blocks * kThreads / kWaveSize, 4);
+    kConfig.nvidia() ? kConfig.blocks : ceil_div(kConfig.blocks * kThreads / kWaveSize, 4);

@@ -1,0 +1,57 @@
+// Divides a streamed sequence into steps.
+
+// Where the streamed positions of one step are.
+struct Step {
+  const char* stage;
+  int local;     // position in the stage
+  int position;  // in the sequence
+  bool masked;   // false if the stage's mask is known to be zero
+};
+
+// Whether the mask of a wave's rows is worth adding. Only Hopper pays an instruction for it.
+DEVICE bool is_masked(const char* stage, int first_row) {
+  if constexpr (kDotAccumulates) return true;
+  constexpr int kQuads = kRows * kBlockStreamed / 4;
+  const auto* quads = reinterpret_cast<const Words<4>*>(Vectors::of_row(stage, first_row));
+  u32 bits = 0;
+#pragma unroll
+  for (int i = 0; i < kQuads; i += kWaveSize) {
+    const Words<4> quad = quads[smaller(i + lane_index(), kQuads - 1)];
+    bits |= quad.words[0] | quad.words[1] | quad.words[2] | quad.words[3];
+  }
+  return any_lane(bits << 1 != 0);
+}
+
+// Calls work(Step) for each step of a stage that starts before `length`. A whole stage with no mask
+// gets code of its own, with no branch for the scheduler to stop at.
+template <int kUnroll, typename Work>
+DEVICE void for_each_step(const char* stage, int first, int length, bool masked, Work work) {
+  if (!kDotAccumulates && !masked && (kEvenStream || first + kBlockStreamed <= length)) {
+#pragma unroll
+    for (int local = 0; local < kBlockStreamed; local += kStep) {
+      work(Step{stage, local, first + local, false});
+    }
+    await_products();
+    return;
+  }
+#pragma unroll kUnroll
+  for (int local = 0; local < kBlockStreamed; local += kStep) {
+    if (!kEvenStream && local != 0 && first + local >= length) break;
+    work(Step{stage, local, first + local, true});
+    await_products();
+  }
+}
+
+// Streams a whole sequence, and calls work(Step) for each step if the wave is `active`.
+// masked(stage) must be the same for all waves of a team.
+template <typename Masked, typename Work>
+DEVICE void stream_sequence(const Args& args, Ring& ring, Streams& streams, int length, bool active,
+                            Masked masked, Work work) {
+  constexpr int kUnroll = kConfig.layer == kMma ? kSteps : 1;
+  ring.run<false>(
+      args, streams, ceil_div(length, kBlockStreamed),
+      [](int tile) LAMBDA { return tile * kBlockStreamed; }, masked,
+      [&](const char* stage, int tile, bool has_mask) LAMBDA {
+        if (active) for_each_step<kUnroll>(stage, tile * kBlockStreamed, length, has_mask, work);
+      });
+}
