@@ -167,6 +167,16 @@ def test_calls_that_triton_does_not_serve_match_the_stock_path(gpu, name):
     assert attnjit.counters().calls > 0
 
 
+@torch.no_grad()
+def test_a_patched_layer_compiles_with_no_graph_break(gpu):
+    module, inputs = triangle(gpu)
+    x, biases = inputs["x"], [torch.randn(1, 1, 4, TOKENS, TOKENS, device=gpu)]
+    with attnjit.patch(quiet=True):
+        compiled = torch.compile(module.mha, fullgraph=True, backend="aot_eager")
+        assert torch.equal(compiled(x, x, biases, use_lma=False), module.mha(x, x, biases))
+    assert attnjit.counters().calls == 2
+
+
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 def test_a_prewarmed_job_needs_no_compile_and_no_generic_launch(gpu, tmp_path, dtype, training):
