@@ -45,3 +45,6 @@ endforeach()
 foreach(target gfx908 gfx1030 gfx1151 sm_80 sm_90 sm_120)
   compiled(${target} --dtype bf16 tiny-openfold)
 endforeach()
+
+include(Pytest)
+attnjit_pytest(kernels)
