@@ -20,6 +20,32 @@ double numeric_gap(const std::string& a, const std::string& b) {
   return std::isfinite(gap) ? gap / (gap + 1000) : 0;
 }
 
+std::vector<std::string> words_of(std::string_view text) {
+  std::vector<std::string> words;
+  for (std::size_t end = 0; !text.empty(); text.remove_prefix(std::min(end + 1, text.size()))) {
+    end = std::min(text.find(' '), text.size());
+    words.emplace_back(text.substr(0, end));
+  }
+  return words;
+}
+
+// Cuts two lists of "name=value" words down to those that differ, and gives their number.
+int drop_equal_settings(Difference& difference) {
+  if (difference.wanted.find('=') == std::string::npos) return 1;
+  const auto wanted = words_of(difference.wanted);
+  const auto found = words_of(difference.found);
+  if (wanted.size() != found.size() || wanted == found) return 1;
+  difference.wanted = difference.found = "";
+  int count = 0;
+  for (std::size_t i = 0; i < wanted.size(); ++i) {
+    if (wanted[i] == found[i]) continue;
+    const char* const separator = count++ == 0 ? "" : " ";
+    difference.wanted += separator + wanted[i];
+    difference.found += separator + found[i];
+  }
+  return count;
+}
+
 }  // namespace
 
 std::string Miss::message() const {
@@ -42,7 +68,7 @@ void NearestEntry::consider(const Description& candidate, std::string_view place
                            const std::string& found, double weight) {
     if (wanted == found) return;
     differences.push_back({label, wanted, found});
-    distance += weight + numeric_gap(wanted, found) / 100;
+    distance += weight + (drop_equal_settings(differences.back()) + numeric_gap(wanted, found)) / 100;
   };
 
   // The very same kernel for another runtime or target says more than a similar one for this.

@@ -65,8 +65,7 @@ void StoreFile::refuse_newer_format(Database& database) const {
   }
 }
 
-void StoreFile::open_for_writing() {
-  make_directory_();
+void StoreFile::require_ours_to_write() const {
   if (file_status(path_)) {
     try {
       // Any other kind of connection would create files beside a store that is not ours to touch.
@@ -78,7 +77,11 @@ void StoreFile::open_for_writing() {
     require_writable(path_);
   }
   require_writable(path_.parent_path());
+}
 
+void StoreFile::open_for_writing() {
+  make_directory_();
+  require_ours_to_write();
   const auto incomplete = [&] { return !file_status(path_) || file_status(sibling(".new")); };
   auto guard = lock(FileLock::Mode::kShared);
   if (incomplete()) {
@@ -179,6 +182,15 @@ void StoreFile::install_replacement() const {
   remove_if_present(sibling("-wal"));
   remove_if_present(sibling("-shm"));
   rename_file(sibling(".new"), path_);
+}
+
+void StoreFile::remove() {
+  close();
+  require_ours_to_write();
+  const auto guard = lock(FileLock::Mode::kExclusive);
+  for (const char* suffix : {"", "-wal", "-shm", ".new", ".draft"}) remove_if_present(sibling(suffix));
+  remove_set_aside();
+  if (file_status(path_)) fail(ErrorCode::kStorage, "cannot remove {}", path_.string());
 }
 
 void StoreFile::remove_set_aside() const {

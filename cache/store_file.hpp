@@ -49,10 +49,15 @@ class StoreFile {
   std::filesystem::path set_aside_path() const { return sibling(".damaged"); }
   void remove_set_aside() const;
 
+  // Deletes the store, unless it is of a newer format. Unlike a transaction, this needs no free
+  // space. Processes that have it open start a new one.
+  void remove();
+
  private:
   std::filesystem::path sibling(const char* suffix) const { return path_.string() + suffix; }
   std::unique_ptr<FileLock> lock(FileLock::Mode mode) const;
   void refuse_newer_format(Database& database) const;
+  void require_ours_to_write() const;
   void open_for_writing();
   void open_for_reading();
   std::int64_t build_replacement(bool salvage) const;

@@ -188,6 +188,13 @@ TEST_CASE("a miss names the part that differs from the nearest entry") {
   CHECK(why(changed).ends_with("has template aaaa, not bbbb"));
 }
 
+TEST_CASE("a miss quotes only the settings that differ") {
+  NearestEntry nearest({.parts = {{"shape", "heads=4 dim=32 dtype=bf16"}}});
+  nearest.consider({.parts = {{"shape", "heads=8 dim=16 dtype=bf16"}}}, "here");
+  nearest.consider({.parts = {{"shape", "heads=4 dim=16 dtype=bf16"}}}, "here");
+  CHECK(nearest.result().value().message().ends_with("has shape dim=16, not dim=32"));
+}
+
 TEST_CASE("bundles that do not fit give one warning with both versions") {
   Sandbox box;
   box.options.bundles = {box.make_bundle("a.bundle", samples(1))};

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import sqlite3
 import threading
 
@@ -75,6 +76,18 @@ def test_prune_and_clear_give_space_back(cli):
 def test_a_prune_that_makes_no_sense_removes_nothing(mixed, args):
     mixed("cache", "prune", *args, status=2)
     assert platforms(mixed) == MIXED
+
+
+def test_clear_works_when_nothing_can_be_written(cli):
+    def no_space():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+
+    put(cli, 20)
+    full = {"preexec_fn": no_space, "restore_signals": False}  # SIGXFSZ stays ignored
+    cli("cache", "prune", "--max-size", "0", status=1, **full)
+    assert found(cli, 20) == 20
+    cli("cache", "clear", **full)
+    assert found(cli, 20) == 0
 
 
 def test_verify_reports_damage_and_removes_it(cli):

@@ -209,10 +209,11 @@ def test_a_profile_is_read_from_the_standard_files(cli, s3, endpoint):
     write_aws_file(cli, "credentials", f"\ufeff[default]\r\naws_access_key_id=x\r\n[lab]\r\n{keys}")
     config = "# a note\n[profile  lab]\nregion = eu-test-1\nendpoint_url = {}\nservices = mine\n"
     config += f"[services mine]\ns3 =\n  endpoint_url = {endpoint}\n"
-    # Both endpoints are servers of this test, so that no mistake sends a request elsewhere.
     with scripted(lambda request: (400, b"", {})) as wrong:
         write_aws_file(cli, "config", config.format(wrong))
         env = {**NO_KEYS, "AWS_PROFILE": "lab", "AWS_REGION": None, "AWS_ENDPOINT_URL": None}
+        # Should the files be misread, this keeps a request for the default endpoint on loopback.
+        env["https_proxy"] = wrong
         assert cli.json("bundle", "push", s3, env=env)["pushed"] == 1
     error = cli("bundle", "push", s3, env={"AWS_PROFILE": "absent"}, status=2).stderr
     assert "profile 'absent'" in error

@@ -132,6 +132,26 @@ int report_removal(const Context& context, cache::Store& store, std::int64_t rem
   return kExitDone;
 }
 
+int clear(const Context& context) try {
+  const cache::Stores stores = open_to_change(context);
+  return report_removal(context, *stores.writable, stores.writable->clear(), false);
+} catch (const Error& error) {
+  // On a full disk, which is when this is needed most, not even a deletion can be logged.
+  const cache::Options options = cache::Options::from_environment();
+  const auto folder = context.cache_dir.empty() ? options.directory.string() : context.cache_dir;
+  if (folder.empty() || shared_file_system(folder) ||
+      !file_status(cache::StoreFile::database_in(folder))) {
+    throw;
+  }
+  cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout, {});
+  file.remove();
+  print_warning(fmt::format("{}; removed the whole file", error.what()));
+  if (context.json) {
+    print_json(Json::object({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}}));
+  }
+  return kExitDone;
+}
+
 struct PruneOptions {
   SelectionOptions selection;
   std::string older_than;
@@ -207,10 +227,7 @@ const Registration kRegistration("cache", "Look at and tidy the local cache", []
 
   Command& clearer = group.subcommand("clear", "Remove all entries");
   clearer.examples = {"attnjit cache clear"};
-  clearer.action = [](const Context& context) {
-    const cache::Stores stores = open_to_change(context);
-    return report_removal(context, *stores.writable, stores.writable->clear(), false);
-  };
+  clearer.action = clear;
 });
 
 }  // namespace
