@@ -68,7 +68,8 @@ void NearestEntry::consider(const Description& candidate, std::string_view place
                            const std::string& found, double weight) {
     if (wanted == found) return;
     differences.push_back({label, wanted, found});
-    distance += weight + (drop_equal_settings(differences.back()) + numeric_gap(wanted, found)) / 100;
+    distance +=
+        weight + (drop_equal_settings(differences.back()) + numeric_gap(wanted, found)) / 100;
   };
 
   // The very same kernel for another runtime or target says more than a similar one for this.

@@ -188,7 +188,8 @@ void StoreFile::remove() {
   close();
   require_ours_to_write();
   const auto guard = lock(FileLock::Mode::kExclusive);
-  for (const char* suffix : {"", "-wal", "-shm", ".new", ".draft"}) remove_if_present(sibling(suffix));
+  for (const char* suffix : {"", "-wal", "-shm", ".new", ".draft"})
+    remove_if_present(sibling(suffix));
   remove_set_aside();
   if (file_status(path_)) fail(ErrorCode::kStorage, "cannot remove {}", path_.string());
 }

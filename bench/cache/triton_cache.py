@@ -29,7 +29,13 @@ def triton_source(triton: Any, length: int) -> Any:
     """OpenFold3's forward kernel, specialised as a call with bf16 and 4 heads of 32 does it."""
     kernel = importlib.import_module("openfold3.core.kernels.triton.evoformer")._attn_fwd.fn
     row = 4 * 32
-    strides = {"batch": length * length * row, "msa": length * row, "head": 32, "seq": row, "dim": 1}
+    strides = {
+        "batch": length * length * row,
+        "msa": length * row,
+        "head": 32,
+        "seq": row,
+        "dim": 1,
+    }
     integers = {f"stride_{x}_{axis}": s for x in "QKVO" for axis, s in strides.items()}
     bias = {"batch": 4 * length * length, "head": 1, "seq1": 4 * length, "seq2": 4}
     integers |= {f"stride_pair_bias_{axis}": s for axis, s in bias.items()}
