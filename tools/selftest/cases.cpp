@@ -58,6 +58,16 @@ void add_lengths(Catalogue& list, const Case& base) {
     c.keys = keys;
     list.add(c, "length/{}x{}", queries, keys);
   }
+  // Long enough for every ring of stages in shared memory to come round twice.
+  for (const DType dtype : {kBF16, kF32}) {
+    Case c = with_dtype(base, dtype);
+    c.rows = c.heads = 1;
+    c.queries = 70;
+    c.keys = 1100;
+    list.add(c, "length/70x1100/{}", name_of(dtype));
+    std::swap(c.queries, c.keys);
+    if (base.backward) list.add(c, "length/1100x70/{}", name_of(dtype));
+  }
 }
 
 void add_models(Catalogue& list, const Case& base) {
