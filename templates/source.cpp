@@ -151,7 +151,8 @@ std::vector<std::string> compile_options(const Target& target) {
             "--diag-suppress=177"};
   }
   return {"-std=c++20",
-          "-O3",
+          "-O2",
+          "-fno-vectorize",
           "-ffp-contract=off",
           "-fno-strict-aliasing",
           "--hiprtc-no-builtin-header",

@@ -60,14 +60,15 @@ Tile hopper_tile(const Config& config, bool many_rows) {
   }
   if (load > 1) return tile(8, 1, 1, 1, 2, 3, load == 2 && config.is_forward() ? 2 : 1);
   if (config.kernel == kernels::kBackwardBias) return tile(4, 1, 1, 1, 2, 3, 3);
-  if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 3, 4);
+  if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 2, 4);
   // Short sequences gain more from a third block, which hides the others' first and last steps.
-  if (many_rows && (config.keys == 0 || config.keys > 1000)) return tile(8, 1, 2, 1, 4, 3, 2);
+  if (many_rows && config.keys > 1000) return tile(8, 1, 2, 1, 4, 3, 2);
   return tile(8, 1, 1, 1, 4, 3, config.kernel == kernels::kForward ? 3 : 2);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {
-  const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
+  const bool light =
+      weight(config) == 1 && config.terms == 1 && config.aligned && !config.pair_mask;
   const int rows = many_rows && light && config.is_forward() ? 2 : 1;
   if (config.layer == kernels::kCdna) {
     return tile(4, 1, rows, 1, light ? 2 : 1, 2, light ? 2 : 1);

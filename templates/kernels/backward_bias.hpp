@@ -35,7 +35,7 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
                     query_block);
   const int rows = smaller(args.rows_per_split, args.rows - place.block_plane.row);
 
-  Ring ring(shared);
+  Ring ring(args, shared);
   Streams streams(args, place.block_plane, place.block_first());
   const BiasStep::Reader bias_reader(args, args.packed_bias, place.block_plane, place.first);
   BiasStep bias[kSteps];

@@ -53,6 +53,6 @@ KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
   }
   float* stats = args.query_stats + plane_number(plane, all_planes(args)) * kStatCount * padded +
                  vector_slot(query);
-  stats[0] = log_sum;
-  stats[padded] = -delta;
+  stats[0] = tame_nan(log_sum);
+  stats[padded] = tame_nan(-delta);
 }

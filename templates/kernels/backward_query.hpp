@@ -7,7 +7,7 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   const Place place = place_of_block(args, block_index(), queries);
   if (place.block_plane.outer >= args.outers) return;
 
-  Ring ring(shared);
+  Ring ring(args, shared);
   Streams streams(args, place.block_plane, place.block_first());
   BiasStream bias(args, place);
   OwnedRows q[kRows], grad[kRows];

@@ -35,6 +35,9 @@ DEVICE u32 narrow(float a, float b) {
   return pack_bf16(a, b);
 }
 
+// pack_bf16_quickly() would round a NaN with every bit set to zero, so none may enter a kernel.
+DEVICE float tame_nan(float x) { return x == x ? x : as_float(0x7fc00000u); }
+
 DEVICE float sigmoid(float x) { return reciprocal(1 + power_of_2(x * -kLog2E)); }
 
 // kCount neighbouring numbers as memory holds them, moved by one or two instructions.

@@ -168,7 +168,7 @@ struct Streams {
 struct Ring {
   char* shared;
 
-  DEVICE explicit Ring(char* memory) : shared(memory) { prepare_stages(shared); }
+  DEVICE Ring(const Args& /*args*/, char* memory) : shared(memory) { prepare_stages(shared); }
 
   // Streams `count` stages, and calls work(stage, i, masked(stage)) as each arrives. Stage i starts
   // at position(i), and is followed by the next row if kByRow. Between two runs the block must pass

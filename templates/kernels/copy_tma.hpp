@@ -49,7 +49,6 @@ struct Streams {
       box.map = args.tensor_maps + ((of_keys ? kMapK : kMapQ) + is_second) * kMapBytes;
       box.unit = units(plane_offset(view, row));
       box.row_units = units(view.row);
-      if (elect()) acquire_tensor_map(box.map);
     }
 #pragma unroll
     for (int round = 0; round < kVectorRounds; ++round) {
@@ -113,7 +112,12 @@ struct Ring {
   }
   DEVICE Barrier* empty(int slot) const { return full(kStages + slot); }
 
-  DEVICE explicit Ring(char* memory) : shared(memory) {
+  DEVICE Ring(const Args& args, char* memory) : shared(memory) {
+    // Acquiring a map drops it from the accelerator's cache, so a block does it only once.
+    const int wave = uniform(thread_index() / kWaveSize);
+    if (wave < (kStagesOwned ? kMapCount : 2) && elect()) {
+      acquire_tensor_map(args.tensor_maps + ((kOwnsKeys ? kMapQ : kMapK) + wave) * kMapBytes);
+    }
     if (thread_index() < 2 * kStages) init_barrier(full(thread_index()), kBlockWaves);
     prepare_stages(shared);
     publish_stage();

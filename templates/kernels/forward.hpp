@@ -168,9 +168,12 @@ DEVICE void attend(const Args& args, const Place& place, Ring& ring) {
     }
   });
 
+  // One copy of the code for all rows, which shortens the compile.
+#pragma unroll 1
+  for (int r = 0; r < kRows && place.has_row(args, r); ++r) {
+    rows[0].finish(args, place.row(args, r), place.first);
 #pragma unroll
-  for (int r = 0; r < kRows; ++r) {
-    if (place.has_row(args, r)) rows[r].finish(args, place.row(args, r), place.first);
+    for (int next = 1; next < kRows; ++next) rows[next - 1] = rows[next];
   }
 }
 
@@ -191,7 +194,7 @@ KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
   SHARED_MEMORY(shared, kSharedBytes);
   constexpr bool kRedo = kOnline && kStorage != kF16;
   if (kRedo && *args.any_flag == 0) return;
-  Ring ring(shared);
+  Ring ring(args, shared);
   // A redo is rare, so a few blocks walk over all the work: they are quick to launch and to end.
   for (u32 block = block_index();; block += kRedoBlocks) {
     const Place place = place_of_block(args, block, query_count(args));

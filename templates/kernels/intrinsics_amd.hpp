@@ -51,6 +51,13 @@ DEVICE void barrier() {
   __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup");
 }
 
+// Keeps the scheduler from starting later loads here, where registers are short.
+DEVICE void hold_back_loads() {
+#ifndef ATTNJIT_SIMULATOR
+  __builtin_amdgcn_sched_barrier(0);
+#endif
+}
+
 DEVICE bool any_lane(bool x) {
 #if WAVE_SIZE == 64
   return __builtin_amdgcn_ballot_w64(x) != 0;

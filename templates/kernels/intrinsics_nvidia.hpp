@@ -111,5 +111,6 @@ DEVICE T* settled(T* pointer) {
   return pointer;
 }
 
+DEVICE void hold_back_loads() {}
 DEVICE const Args& in_place(const Args& parameter) { return parameter; }
 DEVICE u32 pack_bf16_quickly(float a, float b) { return pack_bf16(a, b); }

@@ -33,7 +33,7 @@ DEVICE void build_tensor_map(void* map, const void* data, int dims, int position
   asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory");
 }
 
-// Must precede a thread's first use of a map: an earlier call may have had another at that address.
+// Must precede a block's first use of a map: an earlier call may have had another at that address.
 DEVICE void acquire_tensor_map(const void* map) {
   asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
 }

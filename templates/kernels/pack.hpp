@@ -16,7 +16,7 @@ DEVICE float mask_value(u32 bits, int type) {
   const float value = type == kF32   ? as_float(bits)
                       : type == kF16 ? widen<kF16>(bits, 0)
                                      : widen<kBF16>(bits, 0);
-  return value * kLog2E < kLowestMask ? kLowestMask : value * kLog2E;
+  return value * kLog2E < kLowestMask ? kLowestMask : tame_nan(value * kLog2E);
 }
 
 DEVICE void pack_key_mask(const Args& args, u32 block) {
@@ -74,6 +74,8 @@ DEVICE void pack_pairs(const Args& args, const View& view, const Packed& packed,
   void* destination = by_key ? packed.by_key : packed.by_query;
   const Offset index = piece.index(piece.plane, packed.planes);
   if (packed.type == kF32) {
+#pragma unroll
+    for (int i = 0; i < 8; ++i) wide.words[i] = as_bits(tame_nan(wide[i]));
     static_cast<Run<kF32, 8>*>(destination)[index] = wide;
   } else {
     Run<kBF16, 8> halves;

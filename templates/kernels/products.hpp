@@ -21,6 +21,7 @@ DEVICE void accumulate(Fragment& sum, const Terms<Operand>& owned, const Terms<O
     }
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) sum[i] += product[i];
+    if constexpr (kConfig.layer == kRdna3) hold_back_loads();
   }
 }
 

@@ -114,18 +114,22 @@ struct BiasStep {
 // The bias of one step after another, each read a step before it is used. The workspace has room
 // for the read past the end.
 struct BiasStream {
+  // RDNA3 holds every operand twice, and has no registers left for that in float32.
+  static constexpr bool kReadsAhead = kConfig.layer != kRdna3 || kTerms == 1;
+
   BiasStep::Reader reader;
   BiasStep ahead;
 
   DEVICE BiasStream(const Args& args, const Place& place)
       : reader(args, args.packed_bias, place.block_plane, place.first) {
-    ahead.fetch(reader, 0);
+    if constexpr (kReadsAhead) ahead.fetch(reader, 0);
   }
 
   DEVICE BiasStep next() {
+    if constexpr (!kReadsAhead) ahead.fetch(reader, 0);
     const BiasStep step = ahead;
     reader.skip(kStep);
-    ahead.fetch(reader, 0);
+    if constexpr (kReadsAhead) ahead.fetch(reader, 0);
     return step;
   }
 };

@@ -34,9 +34,11 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
     await_products();
     return;
   }
+  const int end = kEvenStream ? kBlockStreamed : smaller(kBlockStreamed, length - first);
+  __builtin_assume(end > 0);
 #pragma unroll kUnroll
-  for (int local = 0; local < kBlockStreamed; local += kStep) {
-    if (!kEvenStream && local != 0 && first + local >= length) break;
+  for (int local = 0; local < (kUnroll == 1 ? end : kBlockStreamed); local += kStep) {
+    if (local >= end) break;
     work(Step{stage, local, first + local, true});
     await_products();
   }
