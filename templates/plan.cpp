@@ -122,7 +122,8 @@ struct PairArray {
 
   int64_t elements() const { return count(planes) * tiles * owned * round_up(streamed, kStep); }
   uint32_t blocks() const {
-    const int64_t tile_threads = int64_t{owned} * round_up(streamed, kStep) / 8 * planes.heads;
+    // A thread has half of the 32 elements that one owned position has in a step.
+    const int64_t tile_threads = int64_t{owned} * ceil_div(streamed, kStep) * 2 * planes.heads;
     return checked_blocks(1.0 * planes.outers * planes.inners * planes.rows * tiles *
                           static_cast<double>(ceil_div<int64_t>(tile_threads, kHelperThreads)));
   }
@@ -133,8 +134,7 @@ Packed plan_pairs(const Plan& plan, const View& view, DType source, DType type, 
   const Args& args = plan.args;
   Packed packed{.planes = distinct_planes(args, view),
                 .query_tiles = view.position != 0 ? ceil_div(args.queries, owned) : 1,
-                .source_type = static_cast<int>(source),
-                .type = static_cast<int>(type)};
+                .source_type = static_cast<int>(source)};
   const int overrun = owned * kStep;  // the kernels read one step ahead
   const PairArray by_query{packed.planes, packed.query_tiles, owned, args.keys};
   packed.query_blocks = by_query.blocks();
@@ -154,7 +154,6 @@ Packed plan_key_mask(const Args& args, DType source, Arena& arena) {
   return {.by_query = arena.take(count(planes) * padded * 4),
           .planes = planes,
           .source_type = static_cast<int>(source),
-          .type = kernels::kF32,
           .query_blocks = checked_blocks(
               static_cast<double>(count(planes) * ceil_div(padded, kHelperThreads)))};
 }

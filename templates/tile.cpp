@@ -61,9 +61,11 @@ Tile hopper_tile(const Config& config, bool many_rows) {
   if (load > 1) return tile(8, 1, 1, 1, 2, 3, load == 2 && config.is_forward() ? 2 : 1);
   if (config.kernel == kernels::kBackwardBias) return tile(4, 1, 1, 1, 2, 3, 3);
   if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 2, 4);
-  // Short sequences gain more from a third block, which hides the others' first and last steps.
-  if (many_rows && config.keys > 1000) return tile(8, 1, 2, 1, 4, 3, 2);
-  return tile(8, 1, 1, 1, 4, 3, config.kernel == kernels::kForward ? 3 : 2);
+  if (config.kernel == kernels::kForwardOnline) return tile(8, 1, 1, 1, 4, 3, 2);
+  // Two rows halve the bias's traffic, which counts once it has outgrown the L2 cache. Until then a
+  // third block gains more, as it hides the others' first and last steps.
+  if (many_rows && config.keys > 1280) return tile(8, 1, 2, 1, 4, 3, 2);
+  return config.keys > 512 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {

@@ -26,7 +26,7 @@ struct Packed {
   void* by_key;     // for waves that own keys; null in a forward pass
   Planes planes;    // 1 where the source is broadcast
   int query_tiles;  // in a plane of `by_query`; 0 for a mask that is one vector of keys
-  int source_type, type;
+  int source_type;  // a packed bias keeps its type, and a packed mask is float32
   unsigned query_blocks, key_blocks;  // of the pack kernel, for each copy
 };
 

@@ -11,19 +11,22 @@ KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
   const Planes partial = {args.outers, args.inners, args.splits, args.heads};
   const Planes summed = {partial.outers / kept.outers, partial.inners / kept.inners,
                          partial.rows / kept.rows, partial.heads / kept.heads};
-  float sums[8] = {};
+  float sums[Piece::kElements] = {};
   for (int n = 0; n < summed.outers * summed.inners * summed.rows * summed.heads; ++n) {
     const Plane step = nth_plane(n, summed, false);
     const Plane plane = {piece.plane.outer + step.outer, piece.plane.inner + step.inner,
                          piece.plane.row + step.row, piece.plane.head + step.head};
-    const auto run =
-        reinterpret_cast<const Run<kF32, 8>*>(args.bias_partials)[piece.index(plane, partial)];
 #pragma unroll
-    for (int i = 0; i < 8; ++i) sums[i] += run[i];
+    for (int chunk = 0; chunk < Piece::kChunks; ++chunk) {
+      const auto run = reinterpret_cast<const Run<kF32, 8>*>(
+          args.bias_partials)[piece.run(chunk, plane, partial)];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) sums[chunk * 8 + i] += run[i];
+    }
   }
 
 #pragma unroll
-  for (int i = 0; i < 8; ++i) {
+  for (int i = 0; i < Piece::kElements; ++i) {
     if (piece.owned(i) >= args.queries || piece.streamed(i) >= args.keys) continue;
     const Offset index = plane_offset(view, piece.plane) + piece.owned(i) * view.position +
                          piece.streamed(i) * view.column;

@@ -105,9 +105,7 @@ struct Config {
   constexpr bool stages_owned() const { return kernel == kBackwardBias && asynchronous(); }
 
   // Hopper gets the softmax's sums from a column of ones next to v.
-  constexpr bool has_ones() const {
-    return layer == kHopper && is_forward() && terms == 1 && padded_dim() % kSlabDims == 0;
-  }
+  constexpr bool has_ones() const { return layer == kHopper && is_forward() && terms == 1; }
 
   constexpr int second_offset() const { return tile_bytes(block_streamed(), first_use()); }
   constexpr int vectors_offset() const {

@@ -42,18 +42,21 @@ DEVICE void pack_pairs(const Args& args, const View& view, const Packed& packed,
                     by_key ? args.queries : args.keys);
   if (piece.plane.outer >= packed.planes.outers) return;
 
-  // Positions past the end repeat the last one, so that all eight loads are in flight at once.
-  Offset indices[8];
-  Run<kF32, 8> wide;
-#pragma unroll
-  for (int i = 0; i < 8; ++i) {
-    const int query = smaller(by_key ? piece.streamed(i) : piece.owned(i), args.queries - 1);
-    const int key = smaller(by_key ? piece.owned(i) : piece.streamed(i), args.keys - 1);
-    indices[i] = plane_offset(view, piece.plane) + query * view.position + key * view.column;
-  }
+  // Positions past the end repeat the last one, so that all loads are in flight at once.
+  const int last_owned = (by_key ? args.keys : args.queries) - 1;
+  const int last_streamed = (by_key ? args.queries : args.keys) - 1;
+  const Offset owned_stride = by_key ? view.column : view.position;
+  const Offset streamed_stride = by_key ? view.position : view.column;
+  u32 bits[Piece::kElements];
   const auto load_all = [&](int type) LAMBDA {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) wide.words[i] = load_bits(view.data, indices[i], type);
+    for (int i = 0; i < Piece::kElements; ++i) {
+      const Offset line = plane_offset(view, piece.plane) +
+                          times(smaller(piece.owned(i), last_owned), owned_stride);
+      bits[i] =
+          load_bits(view.data,
+                    line + times(smaller(piece.streamed(i), last_streamed), streamed_stride), type);
+    }
   };
   if (packed.source_type == kF32) {
     load_all(kF32);
@@ -62,26 +65,28 @@ DEVICE void pack_pairs(const Args& args, const View& view, const Packed& packed,
   } else {
     load_all(kBF16);
   }
-  if constexpr (kIsMask) {
-#pragma unroll
-    for (int i = 0; i < 8; ++i) {
-      const bool past_end = (by_key ? piece.owned(i) : piece.streamed(i)) >= args.keys;
-      wide.words[i] =
-          as_bits(past_end ? -infinity() : mask_value(wide.words[i], packed.source_type));
-    }
-  }
 
   void* destination = by_key ? packed.by_key : packed.by_query;
-  const Offset index = piece.index(piece.plane, packed.planes);
-  if (packed.type == kF32) {
 #pragma unroll
-    for (int i = 0; i < 8; ++i) wide.words[i] = as_bits(tame_nan(wide[i]));
-    static_cast<Run<kF32, 8>*>(destination)[index] = wide;
-  } else {
-    Run<kBF16, 8> halves;
+  for (int first = 0; first < Piece::kElements; first += 8) {
+    const Offset run = piece.run(first / 8, piece.plane, packed.planes);
+    if (kIsMask || packed.source_type == kF32) {
+      Run<kF32, 8> wide;
 #pragma unroll
-    for (int w = 0; w < 4; ++w) halves.words[w] = wide.words[2 * w] | wide.words[2 * w + 1] << 16;
-    static_cast<Run<kBF16, 8>*>(destination)[index] = halves;
+      for (int i = first; i < first + 8; ++i) {
+        const bool past_end = (by_key ? piece.owned(i) : piece.streamed(i)) >= args.keys;
+        wide.words[i % 8] = as_bits(!kIsMask   ? tame_nan(as_float(bits[i]))
+                                    : past_end ? -infinity()
+                                               : mask_value(bits[i], packed.source_type));
+      }
+      static_cast<Run<kF32, 8>*>(destination)[run] = wide;
+    } else {
+      Run<kBF16, 8> halves;
+#pragma unroll
+      for (int i = first; i < first + 8; i += 2)
+        halves.words[i % 8 / 2] = bits[i] | bits[i + 1] << 16;
+      static_cast<Run<kBF16, 8>*>(destination)[run] = halves;
+    }
   }
 }
 

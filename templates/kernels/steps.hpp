@@ -49,7 +49,9 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
 template <typename Masked, typename Work>
 DEVICE void stream_sequence(const Args& args, Ring& ring, Streams& streams, int length, bool active,
                             Masked masked, Work work) {
-  constexpr int kUnroll = kConfig.layer == kMma ? kSteps : 1;
+  constexpr int kUnroll =
+      kConfig.layer == kMma || (kIsHopper && kConfig.kernel == kForward && kTerms == 1) ? kSteps
+                                                                                        : 1;
   ring.run<false>(
       args, streams, ceil_div(length, kBlockStreamed),
       [](int tile) LAMBDA { return tile * kBlockStreamed; }, masked,
