@@ -20,7 +20,8 @@ std::vector<std::string> comgr_archs(const DynamicLibrary& comgr) {
     const char* name = nullptr;
     if (get_name(i, &name) != 0) continue;
     const std::string_view isa = name;
-    archs.emplace_back(isa.substr(isa.find("--") + 2));
+    const size_t start = isa.rfind("gfx");
+    if (start != isa.npos) archs.emplace_back(isa.substr(start, isa.find(':', start) - start));
   }
   return archs;
 }

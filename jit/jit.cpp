@@ -335,6 +335,8 @@ void Jit::put_value(const Request& request, std::string_view label, std::string 
 void Jit::cancel() noexcept { impl_->cancelled = true; }
 bool Jit::cancelled() const noexcept { return impl_->cancelled; }
 
+bool Jit::compiled_in_process() const { return impl_->warned_in_process; }
+
 Counters Jit::counters() const {
   return {impl_->memory_hits, impl_->store_hits,       impl_->bundle_hits,
           impl_->compiles,    impl_->compile_failures, impl_->workers_started};

@@ -100,6 +100,9 @@ class Jit {
   void cancel() noexcept;
   bool cancelled() const noexcept;
 
+  // Whether get() has had to compile in this process, and has warned of it.
+  bool compiled_in_process() const;
+
   Counters counters() const;
 
  private:

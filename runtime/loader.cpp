@@ -187,8 +187,8 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
 }
 
 void Loader::warn_once(std::string_view cause) {
-  log(warned_.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
-      "falling back on generic variants: {}", cause);
+  const bool told = warned_.exchange(true) || jit_.compiled_in_process();
+  log(told ? LogLevel::kInfo : LogLevel::kWarn, "falling back on generic variants: {}", cause);
 }
 
 }  // namespace attnjit::runtime

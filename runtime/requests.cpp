@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <atomic>
 
 #include "support/error.hpp"
 #include "support/log.hpp"
@@ -91,7 +92,9 @@ Resolved resolve(jit::Jit& jit, const templates::Variant& untuned) {
   } catch (const Error&) {
     // Reported below.
   }
-  log(LogLevel::kWarn, "ignoring the tuned tile of {}, which it cannot run", resolved.request.name);
+  static std::atomic<bool> warned;
+  log(warned.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
+      "ignoring the tuned tile of {}, which it cannot run", resolved.request.name);
   return resolved;
 }
 

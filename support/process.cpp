@@ -164,14 +164,18 @@ ChildProcess::~ChildProcess() {
 }
 
 ChildProcess::Outcome ChildProcess::exchange(Exchange& exchange) {
-  const auto deadline = Clock::now() + exchange.timeout;
+  Clock::duration time_left = exchange.timeout;
+  Clock::time_point last_look = Clock::now();
   std::string_view unsent = exchange.request;
   bool channel_open = true;
   bool output_open = true;
   bool ended = false;
   for (;;) {
     if (exchange.cancelled && exchange.cancelled()) return Outcome::kCancelled;
-    if (Clock::now() > deadline) return Outcome::kTimedOut;
+    // A long gap means that this process was suspended, which is not the child's fault.
+    const Clock::time_point now = Clock::now();
+    time_left -= std::min<Clock::duration>(now - std::exchange(last_look, now), 500ms);
+    if (time_left < 0s) return Outcome::kTimedOut;
 
     bool progress = false;
     if (!unsent.empty()) {

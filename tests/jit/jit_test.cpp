@@ -10,6 +10,7 @@
 #include <fstream>
 #include <future>
 #include <set>
+#include <thread>
 
 #include "jit/worker_pool.hpp"
 #include "mocks/installation.hpp"
@@ -215,6 +216,18 @@ TEST_CASE_METHOD(Node, "a stuck worker leaves, with its files, when its host is 
   CHECK(wait_for(host) == -SIGKILL);
   CHECK(eventually([&] { return !is_running(tools.compiles()[0]); }));
   CHECK(fs::is_empty(temp.path()));
+}
+
+TEST_CASE_METHOD(Node, "time that the host spends suspended does not count against a compile") {
+  options.timeout = std::chrono::milliseconds(2000);
+  tools.set("hold");
+  const pid_t host = start_child([&] { return Jit(options).get(request()).bytes().empty(); });
+  REQUIRE(compiles_reach(1));
+  kill(host, SIGSTOP);
+  tools.clear("hold");
+  std::this_thread::sleep_for(options.timeout);
+  kill(host, SIGCONT);
+  CHECK(wait_for(host) == 0);
 }
 
 TEST_CASE_METHOD(Node, "variables that change a compiler's output do not reach it") {

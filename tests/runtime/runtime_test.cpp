@@ -1,6 +1,7 @@
 // libattnjit.so as a host sees it, with real workers and caches, on the mock drivers and compiler.
 
 #include <dlfcn.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 #include <attnjit/attnjit.hpp>
@@ -330,6 +331,24 @@ TEST_CASE_METHOD(Host, "a cache folder that cannot be made costs one warning") {
     run(runtime, Call(590));
     return hip.exact_forward_launches > 0;
   }));
+  CHECK(errors.messages() == 1);
+}
+
+TEST_CASE_METHOD(Host, "a host at its process limit, with nothing cached, still runs") {
+  for (const fs::path& folder : {tools.prefix(), tools.file(""), home.path()}) {
+    fs::permissions(folder, fs::perms::all);
+  }
+  const CapturedErrors errors;
+  const int status = wait_for(start_child([&] {
+    constexpr uid_t kNobody = 65534;  // the limit does not bind root
+    const rlimit none{0, 0};
+    if ((getuid() == 0 && setuid(kNobody) != 0) || setrlimit(RLIMIT_NPROC, &none) != 0) return 2;
+    Runtime runtime = create();
+    for (const int tokens : {590, 591}) run(runtime, Call(tokens));
+    return hip.generic_forward_launches == 2 && tools.compiles().at(0) == getpid() ? 0 : 1;
+  }));
+  INFO(errors.text());
+  CHECK(status == 0);
   CHECK(errors.messages() == 1);
 }
 
