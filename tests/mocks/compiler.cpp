@@ -36,6 +36,7 @@ int compile(std::string* program, int option_count, const char** options) {
   while (told_to("hold")) usleep(1000);
   if (told_to("crash")) {
     std::fputs("last words\n", stderr);
+    std::signal(SIGSEGV, SIG_DFL);  // a sanitizer would catch it
     std::raise(SIGSEGV);
   }
   if (told_to("exit")) std::exit(3);
