@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
+FLAGS = ("random-mask", "large-logits", "alone")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,14 +40,15 @@ class Case:
     dtype: str = "bf16"
     random_mask: bool = False  # 30% of the keys are masked, instead of the last 20
     large_logits: bool = False  # each query's largest score is about 200
+    alone: bool = False  # only attnjit runs it
 
     @staticmethod
     def parse(text: str) -> "Case":
         call, tokens, *words = text.split(":")
-        if call not in SHAPES or not set(words) <= {*DTYPES, "random-mask", "large-logits"}:
+        if call not in SHAPES or not set(words) <= {*DTYPES, *FLAGS}:
             raise ValueError(f"{text} is not a case")
         dtype = next((word for word in words if word in DTYPES), "bf16")
-        return Case(call, int(tokens), dtype, "random-mask" in words, "large-logits" in words)
+        return Case(call, int(tokens), dtype, *(flag in words for flag in FLAGS))
 
     def __str__(self) -> str:
         words = [self.call, str(self.tokens), self.dtype]

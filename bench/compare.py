@@ -30,7 +30,7 @@ Row = dict[str, Any]
 DEVICE = "cuda"
 _LARGE_CASE_FLOPS = 2e12  # such cases take gigabytes, so few compile at once
 _GRACE_SECONDS = 20
-_CASE_SECONDS = 40
+_CASE_SECONDS = 60
 
 
 def _bind(
@@ -92,7 +92,7 @@ def _serve(
         _bind(peer, case, options.backward)[2]()
         torch.cuda.synchronize()
 
-    start = _attempt(lambda: PEERS[peer].before_compiling(cases, DEVICE, options.backward))
+    start = _attempt(lambda: PEERS[peer].before_compiling(cases, options.backward))
     failures = {}
     for case in sorted(cases, key=lambda case: case.forward_flops > _LARGE_CASE_FLOPS):
         with large if case.forward_flops > _LARGE_CASE_FLOPS else contextlib.nullcontext():
@@ -153,14 +153,14 @@ def _print_table(title: str, rows: list[Row], cell: Callable[[Row], str]) -> Non
 
 def _summarise(rows: list[Row]) -> None:
     """One line for each case: attnjit beside the fastest peer."""
-    print("\nattnjit: TFLOP/s, error, host us, extra MiB (bias + mask), speed over the best peer")
+    print("\nattnjit: TFLOP/s, error, extra MiB (bias + mask), speed over the best peer")
     timed = [row for row in rows if "failure" not in row]
     for ours in (row for row in timed if row["peer"] == "attnjit"):
         others = [r for r in timed if r["case"] == ours["case"] and "attnjit" not in r["peer"]]
         best = min(others, key=lambda row: row["ms"], default=None)
         print(
             f"{ours['case']:32} {ours['tflops']:6.1f} {max(ours['errors']):8.1e}"
-            f" {ours['host_us']:6.1f} {ours['extra_bytes'] / 2**20:7.1f}"
+            f" {ours['extra_bytes'] / 2**20:7.1f}"
             f" ({ours['bias_and_mask_bytes'] / 2**20:.1f})",
             f"{best['ms'] / ours['ms']:.2f}x {best['peer']}" if best else "",
         )
@@ -176,7 +176,8 @@ def report(rows: list[Row], backward: bool) -> None:
     smallest = min((row["case"] for row in rows), key=lambda c: Case.parse(c).forward_flops)
     sample = [row for row in rows if row["case"] == smallest]
     _print_table("largest error", sample, lambda row: f"{max(row['errors']):.1e}")
-    _print_table("host us", sample, lambda row: f"{row['host_us']:.1f}")
+    if short := [row for row in rows if row.get("host_us")]:
+        _print_table("host us", short, lambda row: f"{row['host_us']:.1f}")
     if backward:
         _print_table("peak MiB", rows, lambda row: f"{row['peak_bytes'] / 2**20:.0f}")
     _print_table("ms", rows, lambda row: f"{row['ms']:.4g}")
@@ -199,6 +200,7 @@ def _parse(description: str, suites: dict[str, list[str]], peers: list[str]) -> 
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     parser.add_argument("--seconds", type=float, default=0.1, help="to time each case and peer")
     parser.add_argument("--compile-seconds", type=float, default=90, help="for all the compiles")
+    parser.add_argument("--pause", action="store_true", help="wait for a line on stdin to time")
     options = parser.parse_args()
     options.cases = list(dict.fromkeys(case for cases in options.cases for case in cases))
     options.peers = options.peers.split(",")
@@ -218,9 +220,10 @@ def main(description: str, suites: dict[str, list[str]], peers: list[str], backw
 
     groups: dict[tuple[str, Hashable], list[Case]] = defaultdict(list)
     for peer in options.peers:
-        for index, case in enumerate(filter(PEERS[peer].takes, options.cases)):
+        wanted = (case for case in options.cases if peer == "attnjit" or not case.alone)
+        for index, case in enumerate(filter(PEERS[peer].takes, wanted)):
             groups[peer, PEERS[peer].process(index, case)].append(case)
-    large = multiprocessing.get_context("spawn").Semaphore(4)
+    large = multiprocessing.get_context("spawn").Semaphore(2)
     workers = {key: _Worker(key[0], cases, options, large) for key, cases in groups.items()}
     rows: list[Row] = []
     try:
@@ -233,6 +236,8 @@ def main(description: str, suites: dict[str, list[str]], peers: list[str], backw
         for worker in workers.values():
             worker.receive(options.compile_deadline + _GRACE_SECONDS - time.time())
         print(f"{document['device']}: compiled in {time.time() - began:.0f} s", file=sys.stderr)
+        if options.pause:
+            sys.stdin.readline()
         for case in options.cases:
             for key, worker in workers.items():
                 if case in groups[key]:

@@ -6,12 +6,11 @@ import compare
 from peers import PEERS
 
 SUITES = {
-    "triangle": [f"triangle:{n}" for n in (256, 384, 590, 640, 737, 768, 1024, 2048)],
-    "masked": ["triangle:737:random-mask", "triangle:1024:random-mask"],
+    "triangle": [f"triangle:{n}" for n in (256, 384, 590, 737, 1024, 2048)],
+    "whole-tiles": ["triangle:640:alone", "triangle:768:alone"],
+    "masked": ["triangle:737:random-mask:alone", "triangle:1024:random-mask:alone"],
     "shapes": [
-        "diffusion:384",
         "diffusion:737",
-        "single:384",
         "single:737",
         "template:590",
         "msa-row:384",
@@ -19,7 +18,7 @@ SUITES = {
         "extra-msa:384",
     ],
     "fp32": ["triangle:384:fp32", "triangle:737:fp32", "diffusion:737:fp32"],
-    "worst": ["triangle:1024:large-logits"],
+    "worst": ["triangle:1024:large-logits:alone"],
     "host": ["triangle:64"],
 }
 

@@ -8,6 +8,8 @@ converted to the peer's convention beforehand, since a model could do that once.
 import dataclasses
 import functools
 import importlib
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -16,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cases import Case, Inputs, make_inputs
+from cases import Case, Inputs
 
 Run = Callable[[], Tensor | list[Tensor]]
 
@@ -27,25 +29,22 @@ def attnjit_exact(x: Inputs) -> Run:
     return lambda: attention(x.q, x.k, x.v, x.bias, x.mask)
 
 
-def _block_on_miss(_: list[Case], __: str, ___: bool) -> None:
+def _block_on_miss(*_: object) -> None:
     import attnjit
 
     attnjit.configure(on_miss="block")
 
 
-def _cache_only_generic_variants(cases: list[Case], device: str, backward: bool) -> None:
-    """Fills an empty cache through calls at a length that no case has, then forbids compiles."""
+def _cache_only_generic_variants(cases: list[Case], backward: bool) -> None:
+    """Prewarms an empty cache for no length, then forbids compiles."""
     import attnjit
 
-    attnjit.configure(cache_dir=_scratch_folder().name, on_miss="background")
-    length = next(n for n in range(203, 1 << 20) if all(c.shape.length != n for c in cases))
-    for case in cases:
-        x = make_inputs(case, dataclasses.replace(case.shape, length=length), device)
-        leaves = [t.requires_grad_(backward) for t in (x.q, x.k, x.v, x.bias) if t is not None]
-        out = attnjit_exact(x)()
-        if backward:
-            torch.autograd.grad(out, leaves, out)
-    attnjit.configure(cache_dir=_scratch_folder().name, on_miss="never")
+    folder = _scratch_folder().name
+    for heads, dim, dtype in {(case.shape.heads, case.shape.dim, case.dtype) for case in cases}:
+        command = [sys.executable, "-m", "attnjit", "prewarm", "--cache-dir", folder]
+        command += ["--heads", str(heads), "--head-dim", str(dim), "--dtype", dtype]
+        subprocess.run(command + ["--backward"] * backward, check=True, capture_output=True)
+    attnjit.configure(cache_dir=folder, on_miss="never")
 
 
 @functools.cache
@@ -181,7 +180,7 @@ class Peer:
     takes: Callable[[Case], bool] = lambda _: True
     # Cases with different values compile in different processes.
     process: Callable[[int, Case], Hashable] = lambda _, __: 0
-    before_compiling: Callable[[list[Case], str, bool], None] = lambda *_: None
+    before_compiling: Callable[[list[Case], bool], None] = lambda *_: None
     before_timing: Callable[[], None] = lambda: None
 
 
@@ -190,7 +189,7 @@ def _is_half(case: Case) -> bool:
 
 
 PEERS = {
-    "attnjit": Peer(attnjit_exact, process=lambda i, _: i % 3, before_compiling=_block_on_miss),
+    "attnjit": Peer(attnjit_exact, process=lambda i, _: i % 2, before_compiling=_block_on_miss),
     "attnjit-generic": Peer(
         attnjit_exact,
         takes=lambda case: _is_half(case) and case.call == "triangle",
@@ -198,13 +197,15 @@ PEERS = {
     ),
     "triton": Peer(openfold3_triton),
     "triton-contiguous": Peer(functools.partial(openfold3_triton, contiguous_bias=True)),
-    "flex": Peer(flex, takes=lambda case: case.shape.dim >= 16, process=lambda i, _: i % 5),
+    "flex": Peer(flex, takes=lambda case: case.shape.dim >= 16, process=lambda i, _: i % 4),
     "cudnn": Peer(
         functools.partial(sdpa, backend=SDPBackend.CUDNN_ATTENTION),
         takes=_is_half,
-        process=lambda i, _: i % 2,
     ),
-    "sdpa-efficient": Peer(functools.partial(sdpa, backend=SDPBackend.EFFICIENT_ATTENTION)),
+    "sdpa-efficient": Peer(
+        functools.partial(sdpa, backend=SDPBackend.EFFICIENT_ATTENTION),
+        takes=lambda case: not _is_half(case),
+    ),
     "stock": Peer(stock, takes=lambda case: not _is_half(case) and case.forward_flops < 3e11),
     "trifast": Peer(
         trifast,

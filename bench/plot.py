@@ -43,8 +43,8 @@ def main() -> None:
     for peer, points in sorted(series.items(), key=lambda item: -max(item[1].values())):
         ours = {"color": "black", "linewidth": 2.5 if peer == "attnjit" else 1}
         axes.plot(
-            range(len(lengths)),
-            [points.get(tokens, float("nan")) for tokens in lengths],
+            [lengths.index(tokens) for tokens in sorted(points)],
+            [points[tokens] for tokens in sorted(points)],
             marker="o",
             markersize=4,
             linestyle="--" if peer == "attnjit-generic" else "-",

@@ -95,4 +95,5 @@ class Call:
         check(_library.prepare(_runtime(), self._address))
 
     def run(self, workspace: int, workspace_bytes: int, stream: int) -> None:
-        check(_library.run(_runtimes[-1], self._address, workspace, workspace_bytes, stream))
+        if status := _library.run(_runtimes[-1], self._address, workspace, workspace_bytes, stream):
+            check(status)

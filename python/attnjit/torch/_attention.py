@@ -7,24 +7,11 @@ from torch import Tensor
 
 from attnjit._library import Precision, precision_code
 from attnjit.torch import _kernels, _ops, _plain
-
-_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter, type(None)))
+from attnjit.torch._launch import needs_broadcast, try_eager_forward
 
 
 def on_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
-
-
-def _is_observed(tensors: tuple[Tensor | None, ...]) -> bool:
-    """Whether a tracer, a mode, a transform or a tensor subclass has to see the operator."""
-    return (
-        torch.compiler.is_compiling()
-        or not _PLAIN_TYPES.issuperset(map(type, tensors))
-        or torch._C._len_torch_dispatch_stack() > 0
-        or torch._C._is_torch_function_mode_enabled()
-        or torch._C._are_functorch_transforms_active()
-        or torch._C._get_tracing_state() is not None
-    )
 
 
 def _needs_gradient(*tensors: Tensor | None) -> bool:
@@ -35,6 +22,8 @@ def _autocast(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """Casts as scaled_dot_product_attention does. Bias and mask keep their own dtypes."""
+    if not torch._C._is_any_autocast_enabled():
+        return q, k, v, gate
     device = "cuda" if q.is_cuda else q.device.type
     if device == "meta" or not torch.is_autocast_enabled(device) or q.dtype == torch.float64:
         return q, k, v, gate
@@ -48,13 +37,7 @@ def _broadcast(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """Expands q, k, v and gate to common leading dimensions; autograd sums them again."""
-    q_shape, k_shape = q.shape, k.shape
-    if (
-        len(q_shape) >= 3
-        and (q_shape == k_shape or q_shape[:-2] == k_shape[:-2])
-        and k_shape == v.shape
-        and (gate is None or gate.shape == q_shape)
-    ):
+    if not needs_broadcast(q, k, v, gate):
         return q, k, v, gate
     shapes = f"q is {list(q.shape)}, k is {list(k.shape)} and v is {list(v.shape)}"
     if min(q.ndim, k.ndim, v.ndim) < 3:
@@ -89,6 +72,10 @@ def dispatch(
     if scale == 0:
         q = q * 0  # to the layers below, a scale of 0 means the default
     scale = float(scale or 0.0)
+    if on_gpu(q) and not with_lse:
+        out = try_eager_forward(q, k, v, bias, mask, gate, scale, precision)
+        if out is not None:
+            return out, None
     q, k, v, gate = _broadcast(q, k, v, gate)
     if not on_gpu(q):
         precision_code(precision)
@@ -97,9 +84,6 @@ def dispatch(
     training = _needs_gradient(q, k, v, bias, mask, gate)
     if training:
         bias, mask = _fold_mask(bias, mask)
-    elif not _is_observed((q, k, v, bias, mask, gate)):
-        # The dispatcher's round trip through Python would cost more than the launches.
-        return _kernels.forward(q, k, v, bias, mask, gate, scale, precision, with_lse, False)[:2]
     out, lse, _ = _ops.attention(q, k, v, bias, mask, gate, scale, precision, with_lse, training)
     return out, lse if with_lse else None
 
