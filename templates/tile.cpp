@@ -65,7 +65,7 @@ Tile hopper_tile(const Config& config, bool many_rows) {
   // Two rows halve the bias's traffic, which counts once it has outgrown the L2 cache. Until then a
   // third block gains more, as it hides the others' first and last steps.
   if (many_rows && config.keys > 1280) return tile(8, 1, 2, 1, 4, 3, 2);
-  return config.keys > 512 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
+  return config.keys > 1000 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {
