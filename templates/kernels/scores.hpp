@@ -5,6 +5,9 @@
 // neither costs an instruction for each row. wgmma has no separate starting value: there the bias
 // is the addend, and the mask is added where it is not zero. Either way the mask comes last, so a
 // huge one absorbs the rest.
+// Float32 takes neither short cut: it adds the bias with one rounding, as PyTorch does.
+
+constexpr bool kBiasStartsProduct = kDotAccumulates && kTerms == 1;
 
 // Where a wave works.
 struct Place {
@@ -100,7 +103,7 @@ struct BiasStep {
 
   // One span, scaled as the scores need it. The compiler shares the work between rows.
   DEVICE Fragment unpack(const Args& args, int tile, int span) const {
-    const float factor = kDotAccumulates ? args.inverse_scale : kLog2E;
+    const float factor = kTerms > 1 ? 1 : kBiasStartsProduct ? args.inverse_scale : kLog2E;
     Fragment bias;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
@@ -155,7 +158,9 @@ struct SpanOfScores {
 
   DEVICE void start(Fragment (&scores)[kTiles], const OwnedRows& owned) const {
 #pragma unroll
-    for (int t = 0; kDotAccumulates && t < kTiles; ++t) scores[t] = bias.unpack(args, t, span);
+    for (int t = 0; kDotAccumulates && t < kTiles; ++t) {
+      scores[t] = kBiasStartsProduct ? bias.unpack(args, t, span) : Fragment{};
+    }
     dot<First>(scores, owned, first_tile(), local());
   }
 
@@ -173,11 +178,14 @@ struct SpanOfScores {
     await(scores);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      const Fragment addend = kDotAccumulates ? mask_of(t) : bias.unpack(args, t, span);
+      const Fragment addend = kBiasStartsProduct ? mask_of(t) : bias.unpack(args, t, span);
 #pragma unroll
-      for (int i = 0; i < kPerLane; ++i)
-        scores[t][i] = multiply_add(scores[t][i], args.score_scale, addend[i]);
-      if (kDotAccumulates || !step.masked) continue;
+      for (int i = 0; i < kPerLane; ++i) {
+        scores[t][i] = kTerms == 1
+                           ? multiply_add(scores[t][i], args.score_scale, addend[i])
+                           : multiply_add(addend[i], kLog2E, scores[t][i] * args.score_scale);
+      }
+      if (kBiasStartsProduct || !step.masked) continue;
       const Fragment mask = mask_of(t);
 #pragma unroll
       for (int i = 0; i < kPerLane; ++i) scores[t][i] += mask[i];
