@@ -83,7 +83,7 @@ def compare(
         try:
             with patched, torch.autocast(DEVICE, torch.bfloat16, enabled=dtype == "bf16"):
                 pair, seconds, peak = measure(run, options.repeats)
-        except RuntimeError as failure:
+        except Exception as failure:
             rows[-1]["failure"] = str(failure)
             print(" failed:", str(failure)[:200])
             continue

@@ -3,6 +3,10 @@
 This module needs no GPU and no PyTorch. The PyTorch functions are in `attnjit.torch`.
 """
 
+import importlib
+from types import ModuleType
+from typing import TYPE_CHECKING
+
 from attnjit._dlpack import Attention
 from attnjit._library import Error, version
 from attnjit._patch import Patch, patch
@@ -10,3 +14,12 @@ from attnjit._runtime import Counters, configure, counters
 
 __all__ = ["Attention", "Counters", "Error", "Patch", "configure", "counters", "patch"]
 __version__ = version()
+
+
+if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
+
+    def __getattr__(name: str) -> ModuleType:
+        """Imports `attnjit.torch`, and so PyTorch, at its first use."""
+        if name == "torch":
+            return importlib.import_module("attnjit.torch")
+        raise AttributeError(f"module 'attnjit' has no attribute {name!r}")

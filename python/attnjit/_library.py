@@ -95,7 +95,13 @@ class AttentionStruct(Structure):
     )
 
 
-_library = ctypes.CDLL(str(NATIVE / "lib" / "libattnjit.so"))
+try:
+    _library = ctypes.CDLL(str(NATIVE / "lib" / "libattnjit.so"))
+except OSError as error:
+    raise ImportError(
+        f"attnjit cannot load its library: {error}. In a checkout, run `pip install .`, or"
+        " `./dev build` and set PYTHONPATH=build/python"
+    ) from error
 _library.attnjit_version.restype = c_char_p
 _library.attnjit_last_error.restype = c_char_p
 

@@ -32,9 +32,7 @@ __all__ = [
 Settings = dict[str, str | list[str]]
 
 _ROOT = Path(__file__).resolve().parents[2]
-_CARRIED = re.compile(
-    "cli11|dlpack|fmt|libgcc|libsqlite|libstdcxx|libzlib|nlohmann_json|xxhash|yaml-cpp|zstd"
-)
+_CARRIED = ("cli11", "dlpack", "fmt", "libzlib", "nlohmann_json", "xxhash", "yaml-cpp", "zstd")
 
 
 def _environment(scratch: Path) -> Path | None:
@@ -59,10 +57,13 @@ def _environment(scratch: Path) -> Path | None:
 
 
 def _collect_licences(prefix: Path, folder: Path) -> None:
-    """Copies the licences of the libraries that the wheel carries out of conda's package cache."""
+    """Copies the licences of the libraries that the wheel carries out of conda's folders."""
+    for licences in (prefix / "share" / "licenses").glob("*"):
+        if licences.name in ("libstdc++", "gcc-libs", "libgcc"):
+            shutil.copytree(licences, folder / licences.name)
     for record in (prefix / "conda-meta").glob("*.json"):
         name = record.name.rsplit("-", 2)[0]
-        if _CARRIED.fullmatch(name):
+        if name in _CARRIED:
             unpacked = json.loads(record.read_text()).get("extracted_package_dir")
             if unpacked and (licences := Path(unpacked, "info", "licenses")).is_dir():
                 shutil.copytree(licences, folder / name)

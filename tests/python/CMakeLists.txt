@@ -9,7 +9,7 @@ add_test(NAME "python: torch"
 
 set(environment
   PYTHONPATH=${PROJECT_BINARY_DIR}/python
-  PYTHONPYCACHEPREFIX=${CMAKE_CURRENT_BINARY_DIR}/pycache
+  PYTHONDONTWRITEBYTECODE=1
   CC=${CMAKE_C_COMPILER}
   ATTNJIT_TEST_PREFIX=${ATTNJIT_TOOLCHAIN_HINT})
 set_tests_properties("python: package" "python: wheel" "python: torch" PROPERTIES

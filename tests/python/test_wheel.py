@@ -58,6 +58,7 @@ def test_the_wheel_is_typed_and_tied_to_no_python_or_other_package(wheel):
         names = archive.namelist()
         metadata = archive.read(next(n for n in names if n.endswith("/METADATA"))).decode()
     assert {"attnjit/py.typed", "attnjit/torch/__init__.py"} <= set(names)
+    assert any(name.startswith("attnjit/_native/licenses/libstdc++/") for name in names)
     assert "\nRequires-Python: >=3.10\n" in metadata
     assert "\nRequires-Dist" not in metadata
 
