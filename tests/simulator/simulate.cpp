@@ -71,9 +71,9 @@ Options parse(std::vector<std::string> words) {
       fail(ErrorCode::kInvalidArgument, "no case matches '{}'\n{}", name, kUsage);
     }
   }
-  // Cases with sampled rows would take hours.
+  // Cases with sampled rows take up to hours, so they run only if they are named.
   std::erase_if(options.cases, [&](const Case& c) {
-    return c.sampled || matches(c, skips) || !(names.empty() || matches(c, names));
+    return matches(c, skips) || (names.empty() ? c.sampled : !matches(c, names));
   });
   return options;
 }
