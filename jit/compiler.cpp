@@ -7,6 +7,12 @@
 namespace attnjit::jit {
 namespace {
 
+constexpr size_t kMaxSharedBitcodes = 512;  // of some 30 KB each
+
+const std::string& arch_of(const Request& request) {
+  return request.arch.empty() ? request.target : request.arch;
+}
+
 // "gfx942" and the like, from names such as "amdgcn-amd-amdhsa--gfx942".
 std::vector<std::string> comgr_archs(const DynamicLibrary& comgr) {
   int (*get_count)(size_t*);
@@ -63,7 +69,9 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   // The compiler opens these by name, and outside the loader's path would not find them.
   for (const std::filesystem::path& path : toolchain.helpers) {
     const DynamicLibrary helper(path, ErrorCode::kCompiler);
-    if (path.filename().native().starts_with("libamd_comgr")) known_archs_ = comgr_archs(helper);
+    if (!path.filename().native().starts_with("libamd_comgr")) continue;
+    known_archs_ = comgr_archs(helper);
+    linker_ = Linker::create(helper);
   }
   const DynamicLibrary library(toolchain.compiler, ErrorCode::kCompiler);
   const bool hip = platform_ == Platform::kHip;
@@ -78,6 +86,10 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   bind(code_size_, hip ? "GetCodeSize" : "GetCUBINSize");
   bind(code_, hip ? "GetCode" : "GetCUBIN");
   bind(error_string_, "GetErrorString");
+  if (linker_) {
+    bind(bitcode_size_, "GetBitcodeSize");
+    bind(bitcode_, "GetBitcode");
+  }
 
   if (hip) {
     fixed_options_ = {"-fuse-cuid=none"};  // or equal compiles give different bytes
@@ -91,14 +103,46 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   if (std::pair(major, minor) >= std::pair(12, 9)) fixed_options_ = {"--no-cache"};
 }
 
-Reply Compiler::compile(const Request& request) const {
-  const bool hip = platform_ == Platform::kHip;
-  const std::string& arch = request.arch.empty() ? request.target : request.arch;
+Reply Compiler::compile(const Request& request) {
+  const std::string& arch = arch_of(request);
   // hiprtc would crash.
   if (!known_archs_.empty() && std::ranges::count(known_archs_, arch) == 0) {
     return {.error = fmt::format("this ROCm does not know the target {}; a later one may", arch)};
   }
+  if (std::optional<Reply> reply = compile_halves(request)) return std::move(*reply);
+  return compile_unit(request, request.source, Output::kCodeObject);
+}
 
+// The first source of its kind takes this path too, so the bytes never depend on what came before.
+std::optional<Reply> Compiler::compile_halves(const Request& request) {
+  const size_t marker = request.source.rfind(kLinkMarker);
+  if (!linker_ || marker == std::string::npos) return std::nullopt;
+
+  Request shared = request;
+  shared.source.resize(marker + 1);
+  const std::string digest = content_digest(shared).hex();
+  if (!shared_bitcode_.contains(digest)) {
+    Reply reply = compile_unit(request, shared.source, Output::kSharedBitcode);
+    if (!reply.error.empty()) return std::nullopt;
+    if (shared_bitcode_.size() == kMaxSharedBitcodes) shared_bitcode_.clear();
+    shared_bitcode_[digest] = std::move(reply.result);
+  }
+  const Reply own = compile_unit(request, request.source.substr(marker), Output::kOwnBitcode);
+  if (!own.error.empty()) return std::nullopt;
+
+  std::string optimisation = "-O3";
+  for (const std::string& option : request.options) {
+    if (option.starts_with("-O")) optimisation = option;
+  }
+  const std::string_view modules[] = {shared_bitcode_[digest], own.result};
+  std::optional<std::string> code = linker_->link(modules, arch_of(request), optimisation);
+  if (!code) return std::nullopt;
+  return Reply{.result = std::move(*code)};
+}
+
+Reply Compiler::compile_unit(const Request& request, const std::string& source,
+                             Output output) const {
+  const bool hip = platform_ == Platform::kHip, bitcode = output != Output::kCodeObject;
   std::vector<const char*> names, texts;
   for (const Header& header : request.headers) {
     names.push_back(header.name.c_str());
@@ -110,13 +154,20 @@ Reply Compiler::compile(const Request& request) const {
     texts.push_back("\n");
   }
 
-  const std::string arch_option = (hip ? "--offload-arch=" : "--gpu-architecture=") + arch;
+  const std::string arch_option =
+      (hip ? "--offload-arch=" : "--gpu-architecture=") + arch_of(request);
   std::vector<const char*> options{arch_option.c_str()};
-  options.insert(options.end(), fixed_options_.begin(), fixed_options_.end());
+  if (bitcode) {
+    // Units that are linked need different ids, and fixed ones keep the bytes reproducible.
+    options.insert(options.end(),
+                   {"-fgpu-rdc", output == Output::kOwnBitcode ? "-cuid=1" : "-cuid=0"});
+  } else {
+    options.insert(options.end(), fixed_options_.begin(), fixed_options_.end());
+  }
   for (const std::string& option : request.options) options.push_back(option.c_str());
 
   Program program = nullptr;
-  int status = create_(&program, request.source.c_str(), hip ? "kernel.hip" : "kernel.cu",
+  int status = create_(&program, source.c_str(), hip ? "kernel.hip" : "kernel.cu",
                        static_cast<int>(names.size()), texts.data(), names.data());
   if (status != 0) return {.error = error_string_(status)};
 
@@ -129,10 +180,10 @@ Reply Compiler::compile(const Request& request) const {
     reply.log = without_temporary_paths(std::move(reply.log));
   }
   size_t size = 0;
-  if (status == 0) status = code_size_(program, &size);
+  if (status == 0) status = (bitcode ? bitcode_size_ : code_size_)(program, &size);
   if (status == 0) {
     reply.result.resize(size);
-    status = code_(program, reply.result.data());
+    status = (bitcode ? bitcode_ : code_)(program, reply.result.data());
   }
   destroy_(&program);
 

@@ -1,8 +1,11 @@
 #pragma once
 
+#include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
+#include "jit/linker.hpp"
 #include "jit/protocol.hpp"
 #include "jit/toolchain.hpp"
 
@@ -14,9 +17,16 @@ class Compiler {
   // Throws Error(kCompiler) if the library cannot be loaded.
   explicit Compiler(const Toolchain& toolchain);
 
-  Reply compile(const Request& request) const;
+  Reply compile(const Request& request);
 
  private:
+  enum class Output { kCodeObject, kSharedBitcode, kOwnBitcode };
+
+  Reply compile_unit(const Request& request, const std::string& source, Output output) const;
+
+  // Empty if the source has no kLinkMarker, or its halves do not compile and link.
+  std::optional<Reply> compile_halves(const Request& request);
+
   // The two libraries have the same functions under different names.
   using Program = void*;
   int (*create_)(Program*, const char*, const char*, int, const char* const*, const char* const*);
@@ -26,11 +36,15 @@ class Compiler {
   int (*log_)(Program, char*);
   int (*code_size_)(Program, size_t*);
   int (*code_)(Program, char*);
+  int (*bitcode_size_)(Program, size_t*) = nullptr;
+  int (*bitcode_)(Program, char*) = nullptr;
   const char* (*error_string_)(int);
 
   Platform platform_;
   std::vector<const char*> fixed_options_;
   std::vector<std::string> known_archs_;  // empty if the compiler does not say
+  std::optional<Linker> linker_;
+  std::map<std::string, std::string> shared_bitcode_;  // by the digest of what it was made from
 };
 
 }  // namespace attnjit::jit

@@ -30,10 +30,7 @@ constexpr kernels::Config config_of(const Variant& variant) {
           .bias = static_cast<int>(s.bias),
           .pair_mask = s.pair_mask,
           .aligned = s.aligned,
-          .heads = s.heads,
           .head_dim = s.head_dim,
-          .queries = s.queries,
-          .keys = s.keys,
           .waves = t.waves,
           .row_groups = t.row_groups,
           .rows = t.rows,
@@ -41,6 +38,10 @@ constexpr kernels::Config config_of(const Variant& variant) {
           .steps = t.steps,
           .stages = t.stages,
           .blocks = t.blocks};
+}
+
+constexpr int block_threads(const Variant& variant) {
+  return is_tiled(variant.kernel) ? config_of(variant).threads() : kernels::kHelperThreads;
 }
 
 // The tile that a variant has unless it was tuned. The variant's own tile is ignored.

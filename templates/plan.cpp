@@ -262,9 +262,8 @@ LaunchShape launch_shape(const Variant& variant, const Args& args) {
   if (variant.kernel == Kernel::kForwardOnline && variant.signature.dtype != DType::kF16) {
     blocks = std::min(blocks, kernels::kRedoBlocks);
   }
-  const int threads = is_tiled(variant.kernel) ? config_of(variant).threads() : kHelperThreads;
   return {{std::min(blocks, kernels::kGridWidth), ceil_div(blocks, kernels::kGridWidth), 1},
-          static_cast<uint32_t>(threads)};
+          static_cast<uint32_t>(block_threads(variant))};
 }
 
 uint32_t dynamic_shared_bytes(const Variant& variant) {

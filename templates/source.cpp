@@ -57,8 +57,9 @@ void append_kernel(std::string& text, const Variant& variant) {
   const Kernel kernel = variant.kernel;
   if (is_tiled(kernel)) {
     const char* products = family == Family::kHopper ? "products_hopper.hpp" : "products.hpp";
-    for (const char* name : {"operands.hpp", "stage.hpp", products, "copy_threads.hpp"})
+    for (const char* name : {"operands.hpp", "stage.hpp", products, "copy_threads.hpp"}) {
       append(text, name);
+    }
     if (builds_or_uses_tensor_maps(variant)) append(text, "copy_tma.hpp");
     append(text, "steps.hpp");
     append(text, "scores.hpp");
@@ -83,13 +84,12 @@ std::string configuration(const Variant& variant) {
 
 constexpr Config kConfig = {{
     .layer = {}, .wave_size = {}, .kernel = {}, .storage = {}, .terms = {}, .bias = {},
-    .pair_mask = {}, .aligned = {}, .heads = {}, .head_dim = {}, .queries = {}, .keys = {},
+    .pair_mask = {}, .aligned = {}, .head_dim = {},
     .waves = {}, .row_groups = {}, .rows = {}, .tiles = {}, .steps = {}, .stages = {}, .blocks = {}}};
 
 // Whether the queries, the keys and the head dimension fill their last tile.
 constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
 
-#define KERNEL_NAME {}
 #define WAVE_SIZE {}
 #define COMPUTE_F16 {:d}
 #define ASYNCHRONOUS {:d}
@@ -102,11 +102,28 @@ constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
 #endif
 
 )",
-      c.layer, c.wave_size, c.kernel, c.storage, c.terms, c.bias, c.pair_mask, c.aligned, c.heads,
-      c.head_dim, c.queries, c.keys, c.waves, c.row_groups, c.rows, c.tiles, c.steps, c.stages,
-      c.blocks, even(c.queries, !owns_keys), even(c.keys, owns_keys), c.head_dim == c.padded_dim(),
-      kernel_name(variant), c.wave_size, c.storage == kernels::kF16, c.asynchronous(),
+      c.layer, c.wave_size, c.kernel, c.storage, c.terms, c.bias, c.pair_mask, c.aligned,
+      c.head_dim, c.waves, c.row_groups, c.rows, c.tiles, c.steps, c.stages, c.blocks,
+      even(variant.signature.queries, !owns_keys), even(variant.signature.keys, owns_keys),
+      c.head_dim == c.padded_dim(), c.wave_size, c.storage == kernels::kF16, c.asynchronous(),
       builds_or_uses_tensor_maps(variant));
+}
+
+std::string entry_configuration(const Variant& variant) {
+  const Signature& s = variant.signature;
+  return fmt::format(R"(#define KERNEL_NAME {}
+#define HEADS {}
+#define QUERIES {}
+#define KEYS {}
+#define THREADS {}
+#define OCCUPANCY {}
+#define PARAMETER_BYTES {}
+#define AMD {:d}
+
+)",
+                     kernel_name(variant), s.heads, s.queries, s.keys, block_threads(variant),
+                     is_tiled(variant.kernel) ? config_of(variant).occupancy() : 1,
+                     sizeof(kernels::Args), variant.target->vendor == Vendor::kAmd);
 }
 
 }  // namespace
@@ -134,6 +151,10 @@ std::string source(const Variant& variant) {
   append_types(text);
   text += configuration(variant);
   append_kernel(text, variant);
+  // jit::kLinkMarker. Linking costs more than it saves unless other lengths follow.
+  if (!variant.generic()) text += "\n// ---- attnjit: a unit of its own ----\n";
+  text += entry_configuration(variant);
+  append(text, "entry.hpp");
   return text;
 }
 
@@ -141,6 +162,7 @@ std::string template_text(const Variant& variant) {
   std::string text;
   append_types(text);
   append_kernel(text, variant);
+  append(text, "entry.hpp");
   return text;
 }
 

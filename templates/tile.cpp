@@ -54,7 +54,7 @@ Tile nvidia_tile(const Config& config, bool many_rows) {
 }
 
 // The NVIDIA tiles were timed on Hopper. The AMD tiles follow from registers and static counts.
-Tile hopper_tile(const Config& config, bool many_rows) {
+Tile hopper_tile(const Config& config, bool many_rows, int keys) {
   const int load = weight(config);
   if (!config.asynchronous()) {
     return tile(8, 1, 1, 1, 2, 2, config.padded_dim() <= 32 && config.is_forward() ? 2 : 1);
@@ -65,8 +65,8 @@ Tile hopper_tile(const Config& config, bool many_rows) {
   if (config.kernel == kernels::kForwardOnline) return tile(8, 1, 1, 1, 4, 3, 2);
   // Two rows halve the bias's traffic, which counts once it has outgrown the L2 cache. Until then a
   // third block gains more, as it hides the others' first and last steps.
-  if (many_rows && config.keys > 1280) return tile(8, 1, 2, 1, 4, 3, 2);
-  return config.keys > 1000 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
+  if (many_rows && keys > 1280) return tile(8, 1, 2, 1, 4, 3, 2);
+  return keys > 1000 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {
@@ -84,16 +84,17 @@ Tile amd_tile(const Config& config, bool many_rows) {
 
 Tile default_tile(const Variant& variant) {
   const Config config = config_of(variant);
-  const bool many_rows = variant.signature.shared_bias;
-  Tile t = config.layer == kernels::kHopper ? hopper_tile(config, many_rows)
+  const Signature& s = variant.signature;
+  const bool many_rows = s.shared_bias;
+  Tile t = config.layer == kernels::kHopper ? hopper_tile(config, many_rows, s.keys)
            : config.layer == kernels::kMma  ? nvidia_tile(config, many_rows)
                                             : amd_tile(config, many_rows);
 
   // A short sequence needs no more than covers it.
   if (!variant.generic()) {
     const bool owns_keys = variant.kernel == Kernel::kBackwardKey;
-    const int owned_tiles = ceil_div(owns_keys ? config.keys : config.queries, config.owned());
-    const int steps = ceil_div(owns_keys ? config.queries : config.keys, kernels::kStep);
+    const int owned_tiles = ceil_div(owns_keys ? s.keys : s.queries, config.owned());
+    const int steps = ceil_div(owns_keys ? s.queries : s.keys, kernels::kStep);
     t.tiles = std::min<int>(t.tiles, owned_tiles);
     t.steps = std::min<int>(t.steps, kernels::round_up(steps, fewest_steps(config)));
     if (weight(config) <= 2)

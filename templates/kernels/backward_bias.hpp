@@ -20,8 +20,7 @@ DEVICE OwnedRows load_owned([[maybe_unused]] const Args& args, [[maybe_unused]] 
   return rows;
 }
 
-KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   const int queries = query_count(args), keys = key_count(args),
             padded_keys = round_up(keys, kStep);

@@ -40,8 +40,7 @@ struct KeyRow {
   }
 };
 
-KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   const int queries = query_count(args), keys = key_count(args);
   const Place place = place_of_block(args, block_index(), keys);

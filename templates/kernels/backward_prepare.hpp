@@ -6,8 +6,7 @@
 // too large. The factor that is lost goes into the gradient and delta, which every result is linear
 // in.
 
-KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   const int padded = round_up(args.queries, kStep);
   u32 block = block_index();
   u32 item =

@@ -1,7 +1,6 @@
 // grad_q: a wave owns queries and streams the keys.
 
-KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   const int queries = query_count(args), keys = key_count(args);
   const Place place = place_of_block(args, block_index(), queries);

@@ -1,8 +1,7 @@
 // Adds the partial bias gradients, in a fixed order, over every dimension that the bias was
 // broadcast on, and writes them with the caller's type and strides.
 
-KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   const Planes& kept = args.grad_bias_planes;
   const View& view = args.grad_bias;
   const Piece piece(block_index(), view, kept, ceil_div(args.queries, kOwned), args.keys);

@@ -5,7 +5,6 @@ constexpr int kStorage = kConfig.storage, kTerms = kConfig.terms, kBiasType = kC
 constexpr int kCompute = kStorage == kF16 ? kF16 : kBF16;
 constexpr bool kPairMask = kConfig.pair_mask, kAligned = kConfig.aligned;
 constexpr bool kIsHopper = kConfig.layer == kHopper;
-constexpr int kHeads = kConfig.heads, kQueries = kConfig.queries, kKeys = kConfig.keys;
 constexpr int kHeadDim = kConfig.head_dim, kPaddedDim = kConfig.padded_dim();
 constexpr int kWaves = kConfig.waves, kRows = kConfig.rows, kTiles = kConfig.tiles;
 constexpr int kSteps = kConfig.steps, kStages = kConfig.stages, kThreads = kConfig.threads();
@@ -18,9 +17,16 @@ DEVICE float infinity() { return as_float(0x7f800000u); }
 DEVICE int smaller(int a, int b) { return a < b ? a : b; }
 DEVICE int lane_index() { return thread_index() & (kWaveSize - 1); }
 
-DEVICE int head_count(const Args& args) { return kHeads != 0 ? kHeads : args.heads; }
-DEVICE int query_count(const Args& args) { return kQueries != 0 ? kQueries : args.queries; }
-DEVICE int key_count(const Args& args) { return kKeys != 0 ? kKeys : args.keys; }
+// Constants of an exact variant, and 0 in a generic one. entry.hpp defines them.
+LINKED __attribute__((const)) int fixed_heads();
+LINKED __attribute__((const)) int fixed_queries();
+LINKED __attribute__((const)) int fixed_keys();
+
+DEVICE int head_count(const Args& args) { return fixed_heads() != 0 ? fixed_heads() : args.heads; }
+DEVICE int query_count(const Args& args) {
+  return fixed_queries() != 0 ? fixed_queries() : args.queries;
+}
+DEVICE int key_count(const Args& args) { return fixed_keys() != 0 ? fixed_keys() : args.keys; }
 
 // Half 0 or 1 of a pair of 16-bit numbers.
 template <int kType>

@@ -53,7 +53,7 @@ struct Config {
   int terms;    // 16-bit numbers whose sum stands for one operand: 3 keeps all of a float32
   int bias;     // the type of the packed bias
   bool pair_mask, aligned;
-  int heads, head_dim, queries, keys;                         // 0: passed at run time
+  int head_dim;
   int waves, row_groups, rows, tiles, steps, stages, blocks;  // see templates::Tile
 
   constexpr bool nvidia() const { return layer == kMma || layer == kHopper; }
@@ -61,6 +61,10 @@ struct Config {
   // Owned positions in one matrix tile.
   constexpr int owned() const { return nvidia() ? 16 : wave_size / 2; }
   constexpr int threads() const { return waves * row_groups * wave_size; }
+  // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
+  constexpr int occupancy() const {
+    return nvidia() ? blocks : ceil_div(blocks * waves * row_groups, 4);
+  }
   constexpr int block_rows() const { return row_groups * rows; }
   constexpr int block_owned() const { return waves * tiles * owned(); }
   constexpr int block_streamed() const { return steps * kStep; }

@@ -189,8 +189,7 @@ DEVICE bool block_is_flagged(const Args& args, const Place& place) {
   return any_lane(flagged);
 }
 
-KERNEL(kThreads, kOccupancy) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   constexpr bool kRedo = kOnline && kStorage != kF16;
   if (kRedo && *args.any_flag == 0) return;

@@ -2,10 +2,10 @@
 
 #ifndef ATTNJIT_SIMULATOR
 #define DEVICE __attribute__((device, always_inline)) inline
-#define KERNEL(threads, waves_per_simd)                                            \
-  extern "C" __attribute__((global, amdgpu_flat_work_group_size(threads, threads), \
-                            amdgpu_waves_per_eu(waves_per_simd))) void
+#define LINKED __attribute__((device, always_inline))
 #define SHARED_MEMORY(name, bytes) __attribute__((shared, aligned(16))) char name[bytes]
+#else
+#define LINKED DEVICE
 #endif
 #define LAMBDA __attribute__((always_inline))
 #define ARGS const Args parameter
@@ -28,14 +28,12 @@ DEVICE u32 block_index() {
   return __builtin_amdgcn_workgroup_id_y() * kGridWidth + __builtin_amdgcn_workgroup_id_x();
 }
 
-// Reading the parameter where it lies keeps the compiler from loading all of it at the start.
-DEVICE const Args& in_place([[maybe_unused]] const Args& parameter) {
-#ifdef ATTNJIT_SIMULATOR
-  return parameter;
-#else
-  return *(const Args*)__builtin_amdgcn_kernarg_segment_ptr();
-#endif
+#ifndef ATTNJIT_SIMULATOR
+DEVICE void run_kernel(const Args& args);
+LINKED void run_on(const __attribute__((address_space(4))) void* parameter) {
+  run_kernel(*(const Args*)parameter);
 }
+#endif
 
 template <typename T>
 DEVICE T* settled(T* pointer) {

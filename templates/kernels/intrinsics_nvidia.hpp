@@ -11,6 +11,7 @@ struct alignas(kCount < 4 ? kCount * 4 : 16) Words {
 };
 
 #define LAMBDA
+#define LINKED DEVICE
 
 #ifndef ATTNJIT_SIMULATOR
 #define DEVICE __device__ __forceinline__
@@ -112,5 +113,4 @@ DEVICE T* settled(T* pointer) {
 }
 
 DEVICE void hold_back_loads() {}
-DEVICE const Args& in_place(const Args& parameter) { return parameter; }
 DEVICE u32 pack_bf16_quickly(float a, float b) { return pack_bf16(a, b); }

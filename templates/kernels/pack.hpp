@@ -103,8 +103,7 @@ DEVICE void build_tensor_maps(const Args& args) {
 }
 #endif
 
-KERNEL(kHelperThreads, 1) KERNEL_NAME(ARGS) {
-  const Args& args = in_place(parameter);
+DEVICE void run_kernel(const Args& args) {
   const u32 block = block_index();
   const u32 bias_blocks = args.packed_bias.query_blocks + args.packed_bias.key_blocks;
   if (block == 0 && thread_index() == 0 && args.any_flag != nullptr) *args.any_flag = 0;

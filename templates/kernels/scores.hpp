@@ -197,7 +197,3 @@ struct SpanOfScores {
     finish(scores, [&](int /*tile*/) LAMBDA { return vector(0); });
   }
 };
-
-// AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
-constexpr int kOccupancy =
-    kConfig.nvidia() ? kConfig.blocks : ceil_div(kConfig.blocks * kThreads / kWaveSize, 4);

@@ -6,6 +6,7 @@
 
 #include "jit/code_object.hpp"
 #include "jit/jit.hpp"
+#include "jit/linker.hpp"
 #include "jit/protocol.hpp"
 #include "mocks/installation.hpp"
 #include "support/error.hpp"
@@ -51,6 +52,47 @@ TEST_CASE("hiprtc and NVRTC give the same bytes in another worker and environmen
     CHECK(two.origin == Origin::kCompiled);
     CHECK((one.bytes() == two.bytes()));
   }
+}
+
+// The kernel's name tells whether the two halves were compiled apart.
+Request two_halves(int constant, std::string_view extra = "") {
+  const std::string source = fmt::format(R"(#define FIRST_HALF
+__attribute__((device)) int constant();
+__attribute__((device)) int twice() {{ return 2 * constant(); }}{}
+__attribute__((device)) int twice();
+__attribute__((device)) int constant() {{ return {}; }}
+{}
+extern "C" __attribute__((global)) void
+#ifdef FIRST_HALF
+together
+#else
+apart
+#endif
+(int* out) {{ *out = twice(); }}
+)",
+                                         kLinkMarker, constant, extra);
+  return {.target = "gfx942",
+          .source = source,
+          .options = {"-O2", "--hiprtc-no-builtin-header", "-nogpulib"}};
+}
+
+TEST_CASE("a source with the marker is linked from bitcode, with its constants folded") {
+  FreshJit fresh;
+  const Code code = fresh.jit.get(two_halves(0x1234));
+  CHECK(read_kernels(code.bytes()).at(0).name == "apart");
+  CHECK(disassemble(code.bytes()).find("0x2468") != std::string::npos);
+}
+
+TEST_CASE("linked code does not depend on what its worker compiled before") {
+  FreshJit used, unused;
+  used.jit.get(two_halves(1));
+  CHECK((used.jit.get(two_halves(2)).bytes() == unused.jit.get(two_halves(2)).bytes()));
+}
+
+TEST_CASE("halves that do not compile alone are compiled together") {
+  FreshJit fresh;
+  const Code code = fresh.jit.get(two_halves(3, "#ifndef FIRST_HALF\n#error\n#endif"));
+  CHECK(read_kernels(code.bytes()).at(0).name == "together");
 }
 
 TEST_CASE_METHOD(FreshJit, "a code object tells its kernel's resources and instructions") {

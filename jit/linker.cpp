@@ -1,0 +1,93 @@
+#include "jit/linker.hpp"
+
+#include <vector>
+
+namespace attnjit::jit {
+namespace {
+
+// From amd_comgr.h of comgr 2.8, which ROCm 6.3 has.
+constexpr int kBitcode = 0x6, kExecutable = 0x8;
+constexpr int kLinkBitcode = 0x4, kGenerateCode = 0x6, kLinkExecutable = 0x9;
+
+}  // namespace
+
+class Linker::Owned {
+ public:
+  explicit Owned(int (*release)(Handle)) : release_(release) {}
+  Owned(const Owned&) = delete;
+  Owned& operator=(const Owned&) = delete;
+  ~Owned() {
+    if (handle.value != 0) release_(handle);
+  }
+
+  Handle handle{};
+
+ private:
+  int (*release_)(Handle);
+};
+
+std::optional<Linker> Linker::create(const DynamicLibrary& comgr) {
+  void (*get_version)(size_t*, size_t*);
+  comgr.bind(get_version, "amd_comgr_get_version");
+  size_t major = 0, minor = 0;
+  get_version(&major, &minor);
+  if (major != 2 || minor != 8) return std::nullopt;
+
+  Linker linker;
+  comgr.bind(linker.create_data_, "amd_comgr_create_data");
+  comgr.bind(linker.set_data_, "amd_comgr_set_data");
+  comgr.bind(linker.set_data_name_, "amd_comgr_set_data_name");
+  comgr.bind(linker.get_data_, "amd_comgr_get_data");
+  comgr.bind(linker.release_data_, "amd_comgr_release_data");
+  comgr.bind(linker.create_set_, "amd_comgr_create_data_set");
+  comgr.bind(linker.add_to_set_, "amd_comgr_data_set_add");
+  comgr.bind(linker.get_from_set_, "amd_comgr_action_data_get_data");
+  comgr.bind(linker.destroy_set_, "amd_comgr_destroy_data_set");
+  comgr.bind(linker.create_info_, "amd_comgr_create_action_info");
+  comgr.bind(linker.set_isa_, "amd_comgr_action_info_set_isa_name");
+  comgr.bind(linker.set_options_, "amd_comgr_action_info_set_option_list");
+  comgr.bind(linker.destroy_info_, "amd_comgr_destroy_action_info");
+  comgr.bind(linker.do_action_, "amd_comgr_do_action");
+  return linker;
+}
+
+std::optional<std::string> Linker::link(std::span<const std::string_view> modules,
+                                        const std::string& arch,
+                                        const std::string& optimisation) const {
+  Owned inputs(destroy_set_), linked(destroy_set_), object(destroy_set_), executable(destroy_set_);
+  if (create_set_(&inputs.handle) != 0) return std::nullopt;
+  for (size_t i = 0; i < modules.size(); ++i) {
+    Owned data(release_data_);
+    if (create_data_(kBitcode, &data.handle) != 0 ||
+        set_data_(data.handle, modules[i].size(), modules[i].data()) != 0 ||
+        set_data_name_(data.handle, fmt::format("unit{}.bc", i).c_str()) != 0 ||
+        add_to_set_(inputs.handle, data.handle) != 0) {
+      return std::nullopt;
+    }
+  }
+
+  const std::string isa = "amdgcn-amd-amdhsa--" + arch;
+  const auto act = [&](int action, const Owned& from, Owned& to,
+                       const std::vector<const char*>& options) {
+    Owned info(destroy_info_);
+    return create_info_(&info.handle) == 0 && set_isa_(info.handle, isa.c_str()) == 0 &&
+           set_options_(info.handle, options.data(), options.size()) == 0 &&
+           create_set_(&to.handle) == 0 &&
+           do_action_(action, info.handle, from.handle, to.handle) == 0;
+  };
+  Owned code(release_data_);
+  size_t size = 0;
+  if (!act(kLinkBitcode, inputs, linked, {}) ||
+      !act(kGenerateCode, linked, object,
+           {optimisation.c_str(), "-mllvm", "-amdgpu-internalize-symbols"}) ||
+      !act(kLinkExecutable, object, executable, {}) ||
+      get_from_set_(executable.handle, kExecutable, 0, &code.handle) != 0 ||
+      get_data_(code.handle, &size, nullptr) != 0) {
+    return std::nullopt;
+  }
+  std::string bytes(size, '\0');
+  if (get_data_(code.handle, &size, bytes.data()) != 0) return std::nullopt;
+  return bytes;
+}
+
+}  // namespace attnjit::jit
