@@ -446,8 +446,9 @@ TEST_CASE_METHOD(Host, "a fork during a compile harms neither parent nor child")
   CHECK(wait_for(start_child([] { return 0; })) == 0);
   CHECK(wait_for(start_child([&] {
           const Runtime destroyed = std::move(runtime);
-          return static_cast<int>(destroyed.counters().calls);
+          return 0;
         })) == 0);
+  CHECK(wait_for(start_child([&] { return static_cast<int>(runtime.counters().calls); })) == 0);
   CHECK(is_running(tools.compiles().at(0)));
 
   tools.clear("hold");
