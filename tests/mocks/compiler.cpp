@@ -68,17 +68,17 @@ int code(std::string* program, char* bytes) {
 
 }  // namespace
 
-#define EXPORT(prefix, code_name)                                                               \
-  int prefix##CreateProgram(std::string** p, const char* s, const char* n, int c,               \
-                            const char** h, const char** i) {                                   \
-    return create(p, s, n, c, h, i);                                                            \
-  }                                                                                             \
-  int prefix##CompileProgram(std::string* p, int n, const char** o) { return compile(p, n, o); } \
-  int prefix##DestroyProgram(std::string** p) { return destroy(p); }                            \
-  int prefix##GetProgramLogSize(std::string*, size_t* size) { return *size = 0; }               \
-  int prefix##GetProgramLog(std::string*, char*) { return 0; }                                  \
-  int prefix##Get##code_name##Size(std::string* p, size_t* size) { return code_size(p, size); } \
-  int prefix##Get##code_name(std::string* p, char* bytes) { return code(p, bytes); }            \
+#define EXPORT(prefix, code_name)                                                                 \
+  int prefix##CreateProgram(std::string** p, const char* s, const char* n, int c, const char** h, \
+                            const char** i) {                                                     \
+    return create(p, s, n, c, h, i);                                                              \
+  }                                                                                               \
+  int prefix##CompileProgram(std::string* p, int n, const char** o) { return compile(p, n, o); }  \
+  int prefix##DestroyProgram(std::string** p) { return destroy(p); }                              \
+  int prefix##GetProgramLogSize(std::string*, size_t* size) { return *size = 0; }                 \
+  int prefix##GetProgramLog(std::string*, char*) { return 0; }                                    \
+  int prefix##Get##code_name##Size(std::string* p, size_t* size) { return code_size(p, size); }   \
+  int prefix##Get##code_name(std::string* p, char* bytes) { return code(p, bytes); }              \
   const char* prefix##GetErrorString(int) { return "mock error"; }
 
 extern "C" {

@@ -120,14 +120,14 @@ int exchange_capture_mode(int* mode) {
 }  // namespace
 
 // Defines a function under its HIP name and its CUDA name.
-#define BOTH(hip_name, cuda_name, parameters, result)           \
-  int hip_name parameters {                                     \
+#define BOTH(hip_name, cuda_name, parameters, result)               \
+  int hip_name parameters {                                         \
     [[maybe_unused]] const auto device = [] { return hip_device; }; \
-    return result;                                              \
-  }                                                             \
-  int cuda_name parameters {                                    \
-    [[maybe_unused]] const auto device = cuda_device;           \
-    return result;                                              \
+    return result;                                                  \
+  }                                                                 \
+  int cuda_name parameters {                                        \
+    [[maybe_unused]] const auto device = cuda_device;               \
+    return result;                                                  \
   }
 
 extern "C" {

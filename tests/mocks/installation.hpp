@@ -64,7 +64,8 @@ class CapturedErrors {
 // Polls until the condition holds. False if it does not within a minute.
 bool eventually(const std::function<bool()>& condition);
 
-// Runs `body` in a forked child, which then exits normally with what it gave, or with 99 if it threw.
+// Runs `body` in a forked child, which then exits normally with what it gave, or with 99 if it
+// threw.
 pid_t start_child(const std::function<int()>& body);
 
 // The child's exit status, or minus its signal. Kills one that takes over a minute.

@@ -439,20 +439,25 @@ TEST_CASE_METHOD(Host, "destroying a runtime, or exiting, ends a compile under w
 
 TEST_CASE_METHOD(Host, "a fork during a compile harms neither parent nor child") {
   prewarm();
+  const ScratchFolder temp;
+  const ScopedVariable tmpdir("TMPDIR", temp.path());
   Runtime runtime = create();
+  const auto destroy = [&] {
+    const Runtime destroyed = std::move(runtime);
+    return 0;
+  };
   tools.set("hold");
   run(runtime, Call(590));
   REQUIRE(compile_started());
   CHECK(wait_for(start_child([] { return 0; })) == 0);
-  CHECK(wait_for(start_child([&] {
-          const Runtime destroyed = std::move(runtime);
-          return 0;
-        })) == 0);
+  CHECK(wait_for(start_child(destroy)) == 0);
   CHECK(wait_for(start_child([&] { return static_cast<int>(runtime.counters().calls); })) == 0);
   CHECK(is_running(tools.compiles().at(0)));
 
   tools.clear("hold");
   CHECK(eventually([&] { return runtime.counters().compiles == 1; }));
+  CHECK(wait_for(start_child(destroy)) == 0);
+  CHECK_FALSE(fs::is_empty(temp.path()));  // the idle worker still has its folder
   CHECK(wait_for(start_child([&] {
           Source source;
           source.text = "the child's own";
