@@ -138,14 +138,15 @@ struct Group {
   std::array<int64_t, kArgumentCount> strides{};
 };
 
+constexpr size_t index_of(std::string_view name) {
+  return std::ranges::find(kArguments, name, &Argument::name) - kArguments;
+}
+
 // How good a group is as the rows: best if it shares both the bias and its gradient.
 std::pair<bool, int64_t> merit(const Group& group) {
-  bool shared = group.extent > 1;
-  for (size_t a = 0; a < kArgumentCount; ++a) {
-    const auto tensor = kArguments[a].tensor;
-    if (tensor == &Problem::bias || tensor == &Problem::grad_bias) shared &= group.strides[a] == 0;
-  }
-  return {shared, group.extent};
+  constexpr size_t kBias = index_of("bias"), kGradBias = index_of("grad_bias");
+  return {group.extent > 1 && group.strides[kBias] == 0 && group.strides[kGradBias] == 0,
+          group.extent};
 }
 
 }  // namespace

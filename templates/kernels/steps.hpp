@@ -36,6 +36,14 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
   }
   const int end = kEvenStream ? kBlockStreamed : smaller(kBlockStreamed, length - first);
   __builtin_assume(end > 0);
+  if constexpr (kUnroll > 1 && kConfig.layer < kMma) {
+    // With a count, clang unrolls too late to keep an array that the step indexes in registers.
+#pragma unroll
+    for (int local = 0; local < kBlockStreamed; local += kStep) {
+      if (local < end) work(Step{stage, local, first + local, true});
+    }
+    return;
+  }
 #pragma unroll kUnroll
   for (int local = 0; local < (kUnroll == 1 ? end : kBlockStreamed); local += kStep) {
     if (local >= end) break;
