@@ -75,8 +75,10 @@ int run(int argc, char** argv) {
   const Command program = make_program(context);
   CLI::App app(program.summary, program.name);
   app.get_formatter()->column_width(28);
+#if CLI11_VERSION_MAJOR > 2 || CLI11_VERSION_MINOR >= 6
   app.get_formatter()->right_column_width(72);
   app.get_formatter()->enable_footer_formatting(false);
+#endif
   app.set_version_flag("--version", "attnjit " ATTNJIT_VERSION, "Print the version and exit");
   declare(app, program);
 

@@ -5,6 +5,8 @@
 namespace attnjit::runtime {
 namespace {
 
+constexpr int kBoolCode = 6;  // kDLBool, which DLPack before 0.8 does not name
+
 using templates::DType;
 using templates::Problem;
 
@@ -37,7 +39,7 @@ DType dtype_of(DLDataType type, const char* name) {
     if (type.code == kDLBfloat && type.bits == 16) return DType::kBF16;
     if (type.code == kDLFloat && type.bits == 16) return DType::kF16;
     if (type.code == kDLFloat && type.bits == 32) return DType::kF32;
-    if (type.code == kDLBool && type.bits == 8) return DType::kBool;
+    if (type.code == kBoolCode && type.bits == 8) return DType::kBool;
   }
   constexpr const char* kCodes[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
   fail(ErrorCode::kUnsupported,

@@ -59,7 +59,7 @@ DEVICE void run_kernel(const Args& args) {
         const OwnedRows q = load_owned<OwnedQ>(args, args.q, plane, stage, place.first);
         const OwnedRows grad =
             load_owned<OwnedGrad>(args, args.grad_ungated, plane, stage, place.first);
-        for_each_step<kSteps>(stage, first_key, keys, has_mask, [&](const Step& step) LAMBDA {
+        for_each_step<true>(stage, first_key, keys, has_mask, [&](const Step& step) LAMBDA {
 #pragma unroll
           for (int s = 0; s < kStepSpans; ++s) {
             Fragment p[kTiles], slopes[kTiles];

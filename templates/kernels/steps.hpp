@@ -24,7 +24,7 @@ DEVICE bool is_masked(const char* stage, int first_row) {
 
 // Calls work(Step) for each step of a stage that starts before `length`. A whole stage with no mask
 // gets code of its own, with no branch for the scheduler to stop at.
-template <int kUnroll, typename Work>
+template <bool kUnroll, typename Work>
 DEVICE void for_each_step(const char* stage, int first, int length, bool masked, Work work) {
   if (!kDotAccumulates && !masked && (kEvenStream || first + kBlockStreamed <= length)) {
 #pragma unroll
@@ -36,19 +36,19 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
   }
   const int end = kEvenStream ? kBlockStreamed : smaller(kBlockStreamed, length - first);
   __builtin_assume(end > 0);
-  if constexpr (kUnroll > 1 && kConfig.layer < kMma) {
-    // With a count, clang unrolls too late to keep an array that the step indexes in registers.
-#pragma unroll
-    for (int local = 0; local < kBlockStreamed; local += kStep) {
-      if (local < end) work(Step{stage, local, first + local, true});
-    }
-    return;
-  }
-#pragma unroll kUnroll
-  for (int local = 0; local < (kUnroll == 1 ? end : kBlockStreamed); local += kStep) {
-    if (local >= end) break;
+  const auto masked_step = [&](int local) LAMBDA {
     work(Step{stage, local, first + local, true});
     await_products();
+  };
+  if constexpr (kUnroll) {
+#pragma unroll
+    for (int local = 0; local < kBlockStreamed; local += kStep) {
+      if (local >= end) break;
+      masked_step(local);
+    }
+  } else {
+#pragma unroll 1
+    for (int local = 0; local < end; local += kStep) masked_step(local);
   }
 }
 
@@ -57,9 +57,8 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
 template <typename Masked, typename Work>
 DEVICE void stream_sequence(const Args& args, Ring& ring, Streams& streams, int length, bool active,
                             Masked masked, Work work) {
-  constexpr int kUnroll =
-      kConfig.layer == kMma || (kIsHopper && kConfig.kernel == kForward && kTerms == 1) ? kSteps
-                                                                                        : 1;
+  constexpr bool kUnroll =
+      kConfig.layer == kMma || (kIsHopper && kConfig.kernel == kForward && kTerms == 1);
   ring.run<false>(
       args, streams, ceil_div(length, kBlockStreamed),
       [](int tile) LAMBDA { return tile * kBlockStreamed; }, masked,
