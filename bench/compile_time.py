@@ -4,13 +4,13 @@ The call is bf16 triangle attention with 4 heads of 32. It needs no GPU, and two
 """
 
 import argparse
+import dataclasses
 import json
 import os
-import re
-import statistics
 import subprocess
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 
 import static_counts
@@ -19,51 +19,57 @@ TARGET = "gfx942"
 LENGTHS = [256, 384, 443, 590, 737, 889, 1024, 1311, 2048]
 
 
-def prewarm(program: str, cache: Path, lengths: list[int], cores: set[int]) -> tuple[float, str]:
-    """Gives the seconds that it took, and its log."""
+@dataclasses.dataclass
+class Cost:
+    wall: float
+    cpu: float  # of this process and its children
+
+
+def cost_of(work: Callable[..., object], *arguments: object) -> Cost:
+    before, start = os.times(), time.perf_counter()
+    work(*arguments)
+    return Cost(time.perf_counter() - start, sum(os.times()[:4]) - sum(before[:4]))
+
+
+def prewarm(program: str, cache: Path, lengths: list[int], cores: list[int]) -> tuple[Cost, int]:
+    """Gives its cost, and the kernels that it compiled."""
     command = [program, "prewarm", "--arch", TARGET, "--heads", "4", "--head-dim", "32", "--json"]
     command += ["--cache-dir", str(cache), "--lengths", ",".join(map(str, lengths))]
-    result = subprocess.run(
-        [*command, "-j", str(len(cores))],
-        env={**os.environ, "ATTNJIT_LOG": "info", "ATTNJIT_BUNDLES": ""},
-        preexec_fn=lambda: os.sched_setaffinity(0, cores),
-        capture_output=True,
-        text=True,
-        check=True,
-    )
-    return json.loads(result.stdout)["seconds"], result.stderr
-
-
-def triton_seconds(length: int) -> float:
-    start = time.perf_counter()
-    static_counts.triton_kernel(TARGET, length, contiguous_bias=False)
-    return time.perf_counter() - start
+    command = ["taskset", "-c", ",".join(map(str, cores)), *command, "-j", str(len(cores))]
+    reports = []
+    cost = cost_of(lambda: reports.append(json.loads(subprocess.check_output(command))))
+    return cost, reports[0]["compiled"]
 
 
 def compare_with_triton(program: str, folder: Path) -> None:
     os.environ["TRITON_CACHE_DIR"] = str(folder / "triton")
-    cores = {min(os.sched_getaffinity(0))}
-    # Neither side is charged for its first compile.
-    triton_seconds(76)
-    prewarm(program, folder / "steady", [76], cores)
-    triton = statistics.median(map(triton_seconds, LENGTHS))
-    seconds, log = prewarm(program, folder / "steady", LENGTHS, cores)
-    times = re.findall(r"compiled \w+_shared_\w+ for \w+ in ([\d.]+) s", log)
-    one = statistics.median(map(float, times))
-    both = seconds / len(LENGTHS)
-    print(f"Triton, one new length (median)          {triton:6.3f} s")
-    print(f"attnjit, the kernel of one call (median) {one:6.3f} s  {one / triton:.2f} of Triton's")
-    print(
-        f"attnjit, prewarm of every chunk size     {both:6.3f} s  {both / triton:.2f} of Triton's"
-    )
+    core = [min(os.sched_getaffinity(0))]
+
+    def triton(lengths: list[int]) -> None:
+        for length in lengths:
+            static_counts.triton_kernel(TARGET, length, contiguous_bias=False)
+
+    # Neither side is charged for its first length.
+    triton([76])
+    prewarm(program, folder / "steady", [76], core)
+    theirs = cost_of(triton, LENGTHS)
+    ours, kernels = prewarm(program, folder / "steady", LENGTHS, core)
+    print(f"{'seconds for one new length':40}{'wall':>7}{'CPU':>7}  CPU / Triton's")
+    for label, cost, count in [
+        ("Triton", theirs, len(LENGTHS)),
+        ("attnjit, a kernel (a call needs one)", ours, kernels),
+        ("attnjit, the kernels of all chunk sizes", ours, len(LENGTHS)),
+    ]:
+        ratio = cost.cpu / count / (theirs.cpu / len(LENGTHS))
+        print(f"{label:40}{cost.wall / count:7.3f}{cost.cpu / count:7.3f}{ratio:6.2f}")
 
 
 def compare_cores(program: str, folder: Path) -> None:
-    cores = sorted(os.sched_getaffinity(0))[:2]
+    cores = sorted(os.sched_getaffinity(0))
     lengths = list(range(300, 900, 25))
-    seconds = [prewarm(program, folder / f"{n}", lengths, set(cores[:n]))[0] for n in (1, 2)]
-    print(f"prewarm of {len(lengths)} lengths: {seconds[0]:.2f} s on 1 core, ", end="")
-    print(f"{seconds[1]:.2f} s on {len(cores)}: {seconds[0] / seconds[1]:.2f}x")
+    one, two = (prewarm(program, folder / f"{n}", lengths, cores[:n])[0] for n in (1, 2))
+    print(f"prewarm of {len(lengths)} lengths on 1 core: {one.wall:.2f} s (CPU {one.cpu:.2f})")
+    print(f"  on 2 cores: {two.wall:.2f} s (CPU {two.cpu:.2f}), {one.wall / two.wall:.2f}x")
 
 
 def main() -> None:
@@ -71,6 +77,7 @@ def main() -> None:
     parser.add_argument("--attnjit", default="attnjit", help="the program (default: from PATH)")
     program = parser.parse_args().attnjit
     print(f"load average at the start: {os.getloadavg()[0]:.1f}")
+    os.environ.pop("ATTNJIT_BUNDLES", None)
     with tempfile.TemporaryDirectory() as folder:
         compare_with_triton(program, Path(folder))
         compare_cores(program, Path(folder))

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <attnjit/attnjit.hpp>
 #include <chrono>
+#include <ctime>
 #include <thread>
 
 #include "runtime/driver.hpp"
@@ -30,6 +31,13 @@ double microseconds(const Work& work) {
   work();
   return std::chrono::duration<double, std::micro>(std::chrono::steady_clock::now() - start)
       .count();
+}
+
+// Unlike the wall clock, this does not run while other programs have the core.
+double thread_microseconds() {
+  timespec now;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return 1e6 * static_cast<double>(now.tv_sec) + 1e-3 * static_cast<double>(now.tv_nsec);
 }
 
 double quantile(std::vector<double> values, double fraction) {
@@ -169,25 +177,29 @@ void unseen_lengths(const Bench& bench, attnjit_on_miss policy, const char* name
   constexpr int kLengths = 200;
   Runtime runtime = bench.open_runtime(policy);
   const double first = microseconds([&] { Call(bench, kLongest).run(runtime); });
-  std::vector<double> times;
+  std::vector<double> times, cpu_times;
   for (int i = 1; i <= kLengths; ++i) {
     bench.device.synchronize(bench.stream.get());
     // Long enough, in all, for compiles to finish and load while calls are timed.
     std::this_thread::sleep_for(std::chrono::milliseconds(25));
     const Call call(bench, kLongest - i);
+    const double cpu_start = thread_microseconds();
     times.push_back(microseconds([&] { call.run(runtime); }));
+    cpu_times.push_back(thread_microseconds() - cpu_start);
   }
   bench.device.synchronize(bench.stream.get());
   siginfo_t info;
   const bool children = waitid(P_ALL, 0, &info, WEXITED | WNOHANG | WNOWAIT) == 0;
   const Counters counters = runtime.counters();
   fmt::print(
-      "{}: median {:.0f} us, 99% {:.0f} us, longest {:.0f} us, {} of {} over 1 ms\n"
+      "{}: median {:.0f} us, 99% {:.0f} us, longest {:.0f} us, {} of {} over 1 ms; most CPU time "
+      "{:.0f} us\n"
       "  {} generic launches, {} compiles, {} child processes; the first call, which loads the "
       "generic variants, took {:.1f} ms\n",
       name, quantile(times, 0.5), quantile(times, 0.99), quantile(times, 1),
       std::ranges::count_if(times, [](double time) { return time > 1000; }), kLengths,
-      counters.generic_launches, counters.compiles, children ? "some" : "no", first / 1000);
+      quantile(cpu_times, 1), counters.generic_launches, counters.compiles,
+      children ? "some" : "no", first / 1000);
 }
 
 void no_wait(const Bench& bench) {
