@@ -61,6 +61,7 @@ Tile hopper_tile(const Config& config, bool many_rows, int keys) {
   }
   if (load > 1) return tile(8, 1, 1, 1, 2, 3, load == 2 && config.is_forward() ? 2 : 1);
   if (config.kernel == kernels::kBackwardBias) return tile(4, 1, 1, 1, 2, 3, 3);
+  if (config.kernel == kernels::kBackwardKey && keys > 1000) return tile(8, 1, 1, 1, 8, 2, 2);
   if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 2, 4);
   if (config.kernel == kernels::kForwardOnline) return tile(8, 1, 1, 1, 4, 3, 2);
   // Two rows halve the bias's traffic, which counts once it has outgrown the L2 cache. Until then a

@@ -6,6 +6,48 @@
 // too large. The factor that is lost goes into the gradient and delta, which every result is linear
 // in.
 
+// Writes one query's gradients, and returns its delta.
+template <bool kAlignedHere>
+DEVICE float prepare_columns(const Args& args, const Plane& plane, int query, float lost) {
+  constexpr int kPieces = ceil_div(kHeadDim, 8);
+  constexpr int kBatch = !kAlignedHere ? 1 : kPieces % 4 == 0 ? 4 : kPieces % 2 == 0 ? 2 : 1;
+  float delta = 0;
+#pragma unroll 1
+  for (int first = 0; first < kHeadDim; first += kBatch * 8) {
+    // All reads come before the first write, which for all the compiler knows could change them.
+    Run<kStorage, 8> outs[kBatch], grads[kBatch];
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b) {
+      outs[b] = Matrix(args.out, plane).load<8>(query, first + b * 8, kAlignedHere);
+      grads[b] = Matrix(args.grad_out, plane).load<8>(query, first + b * 8, kAlignedHere);
+    }
+#pragma unroll
+    for (int b = 0; b < kBatch; ++b) {
+      const int column = first + b * 8;
+      float ungated[8], grad_gate[8], products = 0;
+#pragma unroll
+      for (int i = 0; i < 8; ++i) {
+        products = multiply_add(grads[b][i], outs[b][i], products);
+        ungated[i] = grads[b][i] * lost;
+      }
+      delta += products * lost;
+      if (args.gate.data != nullptr) {
+        const auto gate = Matrix(args.gate, plane).load<8>(query, column, kAlignedHere);
+#pragma unroll
+        for (int i = 0; i < 8; ++i) {
+          ungated[i] *= sigmoid(gate[i]);
+          grad_gate[i] = grads[b][i] * outs[b][i] * sigmoid(-gate[i]);
+        }
+        if (args.grad_gate.data != nullptr) {
+          Matrix(args.grad_gate, plane).store(query, column, grad_gate, kAlignedHere);
+        }
+      }
+      Matrix(args.grad_ungated, plane).store(query, column, ungated, kAlignedHere);
+    }
+  }
+  return delta;
+}
+
 DEVICE void run_kernel(const Args& args) {
   const int padded = round_up(args.queries, kStep);
   u32 block = block_index();
@@ -25,30 +67,8 @@ DEVICE void run_kernel(const Args& args) {
     if (inverse_sum != 0) log_sum = reference - log_2(inverse_sum);
     const float lost = inverse_sum != 0 ? power_of_2(log_sum - reference) * inverse_sum : 0;
 
-    const bool aligned = args.gradients_aligned != 0;
-    for (int column = 0; column < kHeadDim; column += 8) {
-      const auto out = Matrix(args.out, plane).load<8>(query, column, aligned);
-      const auto grad = Matrix(args.grad_out, plane).load<8>(query, column, aligned);
-      float ungated[8], grad_gate[8], products = 0;
-#pragma unroll
-      for (int i = 0; i < 8; ++i) {
-        products = multiply_add(grad[i], out[i], products);
-        ungated[i] = grad[i] * lost;
-      }
-      delta += products * lost;
-      if (args.gate.data != nullptr) {
-        const auto gate = Matrix(args.gate, plane).load<8>(query, column, aligned);
-#pragma unroll
-        for (int i = 0; i < 8; ++i) {
-          ungated[i] *= sigmoid(gate[i]);
-          grad_gate[i] = grad[i] * out[i] * sigmoid(-gate[i]);
-        }
-        if (args.grad_gate.data != nullptr) {
-          Matrix(args.grad_gate, plane).store(query, column, grad_gate, aligned);
-        }
-      }
-      Matrix(args.grad_ungated, plane).store(query, column, ungated, aligned);
-    }
+    delta = args.gradients_aligned != 0 ? prepare_columns<true>(args, plane, query, lost)
+                                        : prepare_columns<false>(args, plane, query, lost);
   }
   float* stats = args.query_stats + plane_number(plane, all_planes(args)) * kStatCount * padded +
                  vector_slot(query);
