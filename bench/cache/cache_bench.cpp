@@ -130,6 +130,11 @@ void scale(const fs::path& folder) {
   const jit::Code code = jit::Jit(without_memory(folder / "seed")).get(request);
   Crowd small(folder / "1000", request, *code.entry, 1000);
   Crowd large(folder / "100000", request, *code.entry, 100'000);
+  // This reads both stores into the page cache. Otherwise the times are the disk's, for however
+  // much of the large one the system has dropped by now.
+  for (const char* name : {"100000", "1000"}) {
+    cache::open_stores(without_memory(folder / name).cache, {}).writable->verify();
+  }
   const auto times = time_calls({[&] { small.hit(); }, [&] { large.hit(); }});
   fmt::print(R"({{"1000": {}, "100000": {}}})", times[0], times[1]);
 }
