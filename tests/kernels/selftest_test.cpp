@@ -123,6 +123,22 @@ TEST_CASE("an element that was never written fails, outside the sampled rows too
       ContainsSubstring("places were written"));
 }
 
+TEST_CASE("a line whose gradient nearly cancels passes where most rows are outside the sample") {
+  simulator::Simulator simulator(templates::find_target("gfx1201"));
+  Case c{.rows = 200,
+         .heads = 1,
+         .queries = 16,
+         .keys = 3,
+         .bias_spread = kBiasPerRow,
+         .mask = DType::kNone,
+         .backward = true,
+         .sampled = true};
+  for (c.seed = 1; c.seed <= 3; ++c.seed) {
+    CHECK(run_case(simulator, c, Lengths::kGeneric, /*guards=*/true).failures ==
+          std::vector<std::string>{});
+  }
+}
+
 TEST_CASE("a hidden NaN fails, and so does one out of nowhere") {
   const auto hide = [](const Args& a, int) { words(a.out)[a.out.row - 1] = 0; };
   CHECK_THAT(failures({.nan = Nan::kInQ}, hide), ContainsSubstring("out is 0 for"));

@@ -20,7 +20,8 @@ namespace {
 using templates::Variant;
 
 constexpr const char* kUsage =
-    "usage: spills TARGET [--lengths LIST] [--dtype TYPE]... [--backward] [-j N] [PRESET...]";
+    "usage: spills TARGET [--lengths LIST] [--dtype TYPE]... [--backward] [--every N] [-j N]\n"
+    "              [PRESET...]";
 
 struct Options {
   std::vector<Variant> variants;
@@ -40,6 +41,7 @@ Options parse(std::vector<std::string> words) {
   std::vector<int> lengths{590};
   std::vector<std::string> names;
   presets::Run run;
+  int every = 1;
   while (!words.empty()) {
     const std::string word = next();
     if (word == "--lengths") {
@@ -48,6 +50,8 @@ Options parse(std::vector<std::string> words) {
       run.dtypes.push_back(templates::parse_dtype(next()));
     } else if (word == "--backward") {
       run.backward = true;
+    } else if (word == "--every") {
+      every = std::max(std::stoi(next()), 1);
     } else if (word == "-j") {
       options.jobs = std::stoi(next());
     } else {
@@ -64,6 +68,8 @@ Options parse(std::vector<std::string> words) {
       }
     }
   }
+  int position = 0;
+  std::erase_if(options.variants, [&](const Variant&) { return position++ % every != 0; });
   return options;
 }
 

@@ -15,10 +15,15 @@ double forward_bound(DType dtype) {
   return dtype == DType::kBF16 ? 4e-3 : dtype == DType::kF16 ? 6e-4 : 1e-5;
 }
 
+// Zeros do not count: they are masked keys, or rows of a bias that lie outside the sample.
 double mean_square(const std::vector<double>& values) {
-  double sum = 0;
-  for (const double value : values) sum += std::isfinite(value) ? value * value : 0;
-  return values.empty() ? 0 : sum / static_cast<double>(values.size());
+  double sum = 0, count = 0;
+  for (const double value : values) {
+    if (value == 0 || !std::isfinite(value)) continue;
+    sum += value * value;
+    ++count;
+  }
+  return count == 0 ? 0 : sum / count;
 }
 
 void compare_lse(const Tensors& tensors, const Expected& expected, Comparison& result) {
