@@ -46,11 +46,11 @@ cache::Description describe(const Request& request, std::string version, std::st
           .target = request.target,
           .runtime = std::move(version),
           .compiler = std::move(compiler),
-          .parts = request.parts};
+          .parts = request.parts ? request.parts() : std::vector<cache::Part>()};
 }
 
-cache::Key value_digest(const Request& request, std::string_view label) {
-  return cache::Hasher().add(content_digest(request)).add(label).finish();
+cache::Key value_digest(const cache::Key& content, std::string_view label) {
+  return cache::Hasher().add(content).add(label).finish();
 }
 
 std::string trimmed(std::string text) {
@@ -285,7 +285,11 @@ cache::Key Jit::key(const Request& request) {
 }
 
 std::optional<Code> Jit::find(const Request& request) {
-  return impl_->find(request, content_digest(request), /*thorough=*/false);
+  return find(request, content_digest(request));
+}
+
+std::optional<Code> Jit::find(const Request& request, const cache::Key& content) {
+  return impl_->find(request, content, /*thorough=*/false);
 }
 
 Code Jit::get(const Request& request, WithoutWorker fallback) {
@@ -316,9 +320,10 @@ Code Jit::replace(const Request& request, const Code& rejected) {
 
 std::string Jit::explain_miss(const Request& request) { return impl_->explain_miss(request); }
 
-std::optional<std::string> Jit::find_value(const Request& request, std::string_view label) {
+std::optional<std::string> Jit::find_value(const Request& request, const cache::Key& content,
+                                           std::string_view label) {
   const auto hit =
-      impl_->look_up(platform_of(request.target), value_digest(request, label), /*thorough=*/false);
+      impl_->look_up(platform_of(request.target), value_digest(content, label), /*thorough=*/false);
   if (!hit) return std::nullopt;
   return hit->entry->bytes;
 }
@@ -328,8 +333,8 @@ void Jit::put_value(const Request& request, std::string_view label, std::string 
   cache::Description description = describe(request, version, "");
   description.kind = cache::Kind::kValue;
   description.name = fmt::format("{} of {}", label, request.name);
-  impl_->cache.put(
-      {make_key(value_digest(request, label), version), std::move(description), std::move(value)});
+  impl_->cache.put({make_key(value_digest(content_digest(request), label), version),
+                    std::move(description), std::move(value)});
 }
 
 void Jit::cancel() noexcept { impl_->cancelled = true; }

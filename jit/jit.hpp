@@ -77,8 +77,9 @@ class Jit {
   // Throws as runtime_version().
   cache::Key key(const Request& request);
 
-  // Looks in the cache alone.
+  // Looks in the cache alone. `content` is content_digest(request), for a caller that has it.
   std::optional<Code> find(const Request& request);
+  std::optional<Code> find(const Request& request, const cache::Key& content);
   bool is_cached(const Request& request) { return find(request).has_value(); }
 
   // Finds, or compiles and stores, once across threads and processes. Throws Error(kCompiler) with
@@ -92,7 +93,8 @@ class Jit {
   std::string explain_miss(const Request& request);
 
   // A small value that belongs to a request, such as a tuning result. Bundles carry it.
-  std::optional<std::string> find_value(const Request& request, std::string_view label);
+  std::optional<std::string> find_value(const Request& request, const cache::Key& content,
+                                        std::string_view label);
   void put_value(const Request& request, std::string_view label, std::string value);
 
   // Kills the workers. Waiting and later compiles throw Error(kCompiler). It only sets a flag, so

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -25,7 +26,7 @@ struct Request {
 
   // These describe the entry in listings and in the explanation of a miss.
   std::string name;
-  std::vector<cache::Part> parts;
+  std::function<std::vector<cache::Part>()> parts;  // may be empty; a look-up does not call it
 };
 
 // Throws Error(kInvalidArgument) for a request that no compiler should be given, such as one whose

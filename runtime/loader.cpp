@@ -124,12 +124,12 @@ const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
   if (!variant.generic() && full()) return nullptr;
   Resolved resolved = resolve(jit_, variant);
-  std::optional<jit::Code> code = jit_.find(resolved.request);
+  std::optional<jit::Code> code = jit_.find(resolved.request, resolved.content);
   // A bundle may hold a tuning result without its kernel, which this node cannot make.
   if (!code && resolved.variant != variant &&
       (policy == OnMiss::kNever || jit_.toolchain(device_.driver().platform()).compiler.empty())) {
-    resolved = {variant, request_for(variant)};
-    code = jit_.find(resolved.request);
+    resolved = Resolved(variant);
+    code = jit_.find(resolved.request, resolved.content);
   }
   try {
     return code ? install(variant, resolved, *code) : nullptr;

@@ -15,13 +15,12 @@ namespace {
 constexpr std::string_view kTileLabel = "tuned tile";
 
 // The inputs of the key, as the explanation of a miss names them.
-std::vector<cache::Part> parts_of(const templates::Variant& variant,
-                                  const std::vector<std::string>& options) {
+std::vector<cache::Part> parts_of(const templates::Variant& variant) {
   const templates::Signature& signature = variant.signature;
 
-  cache::Hasher templates;
-  templates.add(templates::template_text(variant)).add(templates::kKernelAbiVersion);
-  for (const std::string& option : options) templates.add(option);
+  cache::Hasher digest;
+  digest.add(templates::template_text(variant)).add(templates::kKernelAbiVersion);
+  for (const std::string& option : templates::compile_options(*variant.target)) digest.add(option);
 
   std::string length = variant.generic() ? "any" : std::to_string(signature.keys);
   if (signature.queries != signature.keys) length = fmt::format("{}x{}", signature.queries, length);
@@ -37,7 +36,7 @@ std::vector<cache::Part> parts_of(const templates::Variant& variant,
       {"heads", variant.generic() ? "any" : std::to_string(signature.heads)},
       {"length", std::move(length)},
       {"tile", to_string(variant.tile)},
-      {"template", templates.finish().hex().substr(0, 8)}};
+      {"template", digest.finish().hex().substr(0, 8)}};
 }
 
 }  // namespace
@@ -49,7 +48,7 @@ jit::Request request_for(const templates::Variant& variant) {
                        .options = templates::compile_options(*variant.target),
                        .abi_version = templates::kKernelAbiVersion,
                        .name = templates::kernel_name(variant)};
-  request.parts = parts_of(variant, request.options);
+  request.parts = [variant] { return parts_of(variant); };
   return request;
 }
 
@@ -73,22 +72,25 @@ jit::Request user_request(std::string_view target, std::string name, std::string
   cache::Hasher headers_digest;
   for (const jit::Header& header : request.headers)
     headers_digest.add(header.name).add(header.text);
-  request.parts = {{"source", cache::hash(request.source).hex().substr(0, 8)},
-                   {"options", fmt::format("'{}'", fmt::join(request.options, " "))},
-                   {"headers", headers_digest.finish().hex().substr(0, 8)}};
+  const std::vector<cache::Part> parts = {
+      {"source", cache::hash(request.source).hex().substr(0, 8)},
+      {"options", fmt::format("'{}'", fmt::join(request.options, " "))},
+      {"headers", headers_digest.finish().hex().substr(0, 8)}};
+  request.parts = [parts] { return parts; };
   return request;
 }
 
 Resolved resolve(jit::Jit& jit, const templates::Variant& untuned) {
-  Resolved resolved{untuned, request_for(untuned)};
-  const std::optional<std::string> text = jit.find_value(resolved.request, kTileLabel);
+  Resolved resolved(untuned);
+  const std::optional<std::string> text =
+      jit.find_value(resolved.request, resolved.content, kTileLabel);
   if (!text) return resolved;
   // The value may come from anyone's bundle, and a tile that does not fit would not launch.
   try {
     templates::Variant tuned = untuned;
     tuned.tile = templates::parse_tile(*text);
     if (tuned == untuned) return resolved;
-    if (templates::tile_fits(tuned)) return {tuned, request_for(tuned)};
+    if (templates::tile_fits(tuned)) return Resolved(tuned);
   } catch (const Error&) {
     // Reported below.
   }

@@ -14,8 +14,12 @@ jit::Request user_request(std::string_view target, std::string name, std::string
                           std::vector<jit::Header> headers, std::vector<std::string> options);
 
 struct Resolved {
+  explicit Resolved(const templates::Variant& chosen)
+      : variant(chosen), request(request_for(chosen)), content(content_digest(request)) {}
+
   templates::Variant variant;
   jit::Request request;
+  cache::Key content;
 };
 
 // The variant with the tile that `attnjit tune` stored for it, if it did, and its request. Pass
