@@ -147,7 +147,7 @@ std::string kernel_name(const Variant& variant) {
 
 std::string source(const Variant& variant) {
   std::string text;
-  text.reserve(64 * 1024);
+  text.reserve(112 * 1024);  // above any source, and below where malloc maps fresh pages
   append_types(text);
   text += configuration(variant);
   append_kernel(text, variant);
