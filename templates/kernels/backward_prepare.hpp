@@ -70,8 +70,8 @@ DEVICE void run_kernel(const Args& args) {
     delta = args.gradients_aligned != 0 ? prepare_columns<true>(args, plane, query, lost)
                                         : prepare_columns<false>(args, plane, query, lost);
   }
-  float* stats = args.query_stats + plane_number(plane, all_planes(args)) * kStatCount * padded +
-                 vector_slot(query);
+  float* stats =
+      args.query_stats + plane_number(plane, args) * kStatCount * padded + vector_slot(query);
   stats[0] = tame_nan(log_sum);
   stats[padded] = tame_nan(-delta);
 }

@@ -105,9 +105,15 @@ DEVICE Planes all_planes(const Args& args) {
   return {args.outers, args.inners, args.rows, head_count(args)};
 }
 
+// The same among all planes, where nothing is broadcast.
+DEVICE Offset plane_number(const Plane& plane, const Args& args) {
+  const int row = (plane.outer * args.inners + plane.inner) * args.rows + plane.row;
+  return static_cast<u32>(row * head_count(args) + plane.head);
+}
+
 // A later row of the same head. Rows past the last repeat it, and their results are not stored.
 DEVICE Plane later_row(const Args& args, Plane plane, int rows) {
-  plane.row = smaller(plane.row + rows, args.rows - 1);
+  plane.row = kBlockRows == 1 ? plane.row + rows : smaller(plane.row + rows, args.rows - 1);
   return plane;
 }
 

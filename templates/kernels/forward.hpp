@@ -133,8 +133,8 @@ struct Row {
   }
 
   static DEVICE unsigned char& flag(const Args& args, const Plane& plane, int query) {
-    return args.flags[plane_number(plane, all_planes(args)) * ceil_div(query_count(args), kOwned) +
-                      query / kOwned];
+    return args
+        .flags[plane_number(plane, args) * ceil_div(query_count(args), kOwned) + query / kOwned];
   }
 };
 

@@ -48,7 +48,7 @@ struct OwnedStats {
 
   static DEVICE const float* find(const Args& args, const Plane& plane) {
     return args.query_stats +
-           plane_number(plane, all_planes(args)) * kStatCount * round_up(query_count(args), kStep);
+           plane_number(plane, args) * kStatCount * round_up(query_count(args), kStep);
   }
 
   DEVICE void load(const Args& args, const float* stats, int first) {

@@ -45,6 +45,20 @@ DEVICE float shared_sum(float x) {
   return x + shuffle_xor(x, 2);
 }
 
+// Exchanges word j of lane t with word t of lane j, among the four lanes that share a position.
+// Pairs of dimensions 8j + 2t become the run 8t..8t+7, which one instruction stores.
+#define GATHERS_RUNS
+DEVICE void gather_run(u32 (&words)[4]) {
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int bit = 1 + i / 2, low = i % 2 * (3 - bit), high = low + bit;
+    const bool upper = (lane_index() & bit) != 0;
+    const u32 other = as_bits(shuffle_xor(as_float(upper ? words[low] : words[high]), bit));
+    words[low] = upper ? other : words[low];
+    words[high] = upper ? words[high] : other;
+  }
+}
+
 // Turns a lane's 8 elements of one chunk into the owned operand.
 DEVICE Operand make_operand(const u32 (&words)[4]) {
   return {{words[0], words[1], words[2], words[3]}};

@@ -122,6 +122,27 @@ struct OwnedSums {
   }
 
   DEVICE void store(int tile, const Matrix& matrix, int first, int length) const {
+#ifdef GATHERS_RUNS
+    if constexpr (kAligned && kStorage != kF32 && kPaddedDim % 32 == 0) {
+#pragma unroll
+      for (int i = 0; i < kPaddedDim / 32 * kOwners; ++i) {
+        const int o = i % kOwners, column = i / kOwners * 32 + lane_index() % 4 * 8;
+        Words<4> run;
+#pragma unroll
+        for (int j = 0; j < 4; ++j) {
+          const int e = i / kOwners * 16 + j * 4 + o * 2;
+          const Fragment& span = spans[tile][e / kPerLane];
+          run.words[j] = narrow<kStorage>(span[e % kPerLane], span[e % kPerLane + 1]);
+        }
+        gather_run(run.words);
+        const int position = first + owned_index(lane_index(), o);
+        if (position < length && column < kHeadDim) {
+          *reinterpret_cast<Words<4>*>(matrix.address(position, column)) = run;
+        }
+      }
+      return;
+    }
+#endif
     for_each_run(first, length, [&](int e, int position, int column) LAMBDA {
       float values[kRun];
 #pragma unroll

@@ -46,7 +46,7 @@ struct Vectors {
     constexpr int kPerRow = kConfig.vector_count();
     const Plane plane = later_row(args, block_plane, index / kPerRow);
     const Offset number =
-        plane_number(plane, kOwnsKeys ? all_planes(args) : args.packed_mask.planes);
+        kOwnsKeys ? plane_number(plane, args) : plane_number(plane, args.packed_mask.planes);
     const void* data = kOwnsKeys ? args.query_stats : args.packed_mask.by_query;
     return static_cast<const float*>(data) + (number * kPerRow + index % kPerRow) * length(args);
   }
