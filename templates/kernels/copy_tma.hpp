@@ -118,7 +118,10 @@ struct Ring {
     if (wave < (kStagesOwned ? kMapCount : 2) && elect()) {
       acquire_tensor_map(args.tensor_maps + ((kOwnsKeys ? kMapQ : kMapK) + wave) * kMapBytes);
     }
-    if (thread_index() < 2 * kStages) init_barrier(full(thread_index()), kBlockWaves);
+    // One lane of each wave fills a stage. Every thread reads it, and says for itself when it is
+    // done.
+    const int thread = thread_index();
+    if (thread < 2 * kStages) init_barrier(full(thread), thread < kStages ? kBlockWaves : kThreads);
     prepare_stages(shared);
     publish_stage();
     barrier();
@@ -145,7 +148,7 @@ struct Ring {
       wait_for_phase(full(get.slot), get.parity);
       const char* stage = shared + get.slot * kStageBytes;
       work(stage, i, masked(stage));
-      if (elect()) arrive(empty(get.slot));
+      arrive(empty(get.slot));
       get.advance();
       if constexpr (kStages > 2) fetch(i + kStages - 1);
     }

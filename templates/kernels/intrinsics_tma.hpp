@@ -86,8 +86,6 @@ DEVICE void wait_for_phase(Barrier* barrier, int parity) {
 
 // Waits for all lanes of the wave, and is true in one of them, always the same.
 DEVICE bool elect() {
-  __syncwarp();  // elect.sync alone does not order the lanes' reads before what the elected one
-                 // does
   u32 elected;
   asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
                : "=r"(elected)::"memory");
