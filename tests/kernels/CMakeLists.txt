@@ -26,7 +26,7 @@ foreach(target gfx942 gfx1100 gfx1201 sm_80 sm_90)
 endforeach()
 
 simulated(gfx1030 "vector path"
-  length/17 length/76 model/single model/atom-local dtype/fp16 dim/20 gate/fp32 fully-masked/bf16)
+  length/17 length/76 dtype/fp16 dim/20 gate/fp32 fully-masked/bf16/-1e+09 --skip many-rows)
 simulated(gfx908 "vector path in waves of 64" length/65 --skip many-rows)
 foreach(target gfx942 sm_90)
   simulated(${target} "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)

@@ -246,7 +246,8 @@ TEST_CASE("the workspace holds nothing of size N x N for each row") {
   c.backward = true;
   const size_t q = size_t{1024} * 1024 * 128 * 2, bias = size_t{4} * 1024 * 1024 * 2;
   CHECK(dry_plan(gfx942(), c, Pass::kForward).workspace_bytes < 2 * bias);
-  CHECK(dry_plan(gfx942(), c, Pass::kBackward).workspace_bytes < q);
+  // The backward pass keeps a copy of grad_out. The scores would take 32 times as much.
+  CHECK(dry_plan(gfx942(), c, Pass::kBackward).workspace_bytes < 2 * q);
 }
 
 TEST_CASE("variants have the same source only if they are equal") {
