@@ -34,7 +34,7 @@ def test_filters_match_whole_parts_of_a_name(cli):
 
 
 def test_shards_cover_every_case_once(cli):
-    assert sum((names(cli, "--shard", f"{i}/3") for i in range(3)), []) == names(cli)
+    assert [name for i in range(3) for name in names(cli, "--shard", f"{i}/3")] == names(cli)
 
 
 def test_kernels_compile_ahead_for_a_gpu_that_is_not_here(cli):

@@ -47,9 +47,7 @@ std::vector<Case> select(const Options& options) {
   }
   // Neighbouring cases share kernels, so a shard is a run of them.
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
-  const auto bound = [&](int index) {
-    return all.begin() + std::ssize(all) * index / shard.count;
-  };
+  const auto bound = [&](int index) { return all.begin() + std::ssize(all) * index / shard.count; };
   return {bound(shard.index), bound(shard.index + 1)};
 }
 
