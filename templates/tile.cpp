@@ -53,7 +53,7 @@ Tile nvidia_tile(const Config& config, bool many_rows) {
   return many_rows ? tile(4, 1, 2, 2, 2, stages, 2) : tile(4, 1, 1, 2, 2, stages, 3);
 }
 
-// The NVIDIA tiles were timed on Hopper. The AMD tiles follow from registers and static counts.
+// These tiles were timed. Those of mma and AMD follow from registers and static counts.
 Tile hopper_tile(const Config& config, bool many_rows, int keys) {
   const int load = weight(config);
   if (!config.asynchronous()) {
