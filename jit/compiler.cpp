@@ -9,10 +9,6 @@ namespace {
 
 constexpr size_t kMaxSharedBitcodes = 512;  // of some 30 KB each
 
-const std::string& arch_of(const Request& request) {
-  return request.arch.empty() ? request.target : request.arch;
-}
-
 // "gfx942" and the like, from names such as "amdgcn-amd-amdhsa--gfx942".
 std::vector<std::string> comgr_archs(const DynamicLibrary& comgr) {
   int (*get_count)(size_t*);

@@ -71,7 +71,7 @@ void validate(const Request& request) {
 cache::Key content_digest(const Request& request) {
   cache::Hasher hasher;
   hasher.add(kRecipeVersion).add(request.abi_version).add(request.target);
-  hasher.add(request.arch.empty() ? request.target : request.arch).add(request.source);
+  hasher.add(arch_of(request)).add(request.source);
   hasher.add(std::ssize(request.headers));
   for (const Header& header : request.headers) hasher.add(header.name).add(header.text);
   hasher.add(std::ssize(request.options));

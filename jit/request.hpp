@@ -29,6 +29,11 @@ struct Request {
   std::function<std::vector<cache::Part>()> parts;  // may be empty; a look-up does not call it
 };
 
+// What the compiler is told to compile for.
+inline const std::string& arch_of(const Request& request) {
+  return request.arch.empty() ? request.target : request.arch;
+}
+
 // Throws Error(kInvalidArgument) for a request that no compiler should be given, such as one whose
 // options would read files that the key does not cover.
 void validate(const Request& request);
