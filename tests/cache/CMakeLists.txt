@@ -1,6 +1,4 @@
 attnjit_test(cache USES attnjit_cache SQLite3::SQLite3)
-# Catch2 was built with a newer libstdc++ than the compiler's, and finds that one at run time.
-target_link_options(cache_test PRIVATE LINKER:--allow-shlib-undefined)
 target_sources(cache_test PRIVATE harness.cpp)
 target_compile_definitions(cache_test PRIVATE FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 

@@ -1,5 +1,4 @@
 attnjit_test(kernels USES attnjit_simulator)
-target_link_options(kernels_test PRIVATE LINKER:--allow-shlib-undefined)
 
 # Each new kernel costs a quarter of a second to build, so most cases run generic variants.
 function(simulated target name)

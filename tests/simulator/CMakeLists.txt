@@ -22,4 +22,3 @@ add_executable(simulate simulate.cpp)
 target_link_libraries(simulate PRIVATE attnjit_simulator)
 
 attnjit_test(simulator USES attnjit_simulator)
-target_link_options(simulator_test PRIVATE LINKER:--allow-shlib-undefined)
