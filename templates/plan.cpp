@@ -30,6 +30,12 @@ constexpr int64_t kResidentBiasBytes = 12 << 20;
 // The rows are split for the bias gradient until there are about this many 128 x 64 tiles.
 constexpr int kBiasGradientTiles = 2048, kFewestRowsPerSplit = 16;
 
+// The last rows get blocks of one turn, until there are about this many: twice what a GPU runs at
+// once. They fill the gaps that the longer walks leave at the end.
+constexpr int kSingleRowBlocks = 768;
+
+static_assert(kWorkspacePeriod % kernels::kMapBytes == 0);
+
 constexpr int64_t kMaxBlocks = std::numeric_limits<int32_t>::max();
 constexpr double kSmallestScale = 1e-12, kLargestScale = 1e12;
 
@@ -113,6 +119,12 @@ void set_scale(Args& args, double scale, int head_dim) {
   args.scale = static_cast<float>(scale);
   args.inverse_scale = static_cast<float>(1 / scale);
   args.score_scale = static_cast<float>(scale * std::numbers::log2e);
+}
+
+// A walk reads one bias for all its rows.
+int walked_rows(const Args& args) {
+  const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
+  return args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
 }
 
 // An array in fragment order, as the kernels' Piece divides it.
@@ -214,8 +226,7 @@ double block_count(const Variant& variant, const Args& args) {
              ceil_div(args.keys, config.block_streamed());
     default:
       const int owned = variant.kernel == Kernel::kBackwardKey ? args.keys : args.queries;
-      return batches * args.heads * ceil_div(args.rows, config.block_rows()) *
-             ceil_div(owned, config.block_owned());
+      return batches * args.heads * config.row_blocks(args) * ceil_div(owned, config.block_owned());
   }
 }
 
@@ -237,19 +248,19 @@ Plan make_plan(const Target& target, const Problem& problem, void* workspace) {
   args.heads_adjacent =
       int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
       !problem.bias || !s.shared_bias;
+  args.walked_rows = walked_rows(args);
   args.packed_mask =
       s.pair_mask ? plan_pairs(plan, args.mask, problem.mask.dtype, DType::kF32, owned, arena)
                   : plan_key_mask(args, problem.mask.dtype, arena);
   if (s.backward) {
     plan_backward(plan, arena);
     if (s.bias_gradient) plan_bias_gradient(args, problem.grad_bias.dtype, owned, arena);
-  } else if (s.dtype != DType::kF16) {
-    args.any_flag = arena.take<unsigned>(4);
-    args.flags = arena.take<unsigned char>(
-        count({args.outers, args.inners, args.rows, args.heads}) * ceil_div(args.queries, owned));
   }
+  // These are taken even if unused, so that the workspace's size depends on no address.
+  auto* any_flag = arena.take<unsigned>(4);
+  if (config_of(plan.variants().back()).is_redo()) args.any_flag = any_flag;
+  char* maps = arena.take<char>((kernels::kMapCount + 1) * kernels::kMapBytes);
   if (target.family == Family::kHopper && s.aligned && s.dtype != DType::kF32) {
-    char* maps = arena.take<char>((kernels::kMapCount + 1) * kernels::kMapBytes);
     args.tensor_maps = maps + -reinterpret_cast<uintptr_t>(maps) % kernels::kMapBytes;
   }
   plan.workspace_bytes = arena.used();
@@ -257,11 +268,25 @@ Plan make_plan(const Target& target, const Problem& problem, void* workspace) {
   return plan;
 }
 
+void move_workspace(Args& args, const void* from, const void* to) {
+  const uintptr_t distance = reinterpret_cast<uintptr_t>(to) - reinterpret_cast<uintptr_t>(from);
+  const auto move = [&]<typename T>(T*& part) {
+    if (part != nullptr) part = reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(part) + distance);
+  };
+  for (Packed* packed : {&args.packed_bias, &args.packed_mask}) {
+    move(packed->by_query);
+    move(packed->by_key);
+  }
+  move(args.tensor_maps);
+  move(args.any_flag);
+  move(args.grad_ungated.data);
+  move(args.query_stats);
+  move(args.bias_partials);
+}
+
 LaunchShape launch_shape(const Variant& variant, const Args& args) {
   uint32_t blocks = checked_blocks(block_count(variant, args));
-  if (variant.kernel == Kernel::kForwardOnline && variant.signature.dtype != DType::kF16) {
-    blocks = std::min(blocks, kernels::kRedoBlocks);
-  }
+  if (config_of(variant).is_redo()) blocks = std::min(blocks, kernels::kRedoBlocks);
   return {{std::min(blocks, kernels::kGridWidth), ceil_div(blocks, kernels::kGridWidth), 1},
           static_cast<uint32_t>(block_threads(variant))};
 }

@@ -26,6 +26,12 @@ struct Plan {
 // variants or the size are wanted. Throws an error that names the argument and the limit.
 Plan make_plan(const Target& target, const Problem& problem, void* workspace);
 
+// A plan depends on an address only through its remainder by one of these.
+constexpr uintptr_t kTensorPeriod = 16, kWorkspacePeriod = 128;
+
+// Points the arguments of a plan at another workspace with the same remainder.
+void move_workspace(kernels::Args& args, const void* from, const void* to);
+
 struct LaunchShape {
   std::array<uint32_t, 3> grid;  // in blocks
   uint32_t threads;              // along x

@@ -63,7 +63,7 @@ void append_kernel(std::string& text, const Variant& variant) {
     if (builds_or_uses_tensor_maps(variant)) append(text, "copy_tma.hpp");
     append(text, "steps.hpp");
     append(text, "scores.hpp");
-    if (!config_of(variant).is_forward()) append(text, "gradients.hpp");
+    append(text, config_of(variant).is_forward() ? "softmax.hpp" : "gradients.hpp");
   } else if (kernel != Kernel::kBackwardPrepare) {
     append(text, "pairs.hpp");
   }
@@ -93,6 +93,7 @@ constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
 #define WAVE_SIZE {}
 #define COMPUTE_F16 {:d}
 #define ASYNCHRONOUS {:d}
+#define REDOES_ITSELF {:d}
 
 // NVRTC before 12.5 cannot build tensor maps in a kernel.
 #if {:d} && (defined(ATTNJIT_SIMULATOR) || __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205)
@@ -106,7 +107,7 @@ constexpr bool kEvenQ = {}, kEvenKV = {}, kEvenDim = {};
       c.head_dim, c.waves, c.row_groups, c.rows, c.tiles, c.steps, c.stages, c.blocks,
       even(variant.signature.queries, !owns_keys), even(variant.signature.keys, owns_keys),
       c.head_dim == c.padded_dim(), c.wave_size, c.storage == kernels::kF16, c.asynchronous(),
-      builds_or_uses_tensor_maps(variant));
+      c.redoes_itself(), builds_or_uses_tensor_maps(variant));
 }
 
 std::string entry_configuration(const Variant& variant) {

@@ -43,8 +43,9 @@ Tile tile(int waves, int row_groups, int rows, int tiles, int steps, int stages,
 Tile nvidia_tile(const Config& config, bool many_rows) {
   const int load = weight(config);
   const int stages = config.asynchronous() ? 3 : 2;
-  if (config.kernel == kernels::kBackwardBias)
+  if (config.kernel == kernels::kBackwardBias) {
     return tile(4, 1, 1, load == 1 ? 2 : 1, 2, stages, 2);
+  }
   if (!config.asynchronous() || config.pair_mask) {
     return tile(4, 1, 1, load <= 2 && config.is_forward() ? 2 : 1, 1, stages, 2);
   }
@@ -64,10 +65,10 @@ Tile hopper_tile(const Config& config, bool many_rows, int keys) {
   if (config.kernel == kernels::kBackwardKey && keys > 1000) return tile(8, 1, 1, 1, 8, 2, 2);
   if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 2, 4);
   if (config.kernel == kernels::kForwardOnline) return tile(8, 1, 1, 1, 4, 3, 2);
-  // Two rows halve the bias's traffic, which counts once it has outgrown the L2 cache. Until then a
-  // third block gains more, as it hides the others' first and last steps.
-  if (many_rows && keys > 1280) return tile(8, 1, 2, 1, 4, 3, 2);
-  return keys > 1000 ? tile(8, 1, 1, 1, 6, 2, 3) : tile(8, 1, 1, 1, 4, 3, 3);
+  // Two rows halve the bias's traffic and its unpacking, which counts once the GPU runs at its
+  // power limit. Until then a third block gains more, as it hides the others' first and last steps.
+  if (many_rows && keys > 1000) return tile(8, 1, 2, 1, 6, 2, 2);
+  return tile(8, 1, 1, 1, 4, keys > 640 ? 4 : 3, 3);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {
@@ -98,9 +99,8 @@ Tile default_tile(const Variant& variant) {
     const int steps = ceil_div(owns_keys ? s.queries : s.keys, kernels::kStep);
     t.tiles = std::min<int>(t.tiles, owned_tiles);
     t.steps = std::min<int>(t.steps, kernels::round_up(steps, fewest_steps(config)));
-    if (weight(config) <= 2)
-      t.waves = std::min<int>(
-          t.waves, kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), team_waves(config)));
+    const int waves = kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), team_waves(config));
+    if (weight(config) <= 2) t.waves = std::min<int>(t.waves, waves);
   }
 
   const int fewest_stages = config.asynchronous() ? 2 : 1;

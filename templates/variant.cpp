@@ -75,7 +75,7 @@ size_t select_variants(const Target& target, const Signature& signature, bool ma
     add(Kernel::kForwardOnline, true);
   } else {
     add(Kernel::kForward, true);
-    add(Kernel::kForwardOnline, false);
+    if (!config_of(variants[count - 1]).redoes_itself()) add(Kernel::kForwardOnline, false);
   }
   return count;
 }

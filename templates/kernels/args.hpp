@@ -36,13 +36,12 @@ struct Args {
   float scale, inverse_scale;
   float score_scale;   // scale * log2(e): scores are kept in base 2
   int heads_adjacent;  // consecutive blocks step through the heads before the rows
+  int walked_rows;     // at most so many, from the first on; see Config::walks()
   View q, k, v, out, gate, lse, stats, bias, mask;
   Packed packed_bias, packed_mask;
   char* tensor_maps;  // for the pack kernel to build; null if no kernel uses them
 
-  // The queries that need a running maximum: a byte per matrix tile, and whether any is set.
-  // Both are null if the online kernel is the only one.
-  unsigned char* flags;
+  // Whether any query needs a running maximum. Null unless a kernel of its own redoes those.
   unsigned* any_flag;
 
   View grad_out, grad_q, grad_k, grad_v, grad_bias, grad_gate;

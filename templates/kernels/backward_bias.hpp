@@ -47,33 +47,35 @@ DEVICE void run_kernel(const Args& args) {
   next_stats.load(args, row_stats, place.first);
   Fragment sums[kSteps * kStepSpans][kTiles] = {};
 
-  const auto position = [&](int /*row*/) LAMBDA { return first_key; };
   const auto masked = [](const char* stage) LAMBDA { return is_masked(stage, 0); };
-  ring.run<true>(
-      args, streams, rows, position, masked, [&](const char* stage, int row, bool has_mask) LAMBDA {
-        if (!kEvenQ && !place.has_work(queries)) return;
-        const Plane plane = place.row(args, row);
-        const OwnedStats stats = next_stats;
-        if (row + 1 < rows) row_stats += head_count(args) * kStatCount * round_up(queries, kStep);
-        next_stats.load(args, row_stats, place.first);
-        const OwnedRows q = load_owned<OwnedQ>(args, args.q, plane, stage, place.first);
-        const OwnedRows grad =
-            load_owned<OwnedGrad>(args, args.grad_ungated, plane, stage, place.first);
-        for_each_step<true>(stage, first_key, keys, has_mask, [&](const Step& step) LAMBDA {
+  ring.start(args, streams, {first_key, 1, rows});
+#pragma unroll 1
+  for (int row = 0; row < rows; ++row) {
+    ring.next_stage(args, streams, masked, [&](const char* stage, bool has_mask) LAMBDA {
+      if (!kEvenQ && !place.has_work(queries)) return;
+      const Plane plane = place.row(args, row);
+      const OwnedStats stats = next_stats;
+      if (row + 1 < rows) row_stats += head_count(args) * kStatCount * round_up(queries, kStep);
+      next_stats.load(args, row_stats, place.first);
+      const OwnedRows q = load_owned<OwnedQ>(args, args.q, plane, stage, place.first);
+      const OwnedRows grad =
+          load_owned<OwnedGrad>(args, args.grad_ungated, plane, stage, place.first);
+      for_each_step<true>(stage, first_key, keys, has_mask, [&](const Step& step) LAMBDA {
 #pragma unroll
-          for (int s = 0; s < kStepSpans; ++s) {
-            Fragment p[kTiles], slopes[kTiles];
-            differentiate(p, slopes, {args, place, step, bias[step.local / kStep], row, s * kSpan},
-                          q, grad, stats);
+        for (int s = 0; s < kStepSpans; ++s) {
+          Fragment p[kTiles], slopes[kTiles];
+          differentiate(p, slopes, {args, place, step, bias[step.local / kStep], row, s * kSpan}, q,
+                        grad, stats);
 #pragma unroll
-            for (int e = 0; e < kTiles * kPerLane; ++e) {
-              const int t = e / kPerLane, i = e % kPerLane;
-              Fragment& sum = sums[step.local / kSpan + s][t];
-              sum[i] = multiply_add(p[t][i], slopes[t][i], sum[i]);
-            }
+          for (int e = 0; e < kTiles * kPerLane; ++e) {
+            const int t = e / kPerLane, i = e % kPerLane;
+            Fragment& sum = sums[step.local / kSpan + s][t];
+            sum[i] = multiply_add(p[t][i], slopes[t][i], sum[i]);
           }
-        });
+        }
       });
+    });
+  }
 
   const int tiles = ceil_div(queries, kOwned), chunks = padded_keys / kChunk;
 #pragma unroll

@@ -58,6 +58,7 @@ DEVICE void run_kernel(const Args& args) {
 #pragma unroll
   for (const KeyRow& row : rows) any_masked |= row.masked;
   const auto masked = [&](const char* /*stage*/) LAMBDA { return any_masked; };
+  ring.start(args, streams, whole_sequence(queries));
   stream_sequence(args, ring, streams, queries, active, masked, [&](const Step& step) LAMBDA {
     const BiasStep step_bias = bias.next();
 #pragma unroll

@@ -22,6 +22,7 @@ DEVICE void run_kernel(const Args& args) {
 
   const bool active = kEvenQ || place.has_work(queries);
   const auto masked = [&](const char* stage) LAMBDA { return is_masked(stage, place.first_row); };
+  ring.start(args, streams, whole_sequence(keys));
   stream_sequence(args, ring, streams, keys, active, masked, [&](const Step& step) LAMBDA {
     const BiasStep step_bias = bias.next();
 #pragma unroll

@@ -16,6 +16,7 @@ constexpr float kLog2E = 1.44269504088896340736f, kLn2 = 0.69314718055994530942f
 DEVICE float infinity() { return as_float(0x7f800000u); }
 DEVICE int smaller(int a, int b) { return a < b ? a : b; }
 DEVICE int lane_index() { return thread_index() & (kWaveSize - 1); }
+DEVICE int wave_index() { return uniform(static_cast<u32>(thread_index()) / kWaveSize); }
 
 // Constants of an exact variant, and 0 in a generic one. entry.hpp defines them.
 LINKED __attribute__((const)) int fixed_heads();

@@ -34,6 +34,8 @@ constexpr int kStep = 32;            // streamed positions between two looks at 
 constexpr int kHelperThreads = 256;  // block size of the kernels with no matrix product
 constexpr unsigned kGridWidth = 1 << 16;  // block b is at (b % width, b / width)
 constexpr unsigned kRedoBlocks = 1024;    // the blocks that share the flagged queries
+constexpr int kMaxPosition = 1 << 21;     // above any in a block, even past the end
+constexpr int kWalkTurns = 4;
 constexpr int kStatCount = 2;
 constexpr int kSlabDims = 32;  // Hopper keeps a tile as slabs of this many dimensions
 
@@ -57,6 +59,8 @@ struct Config {
   int waves, row_groups, rows, tiles, steps, stages, blocks;  // see templates::Tile
 
   constexpr bool nvidia() const { return layer == kMma || layer == kHopper; }
+  constexpr bool is_forward() const { return kernel == kForward || kernel == kForwardOnline; }
+  constexpr bool is_redo() const { return kernel == kForwardOnline && storage != kF16; }
 
   // Owned positions in one matrix tile.
   constexpr int owned() const { return nvidia() ? 16 : wave_size / 2; }
@@ -74,6 +78,22 @@ struct Config {
   constexpr bool asynchronous() const { return nvidia() && aligned && storage != kF32; }
 
   constexpr bool uses_tensor_maps() const { return layer == kHopper && asynchronous(); }
+
+  // Whether the fast kernel redoes its own flagged queries, which saves a launch. On AMD that would
+  // double the compile of every length, and in float32 it would cost the fast form registers.
+  constexpr bool redoes_itself() const { return kernel == kForward && uses_tensor_maps(); }
+
+  // Whether a block may walk: take kWalkTurns turns, each with the next rows. That shares the cost
+  // of starting it, and a turn's first stages arrive during the last ones of the turn before.
+  constexpr bool walks() const { return uses_tensor_maps() && is_forward(); }
+  constexpr int walk_count(const Args& args) const {
+    return walks() ? args.walked_rows / (kWalkTurns * block_rows()) : 0;
+  }
+
+  // The blocks that share out the rows: the walks, then blocks of one turn.
+  constexpr int row_blocks(const Args& args) const {
+    return ceil_div(args.rows, block_rows()) - walk_count(args) * (kWalkTurns - 1);
+  }
 
   // AMD has no transposing load, so a tile that is summed over positions is stored transposed,
   // unless a second copy would not fit.
@@ -98,7 +118,6 @@ struct Config {
   }
 
   // A stage holds two streamed tiles, then vectors of floats, then any owned tiles, then any ones.
-  constexpr bool is_forward() const { return kernel == kForward || kernel == kForwardOnline; }
   constexpr int first_use() const {
     return kernel == kBackwardQuery || kernel == kBackwardKey ? kOverBoth : kOverDim;
   }

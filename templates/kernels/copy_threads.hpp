@@ -35,9 +35,9 @@ struct TileCopy {
     }
   }
 
-  DEVICE void next_row(const View& view) {
+  DEVICE void next_turn(const View& view) {
 #pragma unroll
-    for (Matrix& source : sources) source.data += view.row * kElementBytes;
+    for (Matrix& source : sources) source.data += view.row * kBlockRows * kElementBytes;
   }
 
   // Positions past `length` repeat the last one. They get a probability of zero.
@@ -154,66 +154,60 @@ struct Streams {
     vectors.commit(stage);
   }
 
-  DEVICE void next_row(const Args& args) {
-    first.next_row(args.k);
-    second.next_row(args.v);
-    vectors.skip(Vectors::mask_row_stride(args));
+  DEVICE void next_turn(const Args& args) {
+    first.next_turn(args.k);
+    second.next_turn(args.v);
+    vectors.skip(Vectors::mask_turn_stride(args));
     if constexpr (kStagesOwned) {
-      q.next_row(args.q);
-      grad.next_row(args.grad_ungated);
+      q.next_turn(args.q);
+      grad.next_turn(args.grad_ungated);
     }
   }
 };
 
+// A block follows a route by calling start(), then next_stage() once for each of its stages.
+// Between two routes it must pass a barrier.
 struct Ring {
   char* shared;
+  Route ahead;
+  int slot;
 
   DEVICE Ring(const Args& /*args*/, char* memory) : shared(memory) { prepare_stages(shared); }
 
-  // Streams `count` stages, and calls work(stage, i, masked(stage)) as each arrives. Stage i starts
-  // at position(i), and is followed by the next row if kByRow. Between two runs the block must pass
-  // a barrier.
-  template <bool kByRow, typename Position, typename Masked, typename Work>
-  DEVICE void run(const Args& args, Streams& streams, int count, Position position, Masked masked,
-                  Work work) {
-    const auto fetch = [&](char* stage, int i) LAMBDA {
-      streams.fetch(args, stage, position(i));
-      if constexpr (kByRow) streams.next_row(args);
-    };
-    int slot = 0;
+  DEVICE void fetch(const Args& args, Streams& streams, int to_slot) {
+    if (!ahead.done()) {
+      streams.fetch(args, shared + to_slot * kStageBytes, ahead.position());
+      if (ahead.advance()) streams.next_turn(args);
+    }
 #if ASYNCHRONOUS
-#pragma unroll
-    for (int i = 0; i < kStages - 1; ++i) {
-      if (i < count) fetch(shared + i * kStageBytes, i);
-      commit_copies();
-    }
-    int free_slot = kStages - 1;
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      wait_for_copies<kStages - 2>();
-      publish_stage();
-      barrier();
-      const bool has_mask = masked(shared + slot * kStageBytes);
-      if (i + kStages - 1 < count) fetch(shared + free_slot * kStageBytes, i + kStages - 1);
-      commit_copies();
-      work(shared + slot * kStageBytes, i, has_mask);
-      free_slot = slot;
-      slot = slot + 1 == kStages ? 0 : slot + 1;
-    }
-#else
-    fetch(shared, 0);
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      if constexpr (kStages == 1) barrier();
-      streams.commit(shared + slot * kStageBytes);
-      publish_stage();
-      barrier();
-      const bool has_mask = masked(shared + slot * kStageBytes);
-      if (i + 1 < count) fetch(shared, i + 1);
-      work(shared + slot * kStageBytes, i, has_mask);
-      slot = slot + 1 == kStages ? 0 : slot + 1;
-    }
+    commit_copies();
 #endif
+  }
+
+  DEVICE void start(const Args& args, Streams& streams, const Route& route) {
+    ahead = route;
+    slot = 0;
+    __builtin_assume(route.stages > 0 && route.turns > 0);
+#pragma unroll
+    for (int i = 0; i < (ASYNCHRONOUS ? kStages - 1 : 1); ++i) fetch(args, streams, i);
+  }
+
+  // Calls work(stage, masked(stage)) once the stage has arrived.
+  template <typename Masked, typename Work>
+  DEVICE void next_stage(const Args& args, Streams& streams, Masked masked, Work work) {
+    char* stage = shared + slot * kStageBytes;
+#if ASYNCHRONOUS
+    wait_for_copies<kStages - 2>();
+#else
+    if constexpr (kStages == 1) barrier();
+    streams.commit(stage);
+#endif
+    publish_stage();
+    barrier();
+    const bool has_mask = masked(stage);
+    fetch(args, streams, (slot == 0 ? kStages : slot) - 1);
+    work(stage, has_mask);
+    slot = slot + 1 == kStages ? 0 : slot + 1;
   }
 };
 #endif

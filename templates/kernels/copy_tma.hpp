@@ -16,11 +16,11 @@ struct Streams {
 
   struct Box {
     const char* map;
-    int offset, dim, position, unit, row_units;
+    int offset, dim, position, unit, turn_units;
     bool streamed;
   };
 
-  int wave = uniform(thread_index() / kWaveSize);
+  int wave = wave_index();
   Box boxes[kBoxRounds];
   const float* vectors[kVectorRounds];
 
@@ -48,7 +48,7 @@ struct Streams {
           of_keys ? (is_second ? args.v : args.k) : (is_second ? args.grad_ungated : args.q);
       box.map = args.tensor_maps + ((of_keys ? kMapK : kMapQ) + is_second) * kMapBytes;
       box.unit = units(plane_offset(view, row));
-      box.row_units = units(view.row);
+      box.turn_units = units(view.row * kBlockRows);
     }
 #pragma unroll
     for (int round = 0; round < kVectorRounds; ++round) {
@@ -85,11 +85,11 @@ struct Streams {
     arrive_expecting(full, bytes);
   }
 
-  DEVICE void next_row(const Args& args) {
+  DEVICE void next_turn(const Args& args) {
 #pragma unroll
-    for (Box& box : boxes) box.unit = static_cast<int>(static_cast<u32>(box.unit) + box.row_units);
+    for (Box& box : boxes) box.unit = static_cast<int>(static_cast<u32>(box.unit) + box.turn_units);
 #pragma unroll
-    for (const float*& vector : vectors) vector += Vectors::mask_row_stride(args);
+    for (const float*& vector : vectors) vector += Vectors::mask_turn_stride(args);
   }
 };
 
@@ -105,6 +105,7 @@ struct Ring {
   };
 
   char* shared;
+  Route ahead;
   Cursor put = {0, 1}, get = {0, 0};
 
   DEVICE Barrier* full(int slot) const {
@@ -114,44 +115,48 @@ struct Ring {
 
   DEVICE Ring(const Args& args, char* memory) : shared(memory) {
     // Acquiring a map drops it from the accelerator's cache, so a block does it only once.
-    const int wave = uniform(thread_index() / kWaveSize);
+    const int wave = wave_index();
     if (wave < (kStagesOwned ? kMapCount : 2) && elect()) {
       acquire_tensor_map(args.tensor_maps + ((kOwnsKeys ? kMapQ : kMapK) + wave) * kMapBytes);
     }
     // One lane of each wave fills a stage. Every thread reads it, and says for itself when it is
     // done.
-    const int thread = thread_index();
-    if (thread < 2 * kStages) init_barrier(full(thread), thread < kStages ? kBlockWaves : kThreads);
+    if (wave == kBlockWaves - 1 && elect()) {
+#pragma unroll
+      for (int i = 0; i < 2 * kStages; ++i)
+        init_barrier(full(i), i < kStages ? kBlockWaves : kThreads);
+    }
     prepare_stages(shared);
     publish_stage();
     barrier();
   }
 
-  template <bool kByRow, typename Position, typename Masked, typename Work>
-  DEVICE void run(const Args& args, Streams& streams, int count, Position position, Masked masked,
-                  Work work) {
-    const auto fetch = [&](int i) {
-      if (i >= count) return;
-      wait_for_phase(empty(put.slot), put.parity);
-      streams.fetch(args, shared + put.slot * kStageBytes, position(i), full(put.slot));
-      if constexpr (kByRow) streams.next_row(args);
-      put.advance();
-    };
-#pragma unroll
-    for (int i = 0; i < kStages - 1; ++i) fetch(i);
+  DEVICE void fetch(const Args& args, Streams& streams) {
+    if (ahead.done()) return;
+    wait_for_phase(empty(put.slot), put.parity);
+    streams.fetch(args, shared + put.slot * kStageBytes, ahead.position(), full(put.slot));
+    put.advance();
+    if (ahead.advance()) streams.next_turn(args);
+  }
 
-    // A stage is refilled one stage after its use, when the slower teams have most likely left it.
-    // With two stages there is no time for that.
-#pragma unroll 1
-    for (int i = 0; i < count; ++i) {
-      if constexpr (kStages == 2) fetch(i + 1);
-      wait_for_phase(full(get.slot), get.parity);
-      const char* stage = shared + get.slot * kStageBytes;
-      work(stage, i, masked(stage));
-      arrive(empty(get.slot));
-      get.advance();
-      if constexpr (kStages > 2) fetch(i + kStages - 1);
-    }
+  DEVICE void start(const Args& args, Streams& streams, const Route& route) {
+    ahead = route;
+    __builtin_assume(route.stages > 0 && route.turns > 0);
+#pragma unroll
+    for (int i = 0; i < kStages - 1; ++i) fetch(args, streams);
+  }
+
+  // A stage is refilled one stage after its use, when the slower teams have most likely left it.
+  // With two stages there is no time for that.
+  template <typename Masked, typename Work>
+  DEVICE void next_stage(const Args& args, Streams& streams, Masked masked, Work work) {
+    if constexpr (kStages == 2) fetch(args, streams);
+    wait_for_phase(full(get.slot), get.parity);
+    const char* stage = shared + get.slot * kStageBytes;
+    work(stage, masked(stage));
+    arrive(empty(get.slot));
+    get.advance();
+    if constexpr (kStages > 2) fetch(args, streams);
   }
 };
 #endif

@@ -16,7 +16,12 @@ KERNEL_NAME(Parameter /*unread*/) {
   run_on((const __attribute__((address_space(4))) void*)__builtin_amdgcn_kernarg_segment_ptr());
 }
 #else
-KERNEL(THREADS, OCCUPANCY) KERNEL_NAME(ARGS) { run_kernel(parameter); }
+KERNEL(THREADS, OCCUPANCY) KERNEL_NAME(ARGS) {
+#if !AMD
+  await_earlier_kernels();
+#endif
+  run_kernel(parameter);
+}
 #endif
 
 LINKED int fixed_heads() { return HEADS; }

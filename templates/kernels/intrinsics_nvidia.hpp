@@ -22,8 +22,17 @@ struct alignas(kCount < 4 ? kCount * 4 : 16) Words {
 DEVICE int thread_index() { return static_cast<int>(threadIdx.x); }
 DEVICE u32 block_index() { return blockIdx.y * kGridWidth + blockIdx.x; }
 DEVICE void barrier() { __syncthreads(); }
+DEVICE bool any_thread(bool x) { return __syncthreads_or(x) != 0; }  // a barrier too
 DEVICE bool any_lane(bool x) { return __any_sync(~0u, x); }
 DEVICE float shuffle_xor(float x, int lanes) { return __shfl_xor_sync(~0u, x, lanes); }
+
+// From sm_90 on, a kernel starts while the one before it is still ending, so it must call this
+// before it touches global memory. Letting it start any sooner crowds its blocks onto few SMs.
+DEVICE void await_earlier_kernels() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
 
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int x) { return __shfl_sync(~0u, x, 0); }

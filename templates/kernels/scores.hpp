@@ -14,11 +14,18 @@ struct Place {
   Plane block_plane;  // of the block's first row
   int first_row;      // of the wave, within the block
   int first;          // owned position
+  int turns = 1;      // left in the block's walk
 
   DEVICE Place(const Plane& plane, int owned_block) : block_plane(plane) {
-    const int wave = uniform(thread_index() / kWaveSize);
+    const u32 wave = wave_index();
     first_row = kBlockRows == kRows ? 0 : wave / kWaves * kRows;
     first = owned_block * kBlockOwned + wave % kWaves * kTiles * kOwned;
+  }
+
+  // Moves on to the next rows, and returns false if there are none.
+  DEVICE bool next_turn() {
+    block_plane.row += kBlockRows;
+    return kConfig.walks() && --turns != 0;
   }
 
   DEVICE int block_first() const { return first - first % kBlockOwned; }
@@ -38,10 +45,16 @@ struct Place {
 DEVICE Place place_of_block(const Args& args, u32 block, int owned_length) {
   const int owned_block = take(block, ceil_div(owned_length, kBlockOwned));
   Planes planes = all_planes(args);
-  planes.rows = ceil_div(args.rows, kBlockRows);
-  Plane plane = nth_plane(block, planes, args.heads_adjacent != 0);
-  plane.row *= kBlockRows;
-  return {plane, owned_block};
+  planes.rows = kConfig.row_blocks(args);
+  Place place(nth_plane(block, planes, args.heads_adjacent != 0), owned_block);
+  int& row = place.block_plane.row;
+  if constexpr (kConfig.walks()) {
+    const int walks = kConfig.walk_count(args);
+    if (row < walks) place.turns = kWalkTurns;
+    row += smaller(row, walks) * (kWalkTurns - 1);
+  }
+  row *= kBlockRows;
+  return place;
 }
 
 // A wave's part of a packed bias or pair mask: [plane][owned tile][chunk][lane][8].
@@ -134,6 +147,12 @@ struct BiasStream {
     reader.skip(kStep);
     if constexpr (kReadsAhead) ahead.fetch(reader, 0);
     return step;
+  }
+
+  // Goes back to the first step, from the end of a sequence.
+  DEVICE void rewind(int length) {
+    reader.skip(-round_up(length, kStep));
+    if constexpr (kReadsAhead) ahead.fetch(reader, 0);
   }
 };
 

@@ -51,10 +51,10 @@ struct Vectors {
     return static_cast<const float*>(data) + (number * kPerRow + index % kPerRow) * length(args);
   }
 
-  // The floats from one row's mask to the next row's.
-  static DEVICE int mask_row_stride(const Args& args) {
+  // The floats from a row's mask to that of the next turn.
+  static DEVICE int mask_turn_stride(const Args& args) {
     const Planes& planes = args.packed_mask.planes;
-    return planes.rows > 1 ? planes.heads * length(args) : 0;
+    return planes.rows > 1 ? kBlockRows * planes.heads * length(args) : 0;
   }
 
   static DEVICE const char* of_row(const char* stage, int row) {
@@ -73,6 +73,25 @@ struct Vectors {
       for (int i = 0; i < 8; ++i) values[first + i] = run[vector_index(i)];
     }
     return values;
+  }
+};
+
+// The stages that a block has yet to fetch. Each turn has the same positions, of the next rows.
+struct Route {
+  static constexpr bool kHasTurns = kConfig.walks() || kConfig.kernel == kBackwardBias;
+
+  int first, stages, turns;
+  int stage = 0;
+
+  DEVICE bool done() const { return kHasTurns ? turns == 0 : stage >= stages; }
+  DEVICE int position() const { return first + stage * kBlockStreamed; }
+
+  // Returns whether the next stage begins a turn.
+  DEVICE bool advance() {
+    if (++stage < stages || !kHasTurns) return false;
+    stage = 0;
+    --turns;
+    return true;
   }
 };
 

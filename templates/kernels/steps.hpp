@@ -52,17 +52,24 @@ DEVICE void for_each_step(const char* stage, int first, int length, bool masked,
   }
 }
 
-// Streams a whole sequence, and calls work(Step) for each step if the wave is `active`.
+constexpr bool kUnrollsSteps =
+    kConfig.layer == kMma || (kIsHopper && kConfig.kernel == kForward && kTerms == 1);
+
+// The route over the whole of a sequence, for each turn.
+DEVICE Route whole_sequence(int length, int turns = 1) {
+  return {0, ceil_div(length, kBlockStreamed), turns};
+}
+
+// Streams one turn of such a route, and calls work(Step) for each step if the wave is `active`.
 // masked(stage) must be the same for all waves of a team.
-template <typename Masked, typename Work>
+template <bool kUnroll = kUnrollsSteps, typename Masked, typename Work>
 DEVICE void stream_sequence(const Args& args, Ring& ring, Streams& streams, int length, bool active,
                             Masked masked, Work work) {
-  constexpr bool kUnroll =
-      kConfig.layer == kMma || (kIsHopper && kConfig.kernel == kForward && kTerms == 1);
-  ring.run<false>(
-      args, streams, ceil_div(length, kBlockStreamed),
-      [](int tile) LAMBDA { return tile * kBlockStreamed; }, masked,
-      [&](const char* stage, int tile, bool has_mask) LAMBDA {
-        if (active) for_each_step<kUnroll>(stage, tile * kBlockStreamed, length, has_mask, work);
-      });
+  __builtin_assume(length > 0);
+#pragma unroll 1
+  for (int i = 0; i < ceil_div(length, kBlockStreamed); ++i) {
+    ring.next_stage(args, streams, masked, [&](const char* stage, bool has_mask) LAMBDA {
+      if (active) for_each_step<kUnroll>(stage, i * kBlockStreamed, length, has_mask, work);
+    });
+  }
 }

@@ -31,6 +31,7 @@ foreach(target gfx942 sm_90)
   simulated(${target} "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)
   simulated(${target} "offsets past 2^31" --tier large far-rows far-keys --skip many-rows)
 endforeach()
+simulated(sm_90 "blocks that walk over rows" --tier default --variants exact walk/flagged walk/fp16)
 simulated(gfx1201 "more flagged blocks than are launched" --tier default many-blocks --skip backward)
 
 # A sample of the presets' kernels, through the real compilers. docs/testing.md has the full check.

@@ -241,11 +241,19 @@ TEST_CASE("a grid stays within the hardware's limits when rows times heads pass 
   }
 }
 
-TEST_CASE("the workspace holds nothing of size N x N for each row") {
+TEST_CASE("the forward pass's workspace is one copy of the bias and one of the mask") {
+  Case c = selftest::model_calls(1024).front();
+  c.mask = DType::kF32;
+  const size_t bias = size_t{4} * 1024 * 1024 * 2, mask = size_t{1024} * 1024 * 4;
+  for (const Target& target : targets()) {
+    CHECK(dry_plan(target, c, Pass::kForward).workspace_bytes <= bias + mask + 4096);
+  }
+}
+
+TEST_CASE("the backward pass's workspace holds nothing of size N x N for each row") {
   Case c = selftest::model_calls(1024).front();
   c.backward = true;
-  const size_t q = size_t{1024} * 1024 * 128 * 2, bias = size_t{4} * 1024 * 1024 * 2;
-  CHECK(dry_plan(gfx942(), c, Pass::kForward).workspace_bytes < 2 * bias);
+  const size_t q = size_t{1024} * 1024 * 128 * 2;
   // The backward pass keeps a copy of grad_out. The scores would take 32 times as much.
   CHECK(dry_plan(gfx942(), c, Pass::kBackward).workspace_bytes < 2 * q);
 }

@@ -282,6 +282,33 @@ void add_options(Catalogue& list, const Case& base) {
   list.add({.queries = 0, .keys = 0, .backward = base.backward}, "empty/no-tokens");
 }
 
+// Enough blocks for Hopper's to walk over several rows each.
+void add_walks(Catalogue& list) {
+  const Case base{
+      .tier = Tier::kDefault, .rows = 13, .heads = 192, .queries = 3, .keys = 130, .dim = 8};
+  Case c = base;
+  c.logits = Logits::kShiftedByQuery;
+  c.lse = true;
+  list.add(c, "walk/flagged");
+  c = base;
+  c.gate = true;
+  c.keys = 20;
+  list.add(with_dtype(c, kF16), "walk/fp16");
+  c.batch = 2;
+  c.bias_spread = kBiasPerBatch;
+  c.mask_spread = kSharedMask;
+  c.queries = 140;
+  c.dim = 48;
+  list.add(c, "walk/idle-waves");
+  // Long enough for tiles of two rows.
+  c = base;
+  c.rows = 23;
+  c.keys = 1030;
+  c.logits = Logits::kShiftedByQuery;
+  c.sampled = true;
+  list.add(c, "walk/two-rows");
+}
+
 void add_nans(Catalogue& list) {
   for (const auto& [nan, name] : {std::pair{Nan::kInQ, "q"},
                                   {Nan::kInK, "k"},
@@ -362,6 +389,7 @@ std::vector<Case> cases(Tier tier) {
       add(list, Case{.backward = backward});
     }
     (backward ? add_gradients : add_nans)(list);
+    if (!backward) add_walks(list);
     for (uint64_t seed = 1; seed <= (backward ? 12 : 24); ++seed) {
       Case& c = list.all.emplace_back(random_case(seed, backward));
       c.tier = small_if(seed <= 3);

@@ -59,7 +59,7 @@ void Trial::check(Pass pass, std::span<const Variant> variants, Result& result) 
     if (tensors_.test_case().sampled && !first_bits_[role]) tensors_[role].poison_everywhere();
     tensors_[role].poison();
   }
-  // All ones are NaNs and raised flags; zeros are flags that nobody raised.
+  // All ones are NaNs and a raised flag; zeros are a flag that nobody raised.
   const std::byte rubbish{static_cast<uint8_t>(runs_++ % 2 == 0 ? 0x00 : 0xff)};
   workspace_->fill({&rubbish, 1});
 

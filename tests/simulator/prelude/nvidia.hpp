@@ -14,7 +14,18 @@ bool computes_f16();
 
 inline int thread_index() { return static_cast<int>(sim::thread_x()); }
 #define block_index() (sim::block_y() * kGridWidth + sim::block_x())
+inline void await_earlier_kernels() {}
 inline void barrier() { sim::block_barrier(); }
+inline bool any_thread(bool vote) {
+  static bool any;  // one block runs at a time
+  any |= vote;
+  barrier();
+  const bool result = any;
+  barrier();
+  any = false;
+  barrier();
+  return result;
+}
 inline bool any_lane(bool vote) { return sim::ballot(vote) != 0; }
 inline int uniform(int x) { return sim::read_first_lane(x); }
 
