@@ -11,6 +11,27 @@ constexpr int kComputeCapabilityMajor = 75;
 constexpr int kComputeCapabilityMinor = 76;
 constexpr int kMaxDynamicSharedBytes = 8;
 
+// CUlaunchAttribute, set to programmatic stream serialization: the kernel may start before the one
+// in front of it has ended, and waits for that itself. See await_earlier_kernels().
+struct alignas(8) EarlyStart {
+  int id = 6, padding = 0, allowed = 1;
+  char rest_of_value[60] = {};
+};
+constexpr EarlyStart kEarlyStart;
+
+// CUlaunchConfig.
+struct LaunchConfig {
+  std::array<uint32_t, 3> grid, block;
+  uint32_t shared_bytes;
+  void* stream;
+  const EarlyStart* attributes;
+  unsigned attribute_count;
+};
+static_assert(sizeof(EarlyStart) == 72 && sizeof(LaunchConfig) == 56);
+
+// The first driver whose graphs can hold an early start.
+constexpr int kFirstVersionWithEarlyStarts = 12030;
+
 // Works in each device's primary context, which is the one that the CUDA runtime and PyTorch use.
 class CudaDriver final : public Driver {
  public:
@@ -34,6 +55,8 @@ class CudaDriver final : public Driver {
     get_version(&number);
     major_version_ = number / 1000;
     version_ = fmt::format("CUDA {}.{}", major_version_, number % 1000 / 10);
+    if (number >= kFirstVersionWithEarlyStarts)
+      library.bind(launch_with_config_, "cuLaunchKernelEx");
 
     int count = 0;
     check(init(0), "find an NVIDIA GPU");
@@ -66,8 +89,9 @@ class CudaDriver final : public Driver {
     size_t memory_bytes = 0;
     check(get_name(name, sizeof name - 1, handle), kAction);
     check(get_memory(&memory_bytes, handle), kAction);
-    const std::string arch = fmt::format("sm_{}{}", attribute(kComputeCapabilityMajor),
-                                         attribute(kComputeCapabilityMinor));
+    const int major = attribute(kComputeCapabilityMajor);
+    const std::string arch = fmt::format("sm_{}{}", major, attribute(kComputeCapabilityMinor));
+    starts_early_.push_back(major >= 9 && launch_with_config_ != nullptr);
     devices_.emplace_back(*this, ordinal,
                           DeviceInfo{name, arch, memory_bytes, attribute(kMultiprocessorCount)});
   }
@@ -99,6 +123,16 @@ class CudaDriver final : public Driver {
           fmt::format("give a kernel {} bytes of shared memory", dynamic_shared_bytes));
   }
 
+  int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,
+             uint32_t threads, void** parameters, void* stream) const override {
+    if (!starts_early_[ordinal]) {
+      return Driver::launch(ordinal, module, grid, threads, parameters, stream);
+    }
+    const LaunchConfig config{grid,   {threads, 1, 1}, module.dynamic_shared_bytes,
+                              stream, &kEarlyStart,    1};
+    return launch_with_config_(&config, module.function, parameters, nullptr);
+  }
+
   std::string describe(int status) const override {
     const char* name = nullptr;
     error_name_(status, &name);
@@ -111,8 +145,10 @@ class CudaDriver final : public Driver {
   int (*push_context_)(void*);
   int (*pop_context_)(void**);
   int (*set_function_attribute_)(void*, int, int);
+  int (*launch_with_config_)(const LaunchConfig*, void*, void**, void**) = nullptr;
 
   std::vector<int> handles_;
+  std::vector<bool> starts_early_;
   mutable std::vector<std::atomic<void*>> contexts_;
 };
 

@@ -13,7 +13,6 @@ namespace {
 using templates::Plan;
 using templates::Variant;
 
-constexpr size_t kMaxLaunches = std::tuple_size_v<decltype(Plan::variant_storage)>;
 constexpr uintptr_t kWorkspaceAlignment = 16;
 
 OnMiss policy_from_environment() {
@@ -130,42 +129,43 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
   }
 }
 
-void Dispatcher::run(const Device& device, const templates::Problem& problem, void* workspace,
-                     size_t workspace_bytes, void* stream) {
+ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& problem,
+                                void* workspace, size_t workspace_bytes) {
   const Plan plan = make_plan(device.target(), problem, workspace);
   const std::span<const Variant> variants = plan.variants();
-  if (variants.empty()) {
-    calls_.fetch_add(1, std::memory_order_relaxed);
-    return;
-  }
+  if (variants.empty()) return {};
   check_workspace(plan, workspace, workspace_bytes);
   if (recorder_) recorder_->note(plan.signature);
 
-  // All kernels are in hand before the first is launched.
   Loader& loader = loader_for(device);
-  std::array<const Kernel*, kMaxLaunches> kernels;
-  std::array<Variant, kMaxLaunches> missing;
-  size_t missing_count = 0;
-  for (size_t i = 0; i < variants.size(); ++i) {
-    kernels[i] = loader.find(variants[i]);
-    if (kernels[i] == nullptr) missing[missing_count++] = variants[i];
+  std::vector<Variant> missing;
+  for (const Variant& variant : variants) {
+    if (loader.find(variant) == nullptr) missing.push_back(variant);
   }
-  if (missing_count > 0) {
-    load(loader, {missing.data(), missing_count}, settings_.on_miss);
-    for (size_t i = 0; i < variants.size(); ++i) kernels[i] = loader.find(variants[i]);
-  }
+  if (!missing.empty()) load(loader, missing, settings_.on_miss);
 
-  const Device::Scope scope(device);
-  bool stood_in = false;
-  for (size_t i = 0; i < variants.size(); ++i) {
-    const Kernel& kernel = *kernels[i];
-    stood_in |= kernel.variant.generic() != variants[i].generic();
-    const templates::LaunchShape shape = launch_shape(kernel.variant, plan.args);
-    device.launch(kernel.module, shape.grid, shape.threads, &plan.args, stream);
+  ReadyCall call{.device = &device,
+                 .loaded_before = variants.size() - missing.size(),
+                 .workspace_bytes = plan.workspace_bytes,
+                 .args = plan.args};
+  for (const Variant& variant : variants) {
+    const Kernel& kernel = *loader.find(variant);
+    call.stands_in |= kernel.variant.generic() != variant.generic();
+    call.launches[call.launch_count++] = {&kernel.module, launch_shape(kernel.variant, plan.args)};
+  }
+  return call;
+}
+
+void Dispatcher::launch(const ReadyCall& call, void* stream) {
+  if (call.launch_count > 0) {
+    const Device::Scope scope(*call.device);
+    for (const auto& [module, shape] : std::span(call.launches).first(call.launch_count)) {
+      call.device->launch(scope, *module, shape.grid, shape.threads, &call.args, stream);
+    }
   }
   calls_.fetch_add(1, std::memory_order_relaxed);
-  loaded_hits_.fetch_add(variants.size() - missing_count, std::memory_order_relaxed);
-  if (stood_in) generic_launches_.fetch_add(1, std::memory_order_relaxed);
+  loaded_hits_.fetch_add(call.loaded_before, std::memory_order_relaxed);
+  if (call.stands_in) generic_launches_.fetch_add(1, std::memory_order_relaxed);
 }
 
 jit::Code Dispatcher::compile(const jit::Request& request) {

@@ -32,6 +32,22 @@ struct Counters {
   double seconds_waited = 0;
 };
 
+// A call with nothing left to check or look up. It holds as long as its dispatcher does.
+struct ReadyCall {
+  struct Launch {
+    const Module* module;
+    templates::LaunchShape shape;
+  };
+
+  const Device* device = nullptr;
+  std::array<Launch, std::tuple_size_v<decltype(templates::Plan::variant_storage)>> launches;
+  size_t launch_count = 0;
+  size_t loaded_before = 0;  // how many of the kernels were found loaded
+  bool stands_in = false;    // a generic kernel serves for an exact one, which may yet arrive
+  size_t workspace_bytes = 0;
+  kernels::Args args;
+};
+
 // Runs attention calls on any device: the C API without its types. Thread-safe. A forked child must
 // neither use nor destroy its parent's.
 class Dispatcher {
@@ -39,10 +55,13 @@ class Dispatcher {
   explicit Dispatcher(Settings settings);
   ~Dispatcher();
 
-  // As attnjit_prepare and attnjit_run.
+  // As attnjit_prepare.
   void prepare(const Device& device, const templates::Problem& problem);
-  void run(const Device& device, const templates::Problem& problem, void* workspace,
-           size_t workspace_bytes, void* stream);
+
+  // The two halves of attnjit_run. The first launches nothing.
+  ReadyCall get_ready(const Device& device, const templates::Problem& problem, void* workspace,
+                      size_t workspace_bytes);
+  void launch(const ReadyCall& call, void* stream);
 
   // As attnjit_compile.
   jit::Code compile(const jit::Request& request);

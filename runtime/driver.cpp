@@ -163,13 +163,18 @@ Module Device::load(std::string_view code_object, const std::string& kernel,
   return module;
 }
 
-void Device::launch(const Module& module, const std::array<uint32_t, 3>& grid, uint32_t threads,
-                    const void* argument, void* stream) const {
-  const Scope scope(*this);
+void Device::launch(const Scope& /*current*/, const Module& module,
+                    const std::array<uint32_t, 3>& grid, uint32_t threads, const void* argument,
+                    void* stream) const {
   void* parameters[] = {const_cast<void*>(argument)};
-  driver_.check(driver_.api_.launch(module.function, grid[0], grid[1], grid[2], threads, 1, 1,
-                                    module.dynamic_shared_bytes, stream, parameters, nullptr),
+  driver_.check(driver_.launch(ordinal_, module, grid, threads, parameters, stream),
                 "launch a kernel");
+}
+
+int Driver::launch(int /*ordinal*/, const Module& module, const std::array<uint32_t, 3>& grid,
+                   uint32_t threads, void** parameters, void* stream) const {
+  return api_.launch(module.function, grid[0], grid[1], grid[2], threads, 1, 1,
+                     module.dynamic_shared_bytes, stream, parameters, nullptr);
 }
 
 const Driver& Driver::get(jit::Platform platform) {

@@ -73,12 +73,8 @@ class Device {
   Module load(std::string_view code_object, const std::string& kernel,
               uint32_t dynamic_shared_bytes = 0) const;
 
-  // `argument` points at the kernel's only parameter. Allocates nothing.
-  void launch(const Module& module, const std::array<uint32_t, 3>& grid, uint32_t threads,
-              const void* argument, void* stream) const;
-
-  // Makes the device current on this thread while it lives. Only needed around a driver call of
-  // your own.
+  // Makes the device current on this thread while it lives. Only needed around launches, and driver
+  // calls of your own.
   class Scope {
    public:
     explicit Scope(const Device& device);
@@ -90,6 +86,10 @@ class Device {
     const Driver& driver_;
     int previous_;
   };
+
+  // Launches a kernel of templates/. `argument` points at its only parameter. Allocates nothing.
+  void launch(const Scope& current, const Module& module, const std::array<uint32_t, 3>& grid,
+              uint32_t threads, const void* argument, void* stream) const;
 
  private:
   Handle own(void* object, int (*release)(void*)) const;
@@ -125,6 +125,10 @@ class Driver {
   virtual void leave(int previous) const noexcept = 0;
   virtual void prepare_function(void* function, uint32_t dynamic_shared_bytes) const = 0;
   virtual std::string describe(int status) const = 0;
+
+  // Returns the driver's status.
+  virtual int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,
+                     uint32_t threads, void** parameters, void* stream) const;
 
   // Throws unless `status` is success.
   void check(int status, std::string_view action) const;

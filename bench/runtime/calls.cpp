@@ -112,12 +112,8 @@ class Call {
 class BareLaunches {
  public:
   BareLaunches(const Bench& bench, const Call& call)
-      : plan_(make_plan(bench.device.target(), call.problem, bench.workspace.get())),
-        stream_(bench.stream.get()) {
-    const bool hip = bench.device.driver().platform() == jit::Platform::kHip;
-    api_.bind({hip ? jit::find_toolchain(jit::Platform::kHip).runtime : "libcuda.so.1",
-               ErrorCode::kDevice},
-              hip);
+      : bench_(bench),
+        plan_(make_plan(bench.device.target(), call.problem, bench.workspace.get())) {
     jit::Jit jit = bench.open_jit();
     for (const templates::Variant& variant : plan_.variants()) {
       const jit::Request request = runtime::request_for(variant);
@@ -129,20 +125,16 @@ class BareLaunches {
 
   size_t size() const { return launches_.size(); }
 
-  void run() {
-    void* parameters[] = {&plan_.args};
+  void run() const {
     for (const auto& [module, shape] : launches_) {
-      if (api_.launch(module.function, shape.grid[0], shape.grid[1], shape.grid[2], shape.threads,
-                      1, 1, module.dynamic_shared_bytes, stream_, parameters, nullptr) != 0) {
-        fail(ErrorCode::kDevice, "a bare launch failed");
-      }
+      bench_.device.launch(bench_.scope, module, shape.grid, shape.threads, &plan_.args,
+                           bench_.stream.get());
     }
   }
 
  private:
+  const Bench& bench_;
   templates::Plan plan_;
-  void* stream_;
-  runtime::DriverApi api_;
   std::vector<std::pair<runtime::Module, templates::LaunchShape>> launches_;
 };
 
@@ -152,7 +144,7 @@ void warm(const Bench& bench) {
   const Call call(bench, 76);
   Runtime runtime = bench.open_runtime(ATTNJIT_ON_MISS_BLOCK);
   call.run(runtime);
-  BareLaunches bare(bench, call);
+  const BareLaunches bare(bench, call);
   const auto per_call = [&](const auto& work) {
     bench.device.synchronize(bench.stream.get());
     return microseconds([&] {

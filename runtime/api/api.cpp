@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "recent_calls.hpp"
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
 #include "support/process.hpp"
@@ -22,19 +23,27 @@ struct attnjit_runtime {
     if (instance_.load()->generation == fork_generation()) delete instance_.load();
   }
 
-  Dispatcher& dispatcher() {
-    Instance* current = instance_.load(std::memory_order_acquire);
-    if (current->generation == fork_generation()) return current->dispatcher;
-    std::unique_ptr<Instance> fresh(new Instance{Dispatcher(settings_)});
-    if (instance_.compare_exchange_strong(current, fresh.get())) current = fresh.release();
-    return current->dispatcher;
+  Dispatcher& dispatcher() { return instance().dispatcher; }
+
+  void run(const attnjit_attention& call, void* workspace, size_t workspace_bytes, void* stream) {
+    Instance& current = instance();
+    current.recent_calls.run(current.dispatcher, call, workspace, workspace_bytes, stream);
   }
 
  private:
   struct Instance {
     Dispatcher dispatcher;
+    RecentCalls recent_calls;
     uint32_t generation = fork_generation();
   };
+
+  Instance& instance() {
+    Instance* current = instance_.load(std::memory_order_acquire);
+    if (current->generation == fork_generation()) return *current;
+    std::unique_ptr<Instance> fresh(new Instance{Dispatcher(settings_)});
+    if (instance_.compare_exchange_strong(current, fresh.get())) current = fresh.release();
+    return *current;
+  }
 
   const Settings settings_;
   std::atomic<Instance*> instance_;
@@ -202,11 +211,8 @@ attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_attention
 attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call, void* workspace,
                            size_t workspace_bytes, void* stream) {
   return guarded([&] {
-    Dispatcher& dispatcher = required(runtime, "runtime")->dispatcher();
-    templates::Problem problem;
-    const attnjit_attention known = read_struct(call, "attnjit_attention");
-    const Device& device = read_call(known, Data::kRequired, problem);
-    dispatcher.run(device, problem, workspace, workspace_bytes, stream);
+    required(runtime, "runtime")
+        ->run(read_struct(call, "attnjit_attention"), workspace, workspace_bytes, stream);
   });
 }
 

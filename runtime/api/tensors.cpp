@@ -10,30 +10,6 @@ constexpr int kBoolCode = 6;  // kDLBool, which DLPack before 0.8 does not name
 using templates::DType;
 using templates::Problem;
 
-struct Argument {
-  const char* name;
-  const DLTensor* attnjit_attention::* from;
-  templates::Tensor Problem::* to;
-};
-
-constexpr Argument kArguments[] = {
-    {"q", &attnjit_attention::q, &Problem::q},
-    {"k", &attnjit_attention::k, &Problem::k},
-    {"v", &attnjit_attention::v, &Problem::v},
-    {"bias", &attnjit_attention::bias, &Problem::bias},
-    {"mask", &attnjit_attention::mask, &Problem::mask},
-    {"gate", &attnjit_attention::gate, &Problem::gate},
-    {"out", &attnjit_attention::out, &Problem::out},
-    {"lse", &attnjit_attention::lse, &Problem::lse},
-    {"stats", &attnjit_attention::stats, &Problem::stats},
-    {"grad_out", &attnjit_attention::grad_out, &Problem::grad_out},
-    {"grad_q", &attnjit_attention::grad_q, &Problem::grad_q},
-    {"grad_k", &attnjit_attention::grad_k, &Problem::grad_k},
-    {"grad_v", &attnjit_attention::grad_v, &Problem::grad_v},
-    {"grad_bias", &attnjit_attention::grad_bias, &Problem::grad_bias},
-    {"grad_gate", &attnjit_attention::grad_gate, &Problem::grad_gate},
-};
-
 DType dtype_of(DLDataType type, const char* name) {
   if (type.lanes == 1) {
     if (type.code == kDLBfloat && type.bits == 16) return DType::kBF16;
@@ -100,13 +76,14 @@ const Device& read_call(const attnjit_attention& call, Data data, Problem& probl
   if (call.q == nullptr) fail(ErrorCode::kInvalidArgument, "q is missing");
   const jit::Platform platform = platform_of(call.q->device, "q");
   const int ordinal = call.q->device.device_id;
-  for (const auto& [name, from, to] : kArguments) {
-    const DLTensor* tensor = call.*from;
+  for (const Argument& argument : kArguments) {
+    const char* name = argument.name;
+    const DLTensor* tensor = call.*argument.given;
     if (tensor == nullptr) continue;
     if (platform_of(tensor->device, name) != platform || tensor->device.device_id != ordinal) {
       fail(ErrorCode::kInvalidArgument, "{} is on another device than q", name);
     }
-    read_tensor(*tensor, name, data, problem.*to);
+    read_tensor(*tensor, name, data, problem.*argument.tensor);
   }
 
   problem.scale = call.scale;

@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/driver.hpp"
+#include "templates/kernels/args.hpp"
 #include "templates/problem.hpp"
 
 namespace attnjit::runtime {
@@ -17,6 +18,22 @@ int raw_value(const Enum& field) {
   std::memcpy(&value, &field, sizeof value);
   return value;
 }
+
+// A tensor of a call, as the C API, the planner and the kernels have it.
+struct Argument {
+  const char* name;
+  const DLTensor* attnjit_attention::* given;
+  templates::Tensor templates::Problem::* tensor;
+  kernels::View kernels::Args::* view;
+};
+
+#define ARGUMENT(name) \
+  Argument { #name, &attnjit_attention::name, &templates::Problem::name, &kernels::Args::name }
+inline constexpr Argument kArguments[] = {
+    ARGUMENT(q),      ARGUMENT(k),      ARGUMENT(v),      ARGUMENT(bias),      ARGUMENT(mask),
+    ARGUMENT(gate),   ARGUMENT(out),    ARGUMENT(lse),    ARGUMENT(stats),     ARGUMENT(grad_out),
+    ARGUMENT(grad_q), ARGUMENT(grad_k), ARGUMENT(grad_v), ARGUMENT(grad_bias), ARGUMENT(grad_gate)};
+#undef ARGUMENT
 
 // Whether the tensors must have their memory yet, or only describe a later call.
 enum class Data { kRequired, kOptional };

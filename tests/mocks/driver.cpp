@@ -83,7 +83,7 @@ int get_function(Module** function, Module* module, const char* name) {
 }
 
 int launch(int device, const Module* function, unsigned blocks_x, unsigned blocks_y,
-           unsigned threads, unsigned shared_bytes, void* stream) {
+           unsigned threads, unsigned shared_bytes, void* stream, void** parameters) {
   if (!function->loaded || function->device != device) return kInvalidHandle;
   if (blocks_x == 0 || blocks_y == 0 || blocks_y > 65535 || threads == 0 || threads > 1024 ||
       shared_bytes > function->allowed_shared_bytes) {
@@ -93,6 +93,7 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
   ++state.launches;
   state.last_device = device;
   state.last_stream = stream;
+  if (state.observe_parameter != nullptr) state.observe_parameter(parameters[0]);
   if (shared_bytes > state.most_shared_bytes) state.most_shared_bytes = shared_bytes;
   if (function->forward) {
     ++(function->generic ? state.generic_forward_launches : state.exact_forward_launches);
@@ -159,8 +160,8 @@ BOTH(hipModuleGetFunction, cuModuleGetFunction, (Module** to, Module* module, co
      get_function(to, module, name))
 BOTH(hipModuleLaunchKernel, cuLaunchKernel,
      (Module* function, unsigned x, unsigned y, unsigned, unsigned threads, unsigned, unsigned,
-      unsigned shared_bytes, void* stream, void**, void**),
-     launch(device(), function, x, y, threads, shared_bytes, stream))
+      unsigned shared_bytes, void* stream, void** parameters, void**),
+     launch(device(), function, x, y, threads, shared_bytes, stream, parameters))
 // clang-format on
 
 int hipRuntimeGetVersion(int* version) {
@@ -202,6 +203,24 @@ int cuCtxGetCurrent(int** context) { return give(context, context_stack[context_
 int cuCtxSetCurrent(int* context) { return give(&context_stack[context_depth], context); }
 int cuCtxPushCurrent_v2(int* context) { return give(&context_stack[++context_depth], context); }
 int cuCtxPopCurrent_v2(int** context) { return give(context, context_stack[context_depth--]); }
+
+struct LaunchAttribute {
+  int id;
+  alignas(8) int value;
+};
+struct LaunchConfig {
+  unsigned grid[3], block[3], shared_bytes;
+  void* stream;
+  const LaunchAttribute* attributes;
+  unsigned attribute_count;
+};
+
+int cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** parameters, void**) {
+  state.early_starts +=
+      config->attribute_count == 1 && config->attributes->id == 6 && config->attributes->value == 1;
+  return launch(cuda_device(), function, config->grid[0], config->grid[1], config->block[0],
+                config->shared_bytes, config->stream, parameters);
+}
 
 int cuFuncSetAttribute(Module* function, int attribute, int value) {
   return attribute == 8 ? give(&function->allowed_shared_bytes, value) : kInvalidValue;

@@ -9,12 +9,14 @@ struct DriverState {
   std::atomic<int> reject_loads;  // so many of the next modules
   std::atomic<int> fail_launches;
   std::atomic<bool> hold_loads;
-  std::atomic<bool> capturing;  // some stream is being captured, in the global mode
+  std::atomic<bool> capturing;             // some stream is being captured, in the global mode
+  void (*observe_parameter)(const void*);  // called with that of each launch
 
   std::atomic<int> loads_held;
   std::atomic<int> loads;
   std::atomic<int> unloads;
   std::atomic<int> launches;
+  std::atomic<int> early_starts;
   std::atomic<int> generic_forward_launches;
   std::atomic<int> exact_forward_launches;
   std::atomic<int> spoiled_captures;

@@ -1,128 +1,20 @@
-// libattnjit.so as a host sees it, with real workers and caches, on the mock drivers and compiler.
+// How calls get their kernels: miss policies, caches, threads and processes.
 
-#include <dlfcn.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
-#include <attnjit/attnjit.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 #include <sstream>
 
-#include "cache/bundle.hpp"
-#include "cache/store.hpp"
-#include "mocks/driver.hpp"
-#include "mocks/installation.hpp"
-#include "runtime/dispatcher.hpp"
-#include "support/file.hpp"
-#include "templates/source.hpp"
-
-// The library has its own operator new, so allocations are counted underneath it.
-#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
-#define COUNTS_ALLOCATIONS
-namespace {
-thread_local long allocations = 0;
-}
-extern "C" void* __libc_malloc(size_t);
-extern "C" ATTNJIT_API void* malloc(size_t bytes) noexcept {
-  ++allocations;
-  return __libc_malloc(bytes);
-}
-#endif
+#include "host.hpp"
 
 namespace attnjit {
 namespace {
 
-namespace fs = std::filesystem;
 using Catch::Matchers::ContainsSubstring;
 using namespace mocks;
-
-constexpr DLDevice kMi300{kDLROCM, 0}, kRadeon{kDLROCM, 1}, kH100{kDLCUDA, 0}, kV100{kDLCUDA, 1};
-
-// Triangle attention. No kernel runs, so the addresses need no memory behind them.
-struct Call : Attention {
-  explicit Call(int64_t tokens, DLDevice device = kMi300, int64_t rows = 64, int64_t dim = 32)
-      : shape{rows, 4, tokens, dim}, bias_shape{1, 4, tokens, tokens} {
-    for (DLTensor& tensor : tensors) tensor = {kAddress, device, 4, {kDLBfloat, 16, 1}, shape};
-    tensors[4].shape = bias_shape;
-    q = &tensors[0], k = &tensors[1], v = &tensors[2], out = &tensors[3], bias = &tensors[4];
-  }
-  Call(const Call&) = delete;
-
-  static inline void* const kAddress = reinterpret_cast<void*>(0x10000);
-  int64_t shape[4], bias_shape[4];
-  DLTensor tensors[5];
-};
-
-void run(Runtime& runtime, const Call& call, void* stream = nullptr) {
-  runtime.run(call, Call::kAddress, runtime.workspace_size(call), stream);
-}
-
-// Drivers cannot be unloaded, so all tests in a process share one installation.
-const Installation& installation() {
-  static const Installation shared;
-  return shared;
-}
-
-void* symbol(const char* library, const char* name) {
-  return dlsym(dlopen(installation().file(library).c_str(), RTLD_NOW), name);
-}
-
-DriverState& fresh_state(const char* library) {
-  return *new (reinterpret_cast<DriverState* (*)()>(symbol(library, "mock_state"))()) DriverState{};
-}
-
-struct Host {
-  Host() {
-    for (const char* name : {"hold", "crash", "compiles"}) tools.clear(name);
-    tools.install_compilers();
-  }
-
-  Runtime create(attnjit_on_miss on_miss = ATTNJIT_ON_MISS_DEFAULT) const {
-    Options options;
-    options.on_miss = on_miss;
-    return Runtime(options);
-  }
-
-  static std::vector<templates::Variant> variants(const char* target, int tokens) {
-    return variants_for(templates::find_target(target),
-                        {4, 32, tokens, tokens, templates::DType::kBF16, templates::DType::kBF16});
-  }
-
-  // With no length, only the generic variants.
-  void prewarm(int tokens = 0, const char* target = "gfx942") const {
-    jit::Jit jit(jit::Options::from_environment());
-    for (const auto& variant : variants(target, tokens)) {
-      jit.get(runtime::resolve(jit, variant).request);
-    }
-    tools.clear("compiles");
-  }
-
-  // Moves the store's entries into a bundle.
-  fs::path export_bundle() const {
-    cache::BundleWriter writer(home.path());
-    cache::Store(home.path() / "cache", cache::Store::Access::kReadWrite, {}, {}, [] {
-    }).for_each(true, [&](const cache::Record& record) { writer.add(record); });
-    writer.finish().file.publish(home.path() / "kernels.bundle");
-    fs::remove_all(home.path() / "cache");
-    return home.path() / "kernels.bundle";
-  }
-
-  bool compile_started() const {
-    return eventually([&] { return !tools.compiles().empty(); });
-  }
-
-  const Installation& tools = installation();
-  DriverState& cuda = fresh_state("libcuda.so.1");
-  DriverState& hip = fresh_state("libamdhip64.so.6");
-  ScratchFolder home;
-  ScopedVariable cache_dir{"ATTNJIT_CACHE_DIR", home.path() / "cache"};
-  ScopedVariable nvrtc{"ATTNJIT_CUDA_PATH", tools.prefix()};
-  ScopedVariable no_bundles{"ATTNJIT_BUNDLES", std::nullopt};
-  ScopedVariable no_policy{"ATTNJIT_ON_MISS", std::nullopt};
-  ScopedVariable no_log{"ATTNJIT_LOG", std::nullopt};
-};
 
 TEST_CASE_METHOD(Host, "block compiles the exact variant and launches on the caller's stream") {
   const CapturedErrors errors;
@@ -260,29 +152,6 @@ TEST_CASE_METHOD(Host, "past the module limit generic variants serve, and nothin
   CHECK(hip.unloads == 0);
 }
 
-TEST_CASE_METHOD(Host, "a call runs on its tensors' device, and leaves the thread's as it was") {
-  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
-  run(runtime, Call(64, kRadeon));
-  CHECK(hip.last_device == 1);
-  int current = -1;
-  reinterpret_cast<int (*)(int*)>(symbol("libamdhip64.so.6", "hipGetDevice"))(&current);
-  CHECK(current == 0);
-
-  run(runtime, Call(64, kH100));
-  void* context = &current;
-  reinterpret_cast<int (*)(void**)>(symbol("libcuda.so.1", "cuCtxGetCurrent"))(&context);
-  CHECK(context == nullptr);
-  CHECK_THROWS_WITH(run(runtime, Call(64, kV100)), ContainsSubstring("is sm_70"));
-}
-
-TEST_CASE_METHOD(Host, "a kernel may have more than 48 KiB of shared memory on NVIDIA") {
-  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
-  Call call(256, kH100, 64, 128);
-  for (DLTensor& tensor : call.tensors) tensor.dtype = {kDLFloat, 32, 1};
-  run(runtime, call);
-  CHECK(cuda.most_shared_bytes > 48 << 10);
-}
-
 TEST_CASE_METHOD(Host, "code that the driver rejects is compiled again, once") {
   prewarm(590);
   const CapturedErrors errors;
@@ -402,22 +271,6 @@ TEST_CASE_METHOD(Host, "threads on several devices compile and load each kernel 
   CHECK(counters.loaded_modules == tools.compiles().size());
 }
 
-#ifdef COUNTS_ALLOCATIONS
-TEST_CASE_METHOD(Host, "a warm call allocates nothing") {
-  const ScopedVariable record("ATTNJIT_RECORD", home.path() / "record.txt");
-  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
-  for (const DLDevice device : {kMi300, kH100}) {
-    const long cold = allocations;
-    run(runtime, Call(590, device));
-    const long warm = allocations;
-    run(runtime, Call(590, device, 65));
-    const long after = allocations;
-    CHECK(warm > cold);
-    CHECK(after == warm);
-  }
-}
-#endif
-
 TEST_CASE_METHOD(Host, "destroying a runtime, or exiting, ends a compile under way") {
   prewarm();
   tools.set("hold");
@@ -483,61 +336,6 @@ TEST_CASE_METHOD(Host, "attnjit_compile passes options and uses the cache") {
              ContainsSubstring("--gpu-architecture=sm_90a --no-cache -DBLOCK=256"));
   tools.remove_compilers();
   CHECK(create(ATTNJIT_ON_MISS_NEVER).compile(source).size() == code.size());
-}
-
-TEST_CASE_METHOD(Host, "a bad call gets a status and its cause, before any launch") {
-  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
-  const auto refused = [&](attnjit_status status, const char* cause, void (*spoil)(Call&)) {
-    Call call(64);
-    spoil(call);
-    CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, SIZE_MAX, nullptr) == status);
-    CHECK_THAT(attnjit_last_error(), ContainsSubstring(cause));
-  };
-  constexpr attnjit_status kInvalid = ATTNJIT_INVALID_ARGUMENT, kUnsupported = ATTNJIT_UNSUPPORTED;
-  refused(kInvalid, "sizeof(attnjit_attention)", [](Call& c) { c.struct_size = 0; });
-  refused(kInvalid, "q is missing", [](Call& c) { c.q = nullptr; });
-  refused(kInvalid, "out", [](Call& c) { c.out = nullptr; });
-  refused(kInvalid, "v has no data", [](Call& c) { c.tensors[2].data = nullptr; });
-  refused(kInvalid, "k has no shape", [](Call& c) { c.tensors[1].shape = nullptr; });
-  refused(kInvalid, "dimension 0 of q is -1", [](Call& c) { c.shape[0] = -1; });
-  refused(kInvalid, "bias is on another device", [](Call& c) { c.tensors[4].device = kRadeon; });
-  refused(kInvalid, "no GPU 2", [](Call& c) {
-    for (DLTensor& tensor : c.tensors) tensor.device.device_id = 2;
-  });
-  refused(kUnsupported, "k is on the CPU", [](Call& c) { c.tensors[1].device = {kDLCPU, 0}; });
-  refused(kUnsupported, "float64", [](Call& c) { c.tensors[0].dtype = {kDLFloat, 64, 1}; });
-  refused(kUnsupported, "9 dimensions", [](Call& c) { c.tensors[0].ndim = 9; });
-  refused(kUnsupported, "128", [](Call& c) { c.shape[3] = 129; });
-
-  const Call call(64);
-  const size_t bytes = runtime.workspace_size(call);
-  CHECK_THROWS_WITH(runtime.run(call, Call::kAddress, bytes - 1, nullptr),
-                    ContainsSubstring("needs " + std::to_string(bytes)));
-  CHECK_THROWS_WITH(runtime.run(call, reinterpret_cast<void*>(8), bytes, nullptr),
-                    ContainsSubstring("aligned"));
-  CHECK(attnjit_run(nullptr, &call, nullptr, 0, nullptr) == kInvalid);
-  runtime.run(Call(64, kMi300, 0), nullptr, 0, nullptr);
-  CHECK(hip.launches == 0);
-
-  hip.fail_launches = 1;
-  CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, bytes, nullptr) == ATTNJIT_DEVICE_ERROR);
-  const ScopedVariable policy("ATTNJIT_ON_MISS", "sometimes");
-  CHECK_THROWS_WITH(create(), ContainsSubstring("ATTNJIT_ON_MISS is 'sometimes'"));
-}
-
-TEST_CASE_METHOD(Host, "structs of earlier and later releases are understood") {
-  struct {
-    attnjit_options known;
-    size_t added;
-  } later{{sizeof later}, 0};
-  CHECK_NOTHROW(Runtime(later.known));
-  later.added = 1;
-  CHECK_THROWS_WITH(Runtime(later.known), ContainsSubstring("does not have"));
-
-  attnjit_counters earlier{offsetof(attnjit_counters, generic_launches), 7, 7};
-  CHECK(attnjit_get_counters(create().get(), &earlier) == ATTNJIT_OK);
-  CHECK(earlier.calls == 0);
-  CHECK(earlier.generic_launches == 7);
 }
 
 }  // namespace

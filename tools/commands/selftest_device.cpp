@@ -98,7 +98,8 @@ void DeviceExecutor::launch(const Variant& variant, const kernels::Args& args) {
     module = device_.load(kernel.code, kernel.name, dynamic_shared_bytes(kernel.variant));
   }
   const templates::LaunchShape shape = launch_shape(kernel.variant, args);
-  device_.launch(module, shape.grid, shape.threads, &args, nullptr);
+  device_.launch(runtime::Device::Scope(device_), module, shape.grid, shape.threads, &args,
+                 nullptr);
 }
 
 std::string DeviceExecutor::refusal(const selftest::Case& c) const {

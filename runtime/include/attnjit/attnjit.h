@@ -109,8 +109,9 @@ typedef struct attnjit_attention {
   const DLTensor* grad_gate; /* optional */
 } attnjit_attention;
 
-/* The bytes of device memory that attnjit_run needs as scratch space for this call. Here and in
- * attnjit_prepare, a tensor's `data` may be NULL, which stands for a fresh allocation. */
+/* The bytes of device memory that attnjit_run needs as scratch space for this call, at any
+ * addresses. Here and in attnjit_prepare, a tensor's `data` may be NULL, which stands for a fresh
+ * allocation. */
 ATTNJIT_API attnjit_status attnjit_workspace_size(attnjit_runtime* runtime,
                                                   const attnjit_attention* call, size_t* bytes);
 

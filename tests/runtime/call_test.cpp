@@ -1,0 +1,211 @@
+// What a call checks, and what it launches.
+
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <functional>
+
+#include "host.hpp"
+
+// The library has its own operator new, so allocations are counted underneath it.
+#if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
+#define COUNTS_ALLOCATIONS
+namespace {
+thread_local long allocations = 0;
+}
+extern "C" void* __libc_malloc(size_t);
+extern "C" ATTNJIT_API void* malloc(size_t bytes) noexcept {
+  ++allocations;
+  return __libc_malloc(bytes);
+}
+#endif
+
+namespace attnjit {
+namespace {
+
+using Catch::Matchers::ContainsSubstring;
+using namespace mocks;
+
+TEST_CASE_METHOD(Host, "a call runs on its tensors' device, and leaves the thread's as it was") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  run(runtime, Call(64, kRadeon));
+  CHECK(hip.last_device == 1);
+  int current = -1;
+  reinterpret_cast<int (*)(int*)>(symbol("libamdhip64.so.6", "hipGetDevice"))(&current);
+  CHECK(current == 0);
+
+  run(runtime, Call(64, kH100));
+  void* context = &current;
+  reinterpret_cast<int (*)(void**)>(symbol("libcuda.so.1", "cuCtxGetCurrent"))(&context);
+  CHECK(context == nullptr);
+  CHECK_THROWS_WITH(run(runtime, Call(64, kV100)), ContainsSubstring("is sm_70"));
+}
+
+TEST_CASE_METHOD(Host, "a kernel may have more than 48 KiB of shared memory on NVIDIA") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  Call call(256, kH100, 64, 128);
+  for (DLTensor& tensor : call.tensors) tensor.dtype = {kDLFloat, 32, 1};
+  run(runtime, call);
+  CHECK(cuda.most_shared_bytes > 48 << 10);
+}
+
+TEST_CASE_METHOD(Host, "every kernel on Hopper is launched to start early") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  run(runtime, Call(64, kH100));
+  CHECK(cuda.launches > 0);
+  CHECK(cuda.early_starts == cuda.launches);
+}
+
+// A call with every tensor that its pass can have, each at an address of its own.
+struct FullCall : Attention {
+  FullCall(DLDevice device, bool backward, uintptr_t base) {
+    size_t count = 0;
+    const auto add = [&](int64_t* extents, DLDataType dtype = {kDLBfloat, 16, 1}) {
+      tensors[count] = {reinterpret_cast<void*>(base + (count << 24)), device, 4, dtype, extents};
+      return &tensors[count++];
+    };
+    for (const DLTensor** field : {&q, &k, &v, &gate, &out}) *field = add(shape);
+    bias = add(bias_shape);
+    mask = add(mask_shape);
+    stats = add(stats_shape, {kDLFloat, 32, 1});
+    if (!backward) return;
+    for (const DLTensor** field : {&grad_out, &grad_q, &grad_k, &grad_v, &grad_gate}) {
+      *field = add(shape);
+    }
+    grad_bias = add(bias_shape);
+  }
+  FullCall(const FullCall&) = delete;
+
+  int64_t shape[4] = {20, 4, 40, 32}, stats_shape[4] = {20, 4, 40, 2};
+  int64_t bias_shape[4] = {1, 4, 40, 40}, mask_shape[4] = {20, 1, 1, 40};
+  int64_t other_strides[4] = {5120, 32, 128, 1};
+  DLTensor tensors[14];
+};
+
+// The bytes of the parameters of a call's kernels.
+std::string parameters_of(Runtime& runtime, const FullCall& call, uintptr_t workspace,
+                          DriverState& driver) {
+  static std::string seen;
+  seen.clear();
+  driver.observe_parameter = [](const void* parameter) {
+    seen.append(static_cast<const char*>(parameter), sizeof(kernels::Args));
+  };
+  runtime.run(call, reinterpret_cast<void*>(workspace), SIZE_MAX, nullptr);
+  return seen;
+}
+
+TEST_CASE_METHOD(Host, "a call after a similar one launches what it would have launched alone") {
+  const std::pair<const char*, std::function<void(FullCall&, uintptr_t&)>> changes[] = {
+      {"only the addresses", [](FullCall&, uintptr_t&) {}},
+      {"the workspace's alignment", [](FullCall&, uintptr_t& workspace) { workspace += 16; }},
+      {"an offset", [](FullCall& c, uintptr_t&) { c.tensors[1].byte_offset = 64; }},
+      {"an alignment", [](FullCall& c, uintptr_t&) { c.tensors[1].byte_offset = 2; }},
+      {"strides", [](FullCall& c, uintptr_t&) { c.tensors[2].strides = c.other_strides; }},
+      {"a shape", [](FullCall& c, uintptr_t&) { c.mask_shape[0] = 1; }},
+      {"a dtype", [](FullCall& c, uintptr_t&) { c.tensors[6].dtype = {kDLFloat, 16, 1}; }},
+      {"a tensor", [](FullCall& c, uintptr_t&) { c.mask = nullptr; }},
+      {"the scale", [](FullCall& c, uintptr_t&) { c.scale = 0.5; }},
+  };
+  Runtime warm = create(ATTNJIT_ON_MISS_BLOCK);
+  for (const DLDevice device : {kMi300, kH100}) {
+    DriverState& driver = device.device_type == kDLROCM ? hip : cuda;
+    for (const bool backward : {false, true}) {
+      for (const auto& [what, change] : changes) {
+        INFO(what << (backward ? ", backward" : ""));
+        const std::string earlier =
+            parameters_of(warm, FullCall(device, backward, 1UL << 32), 1UL << 40, driver);
+        FullCall call(device, backward, 1UL << 33);
+        uintptr_t workspace = 1UL << 39;
+        change(call, workspace);
+        const std::string later = parameters_of(warm, call, workspace, driver);
+        Runtime fresh = create(ATTNJIT_ON_MISS_BLOCK);
+        CHECK((later != earlier));
+        CHECK((later == parameters_of(fresh, call, workspace, driver)));
+      }
+    }
+  }
+}
+
+TEST_CASE_METHOD(Host, "the workspace's size does not depend on alignment") {
+  Runtime runtime = create();
+  Call call(64, kH100);
+  const size_t aligned = runtime.workspace_size(call);
+  call.tensors[0].byte_offset = 2;
+  CHECK(runtime.workspace_size(call) == aligned);
+}
+
+#ifdef COUNTS_ALLOCATIONS
+TEST_CASE_METHOD(Host, "a warm call allocates nothing") {
+  const ScopedVariable record("ATTNJIT_RECORD", home.path() / "record.txt");
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  for (const DLDevice device : {kMi300, kH100}) {
+    const long cold = allocations;
+    run(runtime, Call(590, device));
+    const long warm = allocations;
+    run(runtime, Call(590, device, 65));
+    const long after = allocations;
+    CHECK(warm > cold);
+    CHECK(after == warm);
+  }
+}
+#endif
+
+TEST_CASE_METHOD(Host, "a bad call gets a status and its cause, before any launch") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  run(runtime, Call(64));  // a bad call must not pass for this one
+  hip.launches = 0;
+  const auto refused = [&](attnjit_status status, const char* cause, void (*spoil)(Call&)) {
+    Call call(64);
+    spoil(call);
+    CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, SIZE_MAX, nullptr) == status);
+    CHECK_THAT(attnjit_last_error(), ContainsSubstring(cause));
+  };
+  constexpr attnjit_status kInvalid = ATTNJIT_INVALID_ARGUMENT, kUnsupported = ATTNJIT_UNSUPPORTED;
+  refused(kInvalid, "sizeof(attnjit_attention)", [](Call& c) { c.struct_size = 0; });
+  refused(kInvalid, "q is missing", [](Call& c) { c.q = nullptr; });
+  refused(kInvalid, "out", [](Call& c) { c.out = nullptr; });
+  refused(kInvalid, "v has no data", [](Call& c) { c.tensors[2].data = nullptr; });
+  refused(kInvalid, "k has no shape", [](Call& c) { c.tensors[1].shape = nullptr; });
+  refused(kInvalid, "dimension 0 of q is -1", [](Call& c) { c.shape[0] = -1; });
+  refused(kInvalid, "bias is on another device", [](Call& c) { c.tensors[4].device = kRadeon; });
+  refused(kInvalid, "no GPU 2", [](Call& c) {
+    for (DLTensor& tensor : c.tensors) tensor.device.device_id = 2;
+  });
+  refused(kUnsupported, "k is on the CPU", [](Call& c) { c.tensors[1].device = {kDLCPU, 0}; });
+  refused(kUnsupported, "float64", [](Call& c) { c.tensors[0].dtype = {kDLFloat, 64, 1}; });
+  refused(kUnsupported, "9 dimensions", [](Call& c) { c.tensors[0].ndim = 9; });
+  refused(kInvalid, "not aligned", [](Call& c) { c.tensors[0].byte_offset = 1; });
+  refused(kUnsupported, "128", [](Call& c) { c.shape[3] = 129; });
+
+  const Call call(64);
+  const size_t bytes = runtime.workspace_size(call);
+  CHECK_THROWS_WITH(runtime.run(call, Call::kAddress, bytes - 1, nullptr),
+                    ContainsSubstring("needs " + std::to_string(bytes)));
+  CHECK_THROWS_WITH(runtime.run(call, reinterpret_cast<void*>(8), bytes, nullptr),
+                    ContainsSubstring("aligned"));
+  CHECK(attnjit_run(nullptr, &call, nullptr, 0, nullptr) == kInvalid);
+  runtime.run(Call(64, kMi300, 0), nullptr, 0, nullptr);
+  CHECK(hip.launches == 0);
+
+  hip.fail_launches = 1;
+  CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, bytes, nullptr) == ATTNJIT_DEVICE_ERROR);
+  const ScopedVariable policy("ATTNJIT_ON_MISS", "sometimes");
+  CHECK_THROWS_WITH(create(), ContainsSubstring("ATTNJIT_ON_MISS is 'sometimes'"));
+}
+
+TEST_CASE_METHOD(Host, "structs of earlier and later releases are understood") {
+  struct {
+    attnjit_options known;
+    size_t added;
+  } later{{sizeof later}, 0};
+  CHECK_NOTHROW(Runtime(later.known));
+  later.added = 1;
+  CHECK_THROWS_WITH(Runtime(later.known), ContainsSubstring("does not have"));
+
+  attnjit_counters earlier{offsetof(attnjit_counters, generic_launches), 7, 7};
+  CHECK(attnjit_get_counters(create().get(), &earlier) == ATTNJIT_OK);
+  CHECK(earlier.calls == 0);
+  CHECK(earlier.generic_launches == 7);
+}
+
+}  // namespace
+}  // namespace attnjit
