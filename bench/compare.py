@@ -176,8 +176,6 @@ def report(rows: list[Row], backward: bool) -> None:
     smallest = min((row["case"] for row in rows), key=lambda c: Case.parse(c).forward_flops)
     sample = [row for row in rows if row["case"] == smallest]
     _print_table("largest error", sample, lambda row: f"{max(row['errors']):.1e}")
-    if short := [row for row in rows if row.get("host_us")]:
-        _print_table("host us", short, lambda row: f"{row['host_us']:.1f}")
     if backward:
         _print_table("peak MiB", rows, lambda row: f"{row['peak_bytes'] / 2**20:.0f}")
     _print_table("ms", rows, lambda row: f"{row['ms']:.4g}")

@@ -10,13 +10,11 @@ import torch
 
 _CLOCK_HZ = 2.2e9  # above any GPU's clock, so a spin lasts at least as long as asked
 _SAMPLE_SECONDS = 1e-3
-_SHORT_CALL_SECONDS = 3e-4
 
 
 @dataclasses.dataclass
 class Timing:
     ms: float
-    host_us: float | None  # only for short calls
     peak_bytes: int  # above what was allocated before the call
 
 
@@ -34,18 +32,6 @@ def _sample(run: Callable[[], object], calls: int, head_start: float) -> tuple[f
     return start.elapsed_time(end) / 1e3 / calls, host / calls
 
 
-def _host_seconds(run: Callable[[], object]) -> float:
-    """The median time to enqueue a call. A burst is short enough never to fill the queue."""
-    durations = []
-    for _ in range(3):
-        torch.cuda.synchronize()
-        for _ in range(40):
-            began = time.perf_counter()
-            run()
-            durations.append(time.perf_counter() - began)
-    return statistics.median(durations)
-
-
 def measure(run: Callable[[], object], seconds: float) -> Timing:
     """Medians over about `seconds`, and over three samples at least. `run` must be warm."""
     torch.cuda.synchronize()
@@ -60,6 +46,4 @@ def measure(run: Callable[[], object], seconds: float) -> Timing:
     while len(samples) < 3 or time.perf_counter() < deadline:
         device, host = _sample(run, calls, 1.5 * host * calls + 1e-4)
         samples.append(device)
-    median = statistics.median(samples)
-    host_us = 1e6 * _host_seconds(run) if median < _SHORT_CALL_SECONDS else None
-    return Timing(1e3 * median, host_us, peak)
+    return Timing(1e3 * statistics.median(samples), peak)

@@ -88,6 +88,17 @@ def dispatch(
     return out, lse if with_lse else None
 
 
+def dispatch_heads_inside(
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None
+) -> Tensor:
+    """`dispatch` on q, k and v of `[..., length, heads, dim]`. The result is contiguous."""
+    out = try_eager_forward(q, k, v, bias, mask, None, 0.0, "full", True) if on_gpu(q) else None
+    if out is not None:
+        return out
+    out, _ = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)
+    return out.transpose(-2, -3).contiguous()
+
+
 @overload
 def attention(
     q: Tensor,

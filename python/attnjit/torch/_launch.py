@@ -7,6 +7,7 @@ call's speed is that of this file, which therefore uses PyTorch's C functions wh
 import ctypes
 import threading
 from collections.abc import Hashable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,17 +24,9 @@ _DTYPES = {
 }
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MAX_LAYOUTS = 1024
+_VIEW_WORDS = ctypes.sizeof(DLTensor) // 8  # the first is the address
 
 _C = torch._C
-Entry = tuple[Call, list[DLTensor]]
-
-
-class _Layouts(threading.local):
-    def __init__(self) -> None:
-        self.entries: dict[Hashable, Entry] = {}
-
-
-_layouts = _Layouts()
 
 
 def _describe(name: str, tensor: Tensor, device: torch.device) -> DLTensor:
@@ -44,7 +37,6 @@ def _describe(name: str, tensor: Tensor, device: torch.device) -> DLTensor:
     code, bits = _DTYPES[tensor.dtype]
     sizes = ctypes.c_int64 * tensor.ndim
     return DLTensor(
-        data=tensor.data_ptr(),
         device_type=_DEVICE_TYPE,
         device_id=device.index,
         ndim=tensor.ndim,
@@ -56,37 +48,50 @@ def _describe(name: str, tensor: Tensor, device: torch.device) -> DLTensor:
     )
 
 
-def _add_entry(
-    layout: Hashable,
-    names: Sequence[str],
-    tensors: Sequence[Tensor | None],
-    scale: float,
-    precision: str,
-) -> Entry:
-    present = {name: t for name, t in zip(names, tensors, strict=False) if t is not None}
-    views = {name: _describe(name, t, present["q"].device) for name, t in present.items()}
-    entries = _layouts.entries
-    if len(entries) >= _MAX_LAYOUTS:
-        entries.clear()
-    entries[layout] = Call(views, scale, precision), list(views.values())
-    return entries[layout]
+class _Entry:
+    """The call for one layout."""
+
+    result: tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # only of an eager forward pass
+
+    def __init__(
+        self, names: Sequence[str], tensors: Sequence[Tensor | None], scale: float, precision: str
+    ) -> None:
+        present = {name: t for name, t in zip(names, tensors, strict=False) if t is not None}
+        device = present["q"].device
+        views = (DLTensor * len(present))(*(_describe(*item, device) for item in present.items()))
+        self.words: Any = (ctypes.c_uint64 * (len(present) * _VIEW_WORDS)).from_buffer(views)
+        self.call = Call(dict(zip(present, views, strict=True)), scale, precision)
+        self.device = device.index
+
+    def run(self, addresses: list[int]) -> None:
+        """The entry's device must be the current one."""
+        self.words[::_VIEW_WORDS] = addresses
+        size = self.call.workspace_bytes
+        stream = _C._cuda_getCurrentRawStream(self.device)
+        # The allocator hands freed memory only to later work on the same stream.
+        workspace = _C._cuda_cudaCachingAllocator_raw_alloc(size or 1, stream)
+        try:
+            self.call.run(workspace, size, stream)
+        finally:
+            _C._cuda_cudaCachingAllocator_raw_delete(workspace)
+
+    def prepare(self, addresses: list[int]) -> None:
+        self.words[::_VIEW_WORDS] = addresses
+        self.call.prepare()
 
 
-def _run(entry: Entry, addresses: list[int], device: int) -> None:
-    if device != _C._cuda_getDevice():
-        with torch.cuda.device(device):
-            return _run(entry, addresses, device)
-    call, views = entry
-    for index, address in enumerate(addresses):
-        views[index].data = address
-    size = call.workspace_bytes
-    stream = _C._cuda_getCurrentRawStream(device)
-    # The allocator hands freed memory only to later work on the same stream.
-    workspace = _C._cuda_cudaCachingAllocator_raw_alloc(size or 1, stream)
-    try:
-        call.run(workspace, size, stream)
-    finally:
-        _C._cuda_cudaCachingAllocator_raw_delete(workspace)
+class _Layouts(threading.local):
+    def __init__(self) -> None:
+        self.entries: dict[Hashable, _Entry] = {}
+
+    def add(self, layout: Hashable, entry: _Entry) -> _Entry:
+        if len(self.entries) >= _MAX_LAYOUTS:
+            self.entries.clear()
+        self.entries[layout] = entry
+        return entry
+
+
+_layouts = _Layouts()
 
 
 def launch(
@@ -103,15 +108,43 @@ def launch(
         if tensor is None:
             key.append(None)
         else:
-            addresses.append(address := tensor.data_ptr())
-            key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15
+            addresses.append(tensor.data_ptr())
+            key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
     layout = tuple(key)
-    entry = _layouts.entries.get(layout) or _add_entry(layout, names, tensors, scale, precision)
-    call, views = entry
+    entry = _layouts.entries.get(layout)
+    if entry is None:
+        entry = _layouts.add(layout, _Entry(names, tensors, scale, precision))
     if load_only:
-        call.prepare()
+        entry.prepare(addresses)
+    elif entry.device == _C._cuda_getDevice():
+        entry.run(addresses)
     else:
-        _run(entry, addresses, views[0].device_id)
+        with torch.cuda.device(entry.device):
+            entry.run(addresses)
+
+
+def _eager_entry(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    gate: Tensor | None,
+    scale: float,
+    precision: str,
+    heads_inside: bool,
+) -> _Entry | None:
+    if min(q.ndim, k.ndim, v.ndim) < 3 or k.numel() == 0:
+        return None
+    order = torch.contiguous_format if heads_inside else torch.preserve_format
+    out = result = torch.empty_like(q, memory_format=order)
+    if heads_inside:
+        q, k, v, out = (tensor.transpose(-2, -3) for tensor in (q, k, v, out))
+    if needs_broadcast(q, k, v, gate):
+        return None
+    entry = _Entry(FORWARD_TENSORS, (q, k, v, bias, mask, gate, out), scale, precision)
+    entry.result = tuple(result.shape), result.stride(), result.dtype
+    return entry
 
 
 def try_eager_forward(
@@ -123,11 +156,13 @@ def try_eager_forward(
     gate: Tensor | None,
     scale: float,
     precision: str,
+    heads_inside: bool = False,
 ) -> Tensor | None:
     """Runs a forward pass without the dispatcher, whose round trip costs more than the launches.
 
-    Returns None if autograd, a tracer, a mode, a transform or a tensor subclass has to see the
-    operator, or if the call is empty or broadcasts q, k or v.
+    With `heads_inside`, q, k, v and the result are `[..., length, heads, dim]`, and the result is
+    contiguous. Returns None if autograd, a tracer, a mode, a transform or a tensor subclass has to
+    see the operator, if the call is empty or broadcasts q, k or v, or if its device is not current.
     """
     if (
         torch.compiler.is_dynamo_compiling()
@@ -138,7 +173,7 @@ def try_eager_forward(
     ):
         return None
     recording = _C.is_grad_enabled()
-    key: list[Hashable] = [scale, precision]
+    key: list[Hashable] = [scale, precision, heads_inside]
     addresses = []
     for tensor in (q, k, v, bias, mask, gate):
         if tensor is None:
@@ -146,18 +181,20 @@ def try_eager_forward(
         elif type(tensor) not in _PLAIN_TYPES or (recording and tensor.requires_grad):
             return None
         else:
-            addresses.append(address := tensor.data_ptr())
-            key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device(), address & 15
+            addresses.append(tensor.data_ptr())
+            key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
     layout = tuple(key)
     entry = _layouts.entries.get(layout)
-    if entry is None and (needs_broadcast(q, k, v, gate) or k.numel() == 0):
-        return None
-    out = torch.empty_like(q)
     if entry is None:
-        tensors = (q, k, v, bias, mask, gate, out)
-        entry = _add_entry(layout, FORWARD_TENSORS, tensors, scale, precision)
+        entry = _eager_entry(q, k, v, bias, mask, gate, scale, precision, heads_inside)
+        if entry is None:
+            return None
+        _layouts.add(layout, entry)
+    if entry.device != _C._cuda_getDevice():
+        return None
+    out: Tensor = _C._dynamo.guards._empty_strided_cuda(*entry.result)
     addresses.append(out.data_ptr())
-    _run(entry, addresses, q.get_device())
+    entry.run(addresses)
     return out
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from torch import Tensor
 
-from attnjit.torch._attention import dispatch
+from attnjit.torch._attention import dispatch_heads_inside
 
 __all__ = ["DS4Sci_EvoformerAttention"]
 
@@ -20,5 +20,4 @@ def DS4Sci_EvoformerAttention(
     if len(biases) > 2:
         raise ValueError(f"biases holds {len(biases)} terms; the limit is 2")
     mask, bias, *_ = *biases, None, None
-    out, _lse = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)
-    return out.transpose(-2, -3).contiguous()
+    return dispatch_heads_inside(q, k, v, bias, mask)

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from attnjit.torch._attention import dispatch
+from attnjit.torch._attention import dispatch_heads_inside
 
 __all__ = ["TritonEvoformer"]
 
@@ -22,5 +22,4 @@ def TritonEvoformer(
     """
     bias = pair_bias if has_pair_bias else None
     mask = res_mask.detach() if res_mask.requires_grad else res_mask
-    out, _ = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)
-    return out.transpose(-2, -3).contiguous()
+    return dispatch_heads_inside(q, k, v, bias, mask)
