@@ -11,6 +11,9 @@ struct TileCopy {
   static constexpr int kPieces = kPaddedDim / 8, kRowItems = kPositions / kCopyGroup * kPieces;
   static constexpr int kItems = kBlockRows * kRowItems, kRounds = ceil_div(kItems, kThreads);
 
+  // Whether a source points at the thread's own column. wgmma leaves no registers for that.
+  static constexpr bool kSettled = ASYNCHRONOUS && !kIsHopper;
+
   Matrix sources[kRounds];
   Run<kStorage, 8> held[kRounds][kCopyGroup];
 
@@ -21,6 +24,7 @@ struct TileCopy {
   static DEVICE int dim(u32 item) { return static_cast<int>(item % kPieces * 8); }
 
   static DEVICE bool is_read(u32 item) { return kEvenDim || dim(item) < kHeadDim; }
+  static DEVICE int source_dim(u32 item) { return is_read(item) ? dim(item) : 0; }
 
   DEVICE void aim(const Args& args, const View& view, const Plane& plane) {
 #pragma unroll
@@ -28,10 +32,10 @@ struct TileCopy {
       const u32 thread = kRowItems % kThreads == 0 ? 0 : thread_index();
       const int r = kBlockRows == 1 ? 0 : row(round * kThreads + thread);
       sources[round] = Matrix(view, later_row(args, plane, r));
-#if ASYNCHRONOUS
-      const u32 item = round * kThreads + thread_index();
-      sources[round].data = settled(sources[round].address(0, is_read(item) ? dim(item) : 0));
-#endif
+      if constexpr (kSettled) {
+        const u32 item = round * kThreads + thread_index();
+        sources[round].data = settled(sources[round].address(0, source_dim(item)));
+      }
     }
   }
 
@@ -51,7 +55,7 @@ struct TileCopy {
 #if ASYNCHRONOUS
         copy_async(stage + Target::kOffset + row(item) * kRowBytes +
                        Tile::offset(position(item), dim(item)),
-                   sources[round].address(at, 0), is_read(item));
+                   sources[round].address(at, kSettled ? 0 : source_dim(item)), is_read(item));
 #else
         held[round][p] = sources[round].template load<8>(at, dim(item));
 #endif
