@@ -140,6 +140,9 @@ std::vector<Tile> tile_candidates(const Variant& variant) {
   const auto consider = [&](const Tile& t) {
     Variant candidate = variant;
     candidate.tile = t;
+    // wgmma's operands cannot be spilled, and with more threads they have too few registers.
+    const Config config = config_of(candidate);
+    if (config.layer == kernels::kHopper && config.threads() * config.blocks > 1024) return;
     if (tile_fits(candidate) && std::ranges::find(tiles, t) == tiles.end()) tiles.push_back(t);
   };
   // Each candidate changes one size, alone or with the blocks that then fit.

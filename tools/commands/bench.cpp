@@ -3,6 +3,7 @@
 #include "frame/output.hpp"
 #include "selftest_device.hpp"
 #include "support/error.hpp"
+#include "templates/config.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -93,9 +94,9 @@ class Bench {
     const jit::KernelInfo info = kernels_.info(variant);
     const uint32_t shared = info.lds_bytes + dynamic_shared_bytes(compiled);
     kernel_table_.add({call.test_case.name, std::to_string(call.tokens), role_of(variant),
-                       to_string(compiled.tile), fmt::format("{:.4f}", ms),
-                       std::to_string(info.vgprs), std::to_string(shared),
-                       std::to_string(info.scratch_bytes)});
+                       templates::is_tiled(variant.kernel) ? to_string(compiled.tile) : "",
+                       fmt::format("{:.4f}", ms), std::to_string(info.vgprs),
+                       std::to_string(shared), std::to_string(info.scratch_bytes)});
     return Json::object({{"kernel", info.name},
                          {"tile", to_string(compiled.tile)},
                          {"tuned", compiled.tile != variant.tile},

@@ -162,7 +162,7 @@ class Tuner {
     for (const Timing& timing : timings) {
       const std::string tile = to_string(timing.tile);
       if (!timing.ms) {
-        table.add({tile, "", "", "", "", timing.note});
+        table.add({tile, "", "", "", "", timing.note.substr(0, timing.note.find('\n'))});
         items.push(Json::object({{"tile", tile}, {"error", timing.note}}));
         continue;
       }
