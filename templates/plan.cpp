@@ -82,7 +82,7 @@ bool is_aligned(const View& view, const Args& args, const Signature& signature) 
   const double last_plane = 1.0 * view.outer * (args.outers - 1) +
                             1.0 * view.inner * (args.inners - 1) +
                             1.0 * view.row * (args.rows - 1) + 1.0 * view.head * (args.heads - 1);
-  return signature.head_dim % 8 == 0 && view.column == 1 && steps >= 0 &&
+  return signature.can_be_aligned() && view.column == 1 && steps >= 0 &&
          ((reinterpret_cast<uintptr_t>(view.data) | steps) & 15) == 0 &&
          view.position * size <= std::numeric_limits<uint32_t>::max() &&
          last_plane * size / kernels::kMapUnitBytes < std::numeric_limits<int32_t>::max();

@@ -17,12 +17,14 @@ struct Signature {
   DType dtype = DType::kBF16;
   DType bias = DType::kNone;
   Precision precision = Precision::kFull;
-  bool shared_bias =
-      true;                // rows may share the bias; false if each has its own or there is one row
-  bool pair_mask = false;  // the mask differs between queries
-  bool aligned = true;     // q, k, v and the like can be read in 16-byte pieces
+  bool shared_bias = true;  // there are several rows, and they share the bias
+  bool pair_mask = false;   // the mask differs between queries
+  bool aligned = true;      // q, k, v and the like can be read in 16-byte pieces
   bool backward = false;
   bool bias_gradient = false;
+
+  // Whether a head's dimensions divide into such pieces.
+  bool can_be_aligned() const { return head_dim % 8 == 0; }
 
   bool operator==(const Signature&) const = default;
 };

@@ -9,6 +9,8 @@
 #include <sstream>
 
 #include "host.hpp"
+#include "jit/linker.hpp"
+#include "templates/source.hpp"
 
 namespace attnjit {
 namespace {
@@ -234,6 +236,12 @@ TEST_CASE_METHOD(Host, "a tuned tile is used, and one that does not fit is not")
     run(runtime, Call(590));
     CHECK_THAT(hip.last_forward_kernel.load(), ContainsSubstring(to_string(used)));
   }
+}
+
+TEST_CASE("only the source of an exact variant asks the compiler to link it") {
+  const templates::Variant exact = Host::variants("gfx942", 590)[0];
+  CHECK(source(exact).find(jit::kLinkMarker) != std::string::npos);
+  CHECK(source(generic_of(exact)).find(jit::kLinkMarker) == std::string::npos);
 }
 
 TEST_CASE_METHOD(Host, "a job records each signature once") {

@@ -5,7 +5,7 @@
 #include "frame/output.hpp"
 #include "jit/worker_pool.hpp"
 #include "jobs/lengths.hpp"
-#include "presets/preset.hpp"
+#include "model_options.hpp"
 #include "prewarm/selection.hpp"
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
@@ -21,11 +21,8 @@ using Words = std::vector<std::string>;
 constexpr size_t kExplainedMisses = 3;
 
 struct Options {
-  Words targets, lengths, dtypes;
-  std::string preset;
-  int heads = 0;
-  int head_dim = 0;
-  bool backward = false;
+  Words targets, lengths;
+  ModelOptions model;
 };
 
 // The findings, as a table for people and as JSON.
@@ -140,29 +137,13 @@ void describe_cache(jit::Jit& jit, Report& report) {
 }
 
 std::vector<templates::Signature> calls_of(const Options& options) {
-  if ((options.heads == 0) != (options.head_dim == 0)) {
-    fail(ErrorCode::kInvalidArgument, "--heads and --head-dim go together; give both");
-  }
-  std::vector<presets::Preset> chosen;
-  if (options.heads != 0) chosen.push_back({.calls = {{options.heads, options.head_dim}}});
-  if (chosen.empty() || !options.preset.empty()) {
-    chosen.push_back(presets::load(options.preset.empty() ? "openfold3" : options.preset));
-  }
-  presets::Run run{.backward = options.backward};
-  for (const std::string& name : options.dtypes) {
-    run.dtypes.push_back(presets::parse_float_dtype(name, {"--dtype"}));
-  }
-  std::vector<int> lengths;
+  std::set<int> lengths;
   for (const std::string& text : options.lengths) {
-    for (const int length : jobs::parse_lengths(text, {"--lengths"})) lengths.push_back(length);
+    for (const int length : jobs::parse_lengths(text, {"--lengths"})) lengths.insert(length);
   }
-  if (lengths.empty()) lengths.push_back(presets::kAnyLength);
-
   std::vector<templates::Signature> calls;
-  for (const presets::Preset& preset : chosen) {
-    for (const int length : lengths) {
-      for (const auto& call : presets::signatures(preset, run, length)) calls.push_back(call);
-    }
+  for (const presets::Preset& preset : options.model.load_presets()) {
+    options.model.add_calls(preset, lengths, calls);
   }
   return calls;
 }
@@ -244,18 +225,7 @@ void define(Command& command) {
       .comma_list();
   command.option("--lengths,--length", "LIST", &options.lengths,
                  "Token counts (default: the kernels that serve any length)");
-  command.option("--preset", "NAME", &options.preset, "The model, or a file (default: openfold3)")
-      .suggest(presets::builtin_names());
-  command.option("--heads", "H", &options.heads, "With --head-dim: one call, in place of a preset")
-      .range(1, templates::kMaxHeads);
-  command.option("--head-dim", "D", &options.head_dim, "The head dim of that call")
-      .range(1, templates::kMaxHeadDim);
-  command
-      .option("--dtype", "TYPE", &options.dtypes,
-              "bf16, fp16 or fp32 (default: the preset's, else bf16)")
-      .comma_list()
-      .suggest({"bf16", "fp16", "fp32"});
-  command.flag("--backward", &options.backward, "Look for the backward kernels too");
+  options.model.define(command);
   command.examples = {"attnjit doctor", "attnjit doctor --arch gfx942 --lengths 590"};
   command.action = [&options](const Context& context) { return run(options, context); };
 }

@@ -10,7 +10,7 @@
 #include "jobs/inputs.hpp"
 #include "jobs/lengths.hpp"
 #include "jobs/limits.hpp"
-#include "presets/preset.hpp"
+#include "model_options.hpp"
 #include "prewarm/selection.hpp"
 #include "prewarm/warm.hpp"
 #include "runtime/requests.hpp"
@@ -25,17 +25,13 @@ using templates::Variant;
 using Words = std::vector<std::string>;
 
 struct Options {
-  Words files, lengths, presets, dtypes, targets, dictionaries;
-  std::string buckets, token_rule, fasta, precision;
+  Words files, lengths, targets, dictionaries;
+  std::string buckets, token_rule, fasta;
   std::string shard = "0/1";
-  int heads = 0;
-  int head_dim = 0;
+  ModelOptions model;
   int threads = usable_cores();
-  bool backward = false;
   bool dry_run = false;
   bool check = false;
-
-  bool names_calls() const { return !presets.empty() || heads != 0; }
 };
 
 // What the options and the files ask for.
@@ -58,25 +54,13 @@ struct Result {
   double seconds = 0;
 };
 
-std::vector<presets::Preset> load_presets(const Options& options) {
-  if ((options.heads == 0) != (options.head_dim == 0)) {
-    fail(ErrorCode::kInvalidArgument, "--heads and --head-dim go together; give both");
-  }
-  std::vector<presets::Preset> loaded;
-  for (const std::string& name : options.names_calls() ? options.presets : Words{"openfold3"}) {
-    loaded.push_back(presets::load(name));
-  }
-  if (options.heads != 0) loaded.push_back({.calls = {{options.heads, options.head_dim}}});
-  return loaded;
-}
-
 jobs::Inputs read_files(const Options& options, const std::vector<presets::Preset>& loaded) {
   jobs::ReadOptions read;
   if (!options.token_rule.empty()) {
     read.rule = jobs::parse_token_rule(options.token_rule, {"--token-rule"});
   } else {
     read.rule = loaded.front().token_rule;
-    read.rule_is_default = !options.names_calls();
+    read.rule_is_default = !options.model.names_calls();
   }
   for (const std::string& path : options.dictionaries) {
     jobs::Components later = jobs::read_components(path);
@@ -108,21 +92,9 @@ std::set<int> choose_lengths(const Options& options, const Work& work) {
   return lengths;
 }
 
-void add_calls(const Options& options, const presets::Preset& preset, const std::set<int>& lengths,
-               std::vector<templates::Signature>& calls) {
-  presets::Run run{.backward = options.backward};
-  for (const std::string& name : options.dtypes) {
-    run.dtypes.push_back(presets::parse_float_dtype(name, {"--dtype"}));
-  }
-  if (options.precision == "bf16") run.precision = templates::Precision::kBF16;
-  for (const int length : lengths.empty() ? std::set{presets::kAnyLength} : lengths) {
-    for (const auto& call : presets::signatures(preset, run, length)) calls.push_back(call);
-  }
-}
-
 Work plan_work(const Options& options) {
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
-  std::vector<presets::Preset> loaded = load_presets(options);
+  std::vector<presets::Preset> loaded = options.model.load_presets();
   jobs::Inputs inputs = read_files(options, loaded);
   for (const std::string& note : inputs.notes) print_warning(note);
   for (const jobs::CountedJob& job : inputs.jobs) {
@@ -134,13 +106,15 @@ Work plan_work(const Options& options) {
 
   Work work{std::move(inputs.jobs), jobs::parse_buckets(options.buckets, {"--buckets"})};
   work.lengths = choose_lengths(options, work);
-  if (work.lengths.empty() && !inputs.recorded.empty() && !options.names_calls()) {
+  if (work.lengths.empty() && !inputs.recorded.empty() && !options.model.names_calls()) {
     loaded.clear();  // a record says all that its job needs
   } else if (work.lengths.empty()) {
-    for (const auto& preset : loaded)
+    for (const auto& preset : loaded) {
       work.lengths.insert(preset.lengths.begin(), preset.lengths.end());
-    if (work.lengths.empty())
+    }
+    if (work.lengths.empty()) {
       print_status("no lengths given: taking the kernels that serve any length");
+    }
   }
   if (std::ssize(work.lengths) > jobs::kMaxLengths) {
     fail(ErrorCode::kUnsupported, "{} different lengths are over the limit of {}; try --buckets",
@@ -148,7 +122,7 @@ Work plan_work(const Options& options) {
   }
 
   std::vector<templates::Signature> calls = std::move(inputs.recorded);
-  for (const presets::Preset& preset : loaded) add_calls(options, preset, work.lengths, calls);
+  for (const presets::Preset& preset : loaded) options.model.add_calls(preset, work.lengths, calls);
   work.targets = prewarm::choose_targets(options.targets);
   if (work.targets.empty() && !options.dry_run) {
     fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
@@ -291,29 +265,11 @@ void define(Command& command) {
   command.argument("JOB_FILE", &options.files,
                    "Job files, lists of lengths, records, folders of these, or - for stdin");
   command.option("--lengths", "LIST", &options.lengths, "Token counts, such as 76,256..1024:64");
-  command
-      .option("--preset", "NAME", &options.presets,
-              fmt::format("The model: {}, or a file (default: openfold3)",
-                          fmt::join(presets::builtin_names(), ", ")))
-      .suggest(presets::builtin_names());
-  command.option("--heads", "H", &options.heads, "With --head-dim: one call, in place of a preset")
-      .range(1, templates::kMaxHeads);
-  command.option("--head-dim", "D", &options.head_dim, "The head dim of that call")
-      .range(1, templates::kMaxHeadDim);
-  command
-      .option("--dtype", "TYPE", &options.dtypes,
-              "bf16, fp16 or fp32 (default: the preset's, else bf16)")
-      .comma_list()
-      .suggest({"bf16", "fp16", "fp32"});
-  command
-      .option("--precision", "NAME", &options.precision,
-              "full, or bf16 if fp32 calls ask for that (default: full)")
-      .choices({"full", "bf16"});
+  options.model.define(command);
   command
       .option("--arch", "TARGET", &options.targets,
               "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
       .comma_list();
-  command.flag("--backward", &options.backward, "Add the kernels for training");
   command
       .option("--buckets", "LIST", &options.buckets,
               "The lengths that the model pads to, or alphafold3")

@@ -77,7 +77,7 @@ void add_signatures(const Call& call, DType dtype, const Run& run, int tokens,
   signature.bias = call.bias_dtype.value_or(dtype);
   if (dtype == DType::kF32) signature.precision = run.precision;
   signature.pair_mask = call.pair_mask;
-  signature.aligned = call.head_dim % 8 == 0;  // as make_plan() finds it for dense tensors
+  signature.aligned = signature.can_be_aligned();  // the models' tensors are dense
   signature.shared_bias = call.shared_bias;
   result.push_back(signature);
   if (run.backward) {
