@@ -73,6 +73,14 @@ def test_gradients(device, call):
         assert error(ours[name], expected) <= 2 * error(theirs[name], expected), name
 
 
+def test_openfold3_returns_a_contiguous_result_for_any_strides(device):
+    x = triangle(device)
+    views = (x[name].contiguous().transpose(2, 3) for name in "qkv")
+    out = openfold3.TritonEvoformer(*views, x["mask"], x["bias"])
+    assert out.is_contiguous()
+    assert error(out.transpose(2, 3), exact(**x)) <= BOUNDS[BF16]
+
+
 def test_openfold3_ignores_a_bias_that_it_is_told_is_absent(device):
     q, k, v, bias, mask = triangle(device).values()
     out = openfold3.TritonEvoformer(*(t.transpose(2, 3) for t in (q, k, v)), mask, bias, False)

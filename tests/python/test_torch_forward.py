@@ -121,6 +121,21 @@ def test_a_repeated_layout_reads_the_new_tensors(gpu):
     assert attnjit.counters().calls == 3
 
 
+def test_a_repeated_layout_may_change_its_alignment(gpu):
+    x = make(gpu, BF16)
+    for offset in (1, 0, 1):
+        memory = x["k"].new_empty(x["k"].numel() + offset)
+        k = memory.as_strided(x["k"].shape, x["k"].stride(), offset).copy_(x["k"])
+        assert error(attention(**{**x, "k": k}), exact(**x)) <= BOUNDS[BF16]
+
+
+def test_inference_mode_gives_an_inference_tensor(device):
+    x = make(device, BF16)
+    assert not attention(**x).is_inference()
+    with torch.inference_mode():
+        assert attention(**x).is_inference()
+
+
 def test_threads_with_equal_layouts_do_not_mix_their_tensors(gpu):
     calls = [make(gpu) for _ in range(4)]
     expected = [attention(**x) for x in calls]
