@@ -19,7 +19,7 @@ SUITES = {
     ],
     "fp32": ["triangle:384:fp32", "triangle:737:fp32", "diffusion:737:fp32"],
     "worst": ["triangle:1024:large-logits:alone"],
-    "host": ["triangle:64"],
+    "short": ["triangle:64"],
 }
 
 if __name__ == "__main__":

@@ -68,7 +68,7 @@ Tile hopper_tile(const Config& config, bool many_rows, int keys) {
   // Two rows halve the bias's traffic and its unpacking, which counts once the GPU runs at its
   // power limit. Until then a third block gains more, as it hides the others' first and last steps.
   if (many_rows && keys > 1000) return tile(8, 1, 2, 1, 6, 2, 2);
-  return tile(8, 1, 1, 1, 4, keys > 640 ? 4 : 3, 3);
+  return tile(8, 1, 1, 1, 4, keys > 256 ? 4 : 3, 3);
 }
 
 Tile amd_tile(const Config& config, bool many_rows) {

@@ -47,7 +47,8 @@ DEVICE void run_kernel(const Args& args) {
   next_stats.load(args, row_stats, place.first);
   Fragment sums[kSteps * kStepSpans][kTiles] = {};
 
-  const auto masked = [](const char* stage) LAMBDA { return is_masked(stage, 0); };
+  // A loop for stages with no mask would keep the bias twice: scaled, and as the mask takes it in.
+  const auto masked = [](const char* stage) LAMBDA { return kTerms == 1 || is_masked(stage, 0); };
   ring.start(args, streams, {first_key, 1, rows});
 #pragma unroll 1
   for (int row = 0; row < rows; ++row) {

@@ -3,9 +3,8 @@
 // A score is kept in base 2, as  (q k + bias / scale) * scale * log2(e) + mask * log2(e).
 // The bias is the first product's starting value and the mask is the addend of the scaling, so
 // neither costs an instruction for each row. wgmma has no separate starting value: there the bias
-// is the addend, and the mask is added where it is not zero. Either way the mask comes last, so a
-// huge one absorbs the rest.
-// Float32 takes neither short cut: it adds the bias with one rounding, as PyTorch does.
+// is the addend, and takes in the mask as it is scaled. Either way a huge mask absorbs the rest.
+// Float32 takes neither short cut: it adds the bias with one rounding, and then the mask.
 
 constexpr bool kBiasStartsProduct = kDotAccumulates && kTerms == 1;
 
@@ -114,16 +113,29 @@ struct BiasStep {
     }
   }
 
+  DEVICE float element(int tile, int span, int i) const {
+    const int e = span / kSpan * kPerLane + i;
+    return held[tile][e / 8][e % 8];
+  }
+
   // One span, scaled as the scores need it. The compiler shares the work between rows.
   DEVICE Fragment unpack(const Args& args, int tile, int span) const {
     const float factor = kTerms > 1 ? 1 : kBiasStartsProduct ? args.inverse_scale : kLog2E;
     Fragment bias;
 #pragma unroll
     for (int i = 0; i < kPerLane; ++i) {
-      const int e = span / kSpan * kPerLane + i;
-      bias[i] = kBiasType == kNone ? 0 : held[tile][e / 8][e % 8] * factor;
+      bias[i] = kBiasType == kNone ? 0 : element(tile, span, i) * factor;
     }
     return bias;
+  }
+
+  // One span in base 2, added to `mask`.
+  DEVICE Fragment add_to(Fragment mask, int tile, int span) const {
+#pragma unroll
+    for (int i = 0; kBiasType != kNone && i < kPerLane; ++i) {
+      mask[i] = multiply_add(element(tile, span, i), kLog2E, mask[i]);
+    }
+    return mask;
   }
 };
 
@@ -194,17 +206,19 @@ struct SpanOfScores {
         return key_mask(tile);
       }
     };
-    await(scores);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      const Fragment addend = kBiasStartsProduct ? mask_of(t) : bias.unpack(args, t, span);
+      const Fragment addend = kBiasStartsProduct           ? mask_of(t)
+                              : kTerms == 1 && step.masked ? bias.add_to(mask_of(t), t, span)
+                                                           : bias.unpack(args, t, span);
+      if (t == 0) await(scores);
 #pragma unroll
       for (int i = 0; i < kPerLane; ++i) {
         scores[t][i] = kTerms == 1
                            ? multiply_add(scores[t][i], args.score_scale, addend[i])
                            : multiply_add(addend[i], kLog2E, scores[t][i] * args.score_scale);
       }
-      if (kBiasStartsProduct || !step.masked) continue;
+      if (kTerms == 1 || !step.masked) continue;
       const Fragment mask = mask_of(t);
 #pragma unroll
       for (int i = 0; i < kPerLane; ++i) scores[t][i] += mask[i];

@@ -8,7 +8,7 @@ struct Step {
   bool masked;   // false if the stage's mask is known to be zero
 };
 
-// Whether the mask of a wave's rows is worth adding. Only Hopper pays an instruction for it.
+// Whether the mask of a wave's rows is worth adding. Only Hopper gains by leaving it out.
 DEVICE bool is_masked(const char* stage, int first_row) {
   if constexpr (kDotAccumulates) return true;
   constexpr int kQuads = kRows * kBlockStreamed / 4;
