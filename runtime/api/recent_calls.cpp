@@ -8,10 +8,6 @@
 namespace attnjit::runtime {
 namespace {
 
-uintptr_t address_of(const DLTensor& tensor) {
-  return reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
-}
-
 void point_at(const attnjit_attention& call, kernels::Args& args) {
   for (const Argument& argument : kArguments) {
     if (const DLTensor* tensor = call.*argument.given) {
@@ -59,6 +55,10 @@ void RecentCalls::run(Dispatcher& dispatcher, const attnjit_attention& call, voi
                       size_t workspace_bytes, void* stream) {
   const Layout layout(call, workspace);
   Slot& slot = slots_[layout.hash() % slots_.size()];
+  const auto launch = [&](const ReadyCall& ready) {
+    if (ready.launch_count != 0) refuse_in_place(call);
+    dispatcher.launch(ready, stream);
+  };
 
   // A thread that finds the slot busy does without it.
   const auto release = [](Slot* held) { held->busy.clear(std::memory_order_release); };
@@ -67,13 +67,13 @@ void RecentCalls::run(Dispatcher& dispatcher, const attnjit_attention& call, voi
   if (held && slot.layout == layout && workspace_bytes >= slot.call.workspace_bytes) {
     point_at(call, slot.call.args);
     templates::move_workspace(slot.call.args, std::exchange(slot.workspace, workspace), workspace);
-    return dispatcher.launch(slot.call, stream);
+    return launch(slot.call);
   }
 
   templates::Problem problem;
   const Device& device = read_call(call, Data::kRequired, problem);
   const ReadyCall ready = dispatcher.get_ready(device, problem, workspace, workspace_bytes);
-  dispatcher.launch(ready, stream);
+  launch(ready);
   if (held && !ready.stands_in) {
     slot.layout = layout;
     slot.workspace = workspace;

@@ -101,4 +101,30 @@ const Device& read_call(const attnjit_attention& call, Data data, Problem& probl
   return Driver::get(platform).device(ordinal);
 }
 
+void refuse_in_place(const attnjit_attention& call) {
+  using Call = attnjit_attention;
+  const auto check = [&](const char* name, const DLTensor* Call::* output) {
+    if (call.*output == nullptr) return;
+    for (const Argument& other : kArguments) {
+      const DLTensor* tensor = call.*other.given;
+      if (other.given == output || tensor == nullptr) continue;
+      if (address_of(*tensor) == address_of(*(call.*output))) {
+        fail(ErrorCode::kInvalidArgument, "{} is at the address of {}: give it memory of its own",
+             name, other.name);
+      }
+    }
+  };
+  if (call.grad_out == nullptr) {
+    check("out", &Call::out);
+    check("lse", &Call::lse);
+    check("stats", &Call::stats);
+  } else {
+    check("grad_q", &Call::grad_q);
+    check("grad_k", &Call::grad_k);
+    check("grad_v", &Call::grad_v);
+    check("grad_bias", &Call::grad_bias);
+    check("grad_gate", &Call::grad_gate);
+  }
+}
+
 }  // namespace attnjit::runtime

@@ -42,4 +42,12 @@ enum class Data { kRequired, kOptional };
 // nothing. Throws an error that names the tensor.
 const Device& read_call(const attnjit_attention& call, Data data, templates::Problem& problem);
 
+inline uintptr_t address_of(const DLTensor& tensor) {
+  return reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
+}
+
+// Throws if an output starts where another tensor does. Other overlaps are not looked for, since
+// strided tensors may interleave and still share nothing.
+void refuse_in_place(const attnjit_attention& call);
+
 }  // namespace attnjit::runtime

@@ -125,6 +125,23 @@ TEST_CASE_METHOD(Host, "a call after a similar one launches what it would have l
   }
 }
 
+TEST_CASE_METHOD(Host, "a call in place is refused, whether its layout is new or recent") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  const auto refused = [&](bool backward, int output, int other, const char* cause) {
+    FullCall in_place(kMi300, backward, 1UL << 32);
+    in_place.tensors[output].data = in_place.tensors[other].data;
+    for (int round = 0; round < 2; ++round) {
+      hip.launches = 0;
+      CHECK_THROWS_WITH(runtime.run(in_place, Call::kAddress, SIZE_MAX, nullptr),
+                        ContainsSubstring(cause));
+      CHECK(hip.launches == 0);
+      runtime.run(FullCall(kMi300, backward, 1UL << 32), Call::kAddress, SIZE_MAX, nullptr);
+    }
+  };
+  refused(false, 4, 0, "out is at the address of q");
+  refused(true, 11, 10, "grad_k is at the address of grad_v");
+}
+
 TEST_CASE_METHOD(Host, "the workspace's size does not depend on alignment") {
   Runtime runtime = create();
   Call call(64, kH100);

@@ -23,6 +23,7 @@ struct Call : Attention {
   explicit Call(int64_t tokens, DLDevice device = kMi300, int64_t rows = 64, int64_t dim = 32)
       : shape{rows, 4, tokens, dim}, bias_shape{1, 4, tokens, tokens} {
     for (DLTensor& tensor : tensors) tensor = {kAddress, device, 4, {kDLBfloat, 16, 1}, shape};
+    tensors[3].data = reinterpret_cast<void*>(0x20000);
     tensors[4].shape = bias_shape;
     q = &tensors[0], k = &tensors[1], v = &tensors[2], out = &tensors[3], bias = &tensors[4];
   }

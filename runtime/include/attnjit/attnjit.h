@@ -86,7 +86,8 @@ typedef enum attnjit_precision {
  *
  * All tensors are on one device and may have any strides. q, k, v, gate, out and their gradients
  * share a dtype: float16, bfloat16 or float32. Inputs broadcast as in NumPy. The call is a backward
- * pass if `grad_out` is set; `out` and `stats` are then inputs, as the forward pass wrote them. */
+ * pass if `grad_out` is set; `out` and `stats` are then inputs, as the forward pass wrote them.
+ * No output may share an element with another tensor of the call. */
 typedef struct attnjit_attention {
   size_t struct_size;
   const DLTensor* q;     /* [..., heads, queries, dim] */
