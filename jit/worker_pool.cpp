@@ -1,5 +1,8 @@
 #include "jit/worker_pool.hpp"
 
+#include <algorithm>
+#include <thread>
+
 #include "support/dynamic_library.hpp"
 #include "support/env.hpp"
 #include "support/file.hpp"
@@ -55,6 +58,7 @@ struct WorkerPool::Worker {
   ScratchFolder scratch;  // a compiler that crashes leaves files behind
   ChildProcess process;
   int orders = 0;
+  std::thread::id last_user;
 };
 
 struct WorkerPool::Attempt {
@@ -143,7 +147,12 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
       fresh = false;
       continue;
     }
+    // A thread's own last worker has the bitcode that its next source is likely to share.
+    const std::thread::id user = std::this_thread::get_id();
+    const auto own = std::ranges::find(idle_, user, &Worker::last_user);
+    if (!fresh && own != idle_.end()) std::swap(*own, idle_.back());
     std::unique_ptr<Worker> worker = std::move(idle_.back());
+    worker->last_user = user;
     idle_.pop_back();
     ++busy_;
     return worker;

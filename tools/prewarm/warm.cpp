@@ -1,7 +1,6 @@
 #include "prewarm/warm.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -10,6 +9,7 @@
 #include <thread>
 
 #include "frame/output.hpp"
+#include "prewarm/queue.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
@@ -27,7 +27,7 @@ constexpr int kFailuresToGiveUp = 3;
 class Warmer {
  public:
   Warmer(jit::Jit& jit, const std::vector<Variant>& kernels)
-      : jit_(jit), kernels_(kernels), progress_("compiling", kernels.size()) {
+      : jit_(jit), kernels_(kernels), queue_(kernels), progress_("compiling", kernels.size()) {
     set_log_sink([this](LogLevel level, std::string_view message) {
       const std::lock_guard lock(mutex_);
       progress_.clear();
@@ -57,9 +57,10 @@ class Warmer {
 
  private:
   void work() {
-    for (size_t i = next_++; i < kernels_.size() && !jit_.cancelled(); i = next_++) {
+    Queue::Group* group = nullptr;
+    while (const Variant* kernel = jit_.cancelled() ? nullptr : queue_.take(group)) {
       try {
-        compile(kernels_[i]);
+        compile(*kernel);
       } catch (...) {
         const std::lock_guard lock(mutex_);
         if (!fatal_) fatal_ = std::current_exception();
@@ -109,7 +110,7 @@ class Warmer {
 
   jit::Jit& jit_;
   const std::vector<Variant>& kernels_;
-  std::atomic<size_t> next_ = 0;
+  Queue queue_;
 
   std::mutex mutex_;  // guards the rest, and stderr
   cli::Progress progress_;
