@@ -173,12 +173,14 @@ std::vector<std::string> compile_options(const Target& target) {
     return {"--std=c++20", "--device-as-default-execution-space", "--fmad=false",
             "--diag-suppress=177"};
   }
+  // Without its builtin header, comgr 3 reads the host's HIP headers unless it is told not to.
   return {"-std=c++20",
           "-O2",
           "-fno-vectorize",
           "-ffp-contract=off",
           "-fno-strict-aliasing",
           "--hiprtc-no-builtin-header",
+          "-nogpuinc",
           "-nogpulib"};
 }
 

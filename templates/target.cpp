@@ -26,11 +26,20 @@ constexpr Target kTargets[] = {
     amd("gfx942", Family::kCdna, 64, 64, "mi300 mi300a mi300x mi308x mi325x"),
     amd("gfx950", Family::kCdna, 64, 160, "mi350x mi355x"),
     amd("gfx1030", Family::kVector, 32, 64, "rx6800 rx6800xt rx6900xt w6800 v620"),
+    amd("gfx1031", Family::kVector, 32, 64, "rx6700 rx6700xt rx6750xt"),
+    amd("gfx1032", Family::kVector, 32, 64, "rx6600 rx6600xt rx6650xt w6600"),
+    amd("gfx1033", Family::kVector, 32, 64, ""),
+    amd("gfx1034", Family::kVector, 32, 64, "rx6400 rx6500xt"),
+    amd("gfx1035", Family::kVector, 32, 64, "660m 680m"),
+    amd("gfx1036", Family::kVector, 32, 64, ""),
     amd("gfx1100", Family::kRdna3, 32, 64, "rx7900xt rx7900xtx rx7900gre w7800 w7900"),
     amd("gfx1101", Family::kRdna3, 32, 64, "rx7700xt rx7800xt w7700 v710"),
     amd("gfx1102", Family::kRdna3, 32, 64, "rx7600 rx7600xt"),
+    amd("gfx1103", Family::kRdna3, 32, 64, "740m 760m 780m"),
     amd("gfx1150", Family::kRdna3, 32, 64, "880m 890m"),
     amd("gfx1151", Family::kRdna3, 32, 64, "8050s 8060s"),
+    amd("gfx1152", Family::kRdna3, 32, 64, "840m 860m"),
+    amd("gfx1153", Family::kRdna3, 32, 64, ""),
     amd("gfx1200", Family::kRdna4, 32, 64, "rx9060 rx9060xt"),
     amd("gfx1201", Family::kRdna4, 32, 64, "rx9070 rx9070xt r9700"),
     nvidia("sm_80", 163, "a100 a30"),
@@ -62,7 +71,8 @@ const Target& find_target(std::string_view name) {
   std::string known;
   for (const Target& target : kTargets) {
     if (wanted == normalise(target.name) || wanted == normalise(target.compiler_arch) ||
-        fmt::format(" {} ", target.products).find(" " + wanted + " ") != std::string::npos) {
+        (!wanted.empty() &&
+         fmt::format(" {} ", target.products).find(" " + wanted + " ") != std::string::npos)) {
       return target;
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", target.name);

@@ -38,7 +38,7 @@ struct FreshJit {
 Request bare(const char* target, const char* source, const char* option = "-O3") {
   return {.target = target,
           .source = source,
-          .options = {"--hiprtc-no-builtin-header", "-nogpulib", option}};
+          .options = {"--hiprtc-no-builtin-header", "-nogpuinc", "-nogpulib", option}};
 }
 
 TEST_CASE("hiprtc and NVRTC give the same bytes in another worker and environment") {
@@ -73,7 +73,7 @@ apart
                                          kLinkMarker, constant, extra);
   return {.target = "gfx942",
           .source = source,
-          .options = {"-O2", "--hiprtc-no-builtin-header", "-nogpulib"}};
+          .options = {"-O2", "--hiprtc-no-builtin-header", "-nogpuinc", "-nogpulib"}};
 }
 
 TEST_CASE("a source with the marker is linked from bitcode, with its constants folded") {
