@@ -2,35 +2,27 @@
 
 #include <fcntl.h>
 #include <poll.h>
-#include <pthread.h>
 #include <spawn.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
 #include <cstring>
 #include <system_error>
 #include <thread>
 #include <utility>
 
-#include "support/env.hpp"
 #include "support/error.hpp"
 
 namespace attnjit {
 namespace {
 
-namespace fs = std::filesystem;
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-constexpr int kChannelDescriptor = 3;
 constexpr int kPollMilliseconds = 20;
-constexpr std::string_view kScratchPrefix = "attnjit-scratch-";
 
 std::string error_text(int number) { return std::generic_category().message(number); }
 
@@ -77,53 +69,7 @@ ChildState state_of(int pid) {
   return info.si_pid == 0 ? ChildState::kRunning : ChildState::kEnded;
 }
 
-// A full disk still takes an empty folder.
-bool takes_a_file(const fs::path& folder) {
-  const fs::path probe = folder / "probe";
-  const int file = open(probe.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
-  if (file < 0) return false;
-  const bool written = write(file, "x", 1) == 1;
-  close(file);
-  unlink(probe.c_str());
-  return written;
-}
-
-std::atomic<uint32_t> generation;
-[[maybe_unused]] const int fork_handler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
-
 }  // namespace
-
-Channel::Channel(Channel&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)) {}
-
-Channel& Channel::operator=(Channel&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  return *this;
-}
-
-Channel::~Channel() {
-  if (descriptor_ >= 0) close(descriptor_);
-}
-
-bool Channel::read_exactly(char* bytes, size_t size) const {
-  while (size > 0) {
-    const ssize_t count = recv(descriptor_, bytes, size, 0);
-    if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) return false;
-    bytes += count;
-    size -= count;
-  }
-  return true;
-}
-
-bool Channel::write_all(std::string_view bytes) const {
-  while (!bytes.empty()) {
-    const ssize_t count = send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return false;
-    bytes.remove_prefix(count);
-  }
-  return true;
-}
 
 ChildProcess::ChildProcess(const std::vector<std::string>& command,
                            const std::vector<std::string>& environment) {
@@ -225,84 +171,6 @@ ChildProcess::Ending ChildProcess::finish(std::chrono::milliseconds grace) {
     return {false, fmt::format("was killed by signal {} ({})", signal, strsignal(signal))};
   }
   return {WEXITSTATUS(status) == 0, fmt::format("exited with status {}", WEXITSTATUS(status))};
-}
-
-Channel parent_channel(std::function<void()> on_orphaned) {
-  int type = 0;
-  socklen_t size = sizeof type;
-  if (getsockopt(kChannelDescriptor, SOL_SOCKET, SO_TYPE, &type, &size) != 0) {
-    fail(ErrorCode::kInvalidArgument, "this program is started by attnjit, not by hand");
-  }
-  fcntl(kChannelDescriptor, F_SETFD, FD_CLOEXEC);
-
-  // The host's files, sockets and GPU handles must not stay open on our account.
-  std::vector<int> inherited;
-  std::error_code ignored;
-  for (const auto& entry : fs::directory_iterator("/proc/self/fd", ignored)) {
-    inherited.push_back(std::atoi(entry.path().filename().c_str()));
-  }
-  for (const int descriptor : inherited) {
-    if (descriptor > kChannelDescriptor) close(descriptor);
-  }
-
-  const rlimit no_core{0, 0};
-  setrlimit(RLIMIT_CORE, &no_core);
-  std::signal(SIGPIPE, SIG_IGN);
-
-  // Not PR_SET_PDEATHSIG: that fires when the spawning thread ends.
-  try {
-    std::thread([parent = getppid(), on_orphaned = std::move(on_orphaned)] {
-      while (getppid() == parent) std::this_thread::sleep_for(250ms);
-      on_orphaned();
-      _exit(1);
-    }).detach();
-  } catch (const std::system_error&) {
-    // At the process limit. The end of the channel still stops a worker that is not stuck.
-  }
-  return Channel(kChannelDescriptor);
-}
-
-bool wait_readable(const Channel& channel, std::chrono::milliseconds timeout) {
-  pollfd wait{channel.descriptor(), POLLIN, 0};
-  return poll(&wait, 1, static_cast<int>(timeout.count())) != 0;
-}
-
-ScratchFolder::ScratchFolder() {
-  std::error_code ignored;
-  const std::string preferred = get_env("TMPDIR").value_or("/tmp");
-  for (const char* parent : {preferred.c_str(), "/tmp", "/dev/shm", "/var/tmp"}) {
-    std::string name = fs::absolute(parent, ignored) / fmt::format("{}XXXXXX", kScratchPrefix);
-    if (mkdtemp(name.data()) == nullptr) continue;
-    if (takes_a_file(name)) {
-      path_ = name;
-      return;
-    }
-    fs::remove_all(name, ignored);
-  }
-  fail(ErrorCode::kCompiler,
-       "the compiler needs a temporary folder, and none of $TMPDIR, /tmp, /dev/shm and /var/tmp "
-       "can be written");
-}
-
-ScratchFolder::~ScratchFolder() {
-  std::error_code ignored;
-  fs::remove_all(path_, ignored);
-}
-
-bool ScratchFolder::is_one(const fs::path& folder) {
-  return folder.filename().native().starts_with(kScratchPrefix);
-}
-
-uint32_t fork_generation() { return generation.load(std::memory_order_relaxed); }
-
-void become_background_thread(const char* name) {
-  sigset_t signals;
-  sigfillset(&signals);
-  for (const int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&signals, fault);
-  pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  pthread_setname_np(pthread_self(), name);
-  const sched_param parameters{};
-  pthread_setschedparam(pthread_self(), SCHED_BATCH, &parameters);
 }
 
 }  // namespace attnjit

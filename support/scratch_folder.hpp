@@ -1,0 +1,25 @@
+#pragma once
+
+#include <filesystem>
+
+namespace attnjit {
+
+// A new private folder in the first of $TMPDIR, /tmp, /dev/shm and /var/tmp that takes a file.
+// Destruction removes it. Throws Error(kCompiler) if none does.
+class ScratchFolder {
+ public:
+  ScratchFolder();
+  ~ScratchFolder();
+  ScratchFolder(const ScratchFolder&) = delete;
+  ScratchFolder& operator=(const ScratchFolder&) = delete;
+
+  const std::filesystem::path& path() const { return path_; }
+
+  // Whether the folder's name is one that this class gives.
+  static bool is_one(const std::filesystem::path& folder);
+
+ private:
+  std::filesystem::path path_;
+};
+
+}  // namespace attnjit
