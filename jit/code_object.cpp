@@ -5,8 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "jit/elf.hpp"
-#include "jit/toolchain.hpp"
-#include "support/dynamic_library.hpp"
+#include "jit/loader.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
@@ -125,11 +124,11 @@ struct Listing {
 
 std::string disassemble_amd(const Elf& elf) {
   const Toolchain toolchain = find_toolchain(Platform::kHip);
-  if (toolchain.helpers.empty()) {
+  if (comgr_of(toolchain).empty()) {
     fail(ErrorCode::kCompiler, "cannot disassemble without ROCm's comgr library. {}",
          toolchain.problem);
   }
-  const DynamicLibrary comgr(toolchain.helpers.front(), ErrorCode::kCompiler);
+  const DynamicLibrary comgr = load_with_neighbours(comgr_of(toolchain), ErrorCode::kCompiler);
   int (*create)(const char*, decltype(&Listing::read), decltype(&Listing::print),
                 decltype(&Listing::annotate), uint64_t*);
   int (*decode)(uint64_t, uint64_t, void*, uint64_t*);

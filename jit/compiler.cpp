@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "support/dynamic_library.hpp"
+#include "jit/loader.hpp"
 
 namespace attnjit::jit {
 namespace {
@@ -64,12 +64,12 @@ std::string without_temporary_paths(std::string log) {
 Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   // The compiler opens these by name, and outside the loader's path would not find them.
   for (const std::filesystem::path& path : toolchain.helpers) {
-    const DynamicLibrary helper(path, ErrorCode::kCompiler);
-    if (!path.filename().native().starts_with("libamd_comgr")) continue;
+    const DynamicLibrary helper = load_with_neighbours(path, ErrorCode::kCompiler);
+    if (path != comgr_of(toolchain)) continue;
     known_archs_ = comgr_archs(helper);
     linker_ = Linker::create(helper);
   }
-  const DynamicLibrary library(toolchain.compiler, ErrorCode::kCompiler);
+  const DynamicLibrary library = load_with_neighbours(toolchain.compiler, ErrorCode::kCompiler);
   const bool hip = platform_ == Platform::kHip;
   const auto bind = [&](auto& function, std::string_view name) {
     library.bind(function, fmt::format("{}{}", hip ? "hiprtc" : "nvrtc", name).c_str());

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "support/error.hpp"
+#include "support/file.hpp"
 
 namespace attnjit::jit {
 namespace {
@@ -72,18 +73,18 @@ std::vector<Elf::Symbol> Elf::symbols() const {
   return symbols;
 }
 
-std::vector<std::string> Elf::needed_libraries() const {
-  std::vector<std::string> libraries;
+std::vector<std::string> Elf::dynamic_strings(int64_t tag) const {
+  std::vector<std::string> strings;
   const Section* section = find(".dynamic");
-  if (section == nullptr) return libraries;
+  if (section == nullptr) return strings;
   const std::string table = content(*section);
   const std::string names = linked_strings(*section);
   for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Dyn)) {
     const auto raw = field<Elf64_Dyn>(table, offset);
     if (raw.d_tag == DT_NULL) break;
-    if (raw.d_tag == DT_NEEDED) libraries.push_back(string_at(names, raw.d_un.d_val));
+    if (raw.d_tag == tag) strings.push_back(string_at(names, raw.d_un.d_val));
   }
-  return libraries;
+  return strings;
 }
 
 std::string_view Elf::slice(std::string_view bytes, uint64_t offset, uint64_t size) {
@@ -94,6 +95,16 @@ std::string_view Elf::slice(std::string_view bytes, uint64_t offset, uint64_t si
 std::string Elf::linked_strings(const Section& section) const {
   if (section.link >= sections_.size()) malformed();
   return content(sections_[section.link]);
+}
+
+std::vector<std::string> dynamic_strings(const std::filesystem::path& library, int64_t tag) {
+  try {
+    const File file = File::open(library);
+    const Elf elf([&](uint64_t offset, uint64_t size) { return file.read_at(offset, size); });
+    return elf.dynamic_strings(tag);
+  } catch (const Error&) {
+    return {};
+  }
 }
 
 }  // namespace attnjit::jit

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <cstring>
+#include <filesystem>
 #include <functional>
 #include <string>
 #include <string_view>
@@ -36,8 +37,8 @@ class Elf {
   const Section* find(std::string_view name) const;
   std::string content(const Section& section) const;
 
-  std::vector<Symbol> symbols() const;  // in the order of their indices
-  std::vector<std::string> needed_libraries() const;
+  std::vector<Symbol> symbols() const;                          // in the order of their indices
+  std::vector<std::string> dynamic_strings(int64_t tag) const;  // such as DT_NEEDED
 
   // The T that lies at `offset` of `bytes`.
   template <typename T>
@@ -55,5 +56,8 @@ class Elf {
   uint16_t machine_;
   std::vector<Section> sections_;
 };
+
+// A shared library's strings under a tag. Empty if it cannot be read: the loader will say why.
+std::vector<std::string> dynamic_strings(const std::filesystem::path& library, int64_t tag);
 
 }  // namespace attnjit::jit

@@ -16,8 +16,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// The versions that a node without NVRTC looks for.
-constexpr int kOldestNvrtcMajor = 12;
+// Of the versions that a node without NVRTC looks for.
 constexpr int kHighestNvrtcMinor = 15;
 
 // A value made by the first caller that succeeds. std::call_once would do, but it can hang after an
@@ -53,6 +52,16 @@ cache::Key value_digest(const cache::Key& content, std::string_view label) {
   return cache::Hasher().add(content).add(label).finish();
 }
 
+// What this version's compiler is given. The key stays that of `request`, since it has the version.
+Request adapted(Request request, const RuntimeVersion& version) {
+  // Before 6.3 hiprtc does not know the option, and always reads its own header.
+  if (version.platform == Platform::kHip &&
+      std::pair(version.major, version.minor) < std::pair(6, 3)) {
+    std::erase(request.options, "--hiprtc-no-builtin-header");
+  }
+  return request;
+}
+
 std::string trimmed(std::string text) {
   text.erase(text.find_last_not_of(" \n") + 1);
   return text;
@@ -84,17 +93,24 @@ class Jit::Impl {
     });
   }
 
+  const RuntimeVersion* assumed(Platform platform) const {
+    const auto found =
+        std::ranges::find(options.assumed_runtimes, platform, &RuntimeVersion::platform);
+    return found == options.assumed_runtimes.end() ? nullptr : &*found;
+  }
+
   const std::string& version(Platform platform) {
+    if (const RuntimeVersion* other = assumed(platform)) return other->name;
     return state(platform).version.get([&] { return find_version(platform); });
   }
 
   const std::string& fingerprint(Platform platform) {
     return state(platform).fingerprint.get([&] {
-      const Toolchain& tools = toolchain(platform);
-      if (tools.compiler.empty()) return std::string();
+      if (assumed(platform) || toolchain(platform).compiler.empty()) return std::string();
       cache::Hasher hasher;
       try {
-        for (const fs::path& file : compiler_files(tools)) hasher.add(cache.fingerprint(file));
+        for (const fs::path& file : compiler_files(toolchain(platform)))
+          hasher.add(cache.fingerprint(file));
       } catch (const Error& error) {
         // Such a compiler cannot be loaded either, so it is as good as none.
         log(LogLevel::kInfo, "cannot fingerprint the compiler: {}", error.what());
@@ -106,7 +122,7 @@ class Jit::Impl {
 
   // Whether this node takes the entries of any NVRTC.
   bool borrows_version(Platform platform) {
-    return platform == Platform::kCuda && cuda_driver_major != 0 &&
+    return platform == Platform::kCuda && cuda_driver_major != 0 && !assumed(platform) &&
            toolchain(platform).compiler.empty();
   }
 
@@ -166,19 +182,22 @@ class Jit::Impl {
            "{}. The miss policy is `never`: run `attnjit prewarm --arch {}` with this toolchain",
            explain_miss(request), request.target);
     }
-    const Toolchain& tools = toolchain(platform_of(request.target));
+    const Platform platform = platform_of(request.target);
+    if (assumed(platform)) fail(ErrorCode::kNotCached, "{}", explain_miss(request));
+    const Toolchain& tools = toolchain(platform);
     if (tools.compiler.empty()) {
-      fail(ErrorCode::kCompiler, "{}. {}", explain_miss(request), tools.problem);
+      fail(ErrorCode::kCompiler, "{}. {}", explain_miss(request), no_compiler_message(tools));
     }
   }
 
   Code compile_and_store(const Request& request, const cache::Key& key, WithoutWorker fallback) {
     const Platform platform = platform_of(request.target);
     const auto start = std::chrono::steady_clock::now();
+    const Request order = adapted(request, parse_runtime_version(version(platform)));
     Reply reply;
     bool in_worker = true;
     try {
-      reply = pool(platform).run(encode_compile_order(request));
+      reply = compile_in_worker(order);
     } catch (const WorkerUnavailable& error) {
       if (fallback == WithoutWorker::kFail || options.cache.must_store) {
         ++compile_failures;
@@ -187,7 +206,7 @@ class Jit::Impl {
       if (!warned_in_process.exchange(true)) {
         log(LogLevel::kWarn, "{}; compiling in this process, and storing nothing", error.what());
       }
-      reply = Compiler(toolchain(platform)).compile(request);
+      reply = Compiler(toolchain(platform)).compile(order);
       in_worker = false;
     }
     reply.log = trimmed(std::move(reply.log));
@@ -235,12 +254,24 @@ class Jit::Impl {
     });
   }
 
+  Reply compile_in_worker(Request request) {
+    WorkerPool& workers = pool(platform_of(request.target));
+    Reply reply = workers.run(encode_compile_order(request));
+    // A comgr that crashes on bitcode may still compile the source whole.
+    const size_t marker = request.source.rfind(kLinkMarker);
+    if (!reply.crashed || marker == std::string::npos ||
+        platform_of(request.target) != Platform::kHip)
+      return reply;
+    request.source.replace(marker, kLinkMarker.size(), "\n\n");
+    return workers.run(encode_compile_order(request));
+  }
+
   // Loading a library to ask it is slow, and a broken one may crash, so a worker asks, once for
   // each file.
   std::string find_version(Platform platform) {
     const Toolchain& tools = toolchain(platform);
     const fs::path& library = platform == Platform::kHip ? tools.runtime : tools.compiler;
-    if (library.empty()) fail(ErrorCode::kCompiler, "{}", tools.problem);
+    if (library.empty()) fail(ErrorCode::kCompiler, "{}", no_compiler_message(tools));
     if (tools.runtime_loaded) return query_version(tools);
     if (auto named = version_from_file_names(tools)) return *named;
 
@@ -277,7 +308,6 @@ Jit::~Jit() = default;
 cache::Cache& Jit::cache() { return impl_->cache; }
 const Toolchain& Jit::toolchain(Platform platform) { return impl_->toolchain(platform); }
 std::string Jit::runtime_version(Platform platform) { return impl_->version(platform); }
-std::string Jit::compiler_fingerprint(Platform platform) { return impl_->fingerprint(platform); }
 void Jit::set_cuda_driver_major(int major) { impl_->cuda_driver_major = major; }
 
 cache::Key Jit::key(const Request& request) {
@@ -313,7 +343,7 @@ Code Jit::replace(const Request& request, const Code& rejected) {
   const Toolchain& tools = toolchain(platform_of(request.target));
   // Without a compiler the entry is all there is, and the fault may lie with the driver.
   if (!impl_->options.may_compile) fail(ErrorCode::kNotCached, "The miss policy is `never`");
-  if (tools.compiler.empty()) fail(ErrorCode::kCompiler, "{}", tools.problem);
+  if (tools.compiler.empty()) fail(ErrorCode::kCompiler, "{}", no_compiler_message(tools));
   impl_->cache.remove(rejected.key());
   return impl_->compile_and_store(request, key(request), WithoutWorker::kFail);
 }

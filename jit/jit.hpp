@@ -11,6 +11,7 @@
 
 #include "cache/cache.hpp"
 #include "jit/request.hpp"
+#include "jit/runtime_version.hpp"
 #include "jit/toolchain.hpp"
 
 namespace attnjit::jit {
@@ -24,6 +25,8 @@ struct Options {
   int workers = 1;                                              // at most, for each platform
   std::chrono::milliseconds timeout = std::chrono::minutes(5);  // for one compile
   bool may_compile = true;  // false: no process is ever started, and a miss is Error(kNotCached)
+  // Other nodes' versions, to look their entries up. Those platforms' compilers are not used.
+  std::vector<RuntimeVersion> assumed_runtimes;
 
   // Reads the cache's variables and ATTNJIT_COMPILE_TIMEOUT. `cache_dir`, unless empty, beats the
   // environment. Warnings go to the log, and there is a worker for each core.
@@ -66,9 +69,6 @@ class Jit {
   // What keys hold on this node: "HIP 6.3.42134" or "NVRTC 13.0". Throws Error(kCompiler) if the
   // node has no HIP runtime, or no NVRTC.
   std::string runtime_version(Platform platform);
-
-  // The digest of the compiler's files. Empty if there is no compiler.
-  std::string compiler_fingerprint(Platform platform);
 
   // A node with a CUDA driver but no NVRTC has no version of its own. It takes the entries of any
   // NVRTC, newest first, up to the major version given here.

@@ -1,13 +1,28 @@
 #include "jit/linker.hpp"
 
+#include <elf.h>
+
+#include <algorithm>
 #include <vector>
+
+#include "jit/elf.hpp"
 
 namespace attnjit::jit {
 namespace {
 
-// From amd_comgr.h of comgr 2.8, which ROCm 6.3 has.
-constexpr int kBitcode = 0x6, kExecutable = 0x8;
-constexpr int kLinkBitcode = 0x4, kGenerateCode = 0x6, kLinkExecutable = 0x9;
+constexpr int kBitcode = 0x6, kExecutable = 0x8;  // kinds of data, in amd_comgr.h
+
+// It has a kernel, and needs nothing from elsewhere.
+bool is_complete(std::string_view code) try {
+  const Elf elf(code);
+  const std::vector<Elf::Symbol> symbols = elf.symbols();
+  return elf.machine() == EM_AMDGPU &&
+         std::ranges::any_of(symbols, [](const auto& s) { return s.name.ends_with(".kd"); }) &&
+         std::ranges::none_of(
+             symbols, [](const auto& s) { return s.section == SHN_UNDEF && !s.name.empty(); });
+} catch (const Error&) {
+  return false;
+}
 
 }  // namespace
 
@@ -26,14 +41,18 @@ class Linker::Owned {
   int (*release_)(Handle);
 };
 
-std::optional<Linker> Linker::create(const DynamicLibrary& comgr) {
+std::optional<Linker> Linker::create(const DynamicLibrary& comgr) try {
   void (*get_version)(size_t*, size_t*);
   comgr.bind(get_version, "amd_comgr_get_version");
   size_t major = 0, minor = 0;
   get_version(&major, &minor);
-  if (major != 2 || minor != 8) return std::nullopt;
+  // ROCm 6.2 and 6.3 have comgr 2.8. comgr 3 dropped some actions and numbered the rest anew.
+  if (major != 3 && (major != 2 || minor != 8)) return std::nullopt;
 
   Linker linker;
+  linker.link_bitcode_ = major == 3 ? 0x3 : 0x4;
+  linker.generate_code_ = major == 3 ? 0x4 : 0x6;
+  linker.link_executable_ = major == 3 ? 0x7 : 0x9;
   comgr.bind(linker.create_data_, "amd_comgr_create_data");
   comgr.bind(linker.set_data_, "amd_comgr_set_data");
   comgr.bind(linker.set_data_name_, "amd_comgr_set_data_name");
@@ -49,6 +68,8 @@ std::optional<Linker> Linker::create(const DynamicLibrary& comgr) {
   comgr.bind(linker.destroy_info_, "amd_comgr_destroy_action_info");
   comgr.bind(linker.do_action_, "amd_comgr_do_action");
   return linker;
+} catch (const Error&) {
+  return std::nullopt;
 }
 
 std::optional<std::string> Linker::link(std::span<const std::string_view> modules,
@@ -77,16 +98,16 @@ std::optional<std::string> Linker::link(std::span<const std::string_view> module
   };
   Owned code(release_data_);
   size_t size = 0;
-  if (!act(kLinkBitcode, inputs, linked, {}) ||
-      !act(kGenerateCode, linked, object,
+  if (!act(link_bitcode_, inputs, linked, {}) ||
+      !act(generate_code_, linked, object,
            {optimisation.c_str(), "-mllvm", "-amdgpu-internalize-symbols"}) ||
-      !act(kLinkExecutable, object, executable, {}) ||
+      !act(link_executable_, object, executable, {}) ||
       get_from_set_(executable.handle, kExecutable, 0, &code.handle) != 0 ||
       get_data_(code.handle, &size, nullptr) != 0) {
     return std::nullopt;
   }
   std::string bytes(size, '\0');
-  if (get_data_(code.handle, &size, bytes.data()) != 0) return std::nullopt;
+  if (get_data_(code.handle, &size, bytes.data()) != 0 || !is_complete(bytes)) return std::nullopt;
   return bytes;
 }
 

@@ -17,10 +17,11 @@ constexpr std::string_view kLinkMarker = "\n// ---- attnjit: a unit of its own -
 // Makes a code object out of LLVM bitcode with comgr, since hiprtc's own linker needs a GPU.
 class Linker {
  public:
-  // Empty for a version of comgr that this was not tested with: its actions have other numbers.
+  // Empty for a comgr that lacks a function, or whose actions may have other numbers.
   static std::optional<Linker> create(const DynamicLibrary& comgr);
 
-  // Links, optimises and assembles. Only kernels stay visible. Empty if any step fails.
+  // Links, optimises and assembles. Only kernels stay visible. Empty if any step fails, or if
+  // the result is no complete code object.
   std::optional<std::string> link(std::span<const std::string_view> modules,
                                   const std::string& arch, const std::string& optimisation) const;
 
@@ -29,6 +30,7 @@ class Linker {
     uint64_t value;
   };
 
+  int link_bitcode_, generate_code_, link_executable_;
   int (*create_data_)(int, Handle*);
   int (*set_data_)(Handle, size_t, const char*);
   int (*set_data_name_)(Handle, const char*);

@@ -33,6 +33,7 @@ struct Reply {
   std::string error;  // empty on success
   std::string result;
   std::string log;
+  bool crashed = false;  // never sent: the worker ended in place of replying
 };
 
 std::string encode_version_order();

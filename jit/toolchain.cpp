@@ -1,10 +1,13 @@
 #include "jit/toolchain.hpp"
 
+#include <elf.h>
+
 #include <algorithm>
 #include <cstdio>
+#include <cstring>
 
 #include "jit/elf.hpp"
-#include "support/dynamic_library.hpp"
+#include "jit/loader.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
@@ -13,8 +16,6 @@ namespace attnjit::jit {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr int kOldestHipMajor = 6;
 
 // The numbers after ".so": {6, 3, 42134} for "libamdhip64.so.6.3.42134-9a63ab0".
 std::vector<int> so_version(const fs::path& library) {
@@ -38,7 +39,7 @@ fs::path resolved(const fs::path& path) {
   return error ? path : result;
 }
 
-// The entries whose names start with `prefix`, the last name first.
+// The entries whose names start with `prefix`, the highest version first: 7.10, then 7.9.
 std::vector<fs::path> list(const fs::path& folder, std::string_view prefix) {
   std::vector<fs::path> paths;
   std::error_code error;
@@ -46,7 +47,9 @@ std::vector<fs::path> list(const fs::path& folder, std::string_view prefix) {
        entry.increment(error)) {
     if (entry->path().filename().native().starts_with(prefix)) paths.push_back(entry->path());
   }
-  std::ranges::sort(paths, std::greater());
+  std::ranges::sort(paths, [](const fs::path& a, const fs::path& b) {
+    return strverscmp(a.c_str(), b.c_str()) > 0;
+  });
   return paths;
 }
 
@@ -75,11 +78,46 @@ fs::path find_beside(const fs::path& sibling, std::string_view stem, size_t equa
   return {};
 }
 
+// Module systems such as Spack give comgr a prefix of its own.
+fs::path find_comgr(const fs::path& library) {
+  constexpr std::string_view kStem = "libamd_comgr";
+  const fs::path runtime = resolved(library);
+  const std::vector<int> version = so_version(runtime);
+  std::vector<int> wanted;
+  if (version.size() >= 2 && version < std::vector{6, 4}) wanted = {2};
+
+  std::vector<fs::path> folders{library.parent_path(), runtime.parent_path()};
+  const auto search = [&] {
+    for (const fs::path& folder : folders) {
+      const fs::path found = find_library(folder, kStem, wanted);
+      if (!found.empty()) return resolved(found);
+    }
+    return fs::path();
+  };
+  // With no version to go by, a comgr from elsewhere may be another ROCm's.
+  if (fs::path beside = search(); !beside.empty() || version.size() < 2) return beside;
+
+  std::string others;
+  for (const int tag : {DT_RPATH, DT_RUNPATH}) {
+    for (const std::string& paths : dynamic_strings(runtime, tag)) others += paths + ':';
+  }
+  folders = split_path_list(others + get_env("LD_LIBRARY_PATH").value_or(""));
+  return search();
+}
+
 std::optional<fs::path> site_packages_of(fs::path path) {
   for (; path.has_relative_path(); path = path.parent_path()) {
     if (path.filename() == "site-packages" || path.filename() == "dist-packages") return path;
   }
   return std::nullopt;
+}
+
+std::vector<fs::path> site_packages_in(const fs::path& prefix) {
+  std::vector<fs::path> sites;
+  for (const fs::path& python : list(prefix / "lib", "python3")) {
+    for (const char* name : {"site-packages", "dist-packages"}) sites.push_back(python / name);
+  }
+  return sites;
 }
 
 // The folders to search, in order, each with what led to it.
@@ -109,6 +147,9 @@ class Places {
     for (const char* name : {"lib", "lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
       add(prefix / name, origin);
     }
+    // TheRock's packages have a folder for each version, and "core" is a link to the chosen one.
+    add(prefix / "core/lib", origin);
+    for (const fs::path& core : list(prefix, "core-")) add(core / "lib", origin);
   }
 
   void add_prefix_from(const char* variable) {
@@ -128,9 +169,7 @@ class Places {
   void add_environment(const char* variable) {
     const auto prefix = get_env(variable);
     if (!prefix) return;
-    for (const fs::path& python : list(fs::path(*prefix) / "lib", "python3")) {
-      add_wheels(python / "site-packages");
-    }
+    for (const fs::path& site : site_packages_in(*prefix)) add_wheels(site);
     add_prefix(*prefix, variable);
   }
 
@@ -155,6 +194,7 @@ Places default_places(Platform platform, std::span<const fs::path> folders) {
 
   if (hip) {
     places.add_prefix_from("ROCM_PATH");
+    places.add_prefix_from("HIP_PATH");
   } else {
     places.add_prefix_from("CUDA_HOME");
     places.add_prefix_from("CUDA_PATH");
@@ -189,14 +229,10 @@ Toolchain toolchain_around(Platform platform, const fs::path& library, std::stri
   toolchain.runtime = resolved(library);
   toolchain.compiler = find_beside(library, "libhiprtc", 2);
   if (toolchain.compiler.empty()) {
-    toolchain.problem = fmt::format(
-        "There is no hiprtc beside {}: install it, or use a bundle that `attnjit prewarm` made "
-        "under the same ROCm",
-        library.string());
-    return toolchain;
+    toolchain.problem = fmt::format("There is no hiprtc beside {}", library.string());
   }
   for (const fs::path& helper :
-       {find_beside(library, "libamd_comgr", 0), find_beside(library, "libhiprtc-builtins", 2)}) {
+       {find_comgr(library), find_beside(library, "libhiprtc-builtins", 2)}) {
     if (!helper.empty()) toolchain.helpers.push_back(helper);
   }
   return toolchain;
@@ -256,10 +292,48 @@ Toolchain find_toolchain(Platform platform, std::span<const fs::path> folders) {
   Toolchain none{.platform = platform};
   none.problem = chosen ? fmt::format("{} is '{}', which holds no lib/{}.so", variable, *chosen,
                                       main_library(platform))
-                        : fmt::format("{} was not found: install {}, or set {} to its prefix",
-                                      hip ? "ROCm" : "NVRTC",
-                                      hip ? "ROCm 6 or later" : "CUDA 12 or later", variable);
+                        : fmt::format("{} was not found, and {} names no prefix",
+                                      hip ? "ROCm" : "NVRTC", variable);
   return none;
+}
+
+std::optional<Toolchain> find_pytorch_toolchain(Platform platform) {
+  std::vector<fs::path> sites;
+  if (const auto site = site_packages_of(own_binary())) sites.push_back(*site);
+  // The package's own `attnjit` command names the wheels on its Python's path there.
+  for (const fs::path& folder : split_path_list(get_env("ATTNJIT_TOOLCHAIN_PATH").value_or(""))) {
+    if (const auto site = site_packages_of(folder)) sites.push_back(*site);
+  }
+  std::optional<fs::path> prefix = get_env("VIRTUAL_ENV");
+  if (!prefix) prefix = get_env("CONDA_PREFIX");
+  for (const fs::path& folder : split_path_list(get_env("PATH").value_or(""))) {
+    if (!prefix && file_status(folder / "python3")) prefix = folder / "..";
+  }
+  if (prefix) std::ranges::copy(site_packages_in(*prefix), std::back_inserter(sites));
+
+  for (const fs::path& site : sites) {
+    if (!file_status(site / "torch/lib")) continue;
+    Places places;
+    places.add_wheels(site);
+    return find_in(platform, places);
+  }
+  return std::nullopt;
+}
+
+std::string no_compiler_message(const Toolchain& toolchain) {
+  const bool hip = toolchain.platform == Platform::kHip;
+  return fmt::format(
+      "{}. Kernels must be compiled by the {} version that the job's nodes have. To get it without "
+      "root, install the job's own PyTorch wheel in the active Python environment, or run attnjit "
+      "in the job's container, or install conda-forge's {} and set {} to its prefix",
+      toolchain.problem, hip ? "ROCm" : "NVRTC", hip ? "hip-runtime-amd" : "cuda-nvrtc",
+      hip ? "ATTNJIT_ROCM_PATH" : "ATTNJIT_CUDA_PATH");
+}
+
+fs::path comgr_of(const Toolchain& toolchain) {
+  const auto found = std::ranges::find_if(
+      toolchain.helpers, [](const fs::path& helper) { return is_library(helper, "libamd_comgr"); });
+  return found == toolchain.helpers.end() ? fs::path() : *found;
 }
 
 std::vector<fs::path> compiler_files(const Toolchain& toolchain) {
@@ -267,16 +341,13 @@ std::vector<fs::path> compiler_files(const Toolchain& toolchain) {
   std::vector<fs::path> files = toolchain.helpers;
   files.push_back(toolchain.compiler);
   // Distributions link comgr to a shared LLVM, which they can update alone.
-  for (const fs::path& helper : toolchain.helpers) {
-    if (!is_library(helper, "libamd_comgr")) continue;
-    const File file = File::open(helper);
-    const Elf elf([&](uint64_t offset, uint64_t size) { return file.read_at(offset, size); });
-    for (const std::string& name : elf.needed_libraries()) {
-      if (!name.starts_with("libLLVM") && !name.starts_with("libclang")) continue;
-      for (const char* folder : {".", "llvm/lib"}) {
-        const fs::path library = helper.parent_path() / folder / name;
-        if (file_status(library)) files.push_back(resolved(library));
-      }
+  const fs::path comgr = comgr_of(toolchain);
+  if (comgr.empty()) return files;
+  for (const std::string& name : dynamic_strings(comgr, DT_NEEDED)) {
+    if (!name.starts_with("libLLVM") && !name.starts_with("libclang")) continue;
+    for (const char* folder : {".", "llvm/lib"}) {
+      const fs::path library = comgr.parent_path() / folder / name;
+      if (file_status(library)) files.push_back(resolved(library));
     }
   }
   return files;
@@ -303,7 +374,7 @@ std::string query_version(const Toolchain& toolchain) {
     return fmt::format("NVRTC {}.{}", major, minor);
   }
   int (*get)(int*);
-  DynamicLibrary(toolchain.runtime, ErrorCode::kCompiler).bind(get, "hipRuntimeGetVersion");
+  load_with_neighbours(toolchain.runtime, ErrorCode::kCompiler).bind(get, "hipRuntimeGetVersion");
   int number = 0;
   const int status = get(&number);
   major = number / 10'000'000;

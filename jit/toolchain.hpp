@@ -11,6 +11,9 @@ namespace attnjit::jit {
 
 enum class Platform { kHip, kCuda };
 
+constexpr int kOldestHipMajor = 6;
+constexpr int kOldestNvrtcMajor = 12;
+
 // "sm_90" is CUDA's, and any other target HIP's.
 Platform platform_of(std::string_view target);
 std::string_view compiler_name(Platform platform);  // "hiprtc", "NVRTC"
@@ -23,12 +26,21 @@ struct Toolchain {
   std::vector<std::filesystem::path> helpers;  // what the compiler opens by name, such as comgr
   bool runtime_loaded = false;                 // this process has loaded `runtime` already
   std::string origin;                          // what led to it, such as "ROCM_PATH"
-  std::string problem;                         // why `compiler` is empty, and what to do about it
+  std::string problem;                         // why `compiler` is empty
 };
 
 // Searches in the order that docs/embedding.md gives. `folders` hold libraries, and come right
 // after $ATTNJIT_TOOLCHAIN_PATH. Never throws for a toolchain that is absent.
 Toolchain find_toolchain(Platform platform, std::span<const std::filesystem::path> folders = {});
+
+// What the PyTorch of the active Python environment would load, if its wheels bring a toolchain.
+std::optional<Toolchain> find_pytorch_toolchain(Platform platform);
+
+// For a toolchain with no compiler: its problem, and how to get the nodes' compiler without root.
+std::string no_compiler_message(const Toolchain& toolchain);
+
+// Empty if there is none.
+std::filesystem::path comgr_of(const Toolchain& toolchain);
 
 // The files whose content decides what the compiler makes.
 std::vector<std::filesystem::path> compiler_files(const Toolchain& toolchain);

@@ -110,6 +110,7 @@ WorkerPool::Attempt WorkerPool::attempt(Worker& worker, std::string_view order) 
       result.reply = decode_reply(exchange.reply);
     } else if (result.outcome == Outcome::kEnded) {
       result.reply.error = "the compiler " + worker.process.finish(1s).description;
+      result.reply.crashed = true;
     } else {
       result.reply.error = fmt::format(
           "the compiler did not finish in {:g} s; ATTNJIT_COMPILE_TIMEOUT sets this limit",

@@ -1,6 +1,7 @@
-// hiprtc and NVRTC in one, for tests. Its "code object" is the options, the environment and the
-// source. It appends its process id to the file "compiles" beside itself, and misbehaves while a
-// file named hold, crash, exit or babble is there.
+// hiprtc, comgr and NVRTC in one, for tests. Its "code object" is the options, the environment and
+// the source. It appends its process id to the file "compiles" beside itself, and misbehaves while
+// a file named hold, crash, exit, babble, link-fails or link-crashes is there. If a folder named
+// "programs" is there, it writes a line of options and then the source to a new file in it.
 
 #include <dlfcn.h>
 #include <fcntl.h>
@@ -9,6 +10,7 @@
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 
 namespace {
@@ -44,6 +46,10 @@ int compile(std::string* program, int option_count, const char** options) {
 
   std::string head = "MOCK";
   for (int i = 0; i < option_count; ++i) head += std::string(" ") + options[i];
+  static int count = 0;
+  std::ofstream(beside("programs/") + std::to_string(getpid()) + "-" + std::to_string(++count))
+      << head << "\n"
+      << *program;
   for (char** variable = environ; *variable != nullptr; ++variable) {
     head += std::string("\n") + *variable;
   }
@@ -84,6 +90,41 @@ int code(std::string* program, char* bytes) {
 extern "C" {
 EXPORT(hiprtc, Code)
 EXPORT(nvrtc, CUBIN)
+
+int hiprtcGetBitcodeSize(std::string* program, size_t* size) { return code_size(program, size); }
+int hiprtcGetBitcode(std::string* program, char* bytes) { return code(program, bytes); }
+
+// A comgr that knows no target by name, and whose every link gives one zero byte.
+void amd_comgr_get_version(size_t* major, size_t* minor) {
+  *major = 3;
+  *minor = 0;
+}
+int amd_comgr_do_action() {
+  std::ofstream(beside("linked")).flush();
+  if (told_to("link-crashes")) std::_Exit(4);
+  return told_to("link-fails") ? 1 : 0;
+}
+int amd_comgr_get_data(size_t, size_t* size, char*) {
+  *size = 1;
+  return 0;
+}
+
+#define SUCCEEDS(name) \
+  int amd_comgr_##name() { return 0; }
+SUCCEEDS(get_isa_count)
+SUCCEEDS(get_isa_name)
+SUCCEEDS(create_data)
+SUCCEEDS(set_data)
+SUCCEEDS(set_data_name)
+SUCCEEDS(release_data)
+SUCCEEDS(create_data_set)
+SUCCEEDS(data_set_add)
+SUCCEEDS(action_data_get_data)
+SUCCEEDS(destroy_data_set)
+SUCCEEDS(create_action_info)
+SUCCEEDS(action_info_set_isa_name)
+SUCCEEDS(action_info_set_option_list)
+SUCCEEDS(destroy_action_info)
 
 int nvrtcVersion(int* major, int* minor) {
   *major = 13;
