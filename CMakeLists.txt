@@ -4,6 +4,11 @@ project(attnjit VERSION 0.1.0 LANGUAGES C CXX)
 option(ATTNJIT_BUILD_TESTS "Build the tests, benchmarks and examples" OFF)
 set(ATTNJIT_TOOLCHAIN_HINT "" CACHE PATH "A prefix to search last for hiprtc and NVRTC")
 
+# Most of a file's compile time goes to the headers that all files share, so each target is compiled
+# as one unit. Names in unnamed namespaces must then differ within a folder.
+option(CMAKE_UNITY_BUILD "Compile the files of a target together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -14,7 +19,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-add_compile_options(-Wall -Wextra -Wno-missing-field-initializers)
+add_compile_options(-Wall -Wextra -Wno-missing-field-initializers
+  $<$<COMPILE_LANG_AND_ID:CXX,GNU>:-Wno-subobject-linkage>)
 
 list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
 include(GNUInstallDirs)

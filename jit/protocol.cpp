@@ -9,7 +9,7 @@ namespace {
 
 constexpr std::string_view kMagic = "AJW1";
 
-[[noreturn]] void malformed() {
+[[noreturn]] void malformed_message() {
   fail(ErrorCode::kCompiler,
        "a message between attnjit and attnjit-worker is malformed; are they of the same release?");
 }
@@ -37,12 +37,12 @@ class Reader {
   explicit Reader(std::string_view bytes) : rest_(bytes) {}
 
   static Reader of_message(std::string_view message) {
-    if (message_size(message) != message.size()) malformed();
+    if (message_size(message) != message.size()) malformed_message();
     return Reader(message.substr(kMessagePrefixBytes));
   }
 
   std::string_view take(size_t size) {
-    if (size > rest_.size()) malformed();
+    if (size > rest_.size()) malformed_message();
     const std::string_view taken = rest_.substr(0, size);
     rest_.remove_prefix(size);
     return taken;
@@ -67,9 +67,9 @@ class Reader {
 
 size_t message_size(std::string_view prefix) {
   Reader reader(prefix);
-  if (reader.take(kMagic.size()) != kMagic) malformed();
+  if (reader.take(kMagic.size()) != kMagic) malformed_message();
   const size_t size = kMessagePrefixBytes + reader.number();
-  if (size > kMaxMessageBytes) malformed();
+  if (size > kMaxMessageBytes) malformed_message();
   return size;
 }
 
@@ -88,7 +88,7 @@ Order decode_order(std::string_view message) {
   Reader reader = Reader::of_message(message);
   const std::string kind = reader.field();
   if (kind == "version" && reader.done()) return {Order::Kind::kVersion};
-  if (kind != "compile") malformed();
+  if (kind != "compile") malformed_message();
   Request request{.target = reader.field(), .arch = reader.field(), .source = reader.field()};
   for (uint32_t left = reader.number(); left > 0; --left) request.options.push_back(reader.field());
   while (!reader.done()) request.headers.push_back({reader.field(), reader.field()});
@@ -102,7 +102,7 @@ std::string encode_reply(const Reply& reply) {
 Reply decode_reply(std::string_view message) {
   Reader reader = Reader::of_message(message);
   Reply reply{reader.field(), reader.field(), reader.field()};
-  if (!reader.done()) malformed();
+  if (!reader.done()) malformed_message();
   return reply;
 }
 
@@ -114,7 +114,8 @@ std::vector<std::string> worker_arguments(const Toolchain& toolchain) {
 }
 
 Toolchain parse_worker_arguments(const std::vector<std::string>& arguments) {
-  if (arguments.size() < 3 || (arguments[0] != "hip" && arguments[0] != "cuda")) malformed();
+  if (arguments.size() < 3 || (arguments[0] != "hip" && arguments[0] != "cuda"))
+    malformed_message();
   return {.platform = arguments[0] == "hip" ? Platform::kHip : Platform::kCuda,
           .runtime = arguments[1],
           .compiler = arguments[2],

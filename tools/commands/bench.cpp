@@ -5,8 +5,7 @@
 #include "support/error.hpp"
 #include "templates/config.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::bench_command {
 
 using selftest::Pass;
 using templates::Variant;
@@ -52,9 +51,7 @@ class Bench {
     trial.check(pass, generic, result);
     double error = 0;
     for (const auto& found : result.comparisons) error = std::max(error, found.error);
-    Json failures = Json::array();
     for (const std::string& failure : result.failures) {
-      failures.push(failure);
       failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, failure));
     }
 
@@ -64,7 +61,7 @@ class Bench {
     const double ms = time(exact, budget_), generic_ms = time(generic, budget_);
     Json parts = Json::array();
     for (const Variant& variant : exact) {
-      parts.push(report_kernel(call, variant, time({&variant, 1}, budget_ / 4)));
+      parts.push_back(report_kernel(call, variant, time({&variant, 1}, budget_ / 4)));
     }
 
     ++measured_;
@@ -74,19 +71,19 @@ class Bench {
                      fmt::format("{:.1f}", teraflops(c, pass, ms)),
                      fmt::format("{:.4f}", generic_ms),
                      result.passed() ? fmt::format("{:.1e}", error) : "FAIL"});
-    results_.push(Json::object({{"call", c.name},
-                                {"tokens", call.tokens},
-                                {"rows", c.all_rows()},
-                                {"heads", c.heads},
-                                {"head_dim", c.dim},
-                                {"pass", pass_name},
-                                {"milliseconds", ms},
-                                {"teraflops", teraflops(c, pass, ms)},
-                                {"generic_milliseconds", generic_ms},
-                                {"workspace_bytes", trial.plan(pass).workspace_bytes},
-                                {"error", error},
-                                {"failures", failures},
-                                {"kernels", parts}}));
+    results_.push_back(Json::object({{"call", c.name},
+                                     {"tokens", call.tokens},
+                                     {"rows", c.all_rows()},
+                                     {"heads", c.heads},
+                                     {"head_dim", c.dim},
+                                     {"pass", pass_name},
+                                     {"milliseconds", ms},
+                                     {"teraflops", teraflops(c, pass, ms)},
+                                     {"generic_milliseconds", generic_ms},
+                                     {"workspace_bytes", trial.plan(pass).workspace_bytes},
+                                     {"error", error},
+                                     {"failures", result.failures},
+                                     {"kernels", parts}}));
   }
 
   Json report_kernel(const CallOptions::Call& call, const Variant& variant, double ms) {
@@ -156,14 +153,12 @@ int run(const Options& options, const Context& context) {
 }
 
 const Registration kRegistration(
-    "bench", "Time and check the models' calls on this GPU, as one report", [](Command& command) {
-      auto& o = command.state<Options>();
+    "bench", "Time and check the models' calls on this GPU, as one report", [](CLI::App& command) {
+      Options& o = define_action(command, run,
+                                 {"attnjit bench --backward > report.txt",
+                                  "attnjit bench --calls triangle --lengths 2048 --json"});
       o.calls.define(command, "triangle,template,single,diffusion,msa-row", "256,384,590,737,1024");
       o.device.define(command);
-      command.examples = {"attnjit bench --backward > report.txt",
-                          "attnjit bench --calls triangle --lengths 2048 --json"};
-      command.action = [&o](const Context& context) { return run(o, context); };
     });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::bench_command

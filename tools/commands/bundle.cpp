@@ -8,8 +8,7 @@
 #include "fleet/sync.hpp"
 #include "frame/output.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::bundle_command {
 
 namespace fs = std::filesystem;
 using cache::Record;
@@ -186,7 +185,7 @@ struct Options {
   bool list = false;
 };
 
-int export_bundle(const Context& context, const Options& options) {
+int export_bundle(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   std::optional<std::int64_t> since;
   if (!options.used_within.empty()) since = time_ago(options.used_within);
@@ -199,7 +198,7 @@ int export_bundle(const Context& context, const Options& options) {
   });
 }
 
-int import_bundles(const Context& context, const Options& options) {
+int import_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   Inputs inputs(context);
   for (const std::string& file : options.files) inputs.add(file);
@@ -216,7 +215,7 @@ int import_bundles(const Context& context, const Options& options) {
   return kExitDone;
 }
 
-int merge_bundles(const Context& context, const Options& options) {
+int merge_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   Inputs inputs(context);
   for (const std::string& file : options.files) inputs.add(file);
@@ -224,7 +223,7 @@ int merge_bundles(const Context& context, const Options& options) {
                       [&](const cache::Visit& add) { inputs.for_each(selection, add); });
 }
 
-int inspect_bundle(const Context& context, const Options& options) {
+int inspect_bundle(const Options& options, const Context& context) {
   std::error_code ignored;
   if (fs::is_directory(options.place, ignored)) {
     fail(ErrorCode::kInvalidArgument, "{} is a folder, not a bundle", options.place);
@@ -246,7 +245,8 @@ int inspect_bundle(const Context& context, const Options& options) {
                                 {"bytes", manifest.bytes},
                                 {"file_bytes", size},
                                 {"platforms", census.json()}});
-    print_json(options.list ? report.set("list", listing.json()) : report);
+    if (options.list) report["list"] = listing.json();
+    print_json(report);
   } else {
     Table table;
     table.add({"bundle", name});
@@ -265,7 +265,7 @@ int inspect_bundle(const Context& context, const Options& options) {
   return kExitDone;
 }
 
-int push_bundles(const Context& context, const Options& options) {
+int push_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   const auto remote = fleet::open_remote(options.place);
   const fleet::PushCounts counts =
@@ -305,7 +305,7 @@ fleet::PullCounts pull_from(const Context& context, const std::string& url,
   return counts;
 }
 
-int pull_bundles(const Context& context, const Options& options) {
+int pull_bundles(const Options& options, const Context& context) {
   if (options.all && !options.selection.empty()) {
     fail(ErrorCode::kInvalidArgument, "--all does not go with --arch or --runtime");
   }
@@ -348,58 +348,59 @@ int pull_bundles(const Context& context, const Options& options) {
 }
 
 struct Subcommand {
-  Command& command;
+  CLI::App& command;
   Options& options;
 };
 
-Subcommand define(Command& group, const char* name, const char* summary,
-                  int (*run)(const Context&, const Options&), std::vector<std::string> examples) {
-  Command& command = group.subcommand(name, summary);
-  auto& options = command.state<Options>();
-  command.examples = std::move(examples);
-  command.action = [run, &options](const Context& context) { return run(context, options); };
-  return {command, options};
+Subcommand define(CLI::App& group, const char* name, const char* summary,
+                  int (*run)(const Options&, const Context&), const Words& examples) {
+  CLI::App& command = *group.add_subcommand(name, summary);
+  return {command, define_action(command, run, examples)};
 }
 
-void define_file_commands(Command& group) {
+void define_file_commands(CLI::App& group) {
   {
     auto [command, options] =
         define(group, "export", "Write the cache's entries to a bundle", export_bundle,
                {"attnjit bundle export kernels.bundle",
                 "attnjit bundle export - --arch gfx942 | ssh node attnjit bundle import -"});
-    command.argument("FILE", &options.place, "The bundle to write, or - for stdout").required();
+    command.add_option("FILE", options.place, "The bundle to write, or - for stdout")->required();
     options.selection.add_to(command);
-    command.option("--used-within", "AGE", &options.used_within,
-                   "Only entries used this recently, such as 12h or 30d");
+    command
+        .add_option("--used-within", options.used_within,
+                    "Only entries used this recently, such as 12h or 30d")
+        ->option_text("AGE");
   }
   {
     auto [command, options] = define(group, "import", "Add bundles to the cache: all, or none",
                                      import_bundles, {"attnjit bundle import kernels.bundle"});
-    command.argument("FILE", &options.files, "Bundles, folders of them, or - for stdin").required();
+    command.add_option("FILE", options.files, "Bundles, folders of them, or - for stdin")
+        ->required();
     options.selection.add_to(command);
   }
   {
     auto [command, options] =
         define(group, "inspect", "Check a bundle and show what it holds", inspect_bundle,
                {"attnjit bundle inspect kernels.bundle --list"});
-    command.argument("FILE", &options.place, "The bundle, or - for stdin").required();
-    command.flag("--list", &options.list, "List every entry");
+    command.add_option("FILE", options.place, "The bundle, or - for stdin")->required();
+    command.add_flag("--list", options.list, "List every entry");
   }
   {
     auto [command, options] = define(group, "merge", "Combine bundles into one", merge_bundles,
                                      {"attnjit bundle merge all.bundle amd.bundle nvidia.bundle"});
-    command.argument("OUT", &options.place, "The bundle to write, or - for stdout").required();
-    command.argument("FILE", &options.files, "Bundles, folders of them, or - for stdin").required();
+    command.add_option("OUT", options.place, "The bundle to write, or - for stdout")->required();
+    command.add_option("FILE", options.files, "Bundles, folders of them, or - for stdin")
+        ->required();
     options.selection.add_to(command);
   }
 }
 
-void define_fleet_commands(Command& group) {
+void define_fleet_commands(CLI::App& group) {
   {
     auto [command, options] = define(
         group, "push", "Upload the entries that a shared place lacks", push_bundles,
         {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
-    command.argument("URL", &options.place, "A folder or s3://BUCKET/PREFIX").required();
+    command.add_option("URL", options.place, "A folder or s3://BUCKET/PREFIX")->required();
     options.selection.add_to(command);
   }
   {
@@ -407,17 +408,17 @@ void define_fleet_commands(Command& group) {
         define(group, "pull", "Import what fits this node from a shared place", pull_bundles,
                {"attnjit bundle pull s3://my-bucket/kernels",
                 "attnjit bundle pull https://example.org/kernels.bundle --arch gfx942"});
-    command.argument("URL", &options.place, "A folder, s3://BUCKET/PREFIX, or a bundle's https URL")
-        .required();
+    command
+        .add_option("URL", options.place, "A folder, s3://BUCKET/PREFIX, or a bundle's https URL")
+        ->required();
     options.selection.add_to(command, /*with_names=*/false);
-    command.flag("--all", &options.all, "Every target and runtime, not only this node's");
+    command.add_flag("--all", options.all, "Every target and runtime, not only this node's");
   }
 }
 
-const Registration kRegistration("bundle", "Carry kernels between machines", [](Command& group) {
+const Registration kRegistration("bundle", "Carry kernels between machines", [](CLI::App& group) {
   define_file_commands(group);
   define_fleet_commands(group);
 });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::bundle_command

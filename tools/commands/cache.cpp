@@ -2,8 +2,7 @@
 #include "cache_common.hpp"
 #include "frame/output.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::cache_command {
 
 using cache::Record;
 
@@ -22,7 +21,7 @@ Collection collect(const cache::Stores& stores, const fleet::Selection& selectio
   return all;
 }
 
-int list(const Context& context, const SelectionOptions& options) {
+int list(const SelectionOptions& options, const Context& context) {
   const fleet::Selection selection = options.selection();
   Listing listing = collect(open_to_read(context), selection, Listing(/*with_use=*/true));
   if (context.json) {
@@ -47,7 +46,7 @@ int stats(const Context& context) {
   for (const cache::Store* store : stores.all()) {
     const std::string folder = store->directory();
     table.add({store->writable() ? "folder" : "read-only folder", folder});
-    report.set(store->writable() ? "directory" : "read_only_directory", folder);
+    report[store->writable() ? "directory" : "read_only_directory"] = folder;
   }
   table.add({"entries", std::to_string(census.total().entries)});
   table.add({"on disk", fmt::format("{} of at most {}", format_bytes(disk_bytes),
@@ -59,7 +58,7 @@ int stats(const Context& context) {
       try {
         const std::int64_t entries = cache::Bundle(file).manifest().entries;
         table.add({"bundle", fmt::format("{} ({})", file.string(), count_entries(entries))});
-        bundles.push(Json::object({{"file", file.string()}, {"entries", entries}}));
+        bundles.push_back(Json::object({{"file", file.string()}, {"entries", entries}}));
       } catch (const Error& error) {
         print_warning(fmt::format("ATTNJIT_BUNDLES: {}", error.what()));
       }
@@ -67,12 +66,13 @@ int stats(const Context& context) {
   }
 
   if (context.json) {
-    print_json(report.set("entries", census.total().entries)
-                   .set("bytes", census.total().bytes)
-                   .set("disk_bytes", disk_bytes)
-                   .set("max_disk_bytes", options.max_store_bytes)
-                   .set("platforms", census.json())
-                   .set("bundles", bundles));
+    report.update({{"entries", census.total().entries},
+                   {"bytes", census.total().bytes},
+                   {"disk_bytes", disk_bytes},
+                   {"max_disk_bytes", options.max_store_bytes},
+                   {"platforms", census.json()},
+                   {"bundles", bundles}});
+    print_json(report);
   } else {
     table.print();
     census.print();
@@ -160,7 +160,7 @@ struct PruneOptions {
   bool dry_run = false;
 };
 
-int prune(const Context& context, const PruneOptions& options) {
+int prune(const PruneOptions& options, const Context& context) {
   const bool filtered =
       !options.selection.empty() || !options.older_than.empty() || options.other_runtimes;
   if (!filtered && options.max_size.empty()) {
@@ -192,43 +192,38 @@ int prune(const Context& context, const PruneOptions& options) {
   return report_removal(context, *stores.writable, removed, options.dry_run);
 }
 
-void define_prune(Command& command) {
-  auto& options = command.state<PruneOptions>();
-  command.option("--older-than", "AGE", &options.older_than,
-                 "Only entries unused for this long, such as 12h or 30d");
+void define_prune(CLI::App& command) {
+  PruneOptions& options =
+      define_action(command, prune,
+                    {"attnjit cache prune --older-than 30d", "attnjit cache prune --max-size 200M",
+                     "attnjit cache prune --arch gfx90a --other-runtimes --dry-run"});
+  command
+      .add_option("--older-than", options.older_than,
+                  "Only entries unused for this long, such as 12h or 30d")
+      ->option_text("AGE");
   options.selection.add_to(command);
-  command.flag("--other-runtimes", &options.other_runtimes,
-               "Only entries for another HIP or NVRTC version than this machine's");
-  command.option("--max-size", "SIZE", &options.max_size,
-                 "Then remove the least recently used kernels down to this size, such as 500M");
-  command.flag("--dry-run", &options.dry_run, "Count the entries and remove none");
-  command.examples = {"attnjit cache prune --older-than 30d", "attnjit cache prune --max-size 200M",
-                      "attnjit cache prune --arch gfx90a --other-runtimes --dry-run"};
-  command.action = [&options](const Context& context) { return prune(context, options); };
+  command.add_flag("--other-runtimes", options.other_runtimes,
+                   "Only entries for another HIP or NVRTC version than this machine's");
+  command
+      .add_option("--max-size", options.max_size,
+                  "Then remove the least recently used kernels down to this size, such as 500M")
+      ->option_text("SIZE");
+  command.add_flag("--dry-run", options.dry_run, "Count the entries and remove none");
 }
 
-const Registration kRegistration("cache", "Look at and tidy the local cache", [](Command& group) {
-  Command& lister = group.subcommand("list", "List the entries");
-  auto& selection = lister.state<SelectionOptions>();
-  selection.add_to(lister);
-  lister.examples = {"attnjit cache list", "attnjit cache list --arch gfx942 --name 590"};
-  lister.action = [&selection](const Context& context) { return list(context, selection); };
-
-  Command& counter = group.subcommand("stats", "Show the cache's place, size and targets");
-  counter.examples = {"attnjit cache stats", "attnjit cache stats --json"};
-  counter.action = stats;
-
-  Command& verifier =
-      group.subcommand("verify", "Check every entry and remove damage; exit 1 if there was any");
-  verifier.examples = {"attnjit cache verify"};
-  verifier.action = verify;
-
-  define_prune(group.subcommand("prune", "Remove the entries that meet all the given conditions"));
-
-  Command& clearer = group.subcommand("clear", "Remove all entries");
-  clearer.examples = {"attnjit cache clear"};
-  clearer.action = clear;
+const Registration kRegistration("cache", "Look at and tidy the local cache", [](CLI::App& group) {
+  CLI::App& lister = *group.add_subcommand("list", "List the entries");
+  define_action(lister, list, {"attnjit cache list", "attnjit cache list --arch gfx942 --name 590"})
+      .add_to(lister);
+  define_action(*group.add_subcommand("stats", "Show the cache's place, size and targets"), stats,
+                {"attnjit cache stats", "attnjit cache stats --json"});
+  define_action(*group.add_subcommand(
+                    "verify", "Check every entry and remove damage; exit 1 if there was any"),
+                verify, {"attnjit cache verify"});
+  define_prune(
+      *group.add_subcommand("prune", "Remove the entries that meet all the given conditions"));
+  define_action(*group.add_subcommand("clear", "Remove all entries"), clear,
+                {"attnjit cache clear"});
 });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::cache_command

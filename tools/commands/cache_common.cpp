@@ -49,14 +49,18 @@ cache::Options cache_options(const Context& context) {
 cache::Stores open_to_read(const Context& context) { return open(context, false); }
 cache::Stores open_to_change(const Context& context) { return open(context, true); }
 
-void SelectionOptions::add_to(Command& command, bool with_names) {
-  command.option("--arch", "TARGET", &targets, "Only entries for these targets").comma_list();
+void SelectionOptions::add_to(CLI::App& command, bool with_names) {
+  command.add_option("--arch", targets, "Only entries for these targets")
+      ->option_text("TARGET")
+      ->delimiter(',');
   command
-      .option("--runtime", "VERSION", &runtimes,
-              "Only entries for these runtime versions, such as 6.3 or 'NVRTC 13.0'")
-      .comma_list();
+      .add_option("--runtime", runtimes,
+                  "Only entries for these runtime versions, such as 6.3 or 'NVRTC 13.0'")
+      ->option_text("VERSION")
+      ->delimiter(',');
   if (!with_names) return;
-  command.option("--name", "TEXT", &names, "Only entries with this in their name; * is any text");
+  command.add_option("--name", names, "Only entries with this in their name; * is any text")
+      ->option_text("TEXT");
 }
 
 fleet::Selection SelectionOptions::selection() const {
@@ -120,11 +124,11 @@ std::string Census::summary() const {
 Json Census::json() const {
   Json list = Json::array();
   for (const auto& [platform, counts] : platforms_) {
-    list.push(Json::object({{"target", platform.first},
-                            {"runtime", platform.second},
-                            {"entries", counts.entries},
-                            {"values", counts.values},
-                            {"bytes", counts.bytes}}));
+    list.push_back(Json::object({{"target", platform.first},
+                                 {"runtime", platform.second},
+                                 {"entries", counts.entries},
+                                 {"values", counts.values},
+                                 {"bytes", counts.bytes}}));
   }
   return list;
 }
@@ -161,7 +165,7 @@ Json Listing::json() {
   for (const cache::Record& record : records_) {
     const cache::Description& description = record.description;
     Json parts = Json::object();
-    for (const cache::Part& part : description.parts) parts.set(part.label, part.value);
+    for (const cache::Part& part : description.parts) parts[part.label] = part.value;
     Json entry = Json::object({{"key", record.key.hex()},
                                {"kind", description.kind == cache::Kind::kValue ? "value" : "code"},
                                {"name", description.name},
@@ -170,8 +174,8 @@ Json Listing::json() {
                                {"compiler", description.compiler},
                                {"parts", parts},
                                {"bytes", record.size}});
-    if (with_use_) entry.set("imported", record.imported).set("used", record.used / 1'000'000);
-    list.push(entry);
+    if (with_use_) entry.update({{"imported", record.imported}, {"used", record.used / 1'000'000}});
+    list.push_back(entry);
   }
   return list;
 }

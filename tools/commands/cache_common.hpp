@@ -7,9 +7,8 @@
 #include <vector>
 
 #include "cache/location.hpp"
+#include "command.hpp"
 #include "fleet/selection.hpp"
-#include "frame/command.hpp"
-#include "frame/json.hpp"
 
 namespace attnjit::jit {
 class Jit;
@@ -31,7 +30,7 @@ struct SelectionOptions {
   std::vector<std::string> runtimes;
   std::vector<std::string> names;
 
-  void add_to(Command& command, bool with_names = true);
+  void add_to(CLI::App& command, bool with_names = true);
   bool empty() const { return targets.empty() && runtimes.empty() && names.empty(); }
   fleet::Selection selection() const;
 };

@@ -2,16 +2,14 @@
 #include <filesystem>
 #include <optional>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/code_object.hpp"
 #include "runtime/requests.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::compile_command {
 
 namespace fs = std::filesystem;
 
@@ -157,20 +155,20 @@ int run(const Options& options, const Context& context) {
     const std::vector<jit::KernelInfo> infos = jit::read_kernels(code.bytes());
     if (infos.empty()) print_warning(fmt::format("{} defines no kernel", request.name));
     for (const jit::KernelInfo& kernel : infos) {
-      kernels.push(Json::object({{"kernel", kernel.name},
-                                 {"vgprs", kernel.vgprs},
-                                 {"lds_bytes", kernel.lds_bytes},
-                                 {"scratch_bytes", kernel.scratch_bytes},
-                                 {"code_bytes", kernel.code_bytes}}));
+      kernels.push_back(Json::object({{"kernel", kernel.name},
+                                      {"vgprs", kernel.vgprs},
+                                      {"lds_bytes", kernel.lds_bytes},
+                                      {"scratch_bytes", kernel.scratch_bytes},
+                                      {"code_bytes", kernel.code_bytes}}));
       table.add({request.target, kernel.name, std::to_string(kernel.vgprs),
                  format_bytes(kernel.lds_bytes), format_bytes(kernel.scratch_bytes),
                  format_bytes(kernel.code_bytes), compiled ? "compiler" : "cache"});
     }
-    results.push(Json::object({{"target", request.target},
-                               {"key", code.key().hex()},
-                               {"compiled", compiled},
-                               {"bytes", code.bytes().size()},
-                               {"kernels", kernels}}));
+    results.push_back(Json::object({{"target", request.target},
+                                    {"key", code.key().hex()},
+                                    {"compiled", compiled},
+                                    {"bytes", code.bytes().size()},
+                                    {"kernels", kernels}}));
   }
   if (context.json) {
     print_json(Json::object({{"code_objects", results}}));
@@ -181,24 +179,28 @@ int run(const Options& options, const Context& context) {
 }
 
 const Registration kRegistration(
-    "compile", "Compile your own HIP or CUDA source through the cache", [](Command& command) {
-      auto& options = command.state<Options>();
-      command.argument("SOURCE", &options.source, "The source file, or - for stdin").required();
-      command.option("--arch", "TARGET", &options.archs, "Targets, such as gfx942 or H100")
-          .required()
-          .comma_list();
-      command.option("-D,--define", "NAME=VALUE", &options.defines, "Define a macro");
-      command.option("-I,--include-dir", "DIR", &options.include_folders,
-                     "Look for headers here too");
-      command.option("-X,--option", "OPTION", &options.compiler_options,
-                     "Pass an option to the compiler, as in --option=-ffast-math");
-      command.option("-o,--output", "FILE", &options.output,
-                     "Write the code object to a file, or - for stdout");
-      command.examples = {
-          "attnjit compile saxpy.hip --arch gfx942 -D BLOCK=256 --output saxpy.hsaco",
-          "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include"};
-      command.action = [&options](const Context& context) { return run(options, context); };
+    "compile", "Compile your own HIP or CUDA source through the cache", [](CLI::App& command) {
+      Options& options = define_action(
+          command, run,
+          {"attnjit compile saxpy.hip --arch gfx942 -D BLOCK=256 --output saxpy.hsaco",
+           "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include"});
+      command.add_option("SOURCE", options.source, "The source file, or - for stdin")->required();
+      command.add_option("--arch", options.archs, "Targets, such as gfx942 or H100")
+          ->option_text("TARGET")
+          ->required()
+          ->delimiter(',');
+      command.add_option("-D,--define", options.defines, "Define a macro")
+          ->option_text("NAME=VALUE");
+      command.add_option("-I,--include-dir", options.include_folders, "Look for headers here too")
+          ->option_text("DIR");
+      command
+          .add_option("-X,--option", options.compiler_options,
+                      "Pass an option to the compiler, as in --option=-ffast-math")
+          ->option_text("OPTION");
+      command
+          .add_option("-o,--output", options.output,
+                      "Write the code object to a file, or - for stdout")
+          ->option_text("FILE");
     });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::compile_command

@@ -1,34 +1,35 @@
 // Shell completion, generated from the commands' own descriptions.
 #include <fmt/ranges.h>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "frame/output.hpp"
-#include "jobs/text.hpp"
 #include "templates/target.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::completion_command {
 
-using Words = std::vector<std::string>;
+bool takes_value(const CLI::Option& option) { return option.get_expected_min() > 0; }
 
-bool takes_value(const Option& option) { return !std::holds_alternative<bool*>(option.value); }
-
-Words suggestions(const Option& option) {
-  Words words = option.suggestions;
-  if (option.value_name.starts_with("TARGET")) {
+// A validator that knows its words describes itself as "{one,two}".
+Words suggestions(const CLI::Option& option) {
+  Words words;
+  const std::string type = option.get_type_name();
+  if (const size_t open = type.find('{'); open != std::string::npos) {
+    words = CLI::detail::split(type.substr(open + 1, type.find('}') - open - 1), ',');
+  }
+  if (option.get_option_text().starts_with("TARGET")) {
     for (const templates::Target& target : templates::targets()) words.emplace_back(target.name);
   }
   return words;
 }
 
 // What may follow the command, other than an option. If nothing, the shell offers files.
-Words next_words(const Command& command) {
+Words next_words(const CLI::App& command) {
   Words words;
-  for (const Command& subcommand : command.subcommands) words.push_back(subcommand.name);
-  for (const Option& option : command.options) {
-    if (option.positional())
-      words.insert(words.end(), option.suggestions.begin(), option.suggestions.end());
+  for (const CLI::App* subcommand : command.get_subcommands({}))
+    words.push_back(subcommand->get_name());
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_positional())
+      std::ranges::copy(suggestions(*option), std::back_inserter(words));
   }
   return words;
 }
@@ -55,31 +56,31 @@ constexpr std::string_view kBashScript = R"(_attnjit() {{
 complete -o default -F _attnjit attnjit prewarm-cache
 )";
 
-void add_bash_cases(const Command& command, const std::string& line, Words& lines,
+void add_bash_cases(const CLI::App& command, const std::string& line, Words& lines,
                     std::string& cases) {
   const auto add = [&](std::string_view pattern, const Words& words) {
     cases += fmt::format("    \"{}\":{}) words=\"{}\" ;;\n", line, pattern, fmt::join(words, " "));
   };
   lines.push_back('"' + line + '"');
-  Words names = {"--help"};
-  for (const Option& option : command.options) {
-    if (option.positional()) continue;
-    for (const std::string_view name : jobs::split(option.names, ",")) {
-      names.emplace_back(name);
-      if (takes_value(option)) add(fmt::format("{}:*", name), suggestions(option));
-    }
+  Words names;
+  for (const CLI::Option* option : command.get_options()) {
+    const size_t first = names.size();
+    for (const std::string& name : option->get_snames()) names.push_back("-" + name);
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+    for (size_t i = first; i < names.size() && takes_value(*option); ++i)
+      add(names[i] + ":*", suggestions(*option));
   }
   add("*:-*", names);
   add("*", next_words(command));
-  for (const Command& subcommand : command.subcommands) {
-    add_bash_cases(subcommand, line + " " + subcommand.name, lines, cases);
+  for (const CLI::App* subcommand : command.get_subcommands({})) {
+    add_bash_cases(*subcommand, line + " " + subcommand->get_name(), lines, cases);
   }
 }
 
-std::string bash_script(const Command& program) {
+std::string bash_script(const CLI::App& program) {
   Words lines;
   std::string cases;
-  add_bash_cases(program, program.name, lines, cases);
+  add_bash_cases(program, program.get_name(), lines, cases);
   return fmt::format(kBashScript, fmt::join(lines, " | "), cases);
 }
 
@@ -107,58 +108,54 @@ std::string fish_quote(std::string_view text) {
   return quoted + "'";
 }
 
-std::string fish_option(const Option& option) {
+std::string fish_option(const CLI::Option& option) {
   std::string text;
-  if (!option.positional()) {
-    for (const std::string_view name : jobs::split(option.names, ",")) {
-      text += name.starts_with("--") ? fmt::format(" -l {}", name.substr(2))
-                                     : fmt::format(" -s {}", name.substr(1));
-    }
-    if (takes_value(option)) text += " -r";
-  }
+  for (const std::string& name : option.get_snames()) text += " -s " + name;
+  for (const std::string& name : option.get_lnames()) text += " -l " + name;
+  if (option.nonpositional() && takes_value(option)) text += " -r";
   if (const Words words = suggestions(option); !words.empty()) {
     text += fmt::format(" -f -a '{}'", fmt::join(words, " "));
   }
-  return text + " -d " + fish_quote(option.help);
+  return text + " -d " + fish_quote(option.get_description());
 }
 
-std::string fish_rules(const Command& command, const std::string& line) {
+std::string fish_rules(const CLI::App& command, const std::string& line) {
   const std::string rule = fmt::format("complete -c attnjit -n '__attnjit_at {}'", line);
   std::string text = fmt::format("set -a __attnjit_commands '{}'\n", line);
-  for (const Option& option : command.options) text += rule + fish_option(option) + '\n';
-  for (const Command& subcommand : command.subcommands) {
-    text +=
-        fmt::format("{} -f -a {} -d {}\n", rule, subcommand.name, fish_quote(subcommand.summary));
-    text += fish_rules(subcommand, line + " " + subcommand.name);
+  for (const CLI::Option* option : command.get_options())
+    text += rule + fish_option(*option) + '\n';
+  for (const CLI::App* subcommand : command.get_subcommands({})) {
+    text += fmt::format("{} -f -a {} -d {}\n", rule, subcommand->get_name(),
+                        fish_quote(subcommand->get_description()));
+    text += fish_rules(*subcommand, line + " " + subcommand->get_name());
   }
   return text;
 }
 
 std::string script_for(std::string_view shell) {
-  Context unused;
-  const Command program = make_program(unused);
-  if (shell == "fish") return std::string(kFishPreamble) + fish_rules(program, program.name);
+  if (shell == "fish") return std::string(kFishPreamble) + fish_rules(program(), "attnjit");
   constexpr std::string_view kZshPreamble =
       "(( $+functions[compdef] )) || { autoload -Uz compinit && compinit }\n"
       "autoload -Uz bashcompinit && bashcompinit\n";
-  return std::string(shell == "zsh" ? kZshPreamble : "") + bash_script(program);
+  return std::string(shell == "zsh" ? kZshPreamble : "") + bash_script(program());
 }
 
-void define(Command& command) {
-  auto& shell = command.state<std::string>();
-  command.argument("SHELL", &shell, "bash, zsh or fish")
-      .required()
-      .choices({"bash", "zsh", "fish"});
-  command.examples = {"eval \"$(attnjit completion bash)\"    # in ~/.bashrc; likewise for zsh",
-                      "attnjit completion fish > ~/.config/fish/completions/attnjit.fish"};
-  command.action = [&shell](const Context& context) {
-    const std::string script = script_for(shell);
-    context.json ? print_json(Json::object({{"script", script}})) : write_result(script);
-    return kExitDone;
-  };
+int run(const std::string& shell, const Context& context) {
+  const std::string script = script_for(shell);
+  context.json ? print_json({{"script", script}}) : write_result(script);
+  return kExitDone;
+}
+
+void define(CLI::App& command) {
+  std::string& shell =
+      define_action(command, run,
+                    {"eval \"$(attnjit completion bash)\"    # in ~/.bashrc; likewise for zsh",
+                     "attnjit completion fish > ~/.config/fish/completions/attnjit.fish"});
+  command.add_option("SHELL", shell, "bash, zsh or fish")
+      ->required()
+      ->check(CLI::IsMember({"bash", "zsh", "fish"}));
 }
 
 const Registration kRegistration("completion", "Print a script for shell completion", define);
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::completion_command

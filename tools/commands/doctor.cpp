@@ -1,7 +1,6 @@
 #include <algorithm>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/worker_pool.hpp"
 #include "jobs/lengths.hpp"
@@ -10,12 +9,10 @@
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::doctor_command {
 
 using jit::Platform;
 using templates::Target;
-using Words = std::vector<std::string>;
 
 // Each explanation reads the whole cache.
 constexpr size_t kExplainedMisses = 3;
@@ -33,12 +30,6 @@ struct Report {
 
   void row(std::string name, std::string value) { table.add({std::move(name), std::move(value)}); }
 };
-
-Json json_array(const Words& items) {
-  Json array = Json::array();
-  for (const std::string& item : items) array.push(item);
-  return array;
-}
 
 Json json_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
@@ -110,10 +101,10 @@ std::vector<const Target*> check_devices(jit::Jit& jit, Report& report) {
       report.row(fmt::format("{} GPU {}", vendor, device.ordinal()),
                  fmt::format("{}, {}, {}, under {}", info.name, info.arch,
                              format_bytes(info.memory_bytes), driver->version()));
-      devices.push(Json::object({{"name", info.name},
-                                 {"arch", info.arch},
-                                 {"memory_bytes", info.memory_bytes},
-                                 {"driver", driver->version()}}));
+      devices.push_back(Json::object({{"name", info.name},
+                                      {"arch", info.arch},
+                                      {"memory_bytes", info.memory_bytes},
+                                      {"driver", driver->version()}}));
       try {
         if (!std::ranges::count(targets, &device.target())) targets.push_back(&device.target());
       } catch (const Error& error) {
@@ -121,7 +112,7 @@ std::vector<const Target*> check_devices(jit::Jit& jit, Report& report) {
       }
     }
   }
-  report.json.set("devices", devices);
+  report.json["devices"] = devices;
   return targets;
 }
 
@@ -133,7 +124,8 @@ void describe_cache(jit::Jit& jit, Report& report) {
     bundles.push_back(bundle);
     report.row("bundle", bundle);
   }
-  report.json.set("cache_dir", json_or_null(directory)).set("bundles", json_array(bundles));
+  report.json["cache_dir"] = json_or_null(directory);
+  report.json["bundles"] = bundles;
 }
 
 std::vector<templates::Signature> calls_of(const Options& options) {
@@ -179,7 +171,7 @@ Json check_kernels(const Target& target, const std::vector<templates::Signature>
   return Json::object({{"target", target.name},
                        {"requested", kernels.size()},
                        {"cached", cached},
-                       {"misses", json_array(misses)}});
+                       {"misses", misses}});
 }
 
 int run(const Options& options, const Context& context) {
@@ -196,17 +188,19 @@ int run(const Options& options, const Context& context) {
 
   const std::filesystem::path worker = jit::default_worker();
   report.row("worker", worker);
-  report.json.set("worker", worker.string());
-  report.json.set("rocm", check_toolchain(Platform::kHip, jit, jit_options, report));
-  report.json.set("cuda", check_toolchain(Platform::kCuda, jit, jit_options, report));
+  report.json["worker"] = worker.string();
+  report.json["rocm"] = check_toolchain(Platform::kHip, jit, jit_options, report);
+  report.json["cuda"] = check_toolchain(Platform::kCuda, jit, jit_options, report);
   const std::vector<const Target*> present = check_devices(jit, report);
   describe_cache(jit, report);
 
   if (targets.empty()) targets = present;
   if (targets.empty()) report.row("kernels", "pass --arch to see which are cached, and why not");
   Json kernels = Json::array();
-  for (const Target* target : targets) kernels.push(check_kernels(*target, calls, jit, report));
-  report.json.set("kernels", kernels).set("problems", json_array(report.problems));
+  for (const Target* target : targets)
+    kernels.push_back(check_kernels(*target, calls, jit, report));
+  report.json["kernels"] = kernels;
+  report.json["problems"] = report.problems;
 
   if (context.json) {
     print_json(report.json);
@@ -217,22 +211,23 @@ int run(const Options& options, const Context& context) {
   return report.problems.empty() ? kExitDone : kExitFailed;
 }
 
-void define(Command& command) {
-  auto& options = command.state<Options>();
+void define(CLI::App& command) {
+  Options& options =
+      define_action(command, run, {"attnjit doctor", "attnjit doctor --arch gfx942 --lengths 590"});
   command
-      .option("--arch", "TARGET", &options.targets,
-              "Targets whose kernels to look for (default: the GPUs present)")
-      .comma_list();
-  command.option("--lengths,--length", "LIST", &options.lengths,
-                 "Token counts (default: the kernels that serve any length)");
+      .add_option("--arch", options.targets,
+                  "Targets whose kernels to look for (default: the GPUs present)")
+      ->option_text("TARGET")
+      ->delimiter(',');
+  command
+      .add_option("--lengths,--length", options.lengths,
+                  "Token counts (default: the kernels that serve any length)")
+      ->option_text("LIST");
   options.model.define(command);
-  command.examples = {"attnjit doctor", "attnjit doctor --arch gfx942 --lengths 590"};
-  command.action = [&options](const Context& context) { return run(options, context); };
 }
 
 const Registration kRegistration("doctor",
                                  "Check the compilers, GPUs and cache, and say why a kernel misses",
                                  define);
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::doctor_command

@@ -1,7 +1,6 @@
 #include <fmt/ranges.h>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/code_object.hpp"
 #include "jobs/limits.hpp"
@@ -12,8 +11,7 @@
 #include "templates/plan.hpp"
 #include "templates/source.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::inspect_command {
 
 using templates::Variant;
 
@@ -123,8 +121,8 @@ int run(const Options& options, const Context& context) {
   if (!options.output.empty()) write_file(options.output, code.bytes());
   if (context.json) {
     Json report = to_json(variant, code, info);
-    if (options.source) report.set("source", request.source);
-    if (options.assembly) report.set("asm", jit::disassemble(code.bytes()));
+    if (options.source) report["source"] = request.source;
+    if (options.assembly) report["asm"] = jit::disassemble(code.bytes());
     print_json(report);
   } else if (options.assembly) {
     write_result(jit::disassemble(code.bytes()));
@@ -134,36 +132,43 @@ int run(const Options& options, const Context& context) {
   return kExitDone;
 }
 
-void define(Command& command) {
-  auto& options = command.state<Options>();
-  command.option("--arch", "TARGET", &options.target, "Such as gfx942 (default: the first GPU)");
-  command.option("--length", "N", &options.length, "Queries and keys")
-      .required()
-      .range(1, jobs::kMaxTokens);
-  command.option("--heads", "H", &options.heads, "The number of heads")
-      .required()
-      .range(1, templates::kMaxHeads);
-  command.option("--head-dim", "D", &options.head_dim, "The size of a head")
-      .required()
-      .range(1, templates::kMaxHeadDim);
-  command.option("--dtype", "TYPE", &options.dtype, "bf16, fp16 or fp32 (default: bf16)")
-      .suggest({"bf16", "fp16", "fp32"});
-  command.option("--bias", "KIND", &options.bias, "shared, per-row or none (default: shared)")
-      .choices({"shared", "per-row", "none"});
-  command.flag("--backward", &options.backward, "Take the backward pass");
-  command.flag("--generic", &options.generic, "Take the variant that serves any length");
-  command.option("--kernel", "TEXT", &options.kernel,
-                 "Take the call's first kernel with TEXT in its name (default: the main one)");
-  command.flag("--source", &options.source, "Print the generated source");
-  command.flag("--asm", &options.assembly, "Print the instructions");
-  command.option("-o,--output", "FILE", &options.output, "Save the code object");
-  command.examples = {"attnjit inspect --arch gfx942 --length 590 --heads 4 --head-dim 32",
-                      "attnjit inspect --arch gfx1201 --length 76 --heads 16 --head-dim 48 --asm"};
-  command.action = [&options](const Context& context) { return run(options, context); };
+void define(CLI::App& command) {
+  Options& options =
+      define_action(command, run,
+                    {"attnjit inspect --arch gfx942 --length 590 --heads 4 --head-dim 32",
+                     "attnjit inspect --arch gfx1201 --length 76 --heads 16 --head-dim 48 --asm"});
+  command.add_option("--arch", options.target, "Such as gfx942 (default: the first GPU)")
+      ->option_text("TARGET");
+  command.add_option("--length", options.length, "Queries and keys")
+      ->option_text("N")
+      ->required()
+      ->check(CLI::Range(1, int{jobs::kMaxTokens}));
+  command.add_option("--heads", options.heads, "The number of heads")
+      ->option_text("H")
+      ->required()
+      ->check(CLI::Range(1, templates::kMaxHeads));
+  command.add_option("--head-dim", options.head_dim, "The size of a head")
+      ->option_text("D")
+      ->required()
+      ->check(CLI::Range(1, templates::kMaxHeadDim));
+  command.add_option("--dtype", options.dtype, "bf16, fp16 or fp32 (default: bf16)")
+      ->option_text("TYPE")
+      ->check(suggest({"bf16", "fp16", "fp32"}));
+  command.add_option("--bias", options.bias, "shared, per-row or none (default: shared)")
+      ->option_text("KIND")
+      ->check(CLI::IsMember({"shared", "per-row", "none"}));
+  command.add_flag("--backward", options.backward, "Take the backward pass");
+  command.add_flag("--generic", options.generic, "Take the variant that serves any length");
+  command
+      .add_option("--kernel", options.kernel,
+                  "Take the call's first kernel with TEXT in its name (default: the main one)")
+      ->option_text("TEXT");
+  command.add_flag("--source", options.source, "Print the generated source");
+  command.add_flag("--asm", options.assembly, "Print the instructions");
+  command.add_option("-o,--output", options.output, "Save the code object")->option_text("FILE");
 }
 
 const Registration kRegistration("inspect", "Show a kernel's resources, source or instructions",
                                  define);
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::inspect_command

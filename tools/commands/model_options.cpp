@@ -6,25 +6,29 @@
 
 namespace attnjit::cli {
 
-void ModelOptions::define(Command& command) {
+void ModelOptions::define(CLI::App& command) {
   command
-      .option("--preset", "NAME", &presets,
-              fmt::format("The model: {}, or a file (default: openfold3)",
-                          fmt::join(presets::builtin_names(), ", ")))
-      .suggest(presets::builtin_names());
-  command.option("--heads", "H", &heads, "With --head-dim: one call, in place of a preset")
-      .range(1, templates::kMaxHeads);
-  command.option("--head-dim", "D", &head_dim, "The head dim of that call")
-      .range(1, templates::kMaxHeadDim);
+      .add_option("--preset", presets,
+                  fmt::format("The model: {}, or a file (default: openfold3)",
+                              fmt::join(presets::builtin_names(), ", ")))
+      ->option_text("NAME")
+      ->check(suggest(presets::builtin_names()));
+  command.add_option("--heads", heads, "With --head-dim: one call, in place of a preset")
+      ->option_text("H")
+      ->check(CLI::Range(1, templates::kMaxHeads));
+  command.add_option("--head-dim", head_dim, "The head dim of that call")
+      ->option_text("D")
+      ->check(CLI::Range(1, templates::kMaxHeadDim));
+  command.add_option("--dtype", dtypes, "bf16, fp16 or fp32 (default: the preset's, else bf16)")
+      ->option_text("TYPE")
+      ->delimiter(',')
+      ->check(suggest({"bf16", "fp16", "fp32"}));
   command
-      .option("--dtype", "TYPE", &dtypes, "bf16, fp16 or fp32 (default: the preset's, else bf16)")
-      .comma_list()
-      .suggest({"bf16", "fp16", "fp32"});
-  command
-      .option("--precision", "NAME", &precision,
-              "full, or bf16 if fp32 calls ask for that (default: full)")
-      .choices({"full", "bf16"});
-  command.flag("--backward", &backward, "Add the kernels for training");
+      .add_option("--precision", precision,
+                  "full, or bf16 if fp32 calls ask for that (default: full)")
+      ->option_text("NAME")
+      ->check(CLI::IsMember({"full", "bf16"}));
+  command.add_flag("--backward", backward, "Add the kernels for training");
 }
 
 std::vector<presets::Preset> ModelOptions::load_presets() const {

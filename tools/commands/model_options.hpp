@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "frame/command.hpp"
+#include "command.hpp"
 #include "presets/preset.hpp"
 
 namespace attnjit::cli {
@@ -17,7 +17,7 @@ struct ModelOptions {
   int head_dim = 0;
   bool backward = false;
 
-  void define(Command& command);
+  void define(CLI::App& command);
 
   bool names_calls() const { return !presets.empty() || heads != 0; }
   std::vector<presets::Preset> load_presets() const;

@@ -4,8 +4,7 @@
 #include <chrono>
 #include <set>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "frame/output.hpp"
 #include "jobs/inputs.hpp"
 #include "jobs/lengths.hpp"
@@ -18,11 +17,9 @@
 #include "support/interrupt.hpp"
 #include "templates/source.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::prewarm_command {
 
 using templates::Variant;
-using Words = std::vector<std::string>;
 
 struct Options {
   Words files, lengths, targets, dictionaries;
@@ -163,13 +160,6 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   return result;
 }
 
-template <typename Range>
-Json json_array(const Range& items) {
-  Json array = Json::array();
-  for (const auto& item : items) array.push(item);
-  return array;
-}
-
 Words target_names(const Work& work) {
   Words names;
   for (const templates::Target* target : work.targets) names.emplace_back(target->name);
@@ -179,12 +169,12 @@ Words target_names(const Work& work) {
 void report_json(const Options& options, const Work& work, const Result& result) {
   Json jobs = Json::array();
   for (const jobs::CountedJob& job : work.jobs) {
-    jobs.push(Json::object({{"name", job.name},
-                            {"tokens", job.count.tokens},
-                            {"length", work.length_of(job)},
-                            {"file", job.file},
-                            {"exact", job.count.doubts.empty()},
-                            {"notes", json_array(job.count.doubts)}}));
+    jobs.push_back(Json::object({{"name", job.name},
+                                 {"tokens", job.count.tokens},
+                                 {"length", work.length_of(job)},
+                                 {"file", job.file},
+                                 {"exact", job.count.doubts.empty()},
+                                 {"notes", job.count.doubts}}));
   }
   const prewarm::Tally& tally = result.tally;
   Json report = Json::object({{"requested", work.kernels.size()},
@@ -193,19 +183,20 @@ void report_json(const Options& options, const Work& work, const Result& result)
                               {"failed", tally.failed},
                               {"missing", std::ssize(work.kernels) - tally.cached - tally.compiled},
                               {"seconds", result.seconds},
-                              {"targets", json_array(target_names(work))},
-                              {"lengths", json_array(work.lengths)},
+                              {"targets", target_names(work)},
+                              {"lengths", work.lengths},
                               {"jobs", jobs}});
   if (options.dry_run) {
     const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
-    report.set("estimated_seconds", estimate.seconds).set("estimated_bytes", estimate.bytes);
+    report["estimated_seconds"] = estimate.seconds;
+    report["estimated_bytes"] = estimate.bytes;
     Json kernels = Json::array();
     for (const Variant& kernel : work.kernels) {
-      kernels.push(Json::object({{"kernel", templates::kernel_name(kernel)},
-                                 {"target", kernel.target->name},
-                                 {"generic", kernel.generic()}}));
+      kernels.push_back(Json::object({{"kernel", templates::kernel_name(kernel)},
+                                      {"target", kernel.target->name},
+                                      {"generic", kernel.generic()}}));
     }
-    report.set("kernels", kernels);
+    report["kernels"] = kernels;
   }
   print_json(report);
 }
@@ -260,49 +251,53 @@ int run(const Options& options, const Context& context) {
   return failed ? kExitFailed : kExitDone;
 }
 
-void define(Command& command) {
-  auto& options = command.state<Options>();
-  command.argument("JOB_FILE", &options.files,
-                   "Job files, lists of lengths, records, folders of these, or - for stdin");
-  command.option("--lengths", "LIST", &options.lengths, "Token counts, such as 76,256..1024:64");
+void define(CLI::App& command) {
+  Options& options = define_action(
+      command, run,
+      {
+          "attnjit prewarm query.json --arch gfx942",
+          "attnjit prewarm jobs/ --preset boltz --dry-run",
+          "attnjit prewarm --lengths 76,256..1024:64 --heads 4 --head-dim 32 --arch MI300X,h100",
+          "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
+      });
+  command.add_option("JOB_FILE", options.files,
+                     "Job files, lists of lengths, records, folders of these, or - for stdin");
+  command.add_option("--lengths", options.lengths, "Token counts, such as 76,256..1024:64")
+      ->option_text("LIST");
   options.model.define(command);
   command
-      .option("--arch", "TARGET", &options.targets,
-              "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
-      .comma_list();
+      .add_option("--arch", options.targets,
+                  "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
+      ->option_text("TARGET")
+      ->delimiter(',');
   command
-      .option("--buckets", "LIST", &options.buckets,
-              "The lengths that the model pads to, or alphafold3")
-      .suggest({"alphafold3"});
+      .add_option("--buckets", options.buckets, "The lengths that the model pads to, or alphafold3")
+      ->option_text("LIST")
+      ->check(suggest({"alphafold3"}));
   command
-      .option("--token-rule", "NAME", &options.token_rule,
-              fmt::format("How to count tokens: {} (default: the preset's)",
-                          fmt::join(jobs::token_rule_names(), ", ")))
-      .suggest(jobs::token_rule_names());
-  command.option("--ccd", "FILE", &options.dictionaries, "Your own chemical components, in mmCIF");
+      .add_option("--token-rule", options.token_rule,
+                  fmt::format("How to count tokens: {} (default: the preset's)",
+                              fmt::join(jobs::token_rule_names(), ", ")))
+      ->option_text("NAME")
+      ->check(suggest(jobs::token_rule_names()));
+  command.add_option("--ccd", options.dictionaries, "Your own chemical components, in mmCIF")
+      ->option_text("FILE");
   command
-      .option(
-          "--fasta", "KIND", &options.fasta,
+      .add_option(
+          "--fasta", options.fasta,
           "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
-      .choices({"jobs", "chains"});
-  command
-      .option("-j,--jobs", "N", &options.threads, "Compiles at once (default: one for each core)")
-      .range(1, 1024);
-  command.option("--shard", "I/N", &options.shard,
-                 "Do one of N equal parts; count I from 0 or from 1");
-  command.flag("--dry-run", &options.dry_run,
-               "Print token counts and an estimate; compile nothing");
-  command.flag("--check", &options.check, "Compile nothing; exit with 1 if a kernel is missing");
-  command.examples = {
-      "attnjit prewarm query.json --arch gfx942",
-      "attnjit prewarm jobs/ --preset boltz --dry-run",
-      "attnjit prewarm --lengths 76,256..1024:64 --heads 4 --head-dim 32 --arch MI300X,h100",
-      "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
-  };
-  command.action = [&options](const Context& context) { return run(options, context); };
+      ->option_text("KIND")
+      ->check(CLI::IsMember({"jobs", "chains"}));
+  command.add_option("-j,--jobs", options.threads, "Compiles at once (default: one for each core)")
+      ->option_text("N")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--shard", options.shard, "Do one of N equal parts; count I from 0 or from 1")
+      ->option_text("I/N");
+  command.add_flag("--dry-run", options.dry_run,
+                   "Print token counts and an estimate; compile nothing");
+  command.add_flag("--check", options.check, "Compile nothing; exit with 1 if a kernel is missing");
 }
 
 const Registration kRegistration("prewarm", "Compile the kernels that jobs will need", define);
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::prewarm_command

@@ -7,8 +7,7 @@
 #include "selftest_device.hpp"
 #include "support/error.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::selftest_command {
 
 using selftest::Case;
 using selftest::Lengths;
@@ -55,7 +54,7 @@ int list(const std::vector<Case>& cases, const Context& context) {
   Json items = Json::array();
   Table table({"case", "call"});
   for (const Case& c : cases) {
-    items.push(Json::object({{"name", c.name}, {"call", describe(c)}}));
+    items.push_back(Json::object({{"name", c.name}, {"call", describe(c)}}));
     table.add({c.name, describe(c)});
   }
   context.json ? print_json(Json::object({{"cases", items}})) : table.print();
@@ -98,17 +97,15 @@ class Report {
   void add(const Case& c, const selftest::Result& result) {
     ++(result.passed() ? passed_ : failed_);
     std::string figures;
-    Json outputs = Json::object(), failures = Json::array();
+    Json outputs = Json::object();
     for (const selftest::Comparison& found : result.comparisons) {
       figures += fmt::format(" {} {:.1e}", name_of(found.role), found.error);
-      outputs.set(name_of(found.role),
-                  Json::object({{"error", found.error}, {"bound", found.bound}}));
+      outputs[name_of(found.role)] = {{"error", found.error}, {"bound", found.bound}};
     }
-    for (const std::string& failure : result.failures) failures.push(failure);
-    items_.push(Json::object({{"name", c.name},
-                              {"status", result.passed() ? "passed" : "failed"},
-                              {"outputs", outputs},
-                              {"failures", failures}}));
+    items_.push_back(Json::object({{"name", c.name},
+                                   {"status", result.passed() ? "passed" : "failed"},
+                                   {"outputs", outputs},
+                                   {"failures", result.failures}}));
     if (json_) return;
     print_line("{} {:<42}{}", result.passed() ? "ok  " : "FAIL", c.name, figures);
     if (!result.passed()) print_line("       {}", describe(c));
@@ -118,7 +115,7 @@ class Report {
 
   void skip(const Case& c, const std::string& reason) {
     ++skipped_;
-    items_.push(Json::object({{"name", c.name}, {"status", "skipped"}, {"reason", reason}}));
+    items_.push_back(Json::object({{"name", c.name}, {"status", "skipped"}, {"reason", reason}}));
     if (!json_) print_line("skip {:<42} {}", c.name, reason);
   }
 
@@ -179,27 +176,35 @@ int run(const Options& options, const Context& context) {
 }
 
 const Registration kRegistration(
-    "selftest", "Check the kernels on this GPU against a float64 reference", [](Command& command) {
-      auto& o = command.state<Options>();
-      command.option("--tier", "NAME", &o.tier, "small suits emulators; large needs up to 40 GB")
-          .choices({"small", "default", "large"});
-      command.option("--filter", "NAME", &o.filters, "Run only these cases or groups of cases")
-          .comma_list();
-      command.option("--skip", "NAME", &o.skips, "Leave out these cases or groups").comma_list();
-      command.option("--random", "N", &o.random, "In place of a tier, the random cases 1 to N")
-          .range(1, 100'000);
-      command.option("--variants", "KIND", &o.variants, "Default: both, which must give equal bits")
-          .choices({"both", "exact", "generic"});
-      command.option("--shard", "I/N", &o.shard, "Run one of N parts of the cases");
-      command.flag("--no-guards", &o.no_guards, "No canaries, so a memory checker sees overruns");
-      command.flag("--list", &o.list, "Print the cases and run nothing");
-      command.option("--compile-for", "TARGET", &o.compile_for,
-                     "Only put the cases' kernels in the cache; needs no GPU");
+    "selftest", "Check the kernels on this GPU against a float64 reference", [](CLI::App& command) {
+      Options& o =
+          define_action(command, run,
+                        {"attnjit selftest", "attnjit selftest --tier small --skip backward",
+                         "attnjit selftest --tier large --filter large/3000"});
+      command.add_option("--tier", o.tier, "small suits emulators; large needs up to 40 GB")
+          ->option_text("NAME")
+          ->check(CLI::IsMember({"small", "default", "large"}));
+      command.add_option("--filter", o.filters, "Run only these cases or groups of cases")
+          ->option_text("NAME")
+          ->delimiter(',');
+      command.add_option("--skip", o.skips, "Leave out these cases or groups")
+          ->option_text("NAME")
+          ->delimiter(',');
+      command.add_option("--random", o.random, "In place of a tier, the random cases 1 to N")
+          ->option_text("N")
+          ->check(CLI::Range(1, 100'000));
+      command.add_option("--variants", o.variants, "Default: both, which must give equal bits")
+          ->option_text("KIND")
+          ->check(CLI::IsMember({"both", "exact", "generic"}));
+      command.add_option("--shard", o.shard, "Run one of N parts of the cases")->option_text("I/N");
+      command.add_flag("--no-guards", o.no_guards,
+                       "No canaries, so a memory checker sees overruns");
+      command.add_flag("--list", o.list, "Print the cases and run nothing");
+      command
+          .add_option("--compile-for", o.compile_for,
+                      "Only put the cases' kernels in the cache; needs no GPU")
+          ->option_text("TARGET");
       o.device.define(command);
-      command.examples = {"attnjit selftest", "attnjit selftest --tier small --skip backward",
-                          "attnjit selftest --tier large --filter large/3000"};
-      command.action = [&o](const Context& context) { return run(o, context); };
     });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::selftest_command

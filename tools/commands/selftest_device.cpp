@@ -16,10 +16,13 @@ namespace attnjit::cli {
 
 using templates::Variant;
 
-void DeviceOptions::define(Command& command) {
-  command.option("--device", "N", &device, "Which GPU to use, counted from 0").range(0, 1023);
-  command.option("-j,--jobs", "N", &jobs, "Compiles at once (default: one for each core)")
-      .range(1, 1024);
+void DeviceOptions::define(CLI::App& command) {
+  command.add_option("--device", device, "Which GPU to use, counted from 0")
+      ->option_text("N")
+      ->check(CLI::Range(0, 1023));
+  command.add_option("-j,--jobs", jobs, "Compiles at once (default: one for each core)")
+      ->option_text("N")
+      ->check(CLI::Range(1, 1024));
 }
 
 const runtime::Device& DeviceOptions::open() const {
@@ -142,28 +145,39 @@ Json to_json(const runtime::Device& device) {
                        {"driver", device.driver().version()}});
 }
 
-void CallOptions::define(Command& command, const std::string& default_calls,
+void CallOptions::define(CLI::App& command, const std::string& default_calls,
                          const std::string& default_lengths) {
   std::vector<std::string> names;
   for (const selftest::Case& c : selftest::model_calls(1)) names.push_back(c.name);
-  command.option("--calls", "NAME", &calls, "The models' calls (default: " + default_calls + ")")
-      .comma_list()
-      .choices(names);
-  command.option("--lengths", "LIST", &lengths, "Token counts (default: " + default_lengths + ")")
-      .comma_list();
-  command.option("--dtype", "TYPE", &dtype, "The tensors' type (default: bf16)")
-      .choices({"bf16", "fp16", "fp32"});
-  command.option("--precision", "NAME", &precision, "bf16 rounds fp32 tensors inside the kernel")
-      .choices({"full", "bf16"});
-  command.option("--mask", "KIND", &mask, "Masked keys: the last 20 (default), 30%, or no mask")
-      .choices({"padding", "random", "none"});
-  command.option("--rows", "N", &rows, "Rows, in place of the call's own").range(1, 1 << 24);
-  command.option("--heads", "H", &heads, "Heads, in place of the call's own").range(1, 1024);
-  command.option("--head-dim", "D", &head_dim, "Head dimension, in place of the call's own")
-      .range(1, templates::kMaxHeadDim);
-  command.flag("--backward", &backward, "Include the backward pass");
-  command.option("--milliseconds", "MS", &milliseconds, "Time for each measurement (default: 100)")
-      .range(0, 60'000);
+  command.add_option("--calls", calls, "The models' calls (default: " + default_calls + ")")
+      ->option_text("NAME")
+      ->delimiter(',')
+      ->check(CLI::IsMember(names));
+  command.add_option("--lengths", lengths, "Token counts (default: " + default_lengths + ")")
+      ->option_text("LIST")
+      ->delimiter(',');
+  command.add_option("--dtype", dtype, "The tensors' type (default: bf16)")
+      ->option_text("TYPE")
+      ->check(CLI::IsMember({"bf16", "fp16", "fp32"}));
+  command.add_option("--precision", precision, "bf16 rounds fp32 tensors inside the kernel")
+      ->option_text("NAME")
+      ->check(CLI::IsMember({"full", "bf16"}));
+  command.add_option("--mask", mask, "Masked keys: the last 20 (default), 30%, or no mask")
+      ->option_text("KIND")
+      ->check(CLI::IsMember({"padding", "random", "none"}));
+  command.add_option("--rows", rows, "Rows, in place of the call's own")
+      ->option_text("N")
+      ->check(CLI::Range(1, 1 << 24));
+  command.add_option("--heads", heads, "Heads, in place of the call's own")
+      ->option_text("H")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--head-dim", head_dim, "Head dimension, in place of the call's own")
+      ->option_text("D")
+      ->check(CLI::Range(1, templates::kMaxHeadDim));
+  command.add_flag("--backward", backward, "Include the backward pass");
+  command.add_option("--milliseconds", milliseconds, "Time for each measurement (default: 100)")
+      ->option_text("MS")
+      ->check(CLI::Range(0.0, 60'000.0));
   default_calls_ = default_calls;
   default_lengths_ = default_lengths;
 }

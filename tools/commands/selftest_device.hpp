@@ -7,8 +7,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "frame/command.hpp"
-#include "frame/json.hpp"
+#include "command.hpp"
 #include "jit/code_object.hpp"
 #include "jit/jit.hpp"
 #include "runtime/driver.hpp"
@@ -21,7 +20,7 @@ struct DeviceOptions {
   int device = 0;
   int jobs = 0;
 
-  void define(Command& command);
+  void define(CLI::App& command);
   const runtime::Device& open() const;
   jit::Options jit_options(const Context& context, bool strict) const;
 };
@@ -90,7 +89,7 @@ struct CallOptions {
   bool backward = false;
   double milliseconds = 100;
 
-  void define(Command& command, const std::string& default_calls,
+  void define(CLI::App& command, const std::string& default_calls,
               const std::string& default_lengths);
 
   struct Call {

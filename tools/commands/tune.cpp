@@ -7,8 +7,7 @@
 #include "selftest_device.hpp"
 #include "support/error.hpp"
 
-namespace attnjit::cli {
-namespace {
+namespace attnjit::cli::tune_command {
 
 using selftest::Pass;
 using templates::Kernel;
@@ -163,7 +162,7 @@ class Tuner {
       const std::string tile = to_string(timing.tile);
       if (!timing.ms) {
         table.add({tile, "", "", "", "", timing.note.substr(0, timing.note.find('\n'))});
-        items.push(Json::object({{"tile", tile}, {"error", timing.note}}));
+        items.push_back(Json::object({{"tile", tile}, {"error", timing.note}}));
         continue;
       }
       table.add({tile, fmt::format("{:.4f}", *timing.ms),
@@ -172,17 +171,17 @@ class Tuner {
                  &timing != best    ? ""
                  : options_.dry_run ? "best"
                                     : "best, stored"});
-      items.push(Json::object({{"tile", tile},
-                               {"milliseconds", *timing.ms},
-                               {"vgprs", timing.info.vgprs},
-                               {"scratch_bytes", timing.info.scratch_bytes}}));
+      items.push_back(Json::object({{"tile", tile},
+                                    {"milliseconds", *timing.ms},
+                                    {"vgprs", timing.info.vgprs},
+                                    {"scratch_bytes", timing.info.scratch_bytes}}));
     }
-    results_.push(Json::object({{"call", call.test_case.name},
-                                {"tokens", call.tokens},
-                                {"kernel", role_of(variant)},
-                                {"best", to_string(best->tile)},
-                                {"stored", !options_.dry_run},
-                                {"candidates", items}}));
+    results_.push_back(Json::object({{"call", call.test_case.name},
+                                     {"tokens", call.tokens},
+                                     {"kernel", role_of(variant)},
+                                     {"best", to_string(best->tile)},
+                                     {"stored", !options_.dry_run},
+                                     {"candidates", items}}));
     if (json_) return;
     print_text("");
     print_line("{} at {}, {} kernel: {}", call.test_case.name, call.tokens, role_of(variant),
@@ -201,26 +200,29 @@ class Tuner {
   Json results_ = Json::array();
 };
 
+int run(const Options& options, const Context& context) {
+  for (const std::string& tile : options.tiles) templates::parse_tile(tile);
+  const std::vector<CallOptions::Call> calls = options.calls.select();
+  return Tuner(options, context).run(calls);
+}
+
 const Registration kRegistration(
     "tune", "Time tile shapes on this GPU and store the fastest in the cache",
-    [](Command& command) {
-      auto& o = command.state<Options>();
+    [](CLI::App& command) {
+      Options& o =
+          define_action(command, run,
+                        {"attnjit tune --lengths 590,737",
+                         "attnjit tune --calls diffusion,single --lengths 590 --dtype fp32"});
       o.calls.define(command, "triangle", "384,737");
-      command.option("--tiles", "LIST", &o.tiles, "Tiles to try, in place of the usual candidates")
-          .comma_list();
-      command.option("--kernels", "NAME", &o.kernels, "Tune only these kernels of each call")
-          .comma_list()
-          .choices(kernel_roles());
-      command.flag("--dry-run", &o.dry_run, "Time the tiles and store no winner");
+      command.add_option("--tiles", o.tiles, "Tiles to try, in place of the usual candidates")
+          ->option_text("LIST")
+          ->delimiter(',');
+      command.add_option("--kernels", o.kernels, "Tune only these kernels of each call")
+          ->option_text("NAME")
+          ->delimiter(',')
+          ->check(CLI::IsMember(kernel_roles()));
+      command.add_flag("--dry-run", o.dry_run, "Time the tiles and store no winner");
       o.device.define(command);
-      command.examples = {"attnjit tune --lengths 590,737",
-                          "attnjit tune --calls diffusion,single --lengths 590 --dtype fp32"};
-      command.action = [&o](const Context& context) {
-        for (const std::string& tile : o.tiles) templates::parse_tile(tile);
-        const std::vector<CallOptions::Call> calls = o.calls.select();
-        return Tuner(o, context).run(calls);
-      };
     });
 
-}  // namespace
-}  // namespace attnjit::cli
+}  // namespace attnjit::cli::tune_command

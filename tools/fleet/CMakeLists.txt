@@ -1,5 +1,3 @@
-# libcurl is loaded at run time, so only its headers are needed here.
-find_path(ATTNJIT_CURL_INCLUDE_DIR curl/curl.h REQUIRED)
 attnjit_layer(fleet USES attnjit_cache)
 target_include_directories(attnjit_fleet SYSTEM PRIVATE ${ATTNJIT_CURL_INCLUDE_DIR})
 target_link_libraries(attnjit_fleet PRIVATE nlohmann_json::nlohmann_json)

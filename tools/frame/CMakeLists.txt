@@ -1,2 +1,2 @@
-attnjit_layer(frame USES attnjit_support nlohmann_json::nlohmann_json)
+attnjit_layer(frame USES attnjit_support)
 target_link_libraries(attnjit_cli PRIVATE attnjit_frame)

@@ -1,5 +1,3 @@
-find_package(yaml-cpp REQUIRED)
-find_package(ZLIB REQUIRED)
 # yaml-cpp 0.7 exports its target without a namespace.
 attnjit_layer(jobs USES attnjit_frame attnjit_templates ZLIB::ZLIB
               $<IF:$<TARGET_EXISTS:yaml-cpp::yaml-cpp>,yaml-cpp::yaml-cpp,yaml-cpp>)

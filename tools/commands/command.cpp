@@ -1,0 +1,130 @@
+#include "command.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <map>
+
+#include "frame/output.hpp"
+
+namespace attnjit::cli {
+namespace {
+
+struct Entry {
+  std::string name, summary;
+  void (*define)(CLI::App&);
+};
+
+std::vector<Entry>& registry() {
+  static std::vector<Entry> entries;
+  return entries;
+}
+
+Context common_options;
+std::map<const CLI::App*, std::function<int(const Context&)>> actions;
+
+// The help lists the commands in the order in which a user meets them, then any others by name.
+auto help_order(const Entry& entry) {
+  static constexpr std::string_view kFirst[] = {
+      "prewarm", "bundle", "cache", "doctor", "selftest", "bench", "tune", "inspect", "compile"};
+  return std::pair(std::ranges::find(kFirst, entry.name), entry.name);
+}
+
+// CLI11 would read 076 as octal.
+std::string drop_leading_zeros(std::string text) {
+  while (text.size() > 1 && text[0] == '0' && std::isdigit(static_cast<unsigned char>(text[1]))) {
+    text.erase(0, 1);
+  }
+  return text;
+}
+
+// An unset shell variable must not turn a filter off, or mean the default cache.
+std::string refuse_empty(const std::string& value) {
+  return value.empty() ? "the value is empty" : "";
+}
+
+// Adds what all commands, and all of their options, have in common.
+void complete(CLI::App& command) {
+  command
+      .add_option("--cache-dir", common_options.cache_dir,
+                  "The cache (default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit)")
+      ->option_text("DIR");
+  command.add_flag("--json", common_options.json, "Print the result as JSON");
+  for (CLI::Option* option : command.get_options()) {
+    if (option->get_type_name().starts_with("INT")) option->transform(drop_leading_zeros);
+    if (option->get_expected_min() > 0) option->check(refuse_empty);
+    // `--arch gfx942 job.json` has one target and one file.
+    if (option->nonpositional()) option->allow_extra_args(false);
+    option->option_text(option->get_option_text() + (option->get_required() ? " (required)" : " "));
+  }
+  command.require_subcommand(0, 1);
+  for (CLI::App* subcommand : command.get_subcommands({})) complete(*subcommand);
+}
+
+std::string footer_of(const Words& examples) {
+  return fmt::format("Examples:\n  {}", fmt::join(examples, "\n  "));
+}
+
+}  // namespace
+
+Registration::Registration(const char* name, const char* summary, void (*define)(CLI::App&)) {
+  registry().push_back({name, summary, define});
+}
+
+void define_action(CLI::App& command, std::function<int(const Context&)> action,
+                   const Words& examples) {
+  actions[&command] = std::move(action);
+  command.footer(footer_of(examples));
+}
+
+CLI::Validator suggest(const Words& words) {
+  return CLI::Validator(fmt::format("{{{}}}", fmt::join(words, ",")));
+}
+
+CLI::App& program() {
+  static CLI::App app("Attention kernels, compiled at run time and cached", "attnjit");
+  return app;
+}
+
+int run_program(Words arguments) {
+  CLI::App& app = program();
+  app.get_formatter()->column_width(28);
+#if CLI11_VERSION_MAJOR > 2 || CLI11_VERSION_MINOR >= 6
+  app.get_formatter()->right_column_width(72);
+  app.get_formatter()->enable_footer_formatting(false);
+#endif
+  app.set_version_flag("--version", "attnjit " ATTNJIT_VERSION, "Print the version and exit");
+  std::ranges::sort(registry(), {}, help_order);
+  for (const Entry& entry : registry())
+    entry.define(*app.add_subcommand(entry.name, entry.summary));
+  app.footer(footer_of({"attnjit prewarm query.json --arch gfx942",
+                        "attnjit bundle export kernels.bundle", "attnjit doctor"}));
+  complete(app);
+
+  std::string problem;
+  try {
+    std::ranges::reverse(arguments);  // as CLI11 takes them
+    app.parse(arguments);
+  } catch (const CLI::Success& request) {
+    return app.exit(request);  // --help or --version
+  } catch (const CLI::ParseError& error) {
+    problem = error.what();
+  }
+  const CLI::App* command = &app;
+  std::string line = app.get_name();
+  while (!command->get_subcommands().empty()) {
+    command = command->get_subcommands().front();
+    line += " " + command->get_name();
+  }
+  if (problem.empty() && actions.contains(command)) return actions[command](common_options);
+  if (problem.empty()) print_status(command->help(command == &app ? "" : app.get_name()));
+  print_error(problem.empty() ? "a command is required"
+                              : fmt::format("{}\nSee `{} --help`.", problem, line));
+  return kExitUsage;
+}
+
+void print_json(const Json& value) {
+  write_result(value.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace) + '\n');
+}
+
+}  // namespace attnjit::cli
