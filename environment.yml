@@ -17,7 +17,10 @@ dependencies:
   - fmt
   - libcurl>=8.5,<8.21 # later builds pull in ICU too
   - libsqlite=3.53.3 # a version with no build that pulls in 40 MB of ICU
+  - mbedtls=3
   - nlohmann_json
+  - pugixml
+  - rapidjson
   - xxhash
   - yaml-cpp
   - zlib
