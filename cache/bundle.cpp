@@ -42,8 +42,6 @@ void check_limits(const Manifest& manifest, std::int64_t file_bytes, std::string
   }
 }
 
-// This goes through SQLite because the file may be a store that this process has open, whose locks
-// a plain open and close would drop.
 bool has_layout(const fs::path& path, const Layout& layout) try {
   if (!file_status(path).value_or(FileStatus{}).regular) return false;
   Database database(path, Database::Mode::kImmutable);

@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "cache/entry.hpp"
+#include "cache/vfs.hpp"
 
 namespace attnjit::cache {
 namespace {
@@ -61,7 +62,9 @@ Database::Database(const std::filesystem::path& path, Mode mode)
   const int flags = SQLITE_OPEN_URI | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_PRIVATECACHE |
                     (writes ? SQLITE_OPEN_READWRITE : SQLITE_OPEN_READONLY);
   sqlite3* handle = nullptr;
-  const int code = sqlite3_open_v2(uri_of(path, mode).c_str(), &handle, flags, nullptr);
+  const bool locks = mode == Mode::kShared || mode == Mode::kReadOnly;
+  const int code = sqlite3_open_v2(uri_of(path, mode).c_str(), &handle, flags,
+                                   locks ? vfs_with_lasting_locks() : nullptr);
   handle_.reset(handle);
   if (code != SQLITE_OK) raise(code);
 

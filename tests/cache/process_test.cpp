@@ -251,4 +251,69 @@ TEST_CASE("a fork is safe while other threads use the cache") {
   CHECK(is_whole(box, 30));
 }
 
+TEST_CASE("a host that copies its own cache folder loses no later entry") {
+  Sandbox box;
+  const Pipe copied;
+  const Pipe visited;
+  Child host([&] {
+    Cache cache(box.options);
+    must(cache.put(sample(0)));
+    fs::copy(box.options.directory, box.root / "copy", fs::copy_options::recursive);
+    copied.send();
+    visited.receive();
+    must(cache.put(sample(1)));
+    _exit(0);
+  });
+  copied.receive();
+  SECTION("another job comes and goes") { CHECK(Cache(box.options).put(sample(0))); }
+  SECTION("a plain SQLite comes and goes") { run_sql(box.store_file(), "DELETE FROM memos"); }
+  visited.send();
+  CHECK(host.succeeds());
+  CHECK(is_whole(box, 2));
+  box.options.directory = box.root / "copy";
+  CHECK(is_whole(box, 1));
+}
+
+TEST_CASE("a copy made in the middle of a write lets no other writer in") {
+  Sandbox box;
+  box.options.write_timeout = 10ms;
+  box.fill(1);
+  const Pipe copied;
+  const Child host([&] {
+    box.stores().writable->import([&](const Visit&) {
+      fs::copy(box.options.directory, box.root / "copy");
+      copied.send();
+      pause();
+    });
+  });
+  copied.receive();
+  CHECK_FALSE(Cache(box.options).put(sample(1)));
+  CHECK(error_of([&] { run_sql(box.store_file(), "SELECT * FROM entries"); }) == "no error");
+  CHECK_THROWS(run_sql(box.store_file(), "DELETE FROM entries"));
+}
+
+TEST_CASE("a store that may only be read shows the entries in its log") {
+  if (geteuid() != 0) SKIP("only root can become another user");
+  Sandbox box;
+  const Pipe stored;
+  Child owner([&] {
+    Cache cache(box.options);
+    must(cache.put(sample(0)));
+    stored.send();
+    pause();
+  });
+  stored.receive();
+  for (const auto& item : fs::directory_iterator(box.options.directory)) {
+    fs::permissions(item, fs::perms(0644));
+  }
+  fs::permissions(box.options.directory, fs::perms(0755));
+  SECTION("its owner runs") {}
+  SECTION("its owner was killed") { owner.kill(); }
+  CHECK(Child([&] {
+          drop_root();
+          Cache cache(box.options);
+          must(has(cache, 0));
+        }).succeeds());
+}
+
 }  // namespace attnjit::cache::test
