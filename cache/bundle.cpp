@@ -42,27 +42,37 @@ void check_limits(const Manifest& manifest, std::int64_t file_bytes, std::string
   }
 }
 
+// Throws if the file cannot be read, since it may then be of any kind.
 bool has_layout(const fs::path& path, const Layout& layout) try {
   if (!file_status(path).value_or(FileStatus{}).regular) return false;
   Database database(path, Database::Mode::kImmutable);
   return format_of(database, layout).has_value();
-} catch (const Error&) {
+} catch (const Damaged&) {
   return false;
 }
 
-void collect_bundles(const fs::path& folder, int depth, std::vector<fs::path>& files) {
-  for (const fs::directory_entry& item :
-       fs::directory_iterator(folder, depth == 0 ? fs::directory_options::none
-                                                 : fs::directory_options::skip_permission_denied)) {
-    const fs::path& path = item.path();
-    if (path.filename().string().starts_with('.')) continue;
+void collect_bundles(const fs::path& folder, int depth, Naming naming, const Warn& unreadable,
+                     std::vector<fs::path>& files) {
+  std::error_code error;
+  for (fs::directory_iterator item(folder, error), end; item != end; item.increment(error)) {
+    const fs::path& path = item->path();
+    // A file system's own folder, which only root may read.
+    if (path.filename().native().starts_with('.') || path.filename() == "lost+found") continue;
     std::error_code ignored;
-    if (item.is_directory(ignored)) {
-      if (depth < 2) collect_bundles(path, depth + 1, files);
-    } else if (item.is_regular_file(ignored) && (path.extension() == kBundleExtension ||
-                                                 (depth == 0 && has_layout(path, kBundleLayout)))) {
-      files.push_back(path);
+    if (item->is_directory(ignored)) {
+      if (depth < 2) collect_bundles(path, depth + 1, naming, unreadable, files);
+    } else if (path.extension() == kBundleExtension) {
+      if (item->is_regular_file(ignored)) files.push_back(path);
+    } else if (depth == 0 && naming == Naming::kAny) {
+      try {
+        if (has_layout(path, kBundleLayout)) files.push_back(path);
+      } catch (const Error& fault) {
+        unreadable(fault.what());
+      }
     }
+  }
+  if (error && error != std::errc::no_such_file_or_directory) {
+    unreadable(fmt::format("cannot list {}: {}", folder.string(), error.message()));
   }
 }
 
@@ -85,7 +95,7 @@ void Bundle::read(const std::function<void(Database&)>& work) {
 }
 
 void Bundle::open() {
-  const auto status = file_status(path_);
+  const auto status = is_absent(path_) ? std::nullopt : file_status(path_);
   if (!status) fail(ErrorCode::kInvalidArgument, "there is no bundle {}", name_);
   if (!status->regular) fail(ErrorCode::kInvalidArgument, "{} is not a regular file", name_);
   if (status->size == 0) throw Damaged("it is empty");
@@ -201,17 +211,18 @@ void check_bundle_stream(std::string_view chunk, std::int64_t offset, std::strin
   check_limits({}, offset + std::ssize(chunk), name);
 }
 
-bool is_store(const fs::path& path) { return has_layout(path, kStoreLayout); }
+bool is_store(const fs::path& path) try {
+  return has_layout(path, kStoreLayout);
+} catch (const Error&) {
+  return path.filename() == "store.db";
+}
 
-std::vector<fs::path> bundle_files(const fs::path& path) {
+std::vector<fs::path> bundle_files(const fs::path& path, const Warn& unreadable, Naming naming) {
   std::error_code ignored;
   if (!fs::is_directory(path, ignored)) return {path};
   std::vector<fs::path> files;
-  try {
-    collect_bundles(path, 0, files);
-  } catch (const fs::filesystem_error& error) {
-    fail(ErrorCode::kStorage, "cannot list {}: {}", path.string(), error.code().message());
-  }
+  const Warn refuse = [](const std::string& text) { throw Error(ErrorCode::kStorage, text); };
+  collect_bundles(path, 0, naming, unreadable ? unreadable : refuse, files);
   std::ranges::sort(files);
   return files;
 }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/options.hpp"
 #include "cache/record.hpp"
 #include "cache/sqlite.hpp"
 #include "support/file.hpp"
@@ -90,8 +91,13 @@ void check_bundle_stream(std::string_view chunk, std::int64_t offset, std::strin
 // Whether the file is a cache's store, which no bundle should replace.
 bool is_store(const std::filesystem::path& path);
 
+enum class Naming { kAny, kExtensionOnly };
+
 // `path` if it is not a folder. Otherwise, in order, the bundles of any name in it, and the files
-// named *.bundle in it and up to two folders down.
-std::vector<std::filesystem::path> bundle_files(const std::filesystem::path& path);
+// named *.bundle in it and up to two folders down. What cannot be read, and so may hide
+// bundles, is told to `unreadable`; without that, it throws kStorage.
+std::vector<std::filesystem::path> bundle_files(const std::filesystem::path& path,
+                                                const Warn& unreadable = {},
+                                                Naming naming = Naming::kAny);
 
 }  // namespace attnjit::cache

@@ -5,7 +5,7 @@
 #include <set>
 #include <unordered_set>
 
-#include "cache/bundle.hpp"
+#include "cache/bundle_set.hpp"
 #include "cache/location.hpp"
 #include "cache/memory.hpp"
 #include "support/error.hpp"
@@ -23,14 +23,16 @@ class Cache::Layers {
     locked([&] {
       stores = open_stores(options, [this](const std::string& text) { warn("damage", text); });
       if (!stores.fallback.empty()) warn("location", stores.fallback);
-      for (const fs::path& path : options.bundles) add_bundles(path);
+      bundles = BundleSet(options.bundles, [this](const fs::path& file, const std::string& text) {
+        warn(file, text);
+      });
     });
   }
 
   ~Layers() {
     const std::lock_guard guard(mutex_);
     stores = {};
-    bundles.clear();
+    bundles = {};
   }
 
   // Everything below runs inside this. Warnings go out once the mutex is free.
@@ -86,17 +88,6 @@ class Cache::Layers {
     }
   }
 
-  void read_bundles(const std::function<void(Bundle&)>& work) {
-    for (std::size_t i = 0; i < bundles.size(); ++i) {
-      try {
-        work(bundles[i]);
-      } catch (const std::runtime_error& error) {
-        warn(bundles[i].path(), error.what());
-      }
-      if (i >= kMaxOpenBundles) bundles[i].disconnect();
-    }
-  }
-
   EntryPtr find_in_store(Store* store, const Key& key) {
     EntryPtr found;
     read_store(store, [&](Store& source) {
@@ -118,68 +109,31 @@ class Cache::Layers {
     return found;
   }
 
-  // The first sound copy of code, or the latest of a value.
   EntryPtr find_in_bundles(const Key& key) {
-    std::optional<Entry> best;
-    std::int64_t revision = -1;
-    read_bundles([&](Bundle& bundle) {
-      if (best && best->description.kind == Kind::kCode) return;
-      const auto record = bundle.find(key);
-      if (!record) return;
-      auto entry = unseal(*record);
-      if (!entry) {
-        fail(ErrorCode::kStorage, "entry {} in {} is damaged; copy or export the bundle again",
-             key.hex(), bundle.path().string());
-      }
-      if (record->revision <= revision) return;
-      revision = record->revision;
-      best = std::move(entry);
-    });
-    return best ? std::make_shared<const Entry>(std::move(*best)) : nullptr;
+    auto entry = bundles.find(key);
+    return entry ? std::make_shared<const Entry>(std::move(*entry)) : nullptr;
   }
 
   const Options options;
   Memory memory;
   Stores stores;
-  std::vector<Bundle> bundles;
+  BundleSet bundles;
   std::map<std::string, std::string, std::less<>> memos;
   std::unordered_set<Key> removed;     // not to be taken from what is read-only
   std::unordered_set<Key> unerasable;  // nor from the writable store
   std::set<std::string> fit_checked;
 
  private:
-  // A folder that a fleet pushes to can hold more bundles than the host has descriptors to spare.
-  static constexpr std::size_t kMaxOpenBundles = 32;
-
-  void add_bundles(const fs::path& path) {
-    const auto skip_faults = [&](const fs::path& file, const auto& work) {
-      try {
-        work();
-      } catch (const std::runtime_error& error) {
-        warn(file, fmt::format("ATTNJIT_BUNDLES: {}; going on without it", error.what()));
-      }
-    };
-    skip_faults(path, [&] {
-      const auto files = bundle_files(path);
-      if (files.empty()) fail(ErrorCode::kStorage, "{} holds no bundle", path.string());
-      for (const fs::path& file : files) {
-        skip_faults(file, [&] { bundles.emplace_back(file); });
-        if (bundles.size() > kMaxOpenBundles) bundles.back().disconnect();
-      }
-    });
-  }
-
   std::set<std::string> warned_;
   std::vector<std::string> warnings_;
   std::map<const Store*, Clock::time_point> resting_until_;
 
-  // No connection crosses a fork. SQLite notes, for the whole process, which locks it holds; a
-  // child would inherit the notes without the locks, and could corrupt the database. At exit,
-  // closing records the uses of a host that never destroys its cache.
+  // No connection crosses a fork: parent and child would share its locks, and could corrupt the
+  // database. At exit, closing records the uses of a host that never destroys its cache.
   ForkSafeMutex mutex_{[this] {
     if (stores.writable) stores.writable->disconnect();
     if (stores.read_only) stores.read_only->disconnect();
-    for (Bundle& bundle : bundles) bundle.disconnect();
+    bundles.disconnect();
   }};
 };
 
@@ -295,8 +249,10 @@ std::optional<Miss> Cache::explain_miss(const Description& wanted) {
   };
   layers.locked([&] {
     layers.read_stores([&](Store& store) { store.for_each(false, consider_in(store.path())); });
-    layers.read_bundles(
-        [&](Bundle& bundle) { bundle.for_each_description(consider_in(bundle.path())); });
+    layers.bundles.for_each_description([&](const fs::path& file, const Record& record) {
+      consider_in(file)(record);
+      return true;
+    });
   });
   return nearest.result();
 }
@@ -305,14 +261,12 @@ void Cache::check_bundles_fit(std::string_view target, std::string_view runtime)
   Layers& layers = *layers_;
   const std::string wanted = fmt::format("{} under {}", target, runtime);
   layers.locked([&] {
-    if (layers.bundles.empty() || !layers.fit_checked.insert(wanted).second) return;
+    if (!layers.fit_checked.insert(wanted).second || layers.bundles.files().empty()) return;
     std::set<std::string> platforms;
-    layers.read_bundles([&](Bundle& bundle) {
-      if (platforms.contains(wanted)) return;
-      bundle.for_each_description([&](const Record& record) {
-        const Description& description = record.description;
-        platforms.insert(fmt::format("{} under {}", description.target, description.runtime));
-      });
+    layers.bundles.for_each_description([&](const fs::path&, const Record& record) {
+      const Description& description = record.description;
+      platforms.insert(fmt::format("{} under {}", description.target, description.runtime));
+      return !platforms.contains(wanted);
     });
     if (platforms.contains(wanted)) return;
     std::string offered;
@@ -331,9 +285,7 @@ fs::path Cache::directory() {
 }
 
 std::vector<fs::path> Cache::bundles() {
-  std::vector<fs::path> paths;
-  for (const Bundle& bundle : layers_->bundles) paths.push_back(bundle.path());
-  return paths;
+  return layers_->locked([&] { return layers_->bundles.files(); });
 }
 
 }  // namespace attnjit::cache

@@ -65,6 +65,7 @@ void Store::disconnect() noexcept {
 }
 
 void Store::read(const std::function<void(Database&)>& work) {
+  if (!writable() && file_.replaced()) file_.close();
   for (bool may_repair = writable();; may_repair = false) {
     try {
       return work(file_.database());

@@ -45,7 +45,9 @@ void StoreFile::close() noexcept {
 
 bool StoreFile::replaced() const {
   const auto current = file_status(path_);
-  return !current || !opened_ || current->identity != opened_->identity;
+  if (!current || !opened_) return true;
+  // A connection without locks does not notice a change, and goes on with the pages that it has.
+  return writable() ? current->identity != opened_->identity : *current != *opened_;
 }
 
 std::unique_ptr<FileLock> StoreFile::lock(FileLock::Mode mode) const {

@@ -38,7 +38,8 @@ class StoreFile {
   Database& database();
   void close() noexcept;
 
-  // Whether the file that is open has since been removed, or replaced by a repair.
+  // Whether the file that is open has since been removed, or replaced by a repair; or, if it is
+  // only read, changed in any way.
   bool replaced() const;
 
   // Sets the file aside and builds a new one from its sound entries. Gives their number, or

@@ -165,7 +165,14 @@ std::optional<FileStatus> file_status(const fs::path& path) {
   return FileStatus{.identity = {status.st_dev, status.st_ino},
                     .size = status.st_size,
                     .modified_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec,
-                    .regular = S_ISREG(status.st_mode)};
+                    .regular = S_ISREG(status.st_mode),
+                    .changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
+}
+
+bool is_absent(const fs::path& path) {
+  if (struct stat status{}; ::stat(path.c_str(), &status) == 0) return false;
+  if (errno != ENOENT && errno != ENOTDIR) fail_errno("read", path);
+  return true;
 }
 
 void require_writable(const fs::path& path) {

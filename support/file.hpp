@@ -70,10 +70,15 @@ struct FileStatus {
   std::int64_t size;
   std::int64_t modified_ns;
   bool regular;
+  std::int64_t changed_ns;  // moves even when a copy keeps the time of modification
+  bool operator==(const FileStatus&) const = default;
 };
 
 // Follows links. Gives nothing if the file is absent or out of reach.
 std::optional<FileStatus> file_status(const std::filesystem::path& path);
+
+// Whether there is no such file. Throws if a folder on the way is closed to this process.
+bool is_absent(const std::filesystem::path& path);
 
 // Throws unless this process may write to the file or folder.
 void require_writable(const std::filesystem::path& path);

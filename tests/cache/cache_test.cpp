@@ -1,3 +1,6 @@
+#include <sys/inotify.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstdio>
 #include <cstdlib>
@@ -216,6 +219,29 @@ TEST_CASE("a folder of bundles is used in place, however many it holds") {
   Cache cache(box.options);
   CHECK(count_found(cache, 41) == 41);
   CHECK(box.warned_once("there is no bundle"));
+}
+
+TEST_CASE("among many bundles, a look-up opens none that lacks its key") {
+  Sandbox box;
+  for (int number = 0; number < 60; ++number) {
+    box.make_bundle(fmt::format("shared/{}.bundle", number),
+                    {sample(number), sample_value(std::to_string(number))});
+  }
+  box.options.bundles = {box.root / "shared"};
+  Cache cache(box.options);
+  const int watcher = inotify_init1(IN_NONBLOCK);
+  REQUIRE(inotify_add_watch(watcher, (box.root / "shared").c_str(), IN_OPEN) >= 0);
+  const auto opened = [&] {
+    char events[4096];  // each is a header and a name padded to 16 bytes
+    return std::max<ssize_t>(read(watcher, events, sizeof events), 0) / 32;
+  };
+  CHECK_FALSE(has(cache, 60));
+  CHECK(opened() == 0);
+  CHECK(cache.find(sample_value("").key).value().entry->bytes == "59");
+  CHECK(opened() <= 1);
+  CHECK(count_found(cache, 60) == 60);
+  CHECK(opened() == 60 - 32);
+  close(watcher);
 }
 
 TEST_CASE("a bundle's bytes do not depend on the order or repetition of its entries") {

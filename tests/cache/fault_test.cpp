@@ -2,6 +2,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#include <catch2/generators/catch_generators.hpp>
 #include <csignal>
 #include <cstdlib>
 #include <set>
@@ -298,6 +299,54 @@ TEST_CASE("a full quota costs one warning and no entry, and fails a caller that 
         }).succeeds());
   const Verdict verdict = box.stores().writable->verify();
   CHECK((verdict.sound >= 5 && verdict.damaged == 0 && box.warnings.empty()));
+}
+
+TEST_CASE("a bundle that is overwritten in place serves its new entries to a running job") {
+  Sandbox box;
+  const int others = GENERATE(0, 40);  // with 40 larger ones, it does not stay open
+  for (int number = 0; number < others; ++number) {
+    std::vector<Entry> entries;
+    for (int i = 0; i < 12; ++i) entries.push_back(sample(i, "gfx90a"));
+    box.options.bundles.push_back(box.make_bundle(std::to_string(number), entries));
+  }
+  const fs::path file = box.make_bundle("a.bundle", samples(3));
+  const std::string newer = read_file(box.make_bundle("b.bundle", samples(8)));
+  box.options.bundles.push_back(file);
+  box.options.max_memory_bytes = 0;
+  std::optional<Cache> cache;
+  SECTION("after the job has used it") {
+    REQUIRE(count_found(cache.emplace(box.options), 3) == 3);
+    overwrite(file, newer);
+    count_found(*cache, 8);  // among many, it may take a few misses
+    CHECK(box.warnings.empty());
+  }
+  SECTION("and the job reads it half-way") {
+    cache.emplace(box.options);
+    overwrite(file, newer.substr(0, 5000));
+    REQUIRE(count_found(*cache, 8) == 0);
+    overwrite(file, newer);
+  }
+  SECTION("and the job starts half-way") {
+    overwrite(file, newer.substr(0, 5000));
+    REQUIRE(count_found(cache.emplace(box.options), 8) == 0);
+    overwrite(file, newer);
+  }
+  CHECK(count_found(*cache, 8) == 8);
+}
+
+TEST_CASE("a store that is only read serves its new entries after it is overwritten in place") {
+  Sandbox box;
+  box.fill(3);
+  const std::string older = read_file(box.store_file());
+  box.fill(40);
+  const std::string newer = read_file(box.store_file());
+  box.options.directory = box.root / "nfs";
+  fs::create_directory(box.options.directory);
+  overwrite(box.store_file(), older);
+  Cache cache(box.options);
+  REQUIRE(count_found(cache, 40) == 3);
+  overwrite(box.store_file(), newer);
+  CHECK(count_found(cache, 40) == 40);
 }
 
 }  // namespace attnjit::cache::test
