@@ -6,6 +6,8 @@
 #include <cmath>
 #include <cstdlib>
 
+#include "support/terminal.hpp"
+
 namespace attnjit::cache {
 namespace {
 
@@ -50,14 +52,14 @@ int drop_equal_settings(Difference& difference) {
 
 std::string Miss::message() const {
   std::string text = fmt::format("the nearest entry, {} in {}, ", nearest.name, place);
-  if (differences.empty()) return text + "differs only in its source or options";
+  if (differences.empty()) text += "differs only in its source or options";
   const char* separator = "has ";
   for (const Difference& difference : differences) {
     text += fmt::format("{}{} {}, not {}", separator, difference.label, difference.found,
                         difference.wanted);
     separator = "; and ";
   }
-  return text;
+  return without_controls(text);  // it quotes a bundle, and hosts print errors
 }
 
 void NearestEntry::consider(const Description& candidate, std::string_view place) {

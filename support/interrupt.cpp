@@ -3,6 +3,7 @@
 #include <signal.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cstdio>
 #include <utility>
 
@@ -46,6 +47,22 @@ void exit_if_interrupted() {
   std::fflush(nullptr);
   signal(caught, SIG_DFL);
   raise(caught);
+}
+
+NoSigpipe::NoSigpipe() {
+  sigemptyset(&sigpipe_);
+  sigaddset(&sigpipe_, SIGPIPE);
+  pthread_sigmask(SIG_BLOCK, &sigpipe_, &mask_before_);
+  sigset_t pending;
+  was_pending_ = sigpending(&pending) == 0 && sigismember(&pending, SIGPIPE) == 1;
+}
+
+NoSigpipe::~NoSigpipe() {
+  const int error = errno;
+  const timespec no_wait{};
+  if (!was_pending_) sigtimedwait(&sigpipe_, nullptr, &no_wait);
+  pthread_sigmask(SIG_SETMASK, &mask_before_, nullptr);
+  errno = error;
 }
 
 }  // namespace attnjit

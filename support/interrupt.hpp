@@ -1,5 +1,6 @@
 #pragma once
 
+#include <csignal>
 #include <functional>
 
 namespace attnjit {
@@ -17,5 +18,20 @@ class InterruptScope {
 // Flushes output and dies by the signal that a scope caught, so that a calling script stops too.
 // Does nothing if there was none.
 void exit_if_interrupted();
+
+// While it lives, this thread's writes to a closed pipe fail with EPIPE and raise no signal. It
+// leaves the host's handlers alone.
+class NoSigpipe {
+ public:
+  NoSigpipe();
+  NoSigpipe(const NoSigpipe&) = delete;
+  NoSigpipe& operator=(const NoSigpipe&) = delete;
+  ~NoSigpipe();
+
+ private:
+  sigset_t sigpipe_{};
+  sigset_t mask_before_{};
+  bool was_pending_;
+};
 
 }  // namespace attnjit

@@ -1,19 +1,29 @@
 #include "support/log.hpp"
 
+#include <pthread.h>
 #include <unistd.h>
 
 #include <atomic>
+#include <cctype>
 #include <mutex>
 
 #include "support/env.hpp"
+#include "support/interrupt.hpp"
+#include "support/terminal.hpp"
 
 namespace attnjit {
 namespace {
 
 LogLevel level_from_environment() {
-  const std::string name = get_env("ATTNJIT_LOG").value_or("warn");
-  if (name == "off" || name == "0") return LogLevel::kOff;
-  if (name == "warn" || name == "warning") return LogLevel::kWarn;
+  std::string name;
+  for (const unsigned char letter : get_env("ATTNJIT_LOG").value_or("warn")) {
+    if (std::isspace(letter) == 0) name += static_cast<char>(std::tolower(letter));
+  }
+  // Errors are returned, never logged.
+  for (const char* word : {"off", "0", "no", "none", "false", "quiet", "error"}) {
+    if (name == word) return LogLevel::kOff;
+  }
+  if (name.empty() || name == "warn" || name == "warning") return LogLevel::kWarn;
   if (name == "debug" || name == "2") return LogLevel::kDebug;
   return LogLevel::kInfo;  // whoever sets the variable wants to hear more
 }
@@ -21,6 +31,9 @@ LogLevel level_from_environment() {
 // Never destroyed: a thread may log while the process exits.
 std::atomic<LogSink*> sink;
 std::mutex sink_mutex;
+// Another thread may be in the sink when the host forks. Waiting for it could deadlock the host.
+[[maybe_unused]] const int fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { new (&sink_mutex) std::mutex; });
 
 }  // namespace
 
@@ -28,13 +41,14 @@ bool log_enabled(LogLevel level) { return level <= level_from_environment(); }
 
 void log_message(LogLevel level, std::string_view message) {
   if (!log_enabled(level)) return;
-  // Without a sink no lock is taken, so a forked child can log too.
+  const std::string text = without_controls(message);
   if (sink.load() != nullptr) {
     const std::lock_guard lock(sink_mutex);
-    if (const LogSink* current = sink.load()) return (*current)(level, message);
+    if (const LogSink* current = sink.load()) return (*current)(level, text);
   }
   const std::string line =
-      fmt::format("attnjit: {}{}\n", level == LogLevel::kWarn ? "warning: " : "", message);
+      fmt::format("attnjit: {}{}\n", level == LogLevel::kWarn ? "warning: " : "", text);
+  const NoSigpipe guard;
   [[maybe_unused]] const ssize_t ignored = write(STDERR_FILENO, line.data(), line.size());
 }
 

@@ -1,10 +1,11 @@
 #include "support/terminal.hpp"
 
+#include <fmt/format.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
-#include <string_view>
 
 namespace attnjit {
 
@@ -21,6 +22,17 @@ int terminal_width(std::FILE* stream) {
 bool wants_color(std::FILE* stream) {
   const char* no_color = std::getenv("NO_COLOR");
   return is_terminal(stream) && (no_color == nullptr || *no_color == '\0');
+}
+
+std::string without_controls(std::string_view text) {
+  std::string result;
+  while (!text.empty()) {
+    const std::size_t end = std::min(text.find_first_of("\n\t\"\\"), text.size());
+    const std::string quoted = fmt::format("{:?}", text.substr(0, end));
+    result.append(quoted, 1, quoted.size() - 2).append(text.substr(end, 1));
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return result;
 }
 
 }  // namespace attnjit

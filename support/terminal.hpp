@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstdio>
+#include <string>
+#include <string_view>
 
 namespace attnjit {
 
@@ -12,5 +14,8 @@ int terminal_width(std::FILE* stream);
 
 // Whether to colour the stream: it is a terminal, and NO_COLOR is unset or empty.
 bool wants_color(std::FILE* stream);
+
+// The text with escapes, such as \x1b, for all that could steer a terminal. Lines and tabs stay.
+std::string without_controls(std::string_view text);
 
 }  // namespace attnjit

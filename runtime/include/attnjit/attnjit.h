@@ -1,6 +1,7 @@
 /* attnjit: attention kernels, compiled at run time and cached.
  *
- * Every function is thread-safe. None throws, prints or aborts.
+ * Every function is thread-safe. None throws, aborts or raises SIGPIPE. Warnings go to stderr,
+ * unless a log callback takes them or $ATTNJIT_LOG is "off".
  * Structs that begin with `struct_size` may grow: zero one, then set `struct_size` to its sizeof.
  * A zero field selects the default. */
 #ifndef ATTNJIT_ATTNJIT_H
@@ -32,6 +33,19 @@ ATTNJIT_API const char* attnjit_version(void);
 
 /* The message of this thread's last failed call. Valid until this thread's next failed call. */
 ATTNJIT_API const char* attnjit_last_error(void);
+
+typedef enum attnjit_log_level {
+  ATTNJIT_LOG_WARNING = 1,
+  ATTNJIT_LOG_INFO = 2,
+  ATTNJIT_LOG_DEBUG = 3
+} attnjit_log_level;
+
+typedef void (*attnjit_log_callback)(attnjit_log_level level, const char* message, void* user);
+
+/* Sends the messages that $ATTNJIT_LOG enables to `callback`, for the whole process; NULL restores
+ * stderr. It is called on any thread, one message at a time, and must not call this library. Once
+ * this function returns, the earlier callback is no longer running. */
+ATTNJIT_API attnjit_status attnjit_set_log_callback(attnjit_log_callback callback, void* user);
 
 /* ---- Runtime ---- */
 
