@@ -32,7 +32,7 @@ LogLevel level_from_environment() {
 std::atomic<LogSink*> sink;
 std::mutex sink_mutex;
 // Another thread may be in the sink when the host forks. Waiting for it could deadlock the host.
-[[maybe_unused]] const int fork_handler =
+[[maybe_unused]] const int frees_sink_after_fork =
     pthread_atfork(nullptr, nullptr, [] { new (&sink_mutex) std::mutex; });
 
 }  // namespace
