@@ -126,9 +126,19 @@ class Jit::Impl {
            toolchain(platform).compiler.empty();
   }
 
-  // With `thorough` unset, a node that borrows keeps to the version that last served it, so that a
-  // miss stays quick.
-  std::optional<cache::Hit> look_up(Platform platform, const cache::Key& content, bool thorough) {
+  std::vector<std::string> borrowable_versions(Platform platform) {
+    std::vector<std::string> versions;
+    if (!borrows_version(platform)) return versions;
+    for (int major = cuda_driver_major; major >= kOldestNvrtcMajor; --major) {
+      for (int minor = kHighestNvrtcMinor; minor >= 0; --minor) {
+        versions.push_back(fmt::format("NVRTC {}.{}", major, minor));
+      }
+    }
+    return versions;
+  }
+
+  std::optional<cache::Hit> look_up(const Request& request, const cache::Key& content) {
+    const Platform platform = platform_of(request.target);
     if (!borrows_version(platform)) {
       return cache.find(make_key(content, version(platform)), [&](const cache::Entry& entry) {
         if (entry.imported || entry.description.kind != cache::Kind::kCode) return true;
@@ -136,25 +146,17 @@ class Jit::Impl {
         return current.empty() || entry.description.compiler == current;
       });
     }
-    const auto find = [&](int number) {
-      auto hit =
-          cache.find(make_key(content, fmt::format("NVRTC {}.{}", number / 100, number % 100)));
-      if (hit) borrowed_version = number;
-      return hit;
-    };
-    if (const int last = borrowed_version; last != 0) {
-      if (auto hit = find(last); hit || !thorough) return hit;
+    if (!request.borrowed_version.empty()) {
+      return cache.find(make_key(content, request.borrowed_version));
     }
-    for (int major = cuda_driver_major; major >= kOldestNvrtcMajor; --major) {
-      for (int minor = kHighestNvrtcMinor; minor >= 0; --minor) {
-        if (auto hit = find(major * 100 + minor)) return hit;
-      }
+    for (const std::string& version : borrowable_versions(platform)) {
+      if (auto hit = cache.find(make_key(content, version))) return hit;
     }
     return std::nullopt;
   }
 
-  std::optional<Code> find(const Request& request, const cache::Key& content, bool thorough) {
-    const auto hit = look_up(platform_of(request.target), content, thorough);
+  std::optional<Code> find(const Request& request, const cache::Key& content) {
+    const auto hit = look_up(request, content);
     if (!hit) return std::nullopt;
     const auto found = [&](std::atomic<uint64_t>& counter, Origin origin, std::string_view place) {
       ++counter;
@@ -168,9 +170,8 @@ class Jit::Impl {
 
   std::string explain_miss(const Request& request) {
     const Platform platform = platform_of(request.target);
-    const std::string wanted = borrows_version(platform)
-                                   ? fmt::format("NVRTC {} or earlier", cuda_driver_major.load())
-                                   : version(platform);
+    std::string wanted = borrows_version(platform) ? request.borrowed_version : version(platform);
+    if (wanted.empty()) wanted = fmt::format("NVRTC {} or earlier", cuda_driver_major.load());
     const auto miss = cache.explain_miss(describe(request, wanted, fingerprint(platform)));
     return fmt::format("no kernel {} for {} under {}: {}", request.name, request.target, wanted,
                        miss ? miss->message() : "the cache holds no kernels");
@@ -232,7 +233,6 @@ class Jit::Impl {
   std::atomic<bool> cancelled = false;
   std::atomic<bool> warned_in_process = false;
   std::atomic<int> cuda_driver_major = 0;
-  std::atomic<int> borrowed_version = 0;  // major * 100 + minor
   std::atomic<uint64_t> memory_hits = 0, store_hits = 0, bundle_hits = 0;
   std::atomic<uint64_t> compiles = 0, compile_failures = 0, workers_started = 0;
 
@@ -310,6 +310,10 @@ const Toolchain& Jit::toolchain(Platform platform) { return impl_->toolchain(pla
 std::string Jit::runtime_version(Platform platform) { return impl_->version(platform); }
 void Jit::set_cuda_driver_major(int major) { impl_->cuda_driver_major = major; }
 
+std::vector<std::string> Jit::borrowable_versions(Platform platform) {
+  return impl_->borrowable_versions(platform);
+}
+
 cache::Key Jit::key(const Request& request) {
   return make_key(content_digest(request), impl_->version(platform_of(request.target)));
 }
@@ -319,13 +323,13 @@ std::optional<Code> Jit::find(const Request& request) {
 }
 
 std::optional<Code> Jit::find(const Request& request, const cache::Key& content) {
-  return impl_->find(request, content, /*thorough=*/false);
+  return impl_->find(request, content);
 }
 
 Code Jit::get(const Request& request, WithoutWorker fallback) {
   validate(request);
   const cache::Key content = content_digest(request);
-  if (auto code = impl_->find(request, content, /*thorough=*/true)) return *code;
+  if (auto code = impl_->find(request, content)) return *code;
 
   impl_->require_compiler(request);
   const std::string& version = impl_->version(platform_of(request.target));
@@ -335,7 +339,7 @@ Code Jit::get(const Request& request, WithoutWorker fallback) {
   const cache::Key key = make_key(content, version);
   const cache::KeyLock lock =
       impl_->cache.lock(key, impl_->options.timeout, [this] { return cancelled(); });
-  if (auto code = impl_->find(request, content, /*thorough=*/true)) return *code;
+  if (auto code = impl_->find(request, content)) return *code;
   return impl_->compile_and_store(request, key, fallback);
 }
 
@@ -352,8 +356,7 @@ std::string Jit::explain_miss(const Request& request) { return impl_->explain_mi
 
 std::optional<std::string> Jit::find_value(const Request& request, const cache::Key& content,
                                            std::string_view label) {
-  const auto hit =
-      impl_->look_up(platform_of(request.target), value_digest(content, label), /*thorough=*/false);
+  const auto hit = impl_->look_up(request, value_digest(content, label));
   if (!hit) return std::nullopt;
   return hit->entry->bytes;
 }

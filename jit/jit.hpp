@@ -74,6 +74,9 @@ class Jit {
   // NVRTC, newest first, up to the major version given here.
   void set_cuda_driver_major(int major);
 
+  // The versions that such a node takes, newest first. Empty on any other node.
+  std::vector<std::string> borrowable_versions(Platform platform);
+
   // Throws as runtime_version().
   cache::Key key(const Request& request);
 

@@ -24,6 +24,10 @@ struct Request {
   std::vector<std::string> options;  // in order, without the one that names the architecture
   int abi_version = 0;
 
+  // One of Jit::borrowable_versions(), to look under that alone. Kernels that work together must
+  // come from one NVRTC. A node that has a version of its own ignores it.
+  std::string borrowed_version;
+
   // These describe the entry in listings and in the explanation of a miss.
   std::string name;
   std::function<std::vector<cache::Part>()> parts;  // may be empty; a look-up does not call it

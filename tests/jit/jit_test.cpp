@@ -127,6 +127,17 @@ TEST_CASE_METHOD(Node, "a node with no NVRTC takes any version that its driver c
     jit.set_cuda_driver_major(major);
     CHECK(jit.is_cached(request(0, "sm_90")) == (major >= 13));
   }
+
+  Jit jit(options);
+  jit.set_cuda_driver_major(13);
+  CHECK(jit.borrowable_versions(Platform::kHip).empty());
+  std::vector<std::string> serving;
+  Request pinned = request(0, "sm_90");
+  for (const std::string& version : jit.borrowable_versions(Platform::kCuda)) {
+    pinned.borrowed_version = version;
+    if (jit.is_cached(pinned)) serving.push_back(version);
+  }
+  CHECK(serving == std::vector<std::string>{"NVRTC 13.1"});
 }
 
 TEST_CASE_METHOD(Node, "a HIP runtime older than 6 is refused") {
