@@ -4,7 +4,8 @@ include(Guest)
 attnjit_layer(runtime USES attnjit_jit attnjit_templates)
 
 # libattnjit.so, which exports the C API alone.
-add_library(attnjit SHARED api/api.cpp api/log_callback.cpp api/recent_calls.cpp api/tensors.cpp)
+add_library(attnjit SHARED api/api.cpp api/compile.cpp api/log_callback.cpp api/recent_calls.cpp
+  api/tensors.cpp)
 add_library(attnjit::attnjit ALIAS attnjit)
 set_target_properties(attnjit PROPERTIES
   VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}

@@ -70,6 +70,7 @@ class Dispatcher {
   void drain() { background_.drain(); }
 
   jit::Jit& jit() { return jit_; }
+  Recorder* recorder() { return recorder_.get(); }  // null unless ATTNJIT_RECORD is set
   Counters counters() const;
 
  private:

@@ -13,10 +13,13 @@ Recorder::Recorder(const std::filesystem::path& file) : file_(std::filesystem::a
 void Recorder::note(const templates::Signature& signature) {
   const templates::Variant key{.target = templates::targets().data(), .signature = signature};
   if (seen_.find(key) != nullptr || failed_ || !seen_.insert(key).second) return;
+  append(to_string(signature) + "\n");
+}
 
+void Recorder::append(std::string_view lines) {
   std::ofstream out(file_, std::ios::app | std::ios::ate);
   const char* heading = out.tellp() <= 0 ? "# attnjit record 1\n" : "";
-  out << heading + to_string(signature) + "\n" << std::flush;
+  out << heading + std::string(lines) << std::flush;
   if (!out && !failed_.exchange(true)) {
     log(LogLevel::kWarn, "cannot record to {}: {}", file_.string(),
         std::generic_category().message(errno));

@@ -16,6 +16,8 @@ class Recorder {
   // Takes no lock for a signature that it has seen. A file that cannot be written is one warning.
   void note(const templates::Signature& signature);
 
+  void append(std::string_view lines);
+
  private:
   struct Seen {};
 

@@ -1,8 +1,5 @@
 #include "runtime/requests.hpp"
 
-#include <fmt/ranges.h>
-
-#include <algorithm>
 #include <atomic>
 
 #include "support/error.hpp"
@@ -49,34 +46,6 @@ jit::Request request_for(const templates::Variant& variant) {
                        .abi_version = templates::kKernelAbiVersion,
                        .name = templates::kernel_name(variant)};
   request.parts = [variant] { return parts_of(variant); };
-  return request;
-}
-
-jit::Request user_request(std::string_view target, std::string name, std::string source,
-                          std::vector<jit::Header> headers, std::vector<std::string> options) {
-  jit::Request request{.source = std::move(source),
-                       .headers = std::move(headers),
-                       .options = std::move(options),
-                       .name = std::move(name)};
-  try {
-    const templates::Target& known = templates::find_target(target);
-    request.target = known.name;
-    request.arch = known.compiler_arch;
-  } catch (const Error&) {
-    // Our table limits only our kernels. The compiler has the last word on this one.
-    if (!target.starts_with("gfx") && !target.starts_with("sm_")) throw;
-    request.target = target.substr(0, target.find(':'));
-  }
-
-  std::ranges::sort(request.headers, {}, &jit::Header::name);
-  cache::Hasher headers_digest;
-  for (const jit::Header& header : request.headers)
-    headers_digest.add(header.name).add(header.text);
-  const std::vector<cache::Part> parts = {
-      {"source", cache::hash(request.source).hex().substr(0, 8)},
-      {"options", fmt::format("'{}'", fmt::join(request.options, " "))},
-      {"headers", headers_digest.finish().hex().substr(0, 8)}};
-  request.parts = [parts] { return parts; };
   return request;
 }
 

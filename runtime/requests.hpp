@@ -8,11 +8,6 @@ namespace attnjit::runtime {
 // What to compile for a variant, with the tile that it has. `name` is the kernel's symbol.
 jit::Request request_for(const templates::Variant& variant);
 
-// What to compile for a user's own source. `target` is a name that templates::find_target() knows,
-// or any other that starts with "gfx" or "sm_".
-jit::Request user_request(std::string_view target, std::string name, std::string source,
-                          std::vector<jit::Header> headers, std::vector<std::string> options);
-
 struct Resolved {
   explicit Resolved(const templates::Variant& chosen)
       : variant(chosen), request(request_for(chosen)), content(content_digest(request)) {}

@@ -3,10 +3,11 @@
 #include <algorithm>
 #include <cstring>
 
+#include "boundary.hpp"
 #include "recent_calls.hpp"
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
-#include "support/process.hpp"
+#include "support/threads.hpp"
 #include "tensors.hpp"
 
 using namespace attnjit;
@@ -49,65 +50,9 @@ struct attnjit_runtime {
   std::atomic<Instance*> instance_;
 };
 
-struct attnjit_code {
-  std::shared_ptr<const cache::Entry> entry;
-};
-
 namespace {
 
 thread_local std::string last_error;
-
-attnjit_status report(attnjit_status status, const char* message) noexcept {
-  try {
-    last_error = message;
-  } catch (const std::bad_alloc&) {
-    last_error.clear();
-  }
-  return status;
-}
-
-template <typename Body>
-attnjit_status guarded(const Body& body) noexcept {
-  try {
-    body();
-    return ATTNJIT_OK;
-  } catch (const Error& error) {
-    return report(static_cast<attnjit_status>(error.code()), error.what());
-  } catch (const std::exception& error) {
-    return report(ATTNJIT_INTERNAL_ERROR, error.what());
-  } catch (...) {
-    return report(ATTNJIT_INTERNAL_ERROR, "an unknown exception");
-  }
-}
-
-template <typename T>
-T* required(T* pointer, const char* name) {
-  if (pointer == nullptr) fail(ErrorCode::kInvalidArgument, "{} is null", name);
-  return pointer;
-}
-
-void check_struct_size(size_t size, const char* type) {
-  constexpr size_t kLargest = 4096;
-  if (size <= sizeof(size_t) || size > kLargest || size % sizeof(int) != 0) {
-    fail(ErrorCode::kInvalidArgument, "struct_size is {}: set it to sizeof({})", size, type);
-  }
-}
-
-// The struct as this release knows it, from a caller built against an earlier or a later one.
-template <typename Struct>
-Struct read_struct(const Struct* given, const char* type) {
-  const size_t size = required(given, type)->struct_size;
-  check_struct_size(size, type);
-  Struct known{};
-  std::memcpy(&known, given, std::min(size, sizeof known));
-  for (size_t i = sizeof known; i < size; ++i) {
-    if (reinterpret_cast<const char*>(given)[i] != 0) {
-      fail(ErrorCode::kUnsupported, "{} sets a field that attnjit {} does not have", type,
-           attnjit_version());
-    }
-  }
-  return known;
-}
 
 std::optional<OnMiss> policy_of(const attnjit_options& options) {
   switch (const int value = raw_value(options.on_miss)) {
@@ -134,23 +79,20 @@ Settings settings_of(const attnjit_options& options) {
   return settings;
 }
 
-jit::Request request_of(const attnjit_source& source) {
-  std::vector<jit::Header> headers;
-  for (size_t i = 0; i < source.header_count; ++i) {
-    const attnjit_header& header = required(source.headers, "headers")[i];
-    headers.push_back(
-        {required(header.name, "a header's name"), required(header.text, "a header's text")});
+}  // namespace
+
+attnjit_status attnjit::runtime::report(attnjit_status status, const char* message) noexcept {
+  try {
+    last_error = message;
+  } catch (const std::bad_alloc&) {
+    last_error.clear();
   }
-  std::vector<std::string> options;
-  for (size_t i = 0; i < source.option_count; ++i) {
-    options.emplace_back(required(required(source.options, "options")[i], "an option"));
-  }
-  return user_request(required(source.target, "target"),
-                      source.name != nullptr ? source.name : "kernel",
-                      required(source.text, "text"), std::move(headers), std::move(options));
+  return status;
 }
 
-}  // namespace
+Dispatcher& attnjit::runtime::dispatcher_of(attnjit_runtime* runtime) {
+  return required(runtime, "runtime")->dispatcher();
+}
 
 const char* attnjit_version(void) { return ATTNJIT_VERSION; }
 
@@ -215,23 +157,3 @@ attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* ca
         ->run(read_struct(call, "attnjit_attention"), workspace, workspace_bytes, stream);
   });
 }
-
-attnjit_status attnjit_compile(attnjit_runtime* runtime, const attnjit_source* source,
-                               attnjit_code** code) {
-  return guarded([&] {
-    *required(code, "code") = nullptr;
-    const jit::Request request = request_of(read_struct(source, "attnjit_source"));
-    Dispatcher& dispatcher = required(runtime, "runtime")->dispatcher();
-    *code = new attnjit_code{dispatcher.compile(request).entry};
-  });
-}
-
-const void* attnjit_code_data(const attnjit_code* code) {
-  return code != nullptr ? code->entry->bytes.data() : nullptr;
-}
-
-size_t attnjit_code_size(const attnjit_code* code) {
-  return code != nullptr ? code->entry->bytes.size() : 0;
-}
-
-void attnjit_code_destroy(attnjit_code* code) { delete code; }

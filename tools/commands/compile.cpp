@@ -5,7 +5,8 @@
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/code_object.hpp"
-#include "runtime/requests.hpp"
+#include "jit/jit.hpp"
+#include "runtime/user_request.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
 
