@@ -25,8 +25,12 @@ attnjit_find_package(nlohmann_json nlohmann-json3-dev)
 attnjit_find_package(SQLite3 libsqlite3-dev)
 attnjit_find_package(yaml-cpp libyaml-cpp-dev)
 attnjit_find_package(ZLIB zlib1g-dev)
+attnjit_find_module(pugixml pugixml libpugixml-dev)
 attnjit_find_module(xxhash libxxhash libxxhash-dev)
 attnjit_find_module(zstd libzstd libzstd-dev)
+# OpenSSL or Nettle would take the place of the copy that the system's libcurl was built for.
+find_library(ATTNJIT_MBEDCRYPTO mbedcrypto)
+attnjit_require(ATTNJIT_MBEDCRYPTO libmbedtls-dev)
 # libcurl is loaded at run time, so only its headers are needed.
 find_path(ATTNJIT_CURL_INCLUDE_DIR curl/curl.h)
 attnjit_require(ATTNJIT_CURL_INCLUDE_DIR libcurl4-openssl-dev)

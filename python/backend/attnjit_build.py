@@ -32,7 +32,18 @@ __all__ = [
 Settings = dict[str, str | list[str]]
 
 _ROOT = Path(__file__).resolve().parents[2]
-_CARRIED = ("cli11", "dlpack", "fmt", "libzlib", "nlohmann_json", "xxhash", "yaml-cpp", "zstd")
+_CARRIED = (
+    "cli11",
+    "dlpack",
+    "fmt",
+    "libzlib",
+    "mbedtls",
+    "nlohmann_json",
+    "pugixml",
+    "xxhash",
+    "yaml-cpp",
+    "zstd",
+)
 
 
 def _environment(scratch: Path) -> Path | None:

@@ -4,19 +4,8 @@
 #include <catch2/catch_test_macros.hpp>
 
 #include "fleet/selection.hpp"
-#include "fleet/sha256.hpp"
 
 namespace attnjit::fleet {
-
-TEST_CASE("SHA-256 and HMAC give the digests of FIPS 180 and RFC 4231") {
-  CHECK(to_hex(sha256("abc")) ==
-        "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
-  CHECK(to_hex(sha256("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq")) ==
-        "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
-  CHECK(to_hex(hmac_sha256(std::string(131, '\xaa'),
-                           "Test Using Larger Than Block-Size Key - Hash Key First")) ==
-        "60e431591ee0b67f0d8a26aacbf5b77f8e0bc6213728c5140546040f0ee37f54");
-}
 
 TEST_CASE("a listing is signed as botocore signs it") {
   const AwsConfig config{.region = "eu-west-1", .endpoint = "https://s3.example.org"};

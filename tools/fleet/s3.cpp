@@ -1,10 +1,9 @@
 #include <algorithm>
 #include <cctype>
-#include <charconv>
+#include <pugixml.hpp>
 #include <set>
 
 #include "fleet/remote.hpp"
-#include "fleet/sha256.hpp"
 #include "fleet/sigv4.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
@@ -14,42 +13,11 @@ namespace {
 
 constexpr std::size_t kMaxListedObjects = 1'000'000;
 
-std::string decode_entities(std::string_view text) {
-  const std::map<std::string_view, char> named = {
-      {"amp", '&'}, {"lt", '<'}, {"gt", '>'}, {"quot", '"'}, {"apos", '\''}};
-  std::string decoded;
-  for (std::size_t start = 0; (start = text.find('&')) != text.npos;) {
-    const std::size_t end = text.find(';', start);
-    if (end == text.npos) break;
-    decoded += text.substr(0, start);
-    const std::string_view entity = text.substr(start + 1, end - start - 1);
-    if (const auto known = named.find(entity); known != named.end()) {
-      decoded += known->second;
-    } else if (entity.starts_with('#')) {
-      const bool hex = entity.starts_with("#x");
-      int code = '?';
-      std::from_chars(entity.data() + (hex ? 2 : 1), &text[end], code, hex ? 16 : 10);
-      decoded += static_cast<char>(code);
-    }
-    text.remove_prefix(end + 1);
-  }
-  return decoded.append(text);
-}
-
-// The text of each <tag>. S3's replies are flat enough for this: these tags have no attributes.
-std::vector<std::string> elements(std::string_view xml, std::string_view tag) {
-  const std::string open = fmt::format("<{}>", tag);
-  std::vector<std::string> texts;
-  for (std::size_t start = 0; (start = xml.find(open, start)) != xml.npos;) {
-    start += open.size();
-    texts.push_back(decode_entities(xml.substr(start, xml.find('<', start) - start)));
-  }
-  return texts;
-}
-
-std::string element(std::string_view xml, std::string_view tag) {
-  const auto texts = elements(xml, tag);
-  return texts.empty() ? "" : texts.front();
+// The text of the first element that an XPath finds in a reply, or "".
+std::string element(const std::string& xml, const char* path) {
+  pugi::xml_document document;
+  document.load_buffer(xml.data(), xml.size());
+  return document.select_node(path).node().child_value();
 }
 
 bool is_word(std::string_view text) {
@@ -72,14 +40,19 @@ class S3 : public Remote {
     std::set<std::string> tokens;
     while (true) {
       const std::string page = send("list", "", query, {.label = locate(folder)});
-      if (page.find("<ListBucketResult") == page.npos) {
+      pugi::xml_document document;
+      const bool whole = document.load_buffer(page.data(), page.size());
+      const pugi::xml_node listing = document.child("ListBucketResult");
+      const bool goes_on = listing.child("IsTruncated").text().as_bool();
+      if (!listing || (!whole && !goes_on)) {
         fail(ErrorCode::kStorage, "cannot list {}: the reply is not an S3 listing", locate(folder));
       }
-      for (const std::string& key : elements(page, "Key")) {
+      for (const pugi::xpath_node& found : listing.select_nodes(".//Key")) {
+        const std::string key = found.node().child_value();
         if (key.starts_with(prefix_)) names.push_back(key.substr(prefix_.size()));
       }
-      if (element(page, "IsTruncated") != "true") return names;
-      const std::string token = element(page, "NextContinuationToken");
+      if (!goes_on) return names;
+      const std::string token = whole ? listing.child_value("NextContinuationToken") : "";
       if (token.empty() || !tokens.insert(token).second ||
           names.size() + tokens.size() > kMaxListedObjects) {
         fail(ErrorCode::kStorage, "cannot list {}: the listing does not end within {} objects",
@@ -120,7 +93,7 @@ class S3 : public Remote {
 
       // A bucket in another region says which.
       std::string region = response.headers["x-amz-bucket-region"];
-      if (region.empty()) region = element(response.body, "Region");
+      if (region.empty()) region = element(response.body, "//Region");
       if (!may_move || !is_word(region) || region == config_.region) {
         fail(ErrorCode::kStorage, "cannot {} {}: {}", action, request.label, explain(response));
       }
@@ -130,7 +103,7 @@ class S3 : public Remote {
 
   // Only the error's code is quoted, since the rest of a reply can echo the key id and the token.
   std::string explain(const HttpResponse& response) const {
-    const std::string code = element(response.body, "Code");
+    const std::string code = element(response.body, "//Code");
     std::string text = fmt::format("HTTP status {}", response.status);
     if (is_word(code)) text += fmt::format(" ({})", code);
     if (code == "NoSuchBucket") return text + "; create the bucket first";

@@ -1,15 +1,35 @@
 #include "fleet/sigv4.hpp"
 
 #include <fmt/chrono.h>
+#include <fmt/ranges.h>
+#include <mbedtls/md.h>
 
 #include <algorithm>
 #include <cctype>
 
-#include "fleet/sha256.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::fleet {
 namespace {
+
+const unsigned char* bytes_of(std::string_view text) {
+  return reinterpret_cast<const unsigned char*>(text.data());
+}
+
+// The digest's raw bytes; with a key, the HMAC's.
+std::string digest(mbedtls_md_type_t type, std::string_view message, std::string_view key = {}) {
+  const mbedtls_md_info_t* const kind = mbedtls_md_info_from_type(type);
+  unsigned char result[MBEDTLS_MD_MAX_SIZE];
+  const int error = key.empty() ? mbedtls_md(kind, bytes_of(message), message.size(), result)
+                                : mbedtls_md_hmac(kind, bytes_of(key), key.size(),
+                                                  bytes_of(message), message.size(), result);
+  if (error != 0) fail(ErrorCode::kInternal, "Mbed TLS cannot hash a request: error {}", error);
+  return {result, result + mbedtls_md_get_size(kind)};
+}
+
+std::string to_hex(std::string_view bytes) {
+  return fmt::format("{:02x}", fmt::join(bytes_of(bytes), bytes_of(bytes) + bytes.size(), ""));
+}
 
 std::string encode(std::string_view text, std::string_view also_kept = "") {
   std::string encoded;
@@ -49,6 +69,8 @@ S3Address endpoint_of(const AwsConfig& config) {
 }
 
 }  // namespace
+
+std::string sha256(std::string_view message) { return digest(MBEDTLS_MD_SHA256, message); }
 
 std::string S3Address::url() const {
   return fmt::format("{}://{}{}{}{}", scheme, host, path, query.empty() ? "" : "?", query);
@@ -95,11 +117,12 @@ std::vector<std::string> sign(std::string_view method, const S3Address& address,
 
   std::string key = "AWS4" + credentials.secret_key;
   for (const std::string_view step : {std::string_view(date), region, {"s3"}, {"aws4_request"}}) {
-    key = hmac_sha256(key, step);
+    key = digest(MBEDTLS_MD_SHA256, step, key);
   }
   const std::string scope = fmt::format("{}/{}/s3/aws4_request", date, region);
-  const std::string signature = hmac_sha256(
-      key, fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", stamp, scope, to_hex(sha256(canonical))));
+  const std::string signature = digest(
+      MBEDTLS_MD_SHA256,
+      fmt::format("AWS4-HMAC-SHA256\n{}\n{}\n{}", stamp, scope, to_hex(sha256(canonical))), key);
   lines.push_back(fmt::format(
       "Authorization: AWS4-HMAC-SHA256 Credential={}/{}, SignedHeaders={}, Signature={}",
       credentials.access_key, scope, names, to_hex(signature)));

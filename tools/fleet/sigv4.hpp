@@ -25,6 +25,8 @@ struct S3Address {
 S3Address address_of(const AwsConfig& config, std::string_view bucket, std::string_view object,
                      const std::map<std::string, std::string>& query = {});
 
+std::string sha256(std::string_view message);  // 32 raw bytes
+
 // The header lines that authorise one request.
 std::vector<std::string> sign(std::string_view method, const S3Address& address,
                               std::string_view payload_sha256, const Credentials& credentials,
