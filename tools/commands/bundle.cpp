@@ -1,10 +1,10 @@
 #include "cache/bundle.hpp"
 
 #include <algorithm>
-#include <list>
 
 #include "cache_common.hpp"
 #include "fleet/http.hpp"
+#include "fleet/spool.hpp"
 #include "fleet/sync.hpp"
 #include "frame/output.hpp"
 
@@ -12,121 +12,15 @@ namespace attnjit::cli::bundle_command {
 
 namespace fs = std::filesystem;
 using cache::Record;
+using fleet::Inputs;
 
 void warn(const std::string& text) { print_warning(text); }
-
-// A folder that takes temporary files.
-fs::path scratch_folder(const Context& context) {
-  const cache::Options options = cache_options(context);
-  std::vector<fs::path> folders = options.temp_directories;
-  if (!options.directory.empty()) folders.push_back(options.directory);
-  for (const fs::path& folder : folders) {
-    try {
-      return TempFile(folder).path().parent_path();
-    } catch (const Error&) {
-      // Try the next.
-    }
-  }
-  fail(ErrorCode::kStorage, "found no folder for a temporary file; set TMPDIR");
-}
-
-// A file that exists and cannot be sought in or replaced, such as a pipe.
-bool is_stream(const std::string& name) {
-  std::error_code ignored;
-  return name == "-" || name == "/dev/stdout" || name == "/dev/stdin" ||
-         name.starts_with("/dev/fd/") || fs::is_other(name, ignored);
-}
-
-// The bundles that a command reads. SQLite needs files, so streams are copied to temporary ones.
-class Inputs {
- public:
-  explicit Inputs(const Context& context) : context_(context) {}
-
-  void add(const std::string& name) {
-    if (is_stream(name)) return add_stream(name);
-    const auto files = cache::bundle_files(name);
-    if (files.empty()) fail(ErrorCode::kInvalidArgument, "{} holds no bundle", name);
-    for (const fs::path& file : files) add_file(file, file);
-  }
-
-  void add_download(const std::string& url) {
-    const fs::path& copy = copies_.emplace_back(scratch_folder(context_), 0600).path();
-    fleet::download(url, copy);
-    add_file(copy, fleet::without_secrets(url));
-  }
-
-  struct Input {
-    std::string name;
-    cache::Bundle bundle;
-    Census census;  // of all it holds, once it has been read
-  };
-  std::vector<Input>& all() { return inputs_; }
-
-  void for_each(const fleet::Selection& selection, const cache::Visit& visit) {
-    for (Input& input : inputs_) {
-      input.census = {};
-      input.bundle.for_each_verified([&](const Record& record) {
-        input.census.add(record);
-        if (selection.takes(record.description)) visit(record);
-      });
-      input.bundle.disconnect();
-    }
-  }
-
- private:
-  void add_file(const fs::path& file, const std::string& name) {
-    inputs_.push_back({name, cache::Bundle(file, name)});
-    inputs_.back().bundle.disconnect();
-  }
-
-  void add_stream(const std::string& name) {
-    const std::string label = name == "-" ? "standard input" : name;
-    File source = name == "-" ? File::standard_input() : File::open(name);
-    if (source.is_terminal()) fail(ErrorCode::kInvalidArgument, "{} is a terminal", label);
-    const fs::path& copy = copies_.emplace_back(scratch_folder(context_), 0600).path();
-    File destination = File::create(copy);
-    std::int64_t offset = 0;
-    source.read_chunks([&](std::string_view chunk) {
-      cache::check_bundle_stream(chunk, offset, label);
-      destination.write(chunk);
-      offset += std::ssize(chunk);
-    });
-    add_file(copy, label);
-  }
-
-  const Context& context_;
-  std::list<TempFile> copies_;
-  std::vector<Input> inputs_;
-};
 
 // Writes what `source` passes on as the bundle `name`, and reports it.
 int write_bundle(const Context& context, const std::string& name,
                  const std::function<void(const cache::Visit&)>& source) {
-  std::error_code ignored;
-  if (fs::is_directory(name, ignored) || name.empty()) {
-    fail(ErrorCode::kInvalidArgument, "'{}' is a folder; name a file, or use bundle push", name);
-  }
-  if (cache::is_store(name)) {
-    fail(ErrorCode::kInvalidArgument, "{} is a cache's store; name another file", name);
-  }
-  const bool to_stdout = name == "-" || name == "/dev/stdout";
-  std::optional<File> stream;
-  if (is_stream(name)) stream.emplace(to_stdout ? File::standard_output() : File::create(name));
-  if (stream && stream->is_terminal()) {
-    fail(ErrorCode::kInvalidArgument, "a bundle is binary; send it to a file or a pipe");
-  }
-
-  const fs::path destination = stream ? fs::path() : fs::weakly_canonical(fs::absolute(name));
-  cache::BundleWriter writer(stream ? scratch_folder(context) : destination.parent_path());
-  source([&](const Record& record) { writer.add(record); });
-  auto [file, manifest] = writer.finish();
-  const std::int64_t size = file_status(file.path()).value_or(FileStatus{}).size;
-  if (stream) {
-    File::open(file.path()).read_chunks([&](std::string_view chunk) { stream->write(chunk); });
-  } else {
-    file.publish(destination);
-  }
-
+  const auto [manifest, size] = fleet::write_bundle(name, cache_options(context), source);
+  const bool to_stdout = fleet::is_standard_output(name);
   if (manifest.entries == 0) print_warning("no entry was selected, so the bundle is empty");
   if (context.json && !to_stdout) {
     print_json(Json::object({{"file", name},
@@ -200,7 +94,7 @@ int export_bundle(const Options& options, const Context& context) {
 
 int import_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
-  Inputs inputs(context);
+  Inputs inputs(cache_options(context));
   for (const std::string& file : options.files) inputs.add(file);
   const cache::ImportCounts counts = import_all(context, inputs, selection);
   if (counts.added + counts.present == 0) {
@@ -217,7 +111,7 @@ int import_bundles(const Options& options, const Context& context) {
 
 int merge_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
-  Inputs inputs(context);
+  Inputs inputs(cache_options(context));
   for (const std::string& file : options.files) inputs.add(file);
   return write_bundle(context, options.place,
                       [&](const cache::Visit& add) { inputs.for_each(selection, add); });
@@ -228,7 +122,7 @@ int inspect_bundle(const Options& options, const Context& context) {
   if (fs::is_directory(options.place, ignored)) {
     fail(ErrorCode::kInvalidArgument, "{} is a folder, not a bundle", options.place);
   }
-  Inputs inputs(context);
+  Inputs inputs(cache_options(context));
   inputs.add(options.place);
   Listing listing(/*with_use=*/false);
   inputs.for_each({}, [&](const Record& record) {
@@ -244,7 +138,7 @@ int inspect_bundle(const Options& options, const Context& context) {
                                 {"entries", manifest.entries},
                                 {"bytes", manifest.bytes},
                                 {"file_bytes", size},
-                                {"platforms", census.json()}});
+                                {"platforms", census_json(census)}});
     if (options.list) report["list"] = listing.json();
     print_json(report);
   } else {
@@ -255,7 +149,7 @@ int inspect_bundle(const Options& options, const Context& context) {
     table.add({"entries", fmt::format("{}, all sound", manifest.entries)});
     table.add({"size", format_bytes(size)});
     table.print();
-    census.print();
+    print_census(census);
     if (!listing.empty()) {
       print_text("");
       listing.print();
@@ -268,8 +162,8 @@ int inspect_bundle(const Options& options, const Context& context) {
 int push_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   const auto remote = fleet::open_remote(options.place);
-  const fleet::PushCounts counts =
-      fleet::push(open_to_read(context), *remote, selection, scratch_folder(context), warn);
+  const fleet::PushCounts counts = fleet::push(open_to_read(context), *remote, selection,
+                                               fleet::scratch_folder(cache_options(context)), warn);
   if (counts.entries + counts.present == 0) print_warning("there was no entry to push");
   if (context.json) {
     print_json(Json::object({{"pushed", counts.entries},
@@ -298,7 +192,7 @@ fleet::PullCounts pull_from(const Context& context, const std::string& url,
   if (url.starts_with("http://")) {
     print_warning("a bundle holds GPU code, and over http:// it can be replaced on the way");
   }
-  Inputs inputs(context);
+  Inputs inputs(cache_options(context));
   status ? inputs.add(path) : inputs.add_download(url);
   fleet::PullCounts counts{.objects = 1, .entries = import_all(context, inputs, selection)};
   counts.unfit.insert(inputs.all().front().census.summary());

@@ -36,7 +36,7 @@ int list(const SelectionOptions& options, const Context& context) {
 
 int stats(const Context& context) {
   const cache::Stores stores = open_to_read(context);
-  const Census census = collect(stores, {}, Census());
+  const auto census = collect(stores, {}, fleet::Census());
   const cache::Options options = cache::Options::from_environment();
   std::int64_t disk_bytes = 0;
   for (cache::Store* store : stores.all()) disk_bytes += store->bytes();
@@ -70,12 +70,12 @@ int stats(const Context& context) {
                    {"bytes", census.total().bytes},
                    {"disk_bytes", disk_bytes},
                    {"max_disk_bytes", options.max_store_bytes},
-                   {"platforms", census.json()},
+                   {"platforms", census_json(census)},
                    {"bundles", bundles}});
     print_json(report);
   } else {
     table.print();
-    census.print();
+    print_census(census);
   }
   return kExitDone;
 }

@@ -103,27 +103,9 @@ const std::string& Node::runtime(const std::string& target) {
   return place->second;
 }
 
-void Census::add(const cache::Record& record) {
-  const cache::Description& description = record.description;
-  for (Counts* counts : {&total_, &platforms_[{description.target, description.runtime}]}) {
-    ++counts->entries;
-    counts->values += description.kind == cache::Kind::kValue ? 1 : 0;
-    counts->bytes += std::clamp<std::int64_t>(record.size, 0, cache::kMaxEntryBytes);
-  }
-}
-
-std::string Census::summary() const {
-  std::string text;
-  for (const auto& [platform, counts] : platforms_) {
-    if (text.size() > 400) return text + " and more";
-    text += fmt::format("{}{} under {}", text.empty() ? "" : ", ", platform.first, platform.second);
-  }
-  return text.empty() ? "nothing" : text;
-}
-
-Json Census::json() const {
+Json census_json(const fleet::Census& census) {
   Json list = Json::array();
-  for (const auto& [platform, counts] : platforms_) {
+  for (const auto& [platform, counts] : census.platforms()) {
     list.push_back(Json::object({{"target", platform.first},
                                  {"runtime", platform.second},
                                  {"entries", counts.entries},
@@ -133,11 +115,11 @@ Json Census::json() const {
   return list;
 }
 
-void Census::print() const {
-  if (platforms_.empty()) return;
+void print_census(const fleet::Census& census) {
+  if (census.platforms().empty()) return;
   print_text("");
   Table table({"target", "runtime", "kernels", "values", "unpacked"});
-  for (const auto& [platform, counts] : platforms_) {
+  for (const auto& [platform, counts] : census.platforms()) {
     table.add({platform.first, platform.second, std::to_string(counts.entries - counts.values),
                std::to_string(counts.values), format_bytes(counts.bytes)});
   }

@@ -51,28 +51,8 @@ class Node {
   std::map<bool, std::string> runtimes_;
 };
 
-// Counts of entries by target and runtime.
-class Census {
- public:
-  struct Counts {
-    std::int64_t entries = 0;
-    std::int64_t values = 0;
-    std::int64_t bytes = 0;
-  };
-  using Platform = std::pair<std::string, std::string>;
-
-  void add(const cache::Record& record);
-  const Counts& total() const { return total_; }
-  const std::map<Platform, Counts>& platforms() const { return platforms_; }
-
-  std::string summary() const;  // "gfx942 under HIP 6.3.42134, sm_90 under NVRTC 13.0"
-  Json json() const;
-  void print() const;
-
- private:
-  Counts total_;
-  std::map<Platform, Counts> platforms_;
-};
+Json census_json(const fleet::Census& census);
+void print_census(const fleet::Census& census);
 
 // Entries sorted by target, runtime and name, as JSON or as a table.
 class Listing {

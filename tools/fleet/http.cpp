@@ -9,7 +9,6 @@
 #include <random>
 #include <thread>
 
-#include "cache/bundle.hpp"
 #include "support/dynamic_library.hpp"
 #include "support/env.hpp"
 #include "support/file.hpp"
@@ -138,7 +137,7 @@ class Transfer {
   void take_body(std::string_view bytes) {
     curl().get(handle_, CURLINFO_RESPONSE_CODE, &response.status);
     if (file_ && response.status == 200) {
-      cache::check_bundle_stream(bytes, downloaded_, request_.label);
+      if (request_.check != nullptr) request_.check(bytes, downloaded_, request_.label);
       file_->write(bytes);
       downloaded_ += std::ssize(bytes);
     } else if (response.body.append(bytes).size() > kMaxReplyBytes) {

@@ -15,8 +15,10 @@ struct HttpRequest {
   std::string label;  // what messages call it, since a URL may hold a secret
   std::function<std::vector<std::string>()> headers;  // asked for each attempt, if set
   const std::string* upload = nullptr;                // makes it a PUT
-  std::filesystem::path download;                     // takes the body of a 200, which is a bundle
-  bool follow_redirects = false;                      // to https alone
+  std::filesystem::path download;                     // takes the body of a 200
+  // Sees each piece of a download first, with its offset, and may throw to end it.
+  void (*check)(std::string_view piece, std::int64_t offset, std::string_view label) = nullptr;
+  bool follow_redirects = false;  // to https alone
 };
 
 struct HttpResponse {

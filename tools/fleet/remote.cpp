@@ -80,8 +80,11 @@ std::unique_ptr<Remote> open_remote(const std::string& url) {
 }
 
 void download(const std::string& url, const fs::path& file) {
-  const HttpRequest request{
-      .url = url, .label = without_secrets(url), .download = file, .follow_redirects = true};
+  const HttpRequest request{.url = url,
+                            .label = without_secrets(url),
+                            .download = file,
+                            .check = cache::check_bundle_stream,
+                            .follow_redirects = true};
   if (const long status = Http().send(request).status; status != 200) {
     fail(ErrorCode::kStorage, "cannot download {}: HTTP status {}", request.label, status);
   }

@@ -3,6 +3,7 @@
 #include <pugixml.hpp>
 #include <set>
 
+#include "cache/bundle.hpp"
 #include "fleet/remote.hpp"
 #include "fleet/sigv4.hpp"
 #include "support/error.hpp"
@@ -63,7 +64,8 @@ class S3 : public Remote {
   }
 
   void get(const std::string& name, const std::filesystem::path& file) override {
-    send("download", prefix_ + name, {}, {.label = locate(name), .download = file});
+    send("download", prefix_ + name, {},
+         {.label = locate(name), .download = file, .check = cache::check_bundle_stream});
   }
 
   void put(const std::string& name, const std::filesystem::path& file) override {

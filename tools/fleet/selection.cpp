@@ -1,5 +1,7 @@
 #include "fleet/selection.hpp"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cctype>
 
@@ -52,6 +54,24 @@ bool Selection::takes_platform(const std::string& target, std::string_view runti
 bool Selection::takes(const cache::Description& description) const {
   return takes_platform(description.target, description.runtime) &&
          any_or_all(names, [&](const auto& one) { return name_matches(description.name, one); });
+}
+
+void Census::add(const cache::Record& record) {
+  const cache::Description& description = record.description;
+  for (Counts* counts : {&total_, &platforms_[{description.target, description.runtime}]}) {
+    ++counts->entries;
+    counts->values += description.kind == cache::Kind::kValue ? 1 : 0;
+    counts->bytes += std::clamp<std::int64_t>(record.size, 0, cache::kMaxEntryBytes);
+  }
+}
+
+std::string Census::summary() const {
+  std::string text;
+  for (const auto& [platform, counts] : platforms_) {
+    if (text.size() > 400) return text + " and more";
+    text += fmt::format("{}{} under {}", text.empty() ? "" : ", ", platform.first, platform.second);
+  }
+  return text.empty() ? "nothing" : text;
 }
 
 }  // namespace attnjit::fleet

@@ -1,11 +1,12 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
 
-#include "cache/entry.hpp"
+#include "cache/record.hpp"
 
 namespace attnjit::fleet {
 
@@ -21,6 +22,27 @@ struct Selection {
   // Both arguments may be slugs.
   bool takes_platform(const std::string& target, std::string_view runtime) const;
   bool takes(const cache::Description& description) const;
+};
+
+// Counts of entries by target and runtime.
+class Census {
+ public:
+  struct Counts {
+    std::int64_t entries = 0;
+    std::int64_t values = 0;
+    std::int64_t bytes = 0;
+  };
+  using Platform = std::pair<std::string, std::string>;
+
+  void add(const cache::Record& record);
+  const Counts& total() const { return total_; }
+  const std::map<Platform, Counts>& platforms() const { return platforms_; }
+
+  std::string summary() const;  // "gfx942 under HIP 6.3.42134, sm_90 under NVRTC 13.0"
+
+ private:
+  Counts total_;
+  std::map<Platform, Counts> platforms_;
 };
 
 // Text as a safe part of a path: "HIP 6.3.42134" gives "hip-6.3.42134".
