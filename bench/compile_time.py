@@ -1,6 +1,8 @@
-"""Times the compile of one new length for gfx942 beside Triton's, and prewarm on 1 and 2 cores.
+"""Times `prewarm -j 1` of new lengths for gfx942 beside Triton, and prewarm on 1 and 2 cores.
 
 The call is bf16 triangle attention with 4 heads of 32. It needs no GPU, and two idle cores.
+attnjit's time has its program's and its worker's start, and all kernels of a length. Triton's has
+one kernel, in a process that has compiled before.
 A shared host's speed drifts, so the sides take turns and each one's fastest round counts.
 """
 
@@ -16,7 +18,7 @@ from collections.abc import Callable
 import static_counts
 
 TARGET = "gfx942"
-LENGTHS = [256, 297, 353, 384, 443, 505, 512, 590, 611]
+LENGTHS = [256, 297, 353, 384, 443, 505]
 KERNELS = 2  # of a length: one for calls of many rows, and one for few
 
 
@@ -64,23 +66,28 @@ def exact_kernels(program: str, lengths: list[int]) -> Cost:
     return cost
 
 
-def compare_with_triton(program: str, rounds: int) -> None:
+def runtime_of(program: str) -> str:
+    report = subprocess.run([program, "doctor", "--json"], stdout=subprocess.PIPE).stdout
+    return str(json.loads(report)["rocm"]["version"])
+
+
+def compare_with_triton(programs: list[str], rounds: int) -> None:
     triton([76])
-    longer = [n for turn in range(3) for n in shifted(turn)]
     samples = [
-        (triton(shifted(turn)), exact_kernels(program, LENGTHS), exact_kernels(program, longer))
+        [triton(shifted(turn)), *(exact_kernels(program, shifted(turn)) for program in programs)]
         for turn in range(rounds)
     ]
-    theirs, few, many = (min(costs).cpu for costs in zip(*samples, strict=True))
-    theirs /= len(LENGTHS)
-    print(f"CPU seconds for one new length; Triton, once running, takes {theirs:.3f}")
-    for label, seconds in [
-        ("attnjit, once running", (many - few) / (len(longer) - len(LENGTHS))),
-        (f"attnjit, over a new worker's first {len(LENGTHS)}", few / len(LENGTHS)),
-    ]:
-        print(f"  {label}")
-        for part, share in [("the kernel of one call", KERNELS), ("all chunk sizes", 1)]:
-            print(f"    {part:24}{seconds / share:7.3f}{seconds / share / theirs:6.2f} of Triton's")
+    names = ["Triton, once running", *(f"attnjit, {runtime_of(p)}" for p in programs)]
+    print(f"Seconds for each of {len(LENGTHS)} new lengths, and the CPU time over Triton's")
+    print(f"{'':26}{'wall':>7}{'CPU':>7}{'ratio':>7}  in single rounds")
+    theirs = [sample[0].cpu for sample in samples]
+    for name, costs in zip(names, zip(*samples, strict=True), strict=True):
+        wall, cpu = min(cost.wall for cost in costs), min(cost.cpu for cost in costs)
+        ratios = [cost.cpu / other for cost, other in zip(costs, theirs, strict=True)]
+        print(
+            f"{name:26}{wall / len(LENGTHS):7.3f}{cpu / len(LENGTHS):7.3f}"
+            f"{cpu / min(theirs):7.2f}  {min(ratios):.2f} to {max(ratios):.2f}"
+        )
 
 
 def compare_cores(program: str, rounds: int) -> None:
@@ -98,7 +105,12 @@ def compare_cores(program: str, rounds: int) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--attnjit", default="attnjit", help="the program (default: from PATH)")
+    parser.add_argument(
+        "--attnjit",
+        nargs="+",
+        default=["attnjit"],
+        help="one program for each ROCm (default: from PATH)",
+    )
     parser.add_argument("--rounds", type=int, default=7, help="of which the fastest counts")
     options = parser.parse_args()
     print(f"load average at the start: {os.getloadavg()[0]:.1f}")
@@ -106,7 +118,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TRITON_CACHE_DIR"] = folder
         compare_with_triton(options.attnjit, options.rounds)
-    compare_cores(options.attnjit, options.rounds)
+    compare_cores(options.attnjit[0], options.rounds)
 
 
 if __name__ == "__main__":

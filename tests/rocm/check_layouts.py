@@ -13,7 +13,7 @@ def lay_out(cli, use_rocm):
     """A function that copies the libraries to the paths that `place` gives for their sonames."""
     lib = use_rocm("7.2") / "lib"
     for name in "ATTNJIT_ROCM_PATH", "ROCM_PATH", "HIP_PATH", "VIRTUAL_ENV", "CONDA_PREFIX":
-        cli.env.pop(name, None)
+        cli.env[name] = ""
 
     def copy(place):
         for library in lib.glob("*.so.?"):

@@ -12,7 +12,6 @@ def use_rocm(cli):
         rocm = Rocm.get(release)
         worker = cli.program.with_name("attnjit-worker")
         cli.program = rocm.wrap(cli.program, worker, cli.folder / "bin")
-        cli.env["ATTNJIT_ROCM_PATH"] = str(rocm.prefix)
         return rocm.prefix
 
     return use

@@ -108,7 +108,7 @@ class Rocm:
         return cls(home / release)
 
     def wrap(self, program: Path, worker: Path, folder: Path) -> Path:
-        """Writes scripts that start a program and its worker with this release's glibc.
+        """Writes scripts that start a program and its worker on this release, with its glibc.
 
         Gives the program's. attnjit looks for its worker beside the running file, which is the
         loader, so a copy of that goes beside the scripts.
@@ -124,6 +124,10 @@ class Rocm:
             search = f"{self.prefix}/system:{folder}/lib"
             command = [folder / LOADER, "--inhibit-rpath", "", "--library-path", search, binary]
             script = folder / binary.name
-            script.write_text(f'#!/bin/sh\nexec {shlex.join(map(str, command))} "$@"\n')
+            script.write_text(
+                "#!/bin/sh\n"
+                f"export ATTNJIT_ROCM_PATH=${{ATTNJIT_ROCM_PATH-{shlex.quote(str(self.prefix))}}}\n"
+                f'exec {shlex.join(map(str, command))} "$@"\n'
+            )
             script.chmod(0o755)
         return folder / program.name

@@ -4,7 +4,6 @@ The exit status is 77 if the packages cannot be had.
 """
 
 import argparse
-import os
 import subprocess
 import sys
 import tempfile
@@ -22,15 +21,21 @@ def run_checks() -> int:
     return subprocess.call([sys.executable, "-Bm", "pytest", "-p", "no:cacheprovider", *checks])
 
 
-def run_program(rocm: Rocm, program: Path, arguments: list[str]) -> int:
+def run_program(options: argparse.Namespace) -> int:
+    rocm = Rocm.get(options.release)
+    binaries = options.program.absolute(), ROOT / "build/bin/attnjit-worker"
+    if options.script:
+        print(rocm.wrap(*binaries, options.script.absolute()))
+        return 0
     with tempfile.TemporaryDirectory() as folder:
-        script = rocm.wrap(program.absolute(), ROOT / "build/bin/attnjit-worker", Path(folder))
-        environment = {**os.environ, "ATTNJIT_ROCM_PATH": str(rocm.prefix)}
-        return subprocess.call([script, *arguments], env=environment)
+        return subprocess.call([rocm.wrap(*binaries, Path(folder)), *options.arguments])
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="./dev rocm", description=__doc__)
+    parser.add_argument(
+        "--script", type=Path, metavar="FOLDER", help="only write a script that would"
+    )
     parser.add_argument("release", choices=RELEASES)
     parser.add_argument("program", type=Path, help="such as build/bin/attnjit")
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
@@ -40,7 +45,7 @@ def main() -> int:
         options = parser.parse_args()
         if not options.program.is_file():
             parser.error(f"there is no program {options.program}")
-        return run_program(Rocm.get(options.release), options.program, options.arguments)
+        return run_program(options)
     except Unavailable as error:
         print(f"SKIPPED: Debian's ROCm packages cannot be had: {error}", file=sys.stderr)
         return SKIPPED
