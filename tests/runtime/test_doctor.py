@@ -19,13 +19,18 @@ def install(cli, name, version="60400001"):
 
 @pytest.fixture
 def rocm(cli):
-    return install(cli, "rocm")
+    lib = install(cli, "rocm")
+    (cli.folder / "cuda").mkdir()
+    shutil.copy(lib / "libhiprtc.so.6", cli.folder / "cuda/libnvrtc.so.13.1.7")
+    cli.env["ATTNJIT_CUDA_PATH"] = str(cli.folder / "cuda")
+    return lib
 
 
 def test_the_real_compilers_are_found_and_work(cli):
     report = cli.json("doctor")
     assert report["rocm"]["compiles"] and report["cuda"]["compiles"]
     assert report["rocm"]["version"].startswith("HIP ")
+    assert report["rocm"]["origin"] != "loaded in this process"
     assert report["problems"] == []
 
 
@@ -53,6 +58,31 @@ def test_a_broken_compiler_is_a_problem(cli, rocm):
     report = cli.json("doctor", status=1)
     assert not report["rocm"]["compiles"]
     assert "exited with status 3" in report["problems"][0]
+
+
+def test_the_probe_is_a_real_kernel_for_each_target(cli, rocm):
+    (rocm / "programs").mkdir()
+    cli("prewarm", *CALL)  # what is cached is compiled again
+    prewarmed = {file: file.read_text() for file in (rocm / "programs").iterdir()}
+    assert "works for gfx942, gfx1201" in cli("doctor", *CALL, "--arch", "gfx1201").stdout
+    probes = {file.read_text() for file in (rocm / "programs").iterdir() if file not in prewarmed}
+    (other,) = probes - set(prewarmed.values())
+    assert len(probes) == 2 and "--offload-arch=gfx1201" in other
+
+
+def test_a_target_that_the_real_compiler_does_not_know_is_a_problem(cli):
+    report = cli.json("doctor", "--arch", "gfx950", status=1)  # it came after ROCm 6.3
+    assert not report["rocm"]["compiles"]
+    assert "does not know the target gfx950" in report["problems"][0]
+
+
+def test_a_toolchain_other_than_pytorchs_gets_a_warning_with_the_cure(cli, rocm):
+    torch = install(cli, "venv/lib/python3.12/site-packages/torch", "70253211")
+    env = {"VIRTUAL_ENV": cli.folder / "venv", "ATTNJIT_ROCM_PATH": rocm.parent}
+    (warning,) = cli.json("doctor", *CALL, env=env)["warnings"]
+    assert str(rocm) in warning and warning.endswith(f"ATTNJIT_ROCM_PATH={torch}")
+    cured = cli.json("doctor", *CALL, env={**env, "ATTNJIT_ROCM_PATH": torch})
+    assert cured["warnings"] == [] and cured["rocm"]["version"] == "HIP 7.2.53211"
 
 
 def test_a_missing_compiler_is_a_problem_only_without_generic_kernels(cli, rocm):

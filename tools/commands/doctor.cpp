@@ -1,3 +1,5 @@
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "command.hpp"
@@ -13,6 +15,8 @@ namespace attnjit::cli::doctor_command {
 
 using jit::Platform;
 using templates::Target;
+using Targets = std::vector<const Target*>;
+using Calls = std::vector<templates::Signature>;
 
 // Each explanation reads the whole cache.
 constexpr size_t kExplainedMisses = 3;
@@ -26,54 +30,88 @@ struct Options {
 struct Report {
   Table table;
   Json json = Json::object({{"version", ATTNJIT_VERSION}});
-  Words problems;
+  Words problems, warnings;
 
   void row(std::string name, std::string value) { table.add({std::move(name), std::move(value)}); }
+
+  void problem(const std::string& text) {
+    if (std::ranges::count(problems, text) == 0) problems.push_back(text);
+  }
 };
 
 Json json_or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-// Compiles past the cache, which could hide a broken compiler. Gives the error, if any.
-std::string try_compiler(const jit::Toolchain& toolchain, const jit::Options& options) {
-  const std::atomic<bool> cancelled = false;
-  std::atomic<uint64_t> started = 0;
-  jit::WorkerPool pool(
-      {jit::default_worker(), toolchain, 1, options.timeout, &cancelled, &started});
-  const jit::Reply reply = pool.run(jit::encode_compile_order(
-      {.target = toolchain.platform == Platform::kHip ? "gfx90a" : "sm_80",
-       .source = "extern \"C\" __global__ void probe(int* x) { x[threadIdx.x] = 1; }"}));
-  if (reply.error.empty()) return "";
-  return fmt::format("{} cannot compile: {}{}{}", toolchain.compiler.string(), reply.error,
-                     reply.log.empty() ? "" : ": ", reply.log.substr(0, reply.log.find('\n')));
+// Compiles the calls' first generic kernel and last exact one, with no cache to hide a fault.
+void probe_compiler(const Targets& targets, const Calls& calls, jit::Options options) {
+  options.cache = {};
+  options.may_compile = true;
+  jit::Jit jit(std::move(options));
+  for (const Target* target : targets) {
+    const std::vector<templates::Variant> kernels = prewarm::select_kernels({target}, calls, {});
+    jit.get(runtime::request_for(kernels.at(0)));
+    if (!kernels.back().generic()) jit.get(runtime::request_for(kernels.back()));
+  }
 }
 
-Json check_toolchain(Platform platform, jit::Jit& jit, const jit::Options& options,
-                     Report& report) {
+// A failed compile's message, and the first error in its log.
+std::string summary_of(const std::string& message) {
+  const size_t log = message.find('\n');
+  if (log == std::string::npos) return message;
+  const size_t error = message.find("error: ", log);
+  const size_t start = error == std::string::npos ? log + 1 : error;
+  return message.substr(0, log) + ": " + message.substr(start, message.find('\n', start) - start);
+}
+
+void compare_with_pytorch(const jit::Toolchain& ours, Report& report) {
+  const bool hip = ours.platform == Platform::kHip;
+  // A job obeys this variable, but keeps the HIP runtime that PyTorch has loaded.
+  if (!hip && get_env("ATTNJIT_CUDA_PATH")) return;
+  const std::optional<jit::Toolchain> theirs = jit::find_pytorch_toolchain(ours.platform);
+  const auto library = hip ? &jit::Toolchain::runtime : &jit::Toolchain::compiler;
+  if (!theirs || (*theirs).*library == ours.*library) return;
+  report.warnings.push_back(fmt::format(
+      "PyTorch's jobs use {}, and this command {}, so they may miss what it prewarms. Set {}={}",
+      ((*theirs).*library).string(),
+      ours.origin.empty() ? "finds none" : "uses " + (ours.*library).string(),
+      hip ? "ATTNJIT_ROCM_PATH" : "ATTNJIT_CUDA_PATH",
+      ((*theirs).*library).parent_path().string()));
+}
+
+Json check_toolchain(Platform platform, Targets targets, const Calls& calls, jit::Jit& jit,
+                     const jit::Options& options, Report& report) {
   const bool hip = platform == Platform::kHip;
+  std::erase_if(targets, [&](const Target* t) { return jit::platform_of(t->name) != platform; });
+  if (targets.empty()) targets = {&templates::find_target(hip ? "gfx942" : "sm_80")};
+
   const jit::Toolchain& toolchain = jit.toolchain(platform);
   const bool found = !toolchain.runtime.empty() || !toolchain.compiler.empty();
   std::string version, fault;
   try {
     if (found) version = jit.runtime_version(platform);
-    if (!toolchain.compiler.empty()) fault = try_compiler(toolchain, options);
+    if (!toolchain.compiler.empty()) probe_compiler(targets, calls, options);
   } catch (const Error& error) {
-    fault = error.what();
+    fault = summary_of(error.what());
   }
   // Most nodes lack one vendor's toolchain. That is a fault only if the user named it.
   if (!found && get_env(hip ? "ATTNJIT_ROCM_PATH" : "ATTNJIT_CUDA_PATH")) fault = toolchain.problem;
   if (!fault.empty()) report.problems.push_back(fault);
+  compare_with_pytorch(toolchain, report);
 
   const bool works = !toolchain.compiler.empty() && fault.empty();
+  Words names;
+  for (const Target* target : targets) names.emplace_back(target->name);
   report.row(
       hip ? "ROCm" : "CUDA",
       !found ? toolchain.problem
              : fmt::format("{} ({})", version.empty() ? "unusable" : version, toolchain.origin));
   if (!toolchain.runtime.empty()) report.row("  runtime", toolchain.runtime);
   if (found) {
-    report.row("  compiler", toolchain.compiler.empty()
-                                 ? toolchain.problem
-                                 : fmt::format("{}: {}", toolchain.compiler.string(),
-                                               works ? "works" : "does not work"));
+    report.row("  compiler",
+               toolchain.compiler.empty()
+                   ? toolchain.problem
+                   : fmt::format("{}: {}", toolchain.compiler.string(),
+                                 works ? fmt::format("works for {}", fmt::join(names, ", "))
+                                       : "does not work"));
   }
   return Json::object({{"version", json_or_null(version)},
                        {"runtime", json_or_null(toolchain.runtime)},
@@ -83,8 +121,8 @@ Json check_toolchain(Platform platform, jit::Jit& jit, const jit::Options& optio
 }
 
 // Gives the supported targets among the GPUs present.
-std::vector<const Target*> check_devices(jit::Jit& jit, Report& report) {
-  std::vector<const Target*> targets;
+Targets check_devices(jit::Jit& jit, Report& report) {
+  Targets targets;
   Json devices = Json::array();
   for (const Platform platform : {Platform::kHip, Platform::kCuda}) {
     const char* vendor = platform == Platform::kHip ? "AMD" : "NVIDIA";
@@ -128,20 +166,19 @@ void describe_cache(jit::Jit& jit, Report& report) {
   report.json["bundles"] = bundles;
 }
 
-std::vector<templates::Signature> calls_of(const Options& options) {
+Calls calls_of(const Options& options) {
   std::set<int> lengths;
   for (const std::string& text : options.lengths) {
     for (const int length : jobs::parse_lengths(text, {"--lengths"})) lengths.insert(length);
   }
-  std::vector<templates::Signature> calls;
+  Calls calls;
   for (const presets::Preset& preset : options.model.load_presets()) {
     options.model.add_calls(preset, lengths, calls);
   }
   return calls;
 }
 
-Json check_kernels(const Target& target, const std::vector<templates::Signature>& calls,
-                   jit::Jit& jit, Report& report) {
+Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Report& report) {
   const std::vector<templates::Variant> kernels = prewarm::select_kernels({&target}, calls, {});
   size_t cached = 0;
   bool generic_missing = false;
@@ -156,12 +193,13 @@ Json check_kernels(const Target& target, const std::vector<templates::Signature>
       generic_missing |= kernel.generic();
       if (misses.size() < kExplainedMisses) misses.push_back(jit.explain_miss(request));
     }
-    if (generic_missing && jit.toolchain(jit::platform_of(target.name)).compiler.empty()) {
-      report.problems.push_back(fmt::format(
-          "{} lacks generic kernels, and there is no compiler to make them", target.name));
+    const jit::Toolchain& toolchain = jit.toolchain(jit::platform_of(target.name));
+    if (generic_missing && toolchain.compiler.empty()) {
+      report.problem("generic kernels are missing, and there is no compiler to make them. " +
+                     jit::no_compiler_message(toolchain));
     }
   } catch (const Error& error) {
-    report.problems.push_back(fmt::format("{}: {}", target.name, error.what()));
+    report.problem(error.what());
   }
   report.row(std::string(target.name),
              fmt::format("{} of {} cached", cached, count_of(kernels.size(), "kernel")));
@@ -175,8 +213,8 @@ Json check_kernels(const Target& target, const std::vector<templates::Signature>
 }
 
 int run(const Options& options, const Context& context) {
-  const std::vector<templates::Signature> calls = calls_of(options);
-  std::vector<const Target*> targets;
+  const Calls calls = calls_of(options);
+  Targets targets;
   if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets);
 
   Report report;
@@ -189,22 +227,26 @@ int run(const Options& options, const Context& context) {
   const std::filesystem::path worker = jit::default_worker();
   report.row("worker", worker);
   report.json["worker"] = worker.string();
-  report.json["rocm"] = check_toolchain(Platform::kHip, jit, jit_options, report);
-  report.json["cuda"] = check_toolchain(Platform::kCuda, jit, jit_options, report);
-  const std::vector<const Target*> present = check_devices(jit, report);
+  // Looking for GPUs loads a HIP runtime, which would hide what led to it.
+  jit.toolchain(Platform::kHip);
+  const Targets present = check_devices(jit, report);
+  if (targets.empty()) targets = present;
+  report.json["rocm"] = check_toolchain(Platform::kHip, targets, calls, jit, jit_options, report);
+  report.json["cuda"] = check_toolchain(Platform::kCuda, targets, calls, jit, jit_options, report);
   describe_cache(jit, report);
 
-  if (targets.empty()) targets = present;
   if (targets.empty()) report.row("kernels", "pass --arch to see which are cached, and why not");
   Json kernels = Json::array();
   for (const Target* target : targets)
     kernels.push_back(check_kernels(*target, calls, jit, report));
   report.json["kernels"] = kernels;
+  report.json["warnings"] = report.warnings;
   report.json["problems"] = report.problems;
 
   if (context.json) {
     print_json(report.json);
   } else {
+    for (const std::string& warning : report.warnings) report.row("WARNING", warning);
     for (const std::string& problem : report.problems) report.row("PROBLEM", problem);
     report.table.print();
   }
@@ -215,8 +257,9 @@ void define(CLI::App& command) {
   Options& options =
       define_action(command, run, {"attnjit doctor", "attnjit doctor --arch gfx942 --lengths 590"});
   command
-      .add_option("--arch", options.targets,
-                  "Targets whose kernels to look for (default: the GPUs present)")
+      .add_option(
+          "--arch", options.targets,
+          "Targets to compile for, and whose kernels to look for (default: the GPUs present)")
       ->option_text("TARGET")
       ->delimiter(',');
   command
