@@ -1,11 +1,14 @@
 #include "jobs/text.hpp"
 
-#define ZLIB_CONST
+#include <unistd.h>
 #include <zlib.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <charconv>
+#include <cstring>
 #include <limits>
+#include <memory>
 
 #include "frame/output.hpp"
 #include "frame/utf8.hpp"
@@ -20,42 +23,6 @@ using Consumer = std::function<void(std::string_view)>;
 
 constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kWideSpaces[] = {"\u00a0", "\u200b", "\u202f", "\u3000"};
-
-class Gunzip {
- public:
-  explicit Gunzip(Location where) : where_(where) {
-    if (inflateInit2(&stream_, MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
-  }
-  Gunzip(const Gunzip&) = delete;
-  Gunzip& operator=(const Gunzip&) = delete;
-  ~Gunzip() { inflateEnd(&stream_); }
-
-  void feed(std::string_view bytes, const Consumer& consume) {
-    stream_.next_in = reinterpret_cast<const Bytef*>(bytes.data());
-    stream_.avail_in = static_cast<uInt>(bytes.size());
-    while (stream_.avail_in > 0 || (!ended_ && stream_.avail_out == 0)) {
-      if (ended_) inflateReset(&stream_);  // bgzip and `cat` put many members in one file
-      stream_.next_out = reinterpret_cast<Bytef*>(buffer_.data());
-      stream_.avail_out = static_cast<uInt>(buffer_.size());
-      const int status = inflate(&stream_, Z_NO_FLUSH);
-      if (status != Z_OK && status != Z_STREAM_END && status != Z_BUF_ERROR) {
-        fail_at(where_, "the gzip data is damaged: {}", stream_.msg ? stream_.msg : zError(status));
-      }
-      ended_ = status == Z_STREAM_END;
-      consume({buffer_.data(), buffer_.size() - stream_.avail_out});
-    }
-  }
-
-  void finish() const {
-    if (!ended_) fail_at(where_, "the gzip data is cut short");
-  }
-
- private:
-  Location where_;
-  z_stream stream_{};
-  std::string buffer_ = std::string(1 << 16, '\0');
-  bool ended_ = false;
-};
 
 void refuse_archives(std::string_view start, const Location& where) {
   constexpr std::pair<std::string_view, std::string_view> kSignatures[] = {
@@ -150,31 +117,30 @@ void read_pieces(const std::filesystem::path& path, int64_t max_bytes, const Con
   };
   if (const auto status = file_status(path)) check_size(status->size);
 
-  int64_t taken = 0;
+  const std::unique_ptr<gzFile_s, int (*)(gzFile)> file(
+      path == "-" ? gzdopen(dup(STDIN_FILENO), "r") : gzopen(path.c_str(), "re"), gzclose);
+  if (!file) fail(ErrorCode::kInvalidArgument, "cannot read {}: {}", name, std::strerror(errno));
+  char buffer[1 << 16];
   int64_t produced = 0;
-  const Consumer counted = [&](std::string_view piece) {
-    check_size(produced += std::ssize(piece));
-    if (produced > std::max(kFreeExpansionBytes, kMaxExpansion * taken)) {
+  int status = Z_OK;
+  while (status == Z_OK) {
+    const int count = gzread(file.get(), buffer, sizeof buffer);
+    gzerror(file.get(), &status);
+    if (count <= 0) break;
+    const std::string_view piece(buffer, count);
+    if (produced == 0) refuse_archives(piece, where);
+    check_size(produced += count);
+    const int64_t taken = gzoffset(file.get());  // negative for a pipe
+    if (taken >= 0 && produced > std::max(kFreeExpansionBytes, kMaxExpansion * taken)) {
       fail_at(where, "the gzip data expands past the limit of {} times; unpack it first",
               kMaxExpansion);
     }
     consume(piece);
-  };
-  std::optional<Gunzip> gunzip;
-  const Consumer take = [&](std::string_view piece) {
-    if (taken == 0) {
-      refuse_archives(piece, where);
-      if (piece.starts_with('\x1f')) gunzip.emplace(where);
-    }
-    check_size(taken += std::ssize(piece));
-    gunzip ? gunzip->feed(piece, counted) : counted(piece);
-  };
-  try {
-    (path == "-" ? File::standard_input() : File::open(path)).read_chunks(take);
-  } catch (const Error& error) {
-    throw Error(ErrorCode::kInvalidArgument, error.what());  // a missing file is bad input
   }
-  if (gunzip) gunzip->finish();
+  if (status == Z_ERRNO) fail_at(where, "cannot read it: {}", std::strerror(errno));
+  if (status != Z_OK) {
+    fail_at(where, "the gzip data is {}", status == Z_BUF_ERROR ? "cut short" : "damaged");
+  }
 }
 
 std::string read_text(const std::filesystem::path& path) {
