@@ -28,6 +28,8 @@ attnjit_find_package(ZLIB zlib1g-dev)
 attnjit_find_module(pugixml pugixml libpugixml-dev)
 attnjit_find_module(xxhash libxxhash libxxhash-dev)
 attnjit_find_module(zstd libzstd libzstd-dev)
+find_path(ATTNJIT_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h)
+attnjit_require(ATTNJIT_RAPIDJSON_INCLUDE_DIR rapidjson-dev)
 # OpenSSL or Nettle would take the place of the copy that the system's libcurl was built for.
 find_library(ATTNJIT_MBEDCRYPTO mbedcrypto)
 attnjit_require(ATTNJIT_MBEDCRYPTO libmbedtls-dev)

@@ -40,6 +40,7 @@ _CARRIED = (
     "mbedtls",
     "nlohmann_json",
     "pugixml",
+    "rapidjson",
     "xxhash",
     "yaml-cpp",
     "zstd",

@@ -20,11 +20,4 @@ Character first_character(std::string_view text) {
   return {code, bytes};
 }
 
-void append_utf8(std::string& text, char32_t code) {
-  const int following = (code >= 0x80) + (code >= 0x800) + (code >= 0x10000);
-  constexpr unsigned kLead[] = {0x00, 0xc0, 0xe0, 0xf0};
-  text += static_cast<char>(kLead[following] | code >> 6 * following);
-  for (int i = following - 1; i >= 0; --i) text += static_cast<char>(0x80 | (code >> 6 * i & 0x3f));
-}
-
 }  // namespace attnjit::cli

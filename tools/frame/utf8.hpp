@@ -13,6 +13,4 @@ struct Character {
 // `text` is not empty.
 Character first_character(std::string_view text);
 
-void append_utf8(std::string& text, char32_t code);
-
 }  // namespace attnjit::cli

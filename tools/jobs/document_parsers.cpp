@@ -1,12 +1,13 @@
-// Feeds the events of nlohmann_json and yaml-cpp to a DocumentBuilder.
+// Feeds the events of RapidJSON and yaml-cpp to a DocumentBuilder.
+#include <rapidjson/error/en.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/reader.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
-#include <istream>
 #include <map>
-#include <nlohmann/json.hpp>
 #include <sstream>
 
 #include "frame/output.hpp"
@@ -26,77 +27,45 @@ std::string_view line_around(std::string_view text, size_t at) {
   return text.substr(begin, text.find('\n', at) - begin);
 }
 
-// nlohmann_json's events carry no position. It reads this buffer a byte at a time, though, so the
-// buffer knows the line.
-class LineCountingBuffer : public std::streambuf {
+// Unlike nlohmann_json, RapidJSON gives positions, and takes strings that are not UTF-8.
+class JsonEvents : public rapidjson::BaseReaderHandler<rapidjson::UTF8<>, JsonEvents> {
  public:
-  explicit LineCountingBuffer(std::string_view text) : counted_(text.data()) {
-    char* begin = const_cast<char*>(text.data());
-    setg(begin, begin, begin + text.size());
+  JsonEvents(DocumentBuilder& builder, std::string_view text)
+      : builder_(builder), text_(text), stream_(text.data(), text.size()) {}
+
+  rapidjson::ParseResult parse() {
+    constexpr unsigned kFlags =
+        rapidjson::kParseCommentsFlag | rapidjson::kParseNumbersAsStringsFlag;
+    return rapidjson::Reader().Parse<kFlags>(stream_, *this);
   }
 
-  // The last byte read is left out: after a number, it is one that the parser only peeked at.
-  int line() {
-    for (; counted_ + 1 < gptr(); ++counted_) line_ += *counted_ == '\n';
+  int line_at(size_t at) {
+    for (; counted_ < at; ++counted_) line_ += text_[counted_] == '\n';
     return line_;
   }
 
- private:
-  const char* counted_;
-  int line_ = 1;
-};
-
-class JsonEvents final : public nlohmann::json::json_sax_t {
- public:
-  JsonEvents(DocumentBuilder& builder, LineCountingBuffer& buffer, std::string_view text,
-             std::string_view source)
-      : builder_(builder), buffer_(buffer), text_(text), source_(source) {}
-
-  bool null() override { return add(Kind::kNull); }
-  bool boolean(bool value) override { return add(Kind::kScalar, value ? "true" : "false"); }
-  bool number_integer(int64_t value) override { return add(Kind::kScalar, std::to_string(value)); }
-  bool number_unsigned(uint64_t value) override {
-    return add(Kind::kScalar, std::to_string(value));
-  }
-  bool number_float(double, const std::string& text) override { return add(Kind::kScalar, text); }
-  bool string(std::string& text) override { return add(Kind::kScalar, text); }
-  bool key(std::string& text) override { return add(Kind::kScalar, text); }
-  bool binary(binary_t&) override { return false; }
-  bool start_object(size_t) override { return add(Kind::kMap); }
-  bool start_array(size_t) override { return add(Kind::kList); }
-  bool end_object() override { return end_array(); }
-  bool end_array() override {
+  bool Null() { return add(Kind::kNull); }
+  bool Bool(bool value) { return add(Kind::kScalar, value ? "true" : "false"); }
+  bool String(const char* text, unsigned size, bool) { return add(Kind::kScalar, {text, size}); }
+  bool StartObject() { return add(Kind::kMap); }
+  bool StartArray() { return add(Kind::kList); }
+  bool EndObject(unsigned size) { return EndArray(size); }
+  bool EndArray(unsigned) {
     builder_.close();
     return true;
   }
 
-  bool parse_error(size_t bytes_read, const std::string&,
-                   const nlohmann::json::exception& error) override {
-    const Location where{source_, buffer_.line()};
-    const size_t at = std::min(bytes_read - 1, text_.size());
-    if (at < text_.size() && (text_[at] == '}' || text_[at] == ']') &&
-        trim(text_.substr(0, at)).ends_with(',')) {
-      fail_at(where, "not valid JSON: remove the comma before '{}'", text_[at]);
-    }
-    // The library's message has a prefix of its own and may quote a whole sequence.
-    std::string_view cause = error.what();
-    const size_t dash = cause.find(" - ");
-    cause.remove_prefix(dash == std::string_view::npos ? cause.find("] ") + 2 : dash + 3);
-    cause = cause.substr(0, std::min<size_t>(cause.find("; last read"), 200));
-    if (at == text_.size()) fail_at(where, "not valid JSON: {}", cause);
-    fail_at(where, "not valid JSON: {}, near {}", cause, quote(trim(line_around(text_, at))));
-  }
-
  private:
   bool add(Kind kind, std::string scalar = {}) {
-    builder_.add(kind, buffer_.line(), std::move(scalar));
+    builder_.add(kind, line_at(stream_.Tell()), std::move(scalar));
     return true;
   }
 
   DocumentBuilder& builder_;
-  LineCountingBuffer& buffer_;
   std::string_view text_;
-  std::string_view source_;
+  rapidjson::MemoryStream stream_;
+  size_t counted_ = 0;
+  int line_ = 1;
 };
 
 class YamlEvents final : public YAML::EventHandler {
@@ -156,12 +125,17 @@ std::string with_plain_spaces(std::string_view text) {
 
 Document Document::from_json(std::string_view text, std::string_view source) {
   DocumentBuilder builder(source);
-  LineCountingBuffer buffer(text);
-  std::istream stream(&buffer);
-  JsonEvents events(builder, buffer, text, source);
-  nlohmann::json::sax_parse(stream, &events, nlohmann::json::input_format_t::json, /*strict=*/true,
-                            /*ignore_comments=*/true);
-  return builder.finish();
+  JsonEvents events(builder, text);
+  const rapidjson::ParseResult result = events.parse();
+  if (!result.IsError()) return builder.finish();
+  const size_t at = result.Offset();
+  const Location where{source, events.line_at(at)};
+  if (at >= text.size()) fail_at(where, "not valid JSON: it is cut short");
+  if ((text[at] == '}' || text[at] == ']') && trim(text.substr(0, at)).ends_with(',')) {
+    fail_at(where, "not valid JSON: remove the comma before '{}'", text[at]);
+  }
+  fail_at(where, "not valid JSON near {}: {}", quote(trim(line_around(text, at))),
+          rapidjson::GetParseError_En(result.Code()));
 }
 
 Document Document::from_yaml(std::string_view text, std::string_view source) {

@@ -1,5 +1,7 @@
 #include "jobs/job.hpp"
 
+#include <algorithm>
+
 #include "frame/utf8.hpp"
 
 namespace attnjit::jobs {
@@ -17,8 +19,8 @@ int64_t count_residues(std::string_view sequence, const Location& where) {
       sequence.remove_prefix(space);
     } else {
       fail_at(where, "{} after {} residues is not a residue letter{}",
-              quote(sequence.substr(0, cli::first_character(sequence).bytes)), residues,
-              first == '-' || first == '.' ? "; remove the gaps of an alignment" : "");
+              quote(sequence.substr(0, std::max<size_t>(cli::first_character(sequence).bytes, 1))),
+              residues, first == '-' || first == '.' ? "; remove the gaps of an alignment" : "");
     }
   }
   return residues;

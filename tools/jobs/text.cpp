@@ -1,5 +1,8 @@
 #include "jobs/text.hpp"
 
+#include <rapidjson/encodedstream.h>
+#include <rapidjson/memorystream.h>
+#include <rapidjson/stringbuffer.h>
 #include <unistd.h>
 #include <zlib.h>
 
@@ -11,7 +14,6 @@
 #include <memory>
 
 #include "frame/output.hpp"
-#include "frame/utf8.hpp"
 #include "jobs/limits.hpp"
 #include "support/file.hpp"
 
@@ -21,7 +23,6 @@ namespace {
 using namespace std::string_view_literals;
 using Consumer = std::function<void(std::string_view)>;
 
-constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
 constexpr std::string_view kWideSpaces[] = {"\u00a0", "\u200b", "\u202f", "\u3000"};
 
 void refuse_archives(std::string_view start, const Location& where) {
@@ -34,68 +35,36 @@ void refuse_archives(std::string_view start, const Location& where) {
   }
 }
 
-struct Encoding {
-  size_t unit_bytes = 1;
-  bool big_endian = false;
-};
-
-// Every format begins with ASCII, so zero bytes give the encoding away where no mark does.
-Encoding detect_encoding(std::string_view bytes) {
-  if (bytes.starts_with("\xff\xfe\0\0"sv)) return {4, false};
-  if (bytes.starts_with("\0\0\xfe\xff"sv)) return {4, true};
-  if (bytes.starts_with("\xff\xfe")) return {2, false};
-  if (bytes.starts_with("\xfe\xff")) return {2, true};
-  if (bytes.size() >= 2 && (bytes[0] == 0) != (bytes[1] == 0)) return {2, bytes[0] == 0};
-  return {};
+// RapidJSON tells UTF-16 and UTF-32, with or without a mark, from 8-bit text. That stays as it is:
+// the formats are ASCII, so other bytes stand only in names and descriptions.
+std::string decode(std::string bytes) {
+  rapidjson::MemoryStream memory(bytes.data(), bytes.size());
+  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
+  if (in.GetType() == rapidjson::kUTF8) return bytes;
+  rapidjson::StringBuffer out;
+  while (in.Peek() != 0 || memory.Tell() < bytes.size()) {
+    rapidjson::Transcoder<rapidjson::AutoUTF<unsigned>, rapidjson::UTF8<>>::Transcode(in, out);
+  }
+  return {out.GetString(), out.GetSize()};
 }
 
-std::string from_wide(std::string_view bytes, Encoding encoding, const Location& where) {
-  const size_t width = encoding.unit_bytes;
-  if (bytes.size() % width != 0) fail_at(where, "the UTF-{} text is cut short", width * 8);
-  const auto unit = [&](size_t at) {
-    char32_t value = 0;
-    for (size_t i = 0; i < width && at < bytes.size(); ++i) {
-      const size_t offset = encoding.big_endian ? i : width - 1 - i;
-      value = value << 8 | static_cast<unsigned char>(bytes[at + offset]);
-    }
-    return value;
-  };
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += width) {
-    char32_t code = unit(at);
-    if (code >> 10 == 0x36 && unit(at + width) >> 10 == 0x37) {  // a surrogate pair
-      at += width;
-      code = 0x10000 + ((code & 0x3ff) << 10 | (unit(at) & 0x3ff));
-    }
-    cli::append_utf8(text, code >> 11 == 0x1b || code > 0x10ffff ? U'\ufffd' : code);
+void replace_all(std::string& text, std::string_view from, std::string_view to) {
+  std::string result;
+  size_t done = 0;
+  for (size_t at = 0; (at = text.find(from, done)) != std::string::npos; done = at + from.size()) {
+    result.append(text, done, at - done).append(to);
   }
-  return text;
+  if (done > 0) text = std::move(result.append(text, done));
 }
 
-// Bytes that are not UTF-8 are read as Latin-1. They can only stand in names and descriptions.
-std::string normalise(std::string_view bytes) {
-  std::string text;
-  text.reserve(bytes.size());
-  if (bytes.ends_with('\x1a')) bytes.remove_suffix(1);  // the end mark of old Windows tools
-  while (!bytes.empty()) {
-    const auto special = [](unsigned char c) { return c == '\r' || c >= 0x80; };
-    const size_t plain = std::ranges::find_if(bytes, special) - bytes.begin();
-    text += bytes.substr(0, plain);
-    bytes.remove_prefix(plain);
-    if (bytes.empty()) break;
-    size_t used = cli::first_character(bytes).bytes;
-    if (bytes[0] == '\r') {
-      text += '\n';
-      used = bytes.starts_with("\r\r\n") ? 3 : bytes.starts_with("\r\n") ? 2 : 1;
-    } else if (used == 0) {
-      cli::append_utf8(text, static_cast<unsigned char>(bytes[0]));
-      used = 1;
-    } else if (!bytes.starts_with(kByteOrderMark)) {  // joined files have marks inside
-      text += bytes.substr(0, used);
-    }
-    bytes.remove_prefix(used);
+// Removes what editors add and no format means.
+void tidy(std::string& text) {
+  if (text.ends_with('\x1a')) text.pop_back();  // the end mark of old Windows tools
+  replace_all(text, "\ufeff", "");              // joined files have marks inside
+  for (const std::string_view end : {"\r\r\n", "\r\n", "\r"}) replace_all(text, end, "\n");
+  for (size_t at = 0; (at = text.find('\xa0', at)) != std::string::npos; ++at) {
+    if (at == 0 || (text[at - 1] & 0x80) == 0) text[at] = ' ';  // Windows' no-break space
   }
-  return text;
 }
 
 bool is_ascii_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
@@ -154,11 +123,10 @@ std::string read_text(const std::filesystem::path& path) {
       refuse_binary();
     bytes += piece;
   });
-  if (const Encoding encoding = detect_encoding(bytes); encoding.unit_bytes > 1) {
-    bytes = from_wide(bytes, encoding, where);
-  }
-  if (bytes.find('\0') != std::string::npos) refuse_binary();
-  return normalise(bytes);
+  std::string text = decode(std::move(bytes));
+  if (text.find('\0') != std::string::npos) refuse_binary();
+  tidy(text);
+  return text;
 }
 
 std::string source_name(const std::filesystem::path& path) {

@@ -32,7 +32,8 @@ template <typename... Args>
 void read_pieces(const std::filesystem::path& path, int64_t max_bytes,
                  const std::function<void(std::string_view)>& consume);
 
-// The file as UTF-8 with \n line ends and no byte-order mark, however it was saved.
+// The file with \n line ends and no byte-order mark. UTF-16 and UTF-32 become UTF-8; the bytes of a
+// code page stay, so the result may not be well-formed.
 std::string read_text(const std::filesystem::path& path);
 
 // How messages name the file.
