@@ -2,19 +2,17 @@
 
 #include <algorithm>
 #include <chrono>
-#include <set>
+#include <mutex>
 
 #include "command.hpp"
 #include "frame/output.hpp"
-#include "jobs/inputs.hpp"
-#include "jobs/lengths.hpp"
-#include "jobs/limits.hpp"
-#include "model_options.hpp"
+#include "job_options.hpp"
 #include "prewarm/selection.hpp"
 #include "prewarm/warm.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
 #include "support/interrupt.hpp"
+#include "support/log.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit::cli::prewarm_command {
@@ -22,8 +20,8 @@ namespace attnjit::cli::prewarm_command {
 using templates::Variant;
 
 struct Options {
-  Words files, lengths, targets, dictionaries;
-  std::string buckets, token_rule, fasta;
+  JobOptions jobs;
+  Words targets;
   std::string shard = "0/1";
   ModelOptions model;
   int threads = usable_cores();
@@ -32,16 +30,9 @@ struct Options {
 };
 
 // What the options and the files ask for.
-struct Work {
-  std::vector<jobs::CountedJob> jobs;
-  std::vector<int> buckets;
-  std::set<int> lengths;
+struct Work : prewarm::Plan {
   std::vector<const templates::Target*> targets;
   std::vector<Variant> kernels;
-
-  int length_of(const jobs::CountedJob& job) const {
-    return jobs::pad_to_bucket(static_cast<int>(job.count.tokens), buckets);
-  }
 };
 
 struct Result {
@@ -51,80 +42,17 @@ struct Result {
   double seconds = 0;
 };
 
-jobs::Inputs read_files(const Options& options, const std::vector<presets::Preset>& loaded) {
-  jobs::ReadOptions read;
-  if (!options.token_rule.empty()) {
-    read.rule = jobs::parse_token_rule(options.token_rule, {"--token-rule"});
-  } else {
-    read.rule = loaded.front().token_rule;
-    read.rule_is_default = !options.model.names_calls();
-  }
-  for (const std::string& path : options.dictionaries) {
-    jobs::Components later = jobs::read_components(path);
-    later.merge(read.dictionary);
-    read.dictionary = std::move(later);
-  }
-  if (!options.fasta.empty()) {
-    read.fasta = options.fasta == "jobs" ? jobs::FastaRecords::kJobs : jobs::FastaRecords::kChains;
-  }
-  return jobs::read_inputs(options.files, read);
-}
-
-std::set<int> choose_lengths(const Options& options, const Work& work) {
-  std::set<int> lengths;
-  for (const jobs::CountedJob& job : work.jobs) {
-    if (job.count.tokens > 0) lengths.insert(work.length_of(job));
-  }
-  for (const std::string& text : options.lengths) {
-    const std::vector<int> given = jobs::parse_lengths(text, {"--lengths"});
-    if (given.empty()) fail(ErrorCode::kInvalidArgument, "--lengths is empty");
-    for (const int length : given) lengths.insert(jobs::pad_to_bucket(length, work.buckets));
-  }
-  if (options.files.empty() && options.lengths.empty()) {
-    lengths.insert(work.buckets.begin(), work.buckets.end());
-  } else if (!work.buckets.empty() && !lengths.empty() && *lengths.rbegin() > work.buckets.back()) {
-    print_warning(
-        fmt::format("lengths above the last bucket, {}, are not padded", work.buckets.back()));
-  }
-  return lengths;
-}
-
 Work plan_work(const Options& options) {
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
-  std::vector<presets::Preset> loaded = options.model.load_presets();
-  jobs::Inputs inputs = read_files(options, loaded);
-  for (const std::string& note : inputs.notes) print_warning(note);
-  for (const jobs::CountedJob& job : inputs.jobs) {
-    for (const std::string& doubt : job.count.doubts) {
-      print_warning(
-          fmt::format("the count of {} may not be exact: {}", jobs::quote(job.name), doubt));
-    }
+  Work work{options.jobs.plan(options.model)};
+  if (work.lengths.empty() && (options.jobs.files.empty() || options.model.names_calls())) {
+    print_status("no lengths given: taking the kernels that serve any length");
   }
-
-  Work work{std::move(inputs.jobs), jobs::parse_buckets(options.buckets, {"--buckets"})};
-  work.lengths = choose_lengths(options, work);
-  if (work.lengths.empty() && !inputs.recorded.empty() && !options.model.names_calls()) {
-    loaded.clear();  // a record says all that its job needs
-  } else if (work.lengths.empty()) {
-    for (const auto& preset : loaded) {
-      work.lengths.insert(preset.lengths.begin(), preset.lengths.end());
-    }
-    if (work.lengths.empty()) {
-      print_status("no lengths given: taking the kernels that serve any length");
-    }
-  }
-  if (std::ssize(work.lengths) > jobs::kMaxLengths) {
-    fail(ErrorCode::kUnsupported, "{} different lengths are over the limit of {}; try --buckets",
-         work.lengths.size(), jobs::kMaxLengths);
-  }
-
-  std::vector<templates::Signature> calls = std::move(inputs.recorded);
-  for (const presets::Preset& preset : loaded) options.model.add_calls(preset, work.lengths, calls);
   work.targets = prewarm::choose_targets(options.targets);
   if (work.targets.empty() && !options.dry_run) {
     fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
   }
-  work.kernels = prewarm::select_kernels(work.targets, calls, shard);
+  work.kernels = prewarm::select_kernels(work.targets, work.calls, shard);
   return work;
 }
 
@@ -141,6 +69,26 @@ void explain_missing(jit::Jit& jit, const std::vector<Variant>& missing) {
     print_status(fmt::format("and {} more", missing.size() - kExplained));
 }
 
+// Shows a progress bar, and clears it for each message.
+prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels, int threads) {
+  std::mutex mutex;
+  Progress progress("compiling", kernels.size());
+  const auto say = [&](void (*print)(std::string_view), std::string_view message) {
+    const std::lock_guard lock(mutex);
+    progress.clear();
+    print(message);
+  };
+  const auto show = [&](int64_t done) {
+    const std::lock_guard lock(mutex);
+    progress.show(done);
+  };
+  set_log_sink([&](LogLevel level, std::string_view message) {
+    say(level == LogLevel::kWarn ? print_warning : print_status, message);
+  });
+  const std::shared_ptr<void> restore(nullptr, [](void*) { set_log_sink({}); });
+  return prewarm::warm(jit, kernels, threads, {show, std::bind_front(say, print_error)});
+}
+
 Result carry_out(const Options& options, const Context& context, const Work& work) {
   Result result;
   if (work.targets.empty()) return result;
@@ -150,7 +98,9 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   jit::Jit jit(std::move(jit_options));
   if (compiles) {
     const InterruptScope interrupts([&jit] { jit.cancel(); });
-    result.tally = prewarm::warm(jit, work.kernels, options.threads);
+    const std::vector<Variant> missing = prewarm::find_missing(jit, work.kernels);
+    result.tally = compile(jit, missing, options.threads);
+    result.tally.cached += std::ssize(work.kernels) - std::ssize(missing);
     result.interrupted = jit.cancelled();
   } else {
     result.missing = prewarm::find_missing(jit, work.kernels);
@@ -260,34 +210,13 @@ void define(CLI::App& command) {
           "attnjit prewarm --lengths 76,256..1024:64 --heads 4 --head-dim 32 --arch MI300X,h100",
           "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
       });
-  command.add_option("JOB_FILE", options.files,
-                     "Job files, lists of lengths, records, folders of these, or - for stdin");
-  command.add_option("--lengths", options.lengths, "Token counts, such as 76,256..1024:64")
-      ->option_text("LIST");
+  options.jobs.define(command);
   options.model.define(command);
   command
       .add_option("--arch", options.targets,
                   "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
       ->option_text("TARGET")
       ->delimiter(',');
-  command
-      .add_option("--buckets", options.buckets, "The lengths that the model pads to, or alphafold3")
-      ->option_text("LIST")
-      ->check(suggest({"alphafold3"}));
-  command
-      .add_option("--token-rule", options.token_rule,
-                  fmt::format("How to count tokens: {} (default: the preset's)",
-                              fmt::join(jobs::token_rule_names(), ", ")))
-      ->option_text("NAME")
-      ->check(suggest(jobs::token_rule_names()));
-  command.add_option("--ccd", options.dictionaries, "Your own chemical components, in mmCIF")
-      ->option_text("FILE");
-  command
-      .add_option(
-          "--fasta", options.fasta,
-          "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
-      ->option_text("KIND")
-      ->check(CLI::IsMember({"jobs", "chains"}));
   command.add_option("-j,--jobs", options.threads, "Compiles at once (default: one for each core)")
       ->option_text("N")
       ->check(CLI::Range(1, 1024));

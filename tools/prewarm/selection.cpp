@@ -5,9 +5,9 @@
 #include <tuple>
 #include <unordered_set>
 
-#include "frame/output.hpp"
 #include "jobs/text.hpp"
 #include "runtime/driver.hpp"
+#include "support/log.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit::prewarm {
@@ -26,7 +26,7 @@ std::vector<const Target*> choose_targets(const std::vector<std::string>& names)
     try {
       add(device->target());
     } catch (const Error& error) {  // such as the integrated GPU beside the real ones
-      cli::print_warning(fmt::format("skipping {}: {}", device->info().name, error.what()));
+      log(LogLevel::kWarn, "skipping {}: {}", device->info().name, error.what());
     }
   }
   return targets;

@@ -8,7 +8,6 @@
 #include <system_error>
 #include <thread>
 
-#include "frame/output.hpp"
 #include "prewarm/queue.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
@@ -26,20 +25,11 @@ constexpr int kFailuresToGiveUp = 3;
 
 class Warmer {
  public:
-  Warmer(jit::Jit& jit, const std::vector<Variant>& kernels)
-      : jit_(jit), kernels_(kernels), queue_(kernels), progress_("compiling", kernels.size()) {
-    set_log_sink([this](LogLevel level, std::string_view message) {
-      const std::lock_guard lock(mutex_);
-      progress_.clear();
-      (level == LogLevel::kWarn ? cli::print_warning : cli::print_status)(message);
-    });
-  }
-  Warmer(const Warmer&) = delete;
-  Warmer& operator=(const Warmer&) = delete;
-  ~Warmer() { set_log_sink({}); }
+  Warmer(jit::Jit& jit, const std::vector<Variant>& kernels, const Listener& listener)
+      : jit_(jit), kernels_(kernels), listener_(listener), queue_(kernels) {}
 
   Tally run(int threads) {
-    if (!kernels_.empty()) progress_.show(0);
+    listener_.progress(0);
     {
       std::vector<std::jthread> others;
       try {
@@ -91,13 +81,12 @@ class Warmer {
 
   void report(const Variant& kernel, const std::string& message) {
     const std::lock_guard lock(mutex_);
-    progress_.clear();
     if (!given_up_.contains(kernel.target)) {
-      if (messages_.insert(message).second) cli::print_error(message);
+      if (messages_.insert(message).second) listener_.failure(message);
       if (++failures_in_a_row_[kernel.target] == kFailuresToGiveUp) {
         given_up_.insert(kernel.target);
-        cli::print_error(fmt::format("giving up on {} after {} failures in a row",
-                                     kernel.target->name, kFailuresToGiveUp));
+        listener_.failure(fmt::format("giving up on {} after {} failures in a row",
+                                      kernel.target->name, kFailuresToGiveUp));
       }
     }
     advance(tally_.failed);
@@ -105,15 +94,15 @@ class Warmer {
 
   void advance(int64_t& count) {
     ++count;
-    progress_.show(tally_.cached + tally_.compiled + tally_.failed);
+    listener_.progress(tally_.cached + tally_.compiled + tally_.failed);
   }
 
   jit::Jit& jit_;
   const std::vector<Variant>& kernels_;
+  const Listener& listener_;
   Queue queue_;
 
-  std::mutex mutex_;  // guards the rest, and stderr
-  cli::Progress progress_;
+  std::mutex mutex_;  // guards the rest
   Tally tally_;
   std::map<const Target*, int> failures_in_a_row_;
   std::set<const Target*> given_up_;
@@ -140,12 +129,9 @@ std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& ker
   return missing;
 }
 
-Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads) {
-  // Looking first lets the progress bar count only the work that takes time.
-  const std::vector<Variant> missing = find_missing(jit, kernels);
-  Tally tally = Warmer(jit, missing).run(threads);
-  tally.cached += std::ssize(kernels) - std::ssize(missing);
-  return tally;
+Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads,
+           const Listener& listener) {
+  return Warmer(jit, kernels, listener).run(threads);
 }
 
 Estimate estimate(const std::vector<Variant>& kernels, int threads) {

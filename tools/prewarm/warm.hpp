@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <vector>
 
 #include "jit/jit.hpp"
@@ -15,9 +16,16 @@ struct Tally {
   int64_t failed = 0;
 };
 
-// Compiles and stores the kernels that the cache lacks, with progress and failures on stderr. It
-// returns early if `jit` is cancelled, and throws if the cache cannot take a kernel.
-Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, int threads);
+// Called on any thread, one call at a time.
+struct Listener {
+  std::function<void(int64_t done)> progress;
+  std::function<void(std::string_view message)> failure;
+};
+
+// Compiles and stores the kernels. It returns early if `jit` is cancelled, and throws if the cache
+// cannot take a kernel.
+Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, int threads,
+           const Listener& listener);
 
 // The kernels that the cache lacks.
 std::vector<templates::Variant> find_missing(jit::Jit& jit,
