@@ -53,6 +53,15 @@ def test_a_miss_is_explained_by_length_and_by_runtime_version(cli, rocm):
     assert "HIP 6.4.1, not HIP 7.0.51831" in cli("doctor", *CALL, env=env).stdout
 
 
+def test_a_job_file_asks_for_the_kernels_that_prewarm_made_of_it(cli, rocm):
+    (cli.folder / "one.fasta").write_text(">one\n" + "A" * 100 + "\n")
+    compiled = cli.json("prewarm", *CALL, "one.fasta")["compiled"]
+    (kernels,) = cli.json("doctor", *CALL, "one.fasta")["kernels"]
+    assert kernels["requested"] == kernels["cached"] == compiled
+    (cli.folder / "two.fasta").write_text(">two\n" + "A" * 101 + "\n")
+    assert "has length 100, not 101" in cli("doctor", *CALL, "two.fasta").stdout
+
+
 def test_a_broken_compiler_is_a_problem(cli, rocm):
     (rocm / "exit").touch()
     report = cli.json("doctor", status=1)

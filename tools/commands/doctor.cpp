@@ -5,8 +5,7 @@
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/worker_pool.hpp"
-#include "jobs/lengths.hpp"
-#include "model_options.hpp"
+#include "job_options.hpp"
 #include "prewarm/selection.hpp"
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
@@ -22,7 +21,8 @@ using Calls = std::vector<templates::Signature>;
 constexpr size_t kExplainedMisses = 3;
 
 struct Options {
-  Words targets, lengths;
+  Words targets;
+  JobOptions jobs;
   ModelOptions model;
 };
 
@@ -166,18 +166,6 @@ void describe_cache(jit::Jit& jit, Report& report) {
   report.json["bundles"] = bundles;
 }
 
-Calls calls_of(const Options& options) {
-  std::set<int> lengths;
-  for (const std::string& text : options.lengths) {
-    for (const int length : jobs::parse_lengths(text, {"--lengths"})) lengths.insert(length);
-  }
-  Calls calls;
-  for (const presets::Preset& preset : options.model.load_presets()) {
-    options.model.add_calls(preset, lengths, calls);
-  }
-  return calls;
-}
-
 Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Report& report) {
   const std::vector<templates::Variant> kernels = prewarm::select_kernels({&target}, calls, {});
   size_t cached = 0;
@@ -213,7 +201,7 @@ Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Repo
 }
 
 int run(const Options& options, const Context& context) {
-  const Calls calls = calls_of(options);
+  const Calls calls = options.jobs.plan(options.model).calls;
   Targets targets;
   if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets);
 
@@ -255,17 +243,14 @@ int run(const Options& options, const Context& context) {
 
 void define(CLI::App& command) {
   Options& options =
-      define_action(command, run, {"attnjit doctor", "attnjit doctor --arch gfx942 --lengths 590"});
+      define_action(command, run, {"attnjit doctor", "attnjit doctor query.json --arch gfx942"});
   command
       .add_option(
           "--arch", options.targets,
           "Targets to compile for, and whose kernels to look for (default: the GPUs present)")
       ->option_text("TARGET")
       ->delimiter(',');
-  command
-      .add_option("--lengths,--length", options.lengths,
-                  "Token counts (default: the kernels that serve any length)")
-      ->option_text("LIST");
+  options.jobs.define(command);
   options.model.define(command);
 }
 
