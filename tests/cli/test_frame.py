@@ -55,6 +55,19 @@ def test_every_command_has_the_common_options_and_examples(cli):
             assert " ".join(["attnjit", *path]) in text.partition("Examples:")[2], path
 
 
+def test_every_option_of_every_command_refuses_an_empty_value(cli):
+    tried = 0
+    for path, text in commands(cli):
+        operands = ["bash"] * len(re.findall(r"^  \w+ .*\(required\)", text, re.MULTILINE))
+        required = re.findall(r"(--[\w-]+) \S+ \(required\)", text)
+        for option in re.findall(r"^ {2,10}(?:-\w, +)?(--[\w-]+) [A-Z]", text, re.MULTILINE):
+            others = [f"{name}=1" for name in required if name != option]
+            error = cli(*path, *operands, *others, option, "", status=2).stderr
+            assert option in error.splitlines()[0], (path, option, error)
+            tried += 1
+    assert tried > 80
+
+
 def test_prewarm_cache_is_prewarm(cli):
     cli.program = cli.program.with_name("prewarm-cache")
     assert cli.json("--lengths", 76, "--dry-run")["lengths"] == [76]

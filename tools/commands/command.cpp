@@ -43,6 +43,19 @@ std::string refuse_empty(const std::string& value) {
   return value.empty() ? "the value is empty" : "";
 }
 
+// CLI11 turns these into no value at all, before any check sees them: "{}", "[]" and "," are empty
+// lists, and --name= takes the next argument.
+void refuse_hidden_empty(const Words& arguments) {
+  for (const std::string& argument : arguments) {
+    if (argument == "--") return;
+    const std::size_t equals = argument.starts_with("--") ? argument.find('=') : argument.npos;
+    const std::string value = equals == argument.npos ? argument : argument.substr(equals + 1);
+    if (!argument.empty() && value.find_first_not_of("{}[],") == value.npos) {
+      throw CLI::ValidationError(fmt::format("'{}'", argument), refuse_empty(""));
+    }
+  }
+}
+
 // Adds what all commands, and all of their options, have in common.
 void complete(CLI::App& command) {
   command
@@ -103,6 +116,7 @@ int run_program(Words arguments) {
 
   std::string problem;
   try {
+    refuse_hidden_empty(arguments);
     std::ranges::reverse(arguments);  // as CLI11 takes them
     app.parse(arguments);
   } catch (const CLI::Success& request) {
