@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "support/error.hpp"
+#include "support/interrupt.hpp"
 
 namespace attnjit {
 namespace fs = std::filesystem;
@@ -125,6 +126,7 @@ TempFile::TempFile(const fs::path& directory, int mode) {
   std::random_device random;
   const fs::path folder = directory.empty() ? "." : directory;
   path_ = folder / fmt::format(".attnjit-{:08x}{:08x}.tmp", random(), random());
+  on_signal_ = remove_on_signal(path_);
   const int descriptor = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
   if (descriptor < 0) fail_errno("create a file in", folder);
   ::close(descriptor);
@@ -143,10 +145,10 @@ void TempFile::publish(const fs::path& destination) {
 void TempFile::remove_abandoned(const fs::path& directory) {
   const auto yesterday = fs::file_time_type::clock::now() - std::chrono::hours(24);
   std::error_code error;
-  for (const fs::directory_entry& item : fs::directory_iterator(directory, error)) {
-    const std::string name = item.path().filename();
+  for (fs::directory_iterator item(directory, error), end; item != end; item.increment(error)) {
+    const std::string name = item->path().filename();
     if (!name.starts_with(".attnjit-") || !name.ends_with(".tmp")) continue;
-    if (item.last_write_time(error) < yesterday && !error) fs::remove(item.path(), error);
+    if (item->last_write_time(error) < yesterday && !error) fs::remove(item->path(), error);
   }
 }
 

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -45,10 +46,12 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 // A new, empty, hidden file in `directory`, removed with this object unless it was published.
+// After clean_up_on_signals(), a signal that ends the program removes it too.
 class TempFile {
  public:
   explicit TempFile(const std::filesystem::path& directory, int mode = 0666);
-  TempFile(TempFile&& other) noexcept : path_(std::exchange(other.path_, {})) {}
+  TempFile(TempFile&& other) noexcept
+      : path_(std::exchange(other.path_, {})), on_signal_(std::move(other.on_signal_)) {}
   ~TempFile();
 
   const std::filesystem::path& path() const { return path_; }
@@ -60,6 +63,7 @@ class TempFile {
 
  private:
   std::filesystem::path path_;
+  std::shared_ptr<void> on_signal_;
 };
 
 // Renames, and flushes the folder so that the new name survives a power cut.

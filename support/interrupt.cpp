@@ -1,10 +1,13 @@
 #include "support/interrupt.hpp"
 
 #include <signal.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cerrno>
+#include <climits>
 #include <cstdio>
+#include <mutex>
 #include <utility>
 
 namespace attnjit {
@@ -18,8 +21,25 @@ void on_signal(int number) {
   (*current_handler)();
 }
 
-void set_handler(void (*handler)(int)) {
-  for (const int number : {SIGINT, SIGTERM}) {
+// A handler may walk this list at any time, so its items are reused and never freed.
+struct Doomed {
+  Doomed* next;
+  std::atomic<bool> in_use;
+  char path[PATH_MAX];
+};
+std::atomic<Doomed*> doomed;
+std::mutex doomed_mutex;
+void (*resting_handler)(int) = SIG_DFL;
+
+void clean_up_and_die(int number) {
+  for (const Doomed* file = doomed; file != nullptr; file = file->next) {
+    if (file->in_use) unlink(file->path);
+  }
+  raise(number);  // the handler has been reset
+}
+
+void set_handler(void (*handler)(int), std::initializer_list<int> numbers = {SIGINT, SIGTERM}) {
+  for (const int number : numbers) {
     struct sigaction action = {};
     sigaction(number, nullptr, &action);
     if (action.sa_handler == SIG_IGN) continue;  // as in a script's background job
@@ -38,7 +58,7 @@ InterruptScope::InterruptScope(std::function<void()> handler) {
 }
 
 InterruptScope::~InterruptScope() {
-  set_handler(SIG_DFL);
+  set_handler(resting_handler);
   delete std::exchange(current_handler, nullptr);
 }
 
@@ -47,6 +67,23 @@ void exit_if_interrupted() {
   std::fflush(nullptr);
   signal(caught, SIG_DFL);
   raise(caught);
+}
+
+void clean_up_on_signals() {
+  resting_handler = clean_up_and_die;
+  set_handler(resting_handler, {SIGHUP, SIGINT, SIGQUIT, SIGPIPE, SIGALRM, SIGTERM, SIGUSR1,
+                                SIGUSR2, SIGXCPU, SIGXFSZ});
+}
+
+std::shared_ptr<void> remove_on_signal(const std::filesystem::path& file) {
+  if (resting_handler == SIG_DFL) return nullptr;
+  const std::lock_guard lock(doomed_mutex);
+  Doomed* item = doomed;
+  while (item != nullptr && item->in_use) item = item->next;
+  if (item == nullptr) doomed = item = new Doomed{doomed};
+  item->path[file.native().copy(item->path, sizeof item->path - 1)] = '\0';
+  item->in_use = true;
+  return {item, [](Doomed* done) { done->in_use = false; }};
 }
 
 NoSigpipe::NoSigpipe() {

@@ -1,7 +1,9 @@
 #pragma once
 
 #include <csignal>
+#include <filesystem>
 #include <functional>
+#include <memory>
 
 namespace attnjit {
 
@@ -18,6 +20,13 @@ class InterruptScope {
 // Flushes output and dies by the signal that a scope caught, so that a calling script stops too.
 // Does nothing if there was none.
 void exit_if_interrupted();
+
+// Makes the signals that would end this program, such as SIGTERM and SIGPIPE, first remove the
+// files that remove_on_signal() names. For programs only: a library leaves signals to its host.
+void clean_up_on_signals();
+
+// Names a file until the result is destroyed.
+std::shared_ptr<void> remove_on_signal(const std::filesystem::path& file);
 
 // While it lives, this thread's writes to a closed pipe fail with EPIPE and raise no signal. It
 // leaves the host's handlers alone.

@@ -6,9 +6,11 @@
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "support/error.hpp"
+#include "support/interrupt.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnjit;
+  clean_up_on_signals();
   try {
     cli::Words arguments(argv + std::min(argc, 1), argv + argc);
     if (argc > 0 && std::filesystem::path(argv[0]).filename() == "prewarm-cache") {
