@@ -120,6 +120,7 @@ void Bundle::open() {
     manifest_ = {row.integer(0), row.integer(1), Key::from_bytes(row.bytes(2)).value_or(Key{})};
   }
   check_limits(manifest_, status->size, name_);
+  file_bytes_ = status->size;
   database_ = std::move(database);
 }
 

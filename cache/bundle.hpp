@@ -40,6 +40,7 @@ class Bundle {
 
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
+  std::int64_t file_bytes() const { return file_bytes_; }
   int format() const;
 
   // Closes the file. The next call opens it again.
@@ -62,6 +63,7 @@ class Bundle {
   std::filesystem::path path_;
   std::string name_;
   Manifest manifest_;
+  std::int64_t file_bytes_ = 0;
   std::unique_ptr<Database> database_;
 };
 

@@ -7,27 +7,36 @@ namespace attnjit::cache {
 namespace fs = std::filesystem;
 namespace {
 
-std::unique_ptr<Store> open_for_reading(const fs::path& directory, Store::Access access,
-                                        const Options& options) try {
-  if (directory.empty() || !file_status(StoreFile::database_in(directory))) return nullptr;
-  return std::make_unique<Store>(directory, access, options, Warn{});
-} catch (const Error&) {
-  return nullptr;
+void open_for_reading(Stores& stores, const fs::path& directory, Store::Access access,
+                      const Options& options) try {
+  if (directory.empty() || is_absent(StoreFile::database_in(directory))) return;
+  stores.read_only = std::make_unique<Store>(directory, access, options, Warn{});
+  if (!stores.read_only->misses_log()) return;
+  stores.unreadable = fmt::format(
+      "the latest entries of {0} are in {0}-wal, which cannot be read from here; copy the folder "
+      "to a local disk, and name the copy with --cache-dir",
+      stores.read_only->path().string());
+} catch (const Error& error) {
+  stores.unreadable = error.what();
 }
 
 // Each user has a private folder in `temp`, and in it one store for each folder they asked for.
-std::unique_ptr<Store> open_in_temp(const fs::path& temp, const fs::path& chosen,
-                                    const Options& options, const Warn& on_repair) try {
-  if (shared_file_system(temp)) return nullptr;
-  const fs::path parent = fs::absolute(temp);
-  const fs::path directory =
-      make_user_directory(parent, "attnjit") / hash(chosen.string()).hex().substr(0, 12);
-  return std::make_unique<Store>(directory, Store::Access::kReadWrite, options, on_repair, [=] {
-    make_user_directory(parent, "attnjit");
-    make_private_directories(directory);
-  });
-} catch (const std::runtime_error&) {
-  return nullptr;
+void open_in_temp(Stores& stores, const fs::path& temp, const fs::path& chosen,
+                  const Options& options, const Warn& on_repair) {
+  fs::path directory;
+  try {
+    if (shared_file_system(temp)) return;
+    const fs::path parent = fs::absolute(temp);
+    directory = make_user_directory(parent, "attnjit") / hash(chosen.string()).hex().substr(0, 12);
+    stores.writable =
+        std::make_unique<Store>(directory, Store::Access::kReadWrite, options, on_repair, [=] {
+          make_user_directory(parent, "attnjit");
+          make_private_directories(directory);
+        });
+  } catch (const std::runtime_error& error) {
+    const bool has_store = !directory.empty() && file_status(StoreFile::database_in(directory));
+    if (has_store && stores.unreadable.empty()) stores.unreadable = error.what();
+  }
 }
 
 }  // namespace
@@ -65,9 +74,9 @@ Stores open_stores(const Options& options, const Warn& on_repair) {
     problem = error.what();
   }
 
-  stores.read_only = open_for_reading(chosen, access, options);
+  open_for_reading(stores, chosen, access, options);
   for (const fs::path& temp : options.temp_directories) {
-    stores.writable = open_in_temp(temp, chosen, options, on_repair);
+    open_in_temp(stores, temp, chosen, options, on_repair);
     if (!stores.writable) continue;
     stores.fallback = fmt::format("{}; keeping new entries in {}", problem,
                                   stores.writable->directory().string());

@@ -16,6 +16,8 @@ struct Stores {
   std::unique_ptr<Store> read_only;
   // Why the chosen folder is not written to, and what is done instead. Empty if it is.
   std::string fallback;
+  // Why entries that a store may hold cannot be read. Empty if all can.
+  std::string unreadable;
 
   std::vector<Store*> all() const;
 };

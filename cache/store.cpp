@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <unordered_set>
 #include <vector>
 
 #include "cache/format.hpp"
@@ -18,6 +19,13 @@ struct Undo {};
 std::int64_t bytes_in_use(Database& database) {
   return (database.integer("PRAGMA page_count") - database.integer("PRAGMA freelist_count")) *
          kPageBytes;
+}
+
+// What a record takes in a store, without SQLite's own bytes.
+std::int64_t least_bytes(const Record& record) {
+  const Description& description = record.description;
+  return static_cast<std::int64_t>(3 * sizeof(Key) + description.name.size() +
+                                   encode_parts(description.parts).size() + record.data.size());
 }
 
 void erase_row(Database& database, std::int64_t row) {
@@ -147,14 +155,18 @@ void Store::flush_uses() noexcept {
   }
 }
 
+void Store::require_within_cap(std::int64_t bytes) const {
+  if (bytes <= max_bytes_) return;
+  fail(ErrorCode::kStorage,
+       "{} cannot hold these entries within its cap of {} bytes; raise ATTNJIT_CACHE_MAX_SIZE",
+       path().string(), max_bytes_);
+}
+
 void Store::enforce_cap(Database& database, std::int64_t keep_from) const {
   if (bytes_in_use(database) <= max_bytes_) return;
   // Going a tenth below the cap spreads the cost of the scan over many later entries.
   evict(database, max_bytes_ - max_bytes_ / 10, must_store_ ? opened_at_ : keep_from);
-  if (bytes_in_use(database) <= max_bytes_) return;
-  fail(ErrorCode::kStorage,
-       "{} cannot hold these entries within its cap of {} bytes; raise ATTNJIT_CACHE_MAX_SIZE",
-       path().string(), max_bytes_);
+  require_within_cap(bytes_in_use(database));
 }
 
 void Store::put(Record record) {
@@ -173,11 +185,20 @@ void Store::put(Record record) {
   });
 }
 
-ImportCounts Store::import(const std::function<void(const Visit&)>& source) {
+ImportCounts Store::import(const std::function<void(const Visit&)>& source,
+                           std::int64_t file_bytes) {
+  if (file_bytes > max_bytes_) {
+    std::unordered_set<Key> keys;
+    std::int64_t least = 0;
+    source([&](const Record& record) {
+      if (keys.insert(record.key).second) require_within_cap(least += least_bytes(record));
+    });
+  }
   ImportCounts counts;
   write([&](Database& database) {
     counts = {};
     const std::int64_t time = now();
+    const std::int64_t bytes_before = bytes_in_use(database);
     source([&](const Record& record) {
       const auto old = find_record(database, record.key);
       const bool usable = old && is_sound(*old);
@@ -189,6 +210,8 @@ ImportCounts Store::import(const std::function<void(const Visit&)>& source) {
         database.run("UPDATE entries SET used = ? WHERE key = ?", time, Blob{record.key.view()});
       }
       ++(usable && record.revision <= old->revision ? counts.present : counts.added);
+      // Pages have slack, so records that passed the measure may still outgrow the cap.
+      if (counts.added % 64 == 63) require_within_cap(bytes_in_use(database) - bytes_before);
     });
     enforce_cap(database, time);
   });

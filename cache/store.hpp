@@ -39,6 +39,7 @@ class Store {
   const std::filesystem::path& path() const { return file_.path(); }
   std::filesystem::path directory() const { return path().parent_path(); }
   bool writable() const { return file_.writable(); }
+  bool misses_log() const { return file_.misses_log(); }
 
   // Closes the connection. The next call opens a new one.
   void disconnect() noexcept;
@@ -55,7 +56,9 @@ class Store {
   void put(Record record);
 
   // Takes in, as imported, all the records that `source` passes on; or none, if it throws.
-  ImportCounts import(const std::function<void(const Visit&)>& source);
+  // `file_bytes` is the size of the bundles that it reads. If that is past the cap, the records are
+  // first measured, so that ones which cannot fit are refused with nothing written.
+  ImportCounts import(const std::function<void(const Visit&)>& source, std::int64_t file_bytes = 0);
 
   void erase(const Key& key);
   void erase_if_damaged(const Key& key);
@@ -85,6 +88,7 @@ class Store {
   void write(const std::function<void(Database&)>& work, bool wait = true);
   void repair(std::string_view cause);
   void flush_uses() noexcept;
+  void require_within_cap(std::int64_t bytes) const;
   void enforce_cap(Database& database, std::int64_t keep_from) const;
 
   std::chrono::milliseconds timeout_;

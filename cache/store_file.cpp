@@ -117,9 +117,12 @@ void StoreFile::open_for_reading() {
   };
   open(Database::Mode::kImmutable);
   // The latest entries may be in a log, which only a connection with locks reads.
-  if (access_ != Access::kReadOnly || !file_status(sibling("-wal"))) return;
+  const auto log = file_status(sibling("-wal"));
+  misses_log_ = log && log->size > 0;
+  if (access_ != Access::kReadOnly || !log) return;
   try {
     open(Database::Mode::kReadOnly);
+    misses_log_ = false;
   } catch (const Error&) {
     // What is in the database itself is still of use.
   }

@@ -42,6 +42,9 @@ class StoreFile {
   // only read, changed in any way.
   bool replaced() const;
 
+  // Whether the store is only read, and has a log that the connection does not see.
+  bool misses_log() const { return misses_log_; }
+
   // Sets the file aside and builds a new one from its sound entries. Gives their number, or
   // nothing if another process has done it already.
   std::optional<std::int64_t> repair();
@@ -70,6 +73,7 @@ class StoreFile {
   std::function<void()> make_directory_;
   std::unique_ptr<Database> database_;
   std::optional<FileStatus> opened_;
+  bool misses_log_ = false;
 };
 
 }  // namespace attnjit::cache

@@ -54,7 +54,7 @@ int stats(const Context& context) {
 
   Json bundles = Json::array();
   for (const auto& place : options.bundles) {
-    for (const auto& file : cache::bundle_files(place)) {
+    for (const auto& file : cache::bundle_files(place, print_warning)) {
       try {
         const std::int64_t entries = cache::Bundle(file).manifest().entries;
         table.add({"bundle", fmt::format("{} ({})", file.string(), count_entries(entries))});
@@ -82,17 +82,10 @@ int stats(const Context& context) {
 
 int verify(const Context& context) {
   cache::Verdict total;
-  const cache::Options options = cache_options(context);
-  const cache::Stores stores = cache::open_stores(options, [&](const std::string& text) {
+  const cache::Stores stores = open_to_read(context, [&](const std::string& text) {
     total.database_damaged = true;
     print_warning(text);
   });
-  // A store that could not be opened was not checked.
-  const bool unreadable = !stores.fallback.empty() && !stores.read_only &&
-                          !options.directory.empty() &&
-                          file_status(cache::StoreFile::database_in(options.directory));
-  if (unreadable) fail(ErrorCode::kStorage, "{}", stores.fallback);
-  if (!stores.fallback.empty()) print_warning(stores.fallback);
 
   bool remains = false;
   for (cache::Store* store : stores.all()) {
@@ -132,7 +125,15 @@ int report_removal(const Context& context, cache::Store& store, std::int64_t rem
   return kExitDone;
 }
 
-int clear(const Context& context) try {
+// Elsewhere an empty variable counts as unset. Here that would empty a cache that was not meant.
+void require_named_cache(const Context& context) {
+  const char* const variable = std::getenv("ATTNJIT_CACHE_DIR");
+  if (!context.cache_dir.empty() || variable == nullptr || *variable != '\0') return;
+  fail(ErrorCode::kInvalidArgument,
+       "ATTNJIT_CACHE_DIR is empty: name a folder, or unset it to mean the default cache");
+}
+
+int clear_store(const Context& context) try {
   const cache::Stores stores = open_to_change(context);
   return report_removal(context, *stores.writable, stores.writable->clear(), false);
 } catch (const Error& error) {
@@ -152,6 +153,11 @@ int clear(const Context& context) try {
   return kExitDone;
 }
 
+int clear(const Context& context) {
+  require_named_cache(context);
+  return clear_store(context);
+}
+
 struct PruneOptions {
   SelectionOptions selection;
   std::string older_than;
@@ -161,6 +167,7 @@ struct PruneOptions {
 };
 
 int prune(const PruneOptions& options, const Context& context) {
+  require_named_cache(context);
   const bool filtered =
       !options.selection.empty() || !options.older_than.empty() || options.other_runtimes;
   if (!filtered && options.max_size.empty()) {

@@ -11,11 +11,12 @@
 namespace attnjit::cli {
 namespace {
 
-cache::Stores open(const Context& context, bool must_store) {
+cache::Stores open(const Context& context, bool must_store, const cache::Warn& on_repair = {}) {
   cache::Options options = cache_options(context);
   options.must_store = must_store;
-  cache::Stores stores = cache::open_stores(options, options.warn);
+  cache::Stores stores = cache::open_stores(options, on_repair ? on_repair : options.warn);
   if (!stores.fallback.empty()) print_warning(stores.fallback);
+  if (!must_store && !stores.unreadable.empty()) fail(ErrorCode::kStorage, "{}", stores.unreadable);
   return stores;
 }
 
@@ -46,7 +47,9 @@ cache::Options cache_options(const Context& context) {
   return options;
 }
 
-cache::Stores open_to_read(const Context& context) { return open(context, false); }
+cache::Stores open_to_read(const Context& context, const cache::Warn& on_repair) {
+  return open(context, false, on_repair);
+}
 cache::Stores open_to_change(const Context& context) { return open(context, true); }
 
 void SelectionOptions::add_to(CLI::App& command, bool with_names) {

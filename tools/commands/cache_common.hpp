@@ -19,8 +19,9 @@ namespace attnjit::cli {
 
 cache::Options cache_options(const Context& context);
 
-// The stores that a job would use, with a warning if that is a fallback.
-cache::Stores open_to_read(const Context& context);
+// The stores that a job would use, with a warning if that is a fallback. Throws if one cannot be
+// read in full, since it must not pass for empty. Repairs are warned of, or told to `on_repair`.
+cache::Stores open_to_read(const Context& context, const cache::Warn& on_repair = {});
 // Throws unless Stores::writable is set.
 cache::Stores open_to_change(const Context& context);
 
