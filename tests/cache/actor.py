@@ -1,5 +1,7 @@
 """Runs cache_actor, which stores and finds made-up entries as a job would."""
 
+import ctypes
+import resource
 import subprocess
 
 HIP = "HIP 6.3.42134"
@@ -31,3 +33,18 @@ def found(cli, count, target="gfx942", runtime=HIP, cache="cache"):
 def platforms(cli, cache="cache"):
     stats = cli.json("cache", "stats", "--cache-dir", cache)
     return {(p["target"], p["runtime"]): p["entries"] for p in stats["platforms"]}
+
+
+def obey_permissions():
+    """For preexec_fn: takes from root the right to pass over a file's mode."""
+    drop_from_bounding_set, override, read_search = 24, 1, 2
+    for capability in (override, read_search):
+        ctypes.CDLL(None).prctl(drop_from_bounding_set, capability, 0, 0, 0)
+
+
+def file_limit(size):
+    """Options for a run in which no file grows past `size`. SIGXFSZ stays ignored."""
+    return {
+        "preexec_fn": lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (size, size)),
+        "restore_signals": False,
+    }

@@ -2,12 +2,25 @@
 
 import contextlib
 import os
-import resource
+import signal
 import sqlite3
+import subprocess
 import threading
+import time
 
 import pytest
-from actor import HIP, NVRTC, OLD_HIP, act, found, platforms, put, start
+from actor import (
+    HIP,
+    NVRTC,
+    OLD_HIP,
+    act,
+    file_limit,
+    found,
+    obey_permissions,
+    platforms,
+    put,
+    start,
+)
 
 MIXED = {("gfx942", HIP): 5, ("gfx942", OLD_HIP): 3, ("gfx90a", HIP): 2, ("sm_90", NVRTC): 1}
 
@@ -78,12 +91,38 @@ def test_a_prune_that_makes_no_sense_removes_nothing(mixed, args):
     assert platforms(mixed) == MIXED
 
 
-def test_clear_works_when_nothing_can_be_written(cli):
-    def no_space():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+@pytest.mark.parametrize(
+    "args",
+    [
+        ["prune", "--max-size", "1G", "--older-than", ""],
+        ["prune", "--name", ""],
+        ["prune", "--older-than", "0s", "--name", "{}"],
+        ["prune", "--older-than", "0s", "--name", "[]"],
+        ["prune", "--older-than", "0s", "--arch", ","],
+        ["prune", "--older-than", "0s", "--runtime=,"],
+        ["prune", "--older-than", "0s", "--cache-dir", ""],
+        ["clear", "--cache-dir", ""],
+        ["clear", "--cache-dir=", "--json"],
+    ],
+)
+def test_an_empty_argument_removes_nothing(cli, args):
+    put(cli, 3)
+    assert "empty" in cli("cache", *args, status=2).stderr
+    assert found(cli, 3) == 3
 
+
+@pytest.mark.parametrize("args", [["clear"], ["prune", "--max-size", "0"]])
+def test_an_empty_variable_does_not_mean_the_default_cache_to_a_removal(cli, args):
+    put(cli, 3, cache="attnjit")
+    env = {"ATTNJIT_CACHE_DIR": "", "XDG_CACHE_HOME": cli.folder}
+    assert "ATTNJIT_CACHE_DIR is empty" in cli("cache", *args, env=env, status=2).stderr
+    assert cli.json("cache", "stats", env=env)["entries"] == 3
+    assert cli.json("cache", *args, "--cache-dir", "attnjit", env=env)["removed"] == 3
+
+
+def test_clear_works_when_nothing_can_be_written(cli):
     put(cli, 20)
-    full = {"preexec_fn": no_space, "restore_signals": False}  # SIGXFSZ stays ignored
+    full = file_limit(0)
     cli("cache", "prune", "--max-size", "0", status=1, **full)
     assert found(cli, 20) == 20
     cli("cache", "clear", **full)
@@ -108,6 +147,48 @@ def test_upkeep_refuses_a_newer_store(cli, command):
     sql(cli.cache_dir / "store.db", "PRAGMA user_version = 2")
     result = cli("cache", command, status=1, env={"TMPDIR": cli.folder})
     assert "has format 2" in result.stderr
+
+
+@pytest.mark.parametrize("fault", ["newer", "file", "folder", "parent", "damaged", "log"])
+def test_a_store_that_cannot_be_read_does_not_pass_for_empty(cli, fault):
+    folder = cli.folder / "home/cache"
+    cli.env |= {"ATTNJIT_CACHE_DIR": str(folder), "TMPDIR": str(cli.folder)}
+    put(cli, 3, cache=folder)
+    cli("bundle", "export", "a.bundle")
+    good = (cli.folder / "a.bundle").read_bytes()
+    store = folder / "store.db"
+    if fault == "newer":
+        sql(store, "PRAGMA user_version = 2")
+    elif fault == "damaged":
+        store.write_bytes(b"garbage" * 1000)
+        store.chmod(0o400)
+    elif fault == "log":
+        (folder / "store.db-wal").write_bytes(bytes(5000))
+        (folder / "store.db-wal").chmod(0)
+        folder.chmod(0o500)
+    else:
+        {"file": store, "folder": folder, "parent": folder.parent}[fault].chmod(0)
+    for command in ["bundle export a.bundle", "bundle push x", "cache verify", "cache list"]:
+        result = cli(*command.split(), status=1, preexec_fn=obey_permissions)
+        assert "store.db" in result.stderr.splitlines()[-1] and result.stdout == ""
+    assert (cli.folder / "a.bundle").read_bytes() == good
+
+
+def test_a_fallback_store_that_cannot_be_read_does_not_pass_for_empty(cli):
+    env = {"ATTNJIT_CACHE_DIR": None, "XDG_CACHE_HOME": None, "HOME": None, "TMPDIR": cli.folder}
+    sql(cli.json("cache", "stats", env=env)["directory"] + "/store.db", "PRAGMA user_version = 2")
+    assert "has format 2" in cli("bundle", "export", "a.bundle", env=env, status=1).stderr
+
+
+@pytest.mark.parametrize("closed", ["parts/more", "parts/b"])
+def test_a_folder_that_cannot_be_read_in_full_is_not_merged(cli, closed):
+    put(cli, 1)
+    (cli.folder / "parts/more").mkdir(parents=True)
+    for name in ["a.bundle", "b", "more/c.bundle"]:
+        cli("bundle", "export", f"parts/{name}")
+    (cli.folder / closed).chmod(0)
+    result = cli("bundle", "merge", "out", "parts", status=1, preexec_fn=obey_permissions)
+    assert closed in result.stderr and not (cli.folder / "out").exists()
 
 
 def test_exports_of_the_same_entries_are_the_same_bytes(cli):
@@ -173,6 +254,44 @@ def test_an_import_that_cannot_fit_the_cap_evicts_nothing(cli):
     result = cli("bundle", "import", "a", env={"ATTNJIT_CACHE_MAX_SIZE": "100K"}, status=1)
     assert "ATTNJIT_CACHE_MAX_SIZE" in result.stderr
     assert platforms(cli) == {("gfx90a", HIP): 2}
+
+
+def test_an_import_past_the_cap_is_refused_before_it_is_written(cli):
+    put(cli, 1500, cache="big")
+    put(cli, 2, target="gfx90a", cache="big")
+    cli("bundle", "export", "a", "--cache-dir", "big")
+    options = {"env": {"ATTNJIT_CACHE_MAX_SIZE": "3M"}, **file_limit(100_000)}
+    assert (
+        "raise ATTNJIT_CACHE_MAX_SIZE" in cli("bundle", "import", "a", status=1, **options).stderr
+    )
+    assert cli.json("bundle", "import", "a", "a", "--arch", "gfx90a", **options)["imported"] == 2
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGPIPE])
+@pytest.mark.parametrize("command", ["export", "import"])
+def test_a_signal_leaves_no_temporary_file(cli, command, number):
+    put(cli, 50)  # more than a pipe holds, so that the export waits
+    options = {"stdin": subprocess.PIPE, "text": False, "env": {"TMPDIR": cli.folder}}
+    options["preexec_fn"] = lambda: signal.signal(number, signal.SIG_DFL)
+    with cli.start("bundle", command, "-", **options) as process:
+        while not list(cli.folder.glob(".attnjit-*")):
+            assert process.poll() is None
+            time.sleep(0.01)
+        if (command, number) == ("export", signal.SIGPIPE):
+            process.stdout.close()  # as `head` does
+        else:
+            process.send_signal(number)
+        assert process.wait() == -number
+    assert not list(cli.folder.glob(".attnjit-*"))
+
+
+def test_an_export_removes_what_a_killed_one_left_long_ago(cli):
+    old, recent = cli.folder / ".attnjit-1.tmp", cli.folder / ".attnjit-2.tmp"
+    old.touch()
+    recent.touch()
+    os.utime(old, (0, 0))
+    cli("bundle", "export", "a.bundle")
+    assert (old.exists(), recent.exists()) == (False, True)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,10 @@
 """attnjit bundle push and pull."""
 
+import base64
+import contextlib
+import hashlib
 import json
+import sqlite3
 import sys
 import urllib.parse
 import uuid
@@ -10,7 +14,7 @@ import pytest
 from fleet_servers import ACCESS_KEY, BUCKET, SECRET_KEY, forward, make_certificate, minio, scripted
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "cache"))
-from actor import HIP, NVRTC, OLD_HIP, act, found, platforms, put
+from actor import HIP, NVRTC, OLD_HIP, act, found, obey_permissions, platforms, put
 
 NO_KEYS = {"AWS_ACCESS_KEY_ID": None, "AWS_SECRET_ACCESS_KEY": None}
 
@@ -113,9 +117,7 @@ def test_a_pushed_folder_works_in_place(cli):
 
 
 def test_a_damaged_or_misnamed_object_does_not_stop_the_others(cli):
-    for number in range(3):
-        put(cli, 1, first=number)
-        cli("bundle", "push", "shared")
+    push_one_by_one(cli, "shared", 3)
     cut, misnamed, good = sorted(cli.folder.glob("shared/*/*/*.bundle"))
     cut.write_bytes(cut.read_bytes()[:-100])
     misnamed.write_bytes(good.read_bytes())
@@ -123,11 +125,123 @@ def test_a_damaged_or_misnamed_object_does_not_stop_the_others(cli):
     assert (report["imported"], report["failed"]) == (1, 2)
 
 
-def test_a_listing_is_read_to_its_last_page(cli, s3, endpoint):
-    for number in range(3):
+def push_one_by_one(cli, url, count):
+    for number in range(count):
         put(cli, 1, first=number)
-        cli("bundle", "push", s3)
+        cli("bundle", "push", url)
 
+
+def test_unreadable_objects_and_folders_do_not_stop_the_others(cli):
+    push_one_by_one(cli, "shared", 6)
+    put(cli, 1, target="gfx90a")
+    cli("bundle", "push", "shared")
+    for path in [*sorted(cli.folder.glob("shared/gfx942/*/*"))[:4], cli.folder / "shared/gfx90a"]:
+        path.chmod(0)
+    report = pull(cli, "shared", status=1, preexec_fn=obey_permissions)
+    assert (report["imported"], report["failed"]) == (2, 5)
+
+
+def test_a_remote_that_cannot_be_read_does_not_pass_for_empty(cli):
+    push_one_by_one(cli, "shared", 1)
+    (cli.folder / "shared/notes").touch(mode=0)
+    assert pull(cli, "shared", preexec_fn=obey_permissions)["imported"] == 1
+    (cli.folder / "shared").chmod(0)
+    for choice in (["--all"], ["--arch", "gfx942"]):
+        result = cli("bundle", "pull", "shared", *choice, status=1, preexec_fn=obey_permissions)
+        assert "Permission denied" in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("status", "code", "faulty", "imported", "failed"),
+    [(404, "NoSuchKey", 4, 1, 0), (403, "AccessDenied", 4, 1, 4), (500, "InternalError", 2, 3, 2)],
+)
+def test_objects_that_are_gone_or_refused_do_not_stop_the_others(
+    cli, s3, endpoint, status, code, faulty, imported, failed
+):
+    push_one_by_one(cli, s3, 5)
+    downloads = []
+
+    def answer(request):
+        if request.path.endswith(".bundle"):
+            downloads.append(request.path)
+            if len(downloads) <= faulty:
+                return status, f"<Error><Code>{code}</Code></Error>".encode(), {}
+        return forward(request, endpoint)
+
+    with scripted(answer) as proxy:
+        env = {"AWS_ENDPOINT_URL": proxy, "AWS_MAX_ATTEMPTS": 1}
+        report = pull(cli, s3, env=env, status=min(failed, 1))
+    assert (report["imported"], report["failed"]) == (imported, failed)
+
+
+def test_a_pull_gives_up_on_a_server_that_keeps_failing(cli, s3, endpoint):
+    push_one_by_one(cli, s3, 5)
+
+    def answer(request):
+        return (503, b"", {}) if request.path.endswith(".bundle") else forward(request, endpoint)
+
+    with scripted(answer) as proxy:
+        env = {"AWS_ENDPOINT_URL": proxy, "AWS_MAX_ATTEMPTS": 1}
+        result = cli("bundle", "pull", s3, "--all", "--cache-dir", "node", env=env, status=1)
+    assert result.stderr.count("status 503") == 3
+
+
+def test_a_push_goes_on_when_its_memo_cannot_be_written(cli):
+    for target in ["gfx90a", "gfx942", "gfx1100"]:
+        put(cli, 1, target=target)
+    with contextlib.closing(sqlite3.connect(cli.cache_dir / "store.db")) as writer:
+        writer.execute("BEGIN IMMEDIATE")
+        assert cli("bundle", "push", "shared").stderr.count("kept it locked") == 1
+    assert pull(cli, "shared")["imported"] == 3
+
+
+def test_a_push_goes_on_past_a_folder_that_it_may_not_write(cli):
+    put(cli, 1, target="gfx90a")
+    put(cli, 2)
+    (cli.folder / "shared/gfx90a").mkdir(mode=0o500, parents=True)
+    report = cli.json("bundle", "push", "shared", status=1, preexec_fn=obey_permissions)
+    assert (report["pushed"], report["failed"]) == (2, 1)
+
+
+def test_a_pull_takes_what_fits_from_a_folder_of_ordinary_bundles(cli):
+    put(cli, 3)
+    put(cli, 2, runtime=OLD_HIP)
+    put(cli, 1, target="gfx90a")
+    (cli.folder / "shared/older").mkdir(parents=True)
+    cli("bundle", "export", "shared/kernels", "--runtime", "6.3")
+    cli("bundle", "export", "shared/older/a.bundle", "--runtime", "6.1")
+    assert "it holds gfx90a under" in cli("bundle", "pull", "shared", "--arch", "gfx1100").stderr
+    pull(cli, "shared", "--arch", "gfx942")
+    assert platforms(cli, "node") == {("gfx942", HIP): 3}
+    assert pull(cli, "shared")["imported"] == 3
+
+
+@pytest.mark.parametrize("choice", [["--all"], ["--arch", "gfx942"]])
+def test_a_pull_takes_ordinary_bundles_at_the_top_of_a_prefix(cli, s3, choice):
+    put(cli, 2)
+    cli("bundle", "push", s3)  # whose objects lie at the top of this longer prefix
+    assert pull(cli, f"{s3}/gfx942/hip-6.3.42134", *choice)["imported"] == 2
+
+
+def test_an_upload_carries_the_checksum_that_object_lock_wants(cli, s3, endpoint):
+    def answer(request):
+        md5 = base64.b64encode(hashlib.md5(request.body).digest()).decode()
+        if request.command == "PUT" and request.headers["Content-MD5"] != md5:
+            return 400, b"<Error><Code>InvalidRequest</Code></Error>", {}
+        return forward(request, endpoint)
+
+    put(cli, 1)
+    with scripted(answer) as proxy:
+        assert cli.json("bundle", "push", s3, env={"AWS_ENDPOINT_URL": proxy})["pushed"] == 1
+
+
+@pytest.mark.parametrize("command", ["push", "pull"])
+def test_s3_express_is_refused_by_name(cli, command):
+    assert "S3 Express" in cli("bundle", command, "s3://a--usw2-az1--x-s3/b", status=2).stderr
+
+
+def test_a_listing_is_read_to_its_last_page(cli, s3, endpoint):
+    push_one_by_one(cli, s3, 3)
     listings = []
 
     def one_object_a_page(request):
@@ -171,6 +285,7 @@ def test_every_kind_of_request_is_tried_again(cli, s3, endpoint):
         (503, "<Code>SlowDown</Code>", 2, "503 (SlowDown)"),
         (403, f"<Code>AccessDenied</Code><Message>{ACCESS_KEY} my-token</Message>", 1, "403"),
         (200, "<html>Sign in</html>", 1, "not an S3 listing"),
+        (200, "<ListBucketResult><Contents><Key>cut", 1, "not an S3 listing"),
         (200, "<ListBucketResult><IsTruncated>true</IsTruncated>", 1, "does not end"),
     ],
 )

@@ -66,8 +66,10 @@ void warn_of_unfit(const Context& context, Inputs& inputs) {
 
 cache::ImportCounts import_all(const Context& context, Inputs& inputs,
                                const fleet::Selection& selection) {
+  std::int64_t file_bytes = 0;
+  for (const Inputs::Input& input : inputs.all()) file_bytes += input.bundle.file_bytes();
   return open_to_change(context).writable->import(
-      [&](const cache::Visit& add) { inputs.for_each(selection, add); });
+      [&](const cache::Visit& add) { inputs.for_each(selection, add); }, file_bytes);
 }
 
 struct Options {
@@ -130,7 +132,7 @@ int inspect_bundle(const Options& options, const Context& context) {
   });
   const auto& [name, bundle, census] = inputs.all().front();
   const cache::Manifest& manifest = bundle.manifest();
-  const std::int64_t size = file_status(bundle.path()).value_or(FileStatus{}).size;
+  const std::int64_t size = bundle.file_bytes();
   if (context.json) {
     Json report = Json::object({{"file", options.place},
                                 {"format", bundle.format()},
@@ -164,17 +166,21 @@ int push_bundles(const Options& options, const Context& context) {
   const auto remote = fleet::open_remote(options.place);
   const fleet::PushCounts counts = fleet::push(open_to_read(context), *remote, selection,
                                                fleet::scratch_folder(cache_options(context)), warn);
-  if (counts.entries + counts.present == 0) print_warning("there was no entry to push");
+  if (counts.entries + counts.present + counts.failed == 0)
+    print_warning("there was no entry to push");
   if (context.json) {
     print_json(Json::object({{"pushed", counts.entries},
                              {"present", counts.present},
                              {"objects", counts.objects},
-                             {"bytes", counts.bytes}}));
+                             {"bytes", counts.bytes},
+                             {"failed", counts.failed}}));
   } else {
     print_line("pushed {} in {} ({}); {} already there", count_entries(counts.entries),
                count_of(counts.objects, "object"), format_bytes(counts.bytes), counts.present);
   }
-  return kExitDone;
+  if (counts.failed == 0) return kExitDone;
+  print_error(fmt::format("{} could not be uploaded", count_of(counts.failed, "object")));
+  return kExitFailed;
 }
 
 // Pulls from a single bundle, on the web or on disk, or else from a remote's objects.
@@ -182,7 +188,7 @@ fleet::PullCounts pull_from(const Context& context, const std::string& url,
                             const fleet::Selection& selection) {
   const fs::path path = fleet::local_path(url);
   const auto status = file_status(path);
-  if (!path.empty() && !status) {
+  if (!path.empty() && is_absent(path)) {
     fail(ErrorCode::kInvalidArgument, "there is no folder {}", path.string());
   }
   if (!fleet::is_web_url(url) && !(status && status->regular)) {
@@ -214,7 +220,9 @@ int pull_bundles(const Options& options, const Context& context) {
   }
 
   const fleet::PullCounts counts = pull_from(context, options.place, selection);
-  if (counts.entries.added + counts.entries.present + counts.skipped + counts.failed == 0) {
+  if (counts.entries.added + counts.entries.present + counts.skipped + counts.failed +
+          counts.gone ==
+      0) {
     std::string text = "nothing in " + fleet::without_secrets(options.place) + " fits";
     if (selection.node_runtime && !selection.targets.empty()) {
       text += " " + describe(selection.targets, node);

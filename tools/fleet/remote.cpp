@@ -20,28 +20,32 @@ class Folder : public Remote {
  public:
   explicit Folder(fs::path root) : root_(std::move(root)) {}
 
-  std::vector<std::string> list(const std::string& folder) override {
-    std::vector<std::string> names;
-    const fs::path start = root_ / folder;
-    if (!file_status(start)) return names;
-    for (const fs::path& file : cache::bundle_files(start)) {
-      names.push_back(folder + file.lexically_relative(start).string());
-    }
-    return names;
+  std::vector<std::string> list(const std::string& folder, const cache::Warn& unreadable) override {
+    return find(folder, unreadable, cache::Naming::kExtensionOnly);
   }
 
-  void get(const std::string& name, const fs::path& file) override {
+  std::vector<std::string> list_loose(const cache::Warn& unreadable) override {
+    return find("", unreadable, cache::Naming::kAny);
+  }
+
+  void get(const std::string& name, const fs::path& file) override try {
     copy_bytes(root_ / name, file);
+  } catch (const Error& error) {
+    std::error_code reason;
+    throw Refused(error.what(), !fs::exists(root_ / name, reason) && !reason);
   }
 
-  void put(const std::string& name, const fs::path& file) override {
+  void put(const std::string& name, const fs::path& file) override try {
     const fs::path folder = (root_ / name).parent_path();
     std::error_code error;
     fs::create_directories(folder, error);
     if (error) fail(ErrorCode::kStorage, "cannot create {}: {}", folder.string(), error.message());
+    TempFile::remove_abandoned(folder);
     TempFile temp(folder);
     copy_bytes(file, temp.path());
     temp.publish(root_ / name);
+  } catch (const Error& error) {
+    throw Refused(error.what(), /*absent=*/false);
   }
 
   std::string locate(const std::string& name) const override {
@@ -49,6 +53,17 @@ class Folder : public Remote {
   }
 
  private:
+  std::vector<std::string> find(const std::string& folder, const cache::Warn& unreadable,
+                                cache::Naming naming) const {
+    std::vector<std::string> names;
+    const fs::path start = root_ / folder;
+    if (is_absent(start)) return names;
+    for (const fs::path& file : cache::bundle_files(start, unreadable, naming)) {
+      names.push_back(folder + file.lexically_relative(start).string());
+    }
+    return names;
+  }
+
   fs::path root_;
 };
 

@@ -6,7 +6,21 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/options.hpp"
+#include "support/error.hpp"
+
 namespace attnjit::fleet {
+
+// The remote works, but will not give or take one object.
+class Refused : public Error {
+ public:
+  Refused(const std::string& message, bool absent)
+      : Error(ErrorCode::kStorage, message), absent_(absent) {}
+  bool absent() const { return absent_; }
+
+ private:
+  bool absent_;
+};
 
 // A shared place for immutable objects, named like "gfx942/hip-6.3.42134/DIGEST.bundle".
 // Faults throw kStorage.
@@ -14,8 +28,12 @@ class Remote {
  public:
   virtual ~Remote() = default;
 
-  // The names under `folder`, which is empty or ends in '/'.
-  virtual std::vector<std::string> list(const std::string& folder) = 0;
+  // The names under `folder`, which is empty or ends in '/'. A part that cannot be listed is told
+  // to `unreadable`.
+  virtual std::vector<std::string> list(const std::string& folder,
+                                        const cache::Warn& unreadable) = 0;
+  // The names of bundles that may have come there by other means than a push.
+  virtual std::vector<std::string> list_loose(const cache::Warn& unreadable) = 0;
   virtual void get(const std::string& name, const std::filesystem::path& file) = 0;
   // The object appears whole or not at all.
   virtual void put(const std::string& name, const std::filesystem::path& file) = 0;

@@ -35,8 +35,38 @@ class S3 : public Remote {
         config_(load_aws_config()),
         http_(config_.http) {}
 
-  std::vector<std::string> list(const std::string& folder) override {
-    std::map<std::string, std::string> query = {{"list-type", "2"}, {"prefix", prefix_ + folder}};
+  std::vector<std::string> list(const std::string& folder, const cache::Warn&) override {
+    return folder.empty() ? everything_.emplace(list_keys("", {})) : list_keys(folder, {});
+  }
+
+  // Only the top level, since a bucket may hold millions of other things.
+  std::vector<std::string> list_loose(const cache::Warn&) override {
+    std::vector<std::string> names =
+        everything_ ? *everything_ : list_keys("", {{"delimiter", "/"}});
+    std::erase_if(names, [](const std::string& name) {
+      return name.find('/') != name.npos || !name.ends_with(cache::kBundleExtension);
+    });
+    return names;
+  }
+
+  void get(const std::string& name, const std::filesystem::path& file) override {
+    send("download", prefix_ + name, {},
+         {.label = locate(name), .download = file, .check = cache::check_bundle_stream});
+  }
+
+  void put(const std::string& name, const std::filesystem::path& file) override {
+    const std::string bytes = read_file(file);
+    send("upload", prefix_ + name, {}, {.label = locate(name), .upload = &bytes});
+  }
+
+  std::string locate(const std::string& name) const override {
+    return fmt::format("s3://{}/{}{}", bucket_, prefix_, name);
+  }
+
+ private:
+  std::vector<std::string> list_keys(const std::string& folder,
+                                     std::map<std::string, std::string> query) {
+    query.insert({{"list-type", "2"}, {"prefix", prefix_ + folder}});
     std::vector<std::string> names;
     std::set<std::string> tokens;
     while (true) {
@@ -63,33 +93,23 @@ class S3 : public Remote {
     }
   }
 
-  void get(const std::string& name, const std::filesystem::path& file) override {
-    send("download", prefix_ + name, {},
-         {.label = locate(name), .download = file, .check = cache::check_bundle_stream});
-  }
-
-  void put(const std::string& name, const std::filesystem::path& file) override {
-    const std::string bytes = read_file(file);
-    send("upload", prefix_ + name, {}, {.label = locate(name), .upload = &bytes});
-  }
-
-  std::string locate(const std::string& name) const override {
-    return fmt::format("s3://{}/{}{}", bucket_, prefix_, name);
-  }
-
- private:
   std::string send(std::string_view action, const std::string& object,
                    const std::map<std::string, std::string>& query, HttpRequest request) {
     const std::string payload = sha256(request.upload ? *request.upload : std::string_view());
+    // A bucket with Object Lock wants a checksum, and this is the one that every S3 store knows.
+    const std::string md5 = request.upload ? "Content-MD5: " + md5_base64(*request.upload) : "";
     for (bool may_move = true;; may_move = false) {
       const S3Address address = address_of(config_, bucket_, object, query);
       request.url = address.url();
-      if (config_.credentials) {
-        request.headers = [&] {
-          return sign(request.upload ? "PUT" : "GET", address, payload, *config_.credentials,
-                      config_.region, std::time(nullptr));
-        };
-      }
+      request.headers = [&] {
+        std::vector<std::string> lines;
+        if (config_.credentials) {
+          lines = sign(request.upload ? "PUT" : "GET", address, payload, *config_.credentials,
+                       config_.region, std::time(nullptr));
+        }
+        if (!md5.empty()) lines.push_back(md5);
+        return lines;
+      };
       HttpResponse response = http_.send(request);
       if (response.status == 200) return std::move(response.body);
 
@@ -97,7 +117,11 @@ class S3 : public Remote {
       std::string region = response.headers["x-amz-bucket-region"];
       if (region.empty()) region = element(response.body, "//Region");
       if (!may_move || !is_word(region) || region == config_.region) {
-        fail(ErrorCode::kStorage, "cannot {} {}: {}", action, request.label, explain(response));
+        const auto text = fmt::format("cannot {} {}: {}", action, request.label, explain(response));
+        if (response.status != 403 && response.status != 404)
+          throw Error(ErrorCode::kStorage, text);
+        throw Refused(text,
+                      response.status == 404 && element(response.body, "//Code") != "NoSuchBucket");
       }
       config_.region = region;
     }
@@ -121,6 +145,7 @@ class S3 : public Remote {
   std::string prefix_;
   AwsConfig config_;
   Http http_;
+  std::optional<std::vector<std::string>> everything_;  // once it has been listed
 };
 
 }  // namespace
@@ -130,6 +155,12 @@ std::unique_ptr<Remote> open_s3(std::string_view bucket_and_prefix) {
   if (bucket.empty() || bucket.find_first_of(":@? ") != bucket.npos) {
     fail(ErrorCode::kInvalidArgument,
          "an S3 URL looks like s3://BUCKET/PREFIX; credentials go in the AWS variables or files");
+  }
+  if (bucket.ends_with("--x-s3") || bucket.ends_with("--xa-s3")) {
+    fail(ErrorCode::kUnsupported,
+         "{} is an S3 Express directory bucket, which attnjit cannot use; name a general purpose "
+         "bucket",
+         bucket);
   }
   std::string prefix;
   for (const auto& part : std::filesystem::path(bucket_and_prefix.substr(bucket.size()))) {

@@ -2,6 +2,7 @@
 
 #include <fmt/chrono.h>
 #include <fmt/ranges.h>
+#include <mbedtls/base64.h>
 #include <mbedtls/md.h>
 
 #include <algorithm>
@@ -71,6 +72,14 @@ S3Address endpoint_of(const AwsConfig& config) {
 }  // namespace
 
 std::string sha256(std::string_view message) { return digest(MBEDTLS_MD_SHA256, message); }
+
+std::string md5_base64(std::string_view message) {
+  const std::string md5 = digest(MBEDTLS_MD_MD5, message);
+  unsigned char text[32];
+  std::size_t length = 0;
+  mbedtls_base64_encode(text, sizeof text, &length, bytes_of(md5), md5.size());
+  return {text, text + length};
+}
 
 std::string S3Address::url() const {
   return fmt::format("{}://{}{}{}{}", scheme, host, path, query.empty() ? "" : "?", query);

@@ -26,6 +26,7 @@ S3Address address_of(const AwsConfig& config, std::string_view bucket, std::stri
                      const std::map<std::string, std::string>& query = {});
 
 std::string sha256(std::string_view message);  // 32 raw bytes
+std::string md5_base64(std::string_view message);
 
 // The header lines that authorise one request.
 std::vector<std::string> sign(std::string_view method, const S3Address& address,

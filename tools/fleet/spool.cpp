@@ -21,6 +21,7 @@ fs::path scratch_folder(const cache::Options& options) {
   if (!options.directory.empty()) folders.push_back(options.directory);
   for (const fs::path& folder : folders) {
     try {
+      TempFile::remove_abandoned(folder);
       return TempFile(folder).path().parent_path();
     } catch (const Error&) {
       // Try the next.
@@ -91,6 +92,7 @@ std::pair<cache::Manifest, std::int64_t> write_bundle(
   }
 
   const fs::path destination = stream ? fs::path() : fs::weakly_canonical(fs::absolute(name));
+  if (!stream) TempFile::remove_abandoned(destination.parent_path());
   cache::BundleWriter writer(stream ? scratch_folder(options) : destination.parent_path());
   source([&](const cache::Record& record) { writer.add(record); });
   auto [file, manifest] = writer.finish();

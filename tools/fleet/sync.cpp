@@ -81,8 +81,9 @@ struct Shelf {
   std::list<Upload> uploads;
 };
 
-void take_stock(Shelf& shelf, const std::string& folder, Remote& remote, cache::Store* store) {
-  for (const std::string& name : remote.list(folder)) {
+void take_stock(Shelf& shelf, const std::string& folder, Remote& remote, cache::Store* store,
+                const cache::Warn& warn) {
+  for (const std::string& name : remote.list(folder, warn)) {
     shelf.names.insert(name);
     const auto object = parse_name(name);
     if (object && store != nullptr) recall(*store, object->digest, shelf.contents);
@@ -93,26 +94,110 @@ std::string folder_of(const Record& record) {
   return fmt::format("{}/{}/", slug(record.description.target), slug(record.description.runtime));
 }
 
-void pull_object(cache::Store& store, Remote& remote, const std::string& name, const Key& digest,
-                 PullCounts& counts) {
-  const TempFile file(store.directory(), 0600);
-  remote.get(name, file.path());
-  cache::Bundle bundle(file.path(), remote.locate(name));
-  if (bundle.manifest().digest != digest) {
-    fail(ErrorCode::kInvalidArgument, "{} does not hold what its name says", remote.locate(name));
+enum class Outcome { kDone, kGone, kFailed };
+
+// Lets a push or a pull go on after a fault of one object.
+class Transfers {
+ public:
+  explicit Transfers(const cache::Warn& warn) : warn_(warn) {}
+
+  // Throws once the network has failed for several objects in a row, as each takes its retries.
+  Outcome run(const std::function<void()>& transfer) {
+    try {
+      transfer();
+      faults_in_a_row_ = 0;
+      return Outcome::kDone;
+    } catch (const Refused& refusal) {
+      faults_in_a_row_ = 0;
+      warn_(refusal.what());
+      return refusal.absent() ? Outcome::kGone : Outcome::kFailed;
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kStorage && ++faults_in_a_row_ == 3) throw;
+      warn_(error.what());
+      return Outcome::kFailed;
+    }
   }
-  std::string memo;
-  const cache::ImportCounts entries = store.import([&](const cache::Visit& add) {
-    bundle.for_each_verified([&](const Record& record) {
-      add(record);
-      memo += memo_line(record);
-    });
-  });
-  store.set_memo(memo_name(digest), memo);
-  ++counts.objects;
-  counts.entries.added += entries.added;
-  counts.entries.present += entries.present;
-}
+
+  // A memo only spares later transfers.
+  void remember(cache::Store& store, const Key& digest, const std::string& memo) {
+    try {
+      if (memos_work_) store.set_memo(memo_name(digest), memo);
+    } catch (const Error& error) {
+      memos_work_ = false;
+      warn_(fmt::format("{}; a later push or pull may carry these entries again", error.what()));
+    }
+  }
+
+ private:
+  const cache::Warn& warn_;
+  int faults_in_a_row_ = 0;
+  bool memos_work_ = true;
+};
+
+class Puller {
+ public:
+  Puller(cache::Store& store, Remote& remote, const Selection& selection, const cache::Warn& warn)
+      : store_(store), remote_(remote), selection_(selection), warn_(warn), transfers_(warn) {}
+
+  // `digest` is that in an object's name. A loose bundle has none.
+  void take(const std::string& name, const std::optional<Key>& digest) {
+    const TempFile file(store_.directory(), 0600);
+    const Outcome outcome = transfers_.run([&] { remote_.get(name, file.path()); });
+    if (outcome != Outcome::kDone) {
+      ++(outcome == Outcome::kGone ? counts.gone : counts.failed);
+      return;
+    }
+    try {
+      cache::Bundle bundle(file.path(), remote_.locate(name));
+      if (digest && bundle.manifest().digest != digest) {
+        fail(ErrorCode::kInvalidArgument, "{} does not hold what its name says",
+             remote_.locate(name));
+      }
+      import(bundle, digest);
+    } catch (const Error& error) {
+      // A fault of this store would only repeat.
+      if (error.code() == ErrorCode::kStorage) throw;
+      fail_one(error.what());
+    }
+  }
+
+  void fail_one(const std::string& reason) {
+    warn_(reason);
+    ++counts.failed;
+  }
+
+  void pass_over(std::string_view target, std::string_view runtime) {
+    counts.unfit.insert(fmt::format("{} under {}", target, runtime));
+  }
+
+  PullCounts counts;
+
+ private:
+  void import(cache::Bundle& bundle, const std::optional<Key>& digest) {
+    std::string memo;
+    const auto source = [&](const cache::Visit& add) {
+      memo.clear();
+      bundle.for_each_verified([&](const Record& record) {
+        const cache::Description& description = record.description;
+        if (digest) memo += memo_line(record);
+        digest || selection_.takes(description)
+            ? add(record)
+            : pass_over(description.target, description.runtime);
+      });
+    };
+    const cache::ImportCounts entries = store_.import(source, bundle.file_bytes());
+    if (digest) transfers_.remember(store_, *digest, memo);
+    ++counts.objects;
+    counts.entries.added += entries.added;
+    counts.entries.present += entries.present;
+  }
+
+  cache::Store& store_;
+  Remote& remote_;
+  const Selection& selection_;
+  const cache::Warn& warn_;
+  Transfers transfers_;
+};
 
 }  // namespace
 
@@ -138,7 +223,8 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& se
   for_each_sound(
       stores, wanted, [](const std::string&) {},
       [&](const Record& record) { shelves[folder_of(record)]; });
-  for (auto& [folder, shelf] : shelves) take_stock(shelf, folder, remote, stores.writable.get());
+  for (auto& [folder, shelf] : shelves)
+    take_stock(shelf, folder, remote, stores.writable.get(), warn);
 
   PushCounts counts;
   for_each_sound(stores, wanted, warn, [&](const Record& record) {
@@ -157,19 +243,22 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& se
     upload.bytes += record.size + 1024;
   });
 
+  Transfers transfers(warn);
   for (auto& [folder, shelf] : shelves) {
     for (Upload& upload : shelf.uploads) {
       const auto [file, manifest] = upload.writer.finish();
       const std::string name = folder + manifest.digest.hex().append(cache::kBundleExtension);
       if (shelf.names.contains(name)) {
         counts.present += manifest.entries;
+      } else if (transfers.run([&] { remote.put(name, file.path()); }) != Outcome::kDone) {
+        ++counts.failed;
+        continue;
       } else {
-        remote.put(name, file.path());
         ++counts.objects;
         counts.entries += manifest.entries;
         counts.bytes += file_status(file.path()).value_or(FileStatus{}).size;
       }
-      if (stores.writable) stores.writable->set_memo(memo_name(manifest.digest), upload.memo);
+      if (stores.writable) transfers.remember(*stores.writable, manifest.digest, upload.memo);
     }
   }
   return counts;
@@ -181,27 +270,30 @@ PullCounts pull(cache::Store& store, Remote& remote, const Selection& selection,
   for (const std::string& target : selection.targets) folders.insert(slug(target) + "/");
   if (folders.empty()) folders.insert("");
 
-  PullCounts counts;
+  TempFile::remove_abandoned(store.directory());
+  Puller puller(store, remote, selection, warn);
+  PullCounts& counts = puller.counts;
   for (const std::string& folder : folders) {
-    for (const std::string& name : remote.list(folder)) {
+    for (const auto& name : remote.list(folder, [&](const auto& text) { puller.fail_one(text); })) {
       const auto object = parse_name(name);
       if (!object) continue;
       if (!selection.takes_platform(object->target, object->runtime)) {
-        counts.unfit.insert(fmt::format("{} under {}", object->target, object->runtime));
+        puller.pass_over(object->target, object->runtime);
       } else if (has_all_of(store, object->digest)) {
         ++counts.skipped;
       } else {
-        try {
-          pull_object(store, remote, name, object->digest, counts);
-        } catch (const Error& error) {
-          // A fault of the network or of this disk would only repeat.
-          if (error.code() == ErrorCode::kStorage) throw;
-          warn(error.what());
-          ++counts.failed;
-        }
+        puller.take(name, object->digest);
       }
     }
   }
+
+  // Others may keep private files beside a remote, which matter only if nothing else was found.
+  std::vector<std::string> closed;
+  for (const auto& name : remote.list_loose([&](const auto& text) { closed.push_back(text); })) {
+    if (!parse_name(name)) puller.take(name, std::nullopt);
+  }
+  if (counts.objects + counts.skipped + counts.failed > 0) closed.clear();
+  for (const std::string& reason : closed) puller.fail_one(reason);
   return counts;
 }
 

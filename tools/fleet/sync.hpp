@@ -18,22 +18,25 @@ struct PushCounts {
   std::int64_t entries = 0;
   std::int64_t bytes = 0;
   std::int64_t present = 0;  // entries that the remote had
+  std::int64_t failed = 0;   // objects
 };
 
 // Uploads the selected entries, less those in objects that this store has pulled or pushed and the
-// remote still has.
+// remote still has. An object that fails is told to `warn`, and the others go on.
 PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& selection,
                 const std::filesystem::path& scratch, const cache::Warn& warn);
 
 struct PullCounts {
   std::int64_t objects = 0;  // downloaded and imported
   std::int64_t skipped = 0;  // not downloaded, since the store has all their entries
+  std::int64_t gone = 0;     // deleted after the listing
   std::int64_t failed = 0;
   cache::ImportCounts entries;
   std::set<std::string> unfit;  // the targets and runtimes that were passed over
 };
 
-// Imports each object that fits. One that is damaged is told to `warn`, and the others go on.
+// Imports each object that fits, and what fits of any other bundle there. One that is damaged,
+// unreadable or gone is told to `warn`, and the others go on.
 PullCounts pull(cache::Store& store, Remote& remote, const Selection& selection,
                 const cache::Warn& warn);
 
