@@ -8,4 +8,4 @@ SUITES = {"triangle": [f"triangle:{n}" for n in (384, 737, 1024)]}
 PEERS = ["attnjit", "triton", "triton-contiguous", "trifast", "cuequivariance", "miniworld"]
 
 if __name__ == "__main__":
-    sys.exit(compare.main(__doc__, SUITES, PEERS, backward=True))
+    sys.exit(compare.main(__doc__, SUITES, PEERS, passes="backward"))

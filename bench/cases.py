@@ -6,8 +6,31 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
-FLAGS = ("random-mask", "large-logits", "alone")
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "fp32": torch.float32,
+    "tf32": torch.float32,  # with leave to round the products' operands to 10 bits of mantissa
+}
+# The words that set each field of a case. A case takes one of each group at most.
+WORDS = {
+    "dtype": tuple(DTYPES),
+    "mask": (  # without one of these, the last 20 keys are masked
+        "random-mask",  # 30% of the keys are masked
+        "padded",  # the last 20% of the tokens are masked, as keys and as rows
+        "unpadded",  # the mask keeps every key
+        "no-mask",  # attnjit is passed none
+    ),
+    "scores": (
+        "large-logits",  # each query's largest score is about 200
+        "offset",  # 100 is added to the bias
+        "shifted",  # each query's bias is shifted by up to 800, up or down
+        "wide",  # the bias is multiplied by 30
+    ),
+    "passes": ("backward",),  # the forward and the backward pass together
+    "pace": ("sustained",),  # no pause between calls
+    "peers": ("alone", "rivals"),  # attnjit alone, or with the fastest peers only
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -18,15 +41,19 @@ class Shape:
     length: int
     dim: int
     has_bias: bool = True
+    rows_are_tokens: bool = False
+    keys_are_tokens: bool = True
 
 
 SHAPES: dict[str, Callable[[int], Shape]] = {
-    "triangle": lambda n: Shape(1, n, 4, n, 32),
-    "template": lambda n: Shape(4, n, 4, n, 16),
+    "triangle": lambda n: Shape(1, n, 4, n, 32, rows_are_tokens=True),
+    "template": lambda n: Shape(4, n, 4, n, 16, rows_are_tokens=True),
     "diffusion": lambda n: Shape(1, 5, 16, n, 48),
     "single": lambda n: Shape(1, 1, 16, n, 24),
     "msa-row": lambda n: Shape(1, 512, 8, n, 32),
-    "msa-column": lambda n: Shape(1, n, 8, 512, 32, has_bias=False),
+    "msa-column": lambda n: Shape(
+        1, n, 8, 512, 32, False, rows_are_tokens=True, keys_are_tokens=False
+    ),
     "extra-msa": lambda n: Shape(1, 1024, 8, n, 8),
 }
 
@@ -38,22 +65,31 @@ class Case:
     call: str
     tokens: int
     dtype: str = "bf16"
-    random_mask: bool = False  # 30% of the keys are masked, instead of the last 20
-    large_logits: bool = False  # each query's largest score is about 200
-    alone: bool = False  # only attnjit runs it
+    mask: str = ""
+    scores: str = ""
+    passes: str = ""
+    pace: str = ""
+    peers: str = ""
 
     @staticmethod
     def parse(text: str) -> "Case":
         call, tokens, *words = text.split(":")
-        if call not in SHAPES or not set(words) <= {*DTYPES, *FLAGS}:
+        fields = {field: word for word in words for field in WORDS if word in WORDS[field]}
+        if call not in SHAPES or len(fields) < len(words) or int(tokens) < 1:
             raise ValueError(f"{text} is not a case")
-        dtype = next((word for word in words if word in DTYPES), "bf16")
-        return Case(call, int(tokens), dtype, *(flag in words for flag in FLAGS))
+        return Case(call, int(tokens), **fields)
 
     def __str__(self) -> str:
-        words = [self.call, str(self.tokens), self.dtype]
-        words += ["random-mask"] * self.random_mask + ["large-logits"] * self.large_logits
-        return ":".join(words)
+        words = [self.dtype, self.mask, self.scores, self.passes, self.pace]
+        return ":".join([self.call, str(self.tokens), *filter(None, words)])
+
+    @property
+    def backward(self) -> bool:
+        return bool(self.passes)
+
+    @property
+    def is_half(self) -> bool:
+        return DTYPES[self.dtype].itemsize == 2
 
     @property
     def shape(self) -> Shape:
@@ -71,46 +107,48 @@ class Inputs:
     k: Tensor
     v: Tensor
     bias: Tensor | None  # a [B, 1, H, N, N] view of [B, N, N, H] memory
-    mask: Tensor  # additive, [B, R, 1, 1, N]; all rows are alike, as some peers require
+    mask: Tensor  # additive, [B, R, 1, 1, N]; rows are alike, as some peers require, or all masked
+    case: Case
 
 
-def make_inputs(case: Case, shape: Shape, device: str) -> Inputs:
+def _masked(case: Case, generator: torch.Generator) -> Tensor:
+    """Which keys are masked, as [R or 1, N]."""
+    shape, device = case.shape, generator.device
+    keys = torch.arange(shape.length, device=device)[None]
+    if case.mask == "random-mask":
+        return torch.rand(keys.shape, generator=generator, device=device) < 0.3
+    if case.mask == "padded":
+        real = case.tokens - case.tokens // 5
+        rows = torch.arange(shape.rows, device=device)[:, None]
+        return (keys >= real) & shape.keys_are_tokens | (rows >= real) & shape.rows_are_tokens
+    return keys >= (shape.length if case.mask else max(1, shape.length - 20))
+
+
+def make_inputs(case: Case, device: str) -> Inputs:
     """The same random inputs in every process."""
     generator = torch.Generator(device).manual_seed(0)
-    dtype = DTYPES[case.dtype]
+    dtype, shape = DTYPES[case.dtype], case.shape
 
     def normal(*sizes: int) -> Tensor:
         return torch.randn(sizes, generator=generator, device=device, dtype=dtype)
 
     b, r, h, n, d = shape.batch, shape.rows, shape.heads, shape.length, shape.dim
     q, k, v = (normal(b, r, n, h, d).transpose(2, 3) for _ in range(3))
-    if case.large_logits:
-        q *= 64
     bias = normal(b, 1, n, n, h).permute(0, 1, 4, 2, 3) if shape.has_bias else None
-    if case.random_mask:
-        masked = torch.rand(n, generator=generator, device=device) < 0.3
-    else:
-        masked = torch.arange(n, device=device) >= max(1, n - 20)
     mask = torch.zeros(b, r, 1, 1, n, device=device, dtype=dtype)
-    return Inputs(q, k, v, bias, mask.masked_fill(masked, -1e4 if case.dtype == "fp16" else -1e9))
+    mask.masked_fill_(
+        _masked(case, generator)[:, None, None], -1e4 if case.dtype == "fp16" else -1e9
+    )
 
-
-def relative_errors(inputs: Inputs, results: list[Tensor], grad_out: Tensor | None) -> list[float]:
-    """Relative L2 errors against float64 on three rows: of out, then of any of dq, dk and dv."""
-    last = inputs.q.shape[1] - 1
-    rows = sorted({0, last // 2, last})
-
-    def sample(tensor: Tensor) -> Tensor:
-        return tensor.detach()[-1, rows].double()
-
-    q, k, v = (sample(t).requires_grad_() for t in (inputs.q, inputs.k, inputs.v))
-    scores = q @ k.mT * q.shape[-1] ** -0.5 + sample(inputs.mask)
-    if inputs.bias is not None:
-        scores = scores + inputs.bias.detach()[-1].double()
-    expected = [scores.softmax(-1) @ v]
-    if grad_out is not None:
-        expected += torch.autograd.grad(expected[0], (q, k, v), sample(grad_out))
-    return [
-        ((sample(result) - exact).norm() / exact.norm()).item()
-        for result, exact in zip(results, expected, strict=False)
-    ]
+    if case.scores == "large-logits":
+        q *= 64
+    elif bias is None:
+        if case.scores:
+            raise ValueError(f"{case.call} has no bias to make {case.scores}")
+    elif case.scores == "offset":
+        bias += 100
+    elif case.scores == "shifted":
+        bias += 1600 * torch.rand(b, 1, h, n, 1, generator=generator, device=device) - 800
+    elif case.scores == "wide":
+        bias *= 30
+    return Inputs(q, k, v, bias, mask, case)

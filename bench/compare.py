@@ -1,4 +1,4 @@
-"""Runs cases on peers and reports the results; forward.py and backward.py choose the cases.
+"""Runs cases on peers and reports the results; the scripts that call it choose the cases.
 
 Each peer lives in processes of its own, so one that crashes or hangs takes no other with it. All
 compile at once. Then they are timed one at a time, each case on every peer before the next case.
@@ -7,6 +7,7 @@ compile at once. Then they are timed one at a time, each case on every peer befo
 import argparse
 import contextlib
 import dataclasses
+import itertools
 import json
 import multiprocessing
 import sys
@@ -22,25 +23,25 @@ import torch
 from torch import Tensor
 
 import timing
-from cases import Case, Inputs, make_inputs, relative_errors
-from peers import PEERS
-
-Row = dict[str, Any]
+from accuracy import relative_errors, within_bounds
+from cases import WORDS, Case, Inputs, make_inputs
+from peers import PEERS, runs
+from report import Row, report
 
 DEVICE = "cuda"
 _LARGE_CASE_FLOPS = 2e12  # such cases take gigabytes, so few compile at once
 _GRACE_SECONDS = 20
-_CASE_SECONDS = 60
+_CASE_SECONDS = 20
+_OWN_COMPILE_SECONDS = 300  # --compile-seconds binds only the peers
 
 
-def _bind(
-    peer: str, case: Case, backward: bool
-) -> tuple[Inputs, Tensor | None, Callable[[], list[Any]]]:
+def _bind(peer: str, case: Case) -> tuple[Inputs, Tensor | None, Callable[[], list[Any]]]:
     """The inputs, any output gradient, and a function that returns out and any gradients."""
-    x = make_inputs(case, case.shape, DEVICE)
-    leaves = [t.requires_grad_(backward) for t in (x.q, x.k, x.v, x.bias) if t is not None]
+    torch.backends.cuda.matmul.allow_tf32 = case.dtype == "tf32"
+    x = make_inputs(case, DEVICE)
+    leaves = [t.requires_grad_(case.backward) for t in (x.q, x.k, x.v, x.bias) if t is not None]
     forward = PEERS[peer].bind(x)
-    if not backward:
+    if not case.backward:
         return x, None, lambda: [forward()]
     grad_out = torch.randn_like(x.q)
 
@@ -53,19 +54,23 @@ def _bind(
 
 
 def _measure(peer: str, case: Case, options: argparse.Namespace) -> Row:
-    x, grad_out, run = _bind(peer, case, options.backward)
+    x, grad_out, run = _bind(peer, case)
     results = [torch.stack(r) if isinstance(r, list) else r for r in run()]
-    errors = relative_errors(x, results, grad_out)
+    errors = relative_errors(x, results, grad_out, with_padding="attnjit" in peer)
     result_bytes = sum(result.nbytes for result in results)
     del results
-    measured = timing.measure(run, options.seconds)
-    flops = case.forward_flops * (3.5 if options.backward else 1)
+    if case.pace:
+        measured = timing.sustain(run, options.sustained_seconds)
+    else:
+        measured = timing.measure(run, options.seconds)
+    flops = case.forward_flops * (3.5 if case.backward else 1)
     return {
         **dataclasses.asdict(measured),
         "tflops": flops / measured.ms / 1e9,
         "extra_bytes": measured.peak_bytes - result_bytes,
         "bias_and_mask_bytes": sum(t.nbytes for t in (x.bias, x.mask) if t is not None),
         "errors": errors,
+        "accurate": within_bounds(case, errors),
     }
 
 
@@ -87,12 +92,12 @@ def _serve(
     torch.set_num_threads(1)
 
     def compile_case(case: Case) -> None:
-        if time.time() > options.compile_deadline:
+        if peer != "attnjit" and time.time() > options.compile_deadline:
             raise TimeoutError("not compiled within --compile-seconds")
-        _bind(peer, case, options.backward)[2]()
+        _bind(peer, case)[2]()
         torch.cuda.synchronize()
 
-    start = _attempt(lambda: PEERS[peer].before_compiling(cases, options.backward))
+    start = _attempt(lambda: PEERS[peer].before_compiling(cases))
     failures = {}
     for case in sorted(cases, key=lambda case: case.forward_flops > _LARGE_CASE_FLOPS):
         with large if case.forward_flops > _LARGE_CASE_FLOPS else contextlib.nullcontext():
@@ -124,10 +129,10 @@ class _Worker:
         self._process.kill()
         return self._failure
 
-    def measure(self, case: Case) -> Row:
+    def measure(self, case: Case, seconds: float) -> Row:
         with contextlib.suppress(OSError):
             self._pipe.send(case)
-        return self._failure or self.receive(_CASE_SECONDS)
+        return self._failure or self.receive(seconds)
 
     def finish(self) -> None:
         with contextlib.suppress(OSError):
@@ -138,55 +143,15 @@ class _Worker:
         self._process.kill()
 
 
-def _print_table(title: str, rows: list[Row], cell: Callable[[Row], str]) -> None:
-    peers = list(dict.fromkeys(row["peer"] for row in rows if "failure" not in row))
-    cells: dict[str, dict[str, str]] = defaultdict(dict)
-    for row in rows:
-        cells[row["case"]][row["peer"]] = "failed" if "failure" in row else cell(row)
-    lines = [[title, *peers]]
-    lines += [[case, *(found.get(peer, "-") for peer in peers)] for case, found in cells.items()]
-    first, *widths = (max(map(len, column)) for column in zip(*lines, strict=True))
-    print()
-    for name, *values in lines:
-        print(name.ljust(first), *map(str.rjust, values, widths))
-
-
-def _summarise(rows: list[Row]) -> None:
-    """One line for each case: attnjit beside the fastest peer."""
-    print("\nattnjit: TFLOP/s, error, extra MiB (bias + mask), speed over the best peer")
-    timed = [row for row in rows if "failure" not in row]
-    for ours in (row for row in timed if row["peer"] == "attnjit"):
-        others = [r for r in timed if r["case"] == ours["case"] and "attnjit" not in r["peer"]]
-        best = min(others, key=lambda row: row["ms"], default=None)
-        print(
-            f"{ours['case']:32} {ours['tflops']:6.1f} {max(ours['errors']):8.1e}"
-            f" {ours['extra_bytes'] / 2**20:7.1f}"
-            f" ({ours['bias_and_mask_bytes'] / 2**20:.1f})",
-            f"{best['ms'] / ours['ms']:.2f}x {best['peer']}" if best else "",
-        )
-
-
-def report(rows: list[Row], backward: bool) -> None:
-    failures = defaultdict(list)
-    for row in rows:
-        if "failure" in row:
-            failures[row["peer"], " ".join(row["failure"].split())[:200]].append(row["case"])
-    for (peer, cause), cases in failures.items():
-        print(f"{peer} failed on {len(cases)} case(s), first {cases[0]}: {cause}")
-    smallest = min((row["case"] for row in rows), key=lambda c: Case.parse(c).forward_flops)
-    sample = [row for row in rows if row["case"] == smallest]
-    _print_table("largest error", sample, lambda row: f"{max(row['errors']):.1e}")
-    if backward:
-        _print_table("peak MiB", rows, lambda row: f"{row['peak_bytes'] / 2**20:.0f}")
-    _print_table("ms", rows, lambda row: f"{row['ms']:.4g}")
-    _summarise(rows)
-
-
-def _parse(description: str, suites: dict[str, list[str]], peers: list[str]) -> argparse.Namespace:
+def _parse(
+    description: str, suites: dict[str, list[str]], peers: list[str], implied: dict[str, str]
+) -> argparse.Namespace:
     def cases_of(text: str) -> list[Case]:
-        return [Case.parse(word) for word in suites.get(text, [text])]
+        cases = map(Case.parse, suites.get(text, [text]))
+        return [dataclasses.replace(case, **implied) for case in cases]  # type: ignore[arg-type]
 
-    parser = argparse.ArgumentParser(description=description)
+    words = "; ".join(", ".join(group) for group in WORDS.values())
+    parser = argparse.ArgumentParser(description=description, epilog=f"A case's words: {words}.")
     parser.add_argument(
         "cases",
         nargs="*",
@@ -195,12 +160,21 @@ def _parse(description: str, suites: dict[str, list[str]], peers: list[str]) -> 
         help=f"suites ({', '.join(suites)}; default: all) or cases such as diffusion:590:fp32",
     )
     parser.add_argument("--peers", default=",".join(peers), help="default: %(default)s")
+    parser.add_argument("--tokens", type=int, action="append", help="keep the cases of this length")
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     parser.add_argument("--seconds", type=float, default=0.1, help="to time each case and peer")
-    parser.add_argument("--compile-seconds", type=float, default=90, help="for all the compiles")
+    parser.add_argument("--sustained-seconds", type=float, default=1.5, help="in a sustained case")
+    parser.add_argument("--compile-seconds", type=float, default=90, help="for the peers' compiles")
     parser.add_argument("--pause", action="store_true", help="wait for a line on stdin to time")
     options = parser.parse_args()
-    options.cases = list(dict.fromkeys(case for cases in options.cases for case in cases))
+    named: dict[str, Case] = {}
+    for case in itertools.chain(*options.cases):
+        if case.tokens in (options.tokens or [case.tokens]):
+            named.setdefault(str(case), case)
+    if not named:
+        parser.error("no case has the length that --tokens gives")
+    # Sustained cases go last, so that they heat the card for no other.
+    options.cases = sorted(named.values(), key=lambda case: case.pace)
     options.peers = options.peers.split(",")
     if unknown := set(options.peers) - set(PEERS):
         parser.error(f"unknown peers {sorted(unknown)}; there are {', '.join(PEERS)}")
@@ -209,17 +183,15 @@ def _parse(description: str, suites: dict[str, list[str]], peers: list[str]) -> 
     return options
 
 
-def main(description: str, suites: dict[str, list[str]], peers: list[str], backward: bool) -> int:
-    """Returns the exit status, which is 1 if attnjit itself failed."""
-    options = _parse(description, suites, peers)
-    options.backward = backward
+def main(description: str, suites: dict[str, list[str]], peers: list[str], **implied: str) -> int:
+    """Returns 1 if attnjit itself failed or was wrong. `implied` sets fields of every case."""
+    options = _parse(description, suites, peers, implied)
     began = time.time()
     options.compile_deadline = began + options.compile_seconds
 
     groups: dict[tuple[str, Hashable], list[Case]] = defaultdict(list)
     for peer in options.peers:
-        wanted = (case for case in options.cases if peer == "attnjit" or not case.alone)
-        for index, case in enumerate(filter(PEERS[peer].takes, wanted)):
+        for index, case in enumerate(case for case in options.cases if runs(peer, case)):
             groups[peer, PEERS[peer].process(index, case)].append(case)
     large = multiprocessing.get_context("spawn").Semaphore(2)
     workers = {key: _Worker(key[0], cases, options, large) for key, cases in groups.items()}
@@ -228,18 +200,21 @@ def main(description: str, suites: dict[str, list[str]], peers: list[str], backw
         document = {
             "device": torch.cuda.get_device_name(),
             "torch": torch.__version__,
-            "backward": backward,
+            "backward": all(case.backward for case in options.cases),
             "results": rows,
         }
-        for worker in workers.values():
-            worker.receive(options.compile_deadline + _GRACE_SECONDS - time.time())
+        for (peer, _), worker in workers.items():
+            left = options.compile_deadline + _GRACE_SECONDS - time.time()
+            worker.receive(max(left, _OWN_COMPILE_SECONDS) if peer == "attnjit" else left)
         print(f"{document['device']}: compiled in {time.time() - began:.0f} s", file=sys.stderr)
         if options.pause:
             sys.stdin.readline()
+        limit = _CASE_SECONDS + max(options.seconds, options.sustained_seconds)
         for case in options.cases:
             for key, worker in workers.items():
                 if case in groups[key]:
-                    rows.append({"case": str(case), "peer": key[0], **worker.measure(case)})
+                    row = {"case": str(case), "peer": key[0], "all_peers": not case.peers}
+                    rows.append(row | worker.measure(case, limit))
             if options.json:
                 options.json.write_text(json.dumps(document, indent=1) + "\n")
     finally:
@@ -249,5 +224,5 @@ def main(description: str, suites: dict[str, list[str]], peers: list[str], backw
         for worker in workers.values():
             worker.kill_after(deadline)
     if rows:
-        report(rows, backward)
-    return int(any("failure" in row for row in rows if row["peer"] == "attnjit"))
+        report(rows)
+    return int(any(not row.get("accurate") for row in rows if row["peer"] == "attnjit"))

@@ -23,4 +23,4 @@ SUITES = {
 }
 
 if __name__ == "__main__":
-    sys.exit(compare.main(__doc__, SUITES, list(PEERS), backward=False))
+    sys.exit(compare.main(__doc__, SUITES, list(PEERS)))

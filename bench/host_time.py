@@ -22,7 +22,7 @@ _PEER = "OpenFold3's TritonEvoformer"
 def _functions(case: Case) -> dict[str, Callable[[], object]]:
     from openfold3.core.kernels.triton.evoformer import TritonEvoformer
 
-    x = make_inputs(case, case.shape, "cuda")
+    x = make_inputs(case, "cuda")
     if x.bias is None:
         raise SystemExit(f"{case} has no bias, and the peer needs one")
     arguments = (*(t.transpose(2, 3) for t in (x.q, x.k, x.v)), x.mask, x.bias)

@@ -26,20 +26,23 @@ Run = Callable[[], Tensor | list[Tensor]]
 def attnjit_exact(x: Inputs) -> Run:
     from attnjit.torch import attention
 
-    return lambda: attention(x.q, x.k, x.v, x.bias, x.mask)
+    mask = None if x.case.mask == "no-mask" else x.mask
+    precision: Any = "tf32" if x.case.dtype == "tf32" else "full"
+    return lambda: attention(x.q, x.k, x.v, x.bias, mask, precision=precision)
 
 
-def _block_on_miss(*_: object) -> None:
+def _block_on_miss(_: list[Case]) -> None:
     import attnjit
 
     attnjit.configure(on_miss="block")
 
 
-def _cache_only_generic_variants(cases: list[Case], backward: bool) -> None:
+def _cache_only_generic_variants(cases: list[Case]) -> None:
     """Prewarms an empty cache for no length, then forbids compiles."""
     import attnjit
 
     folder = _scratch_folder().name
+    backward = any(case.backward for case in cases)
     for heads, dim, dtype in {(case.shape.heads, case.shape.dim, case.dtype) for case in cases}:
         command = [sys.executable, "-m", "attnjit", "prewarm", "--cache-dir", folder]
         command += ["--heads", str(heads), "--head-dim", str(dim), "--dtype", dtype]
@@ -145,9 +148,41 @@ def cuequivariance(x: Inputs) -> Run:
     return lambda: triangle_attention(x.q, x.k, x.v, x.bias, keep)
 
 
+def bionemo(x: Inputs) -> Run:
+    """It chooses among its kernels itself, and takes each row's count of keys, not a mask."""
+    from bionemo_ir._torch.attention_backend import HeuristicTriangleAttention
+
+    assert x.bias is not None
+    q, k, v = (t.transpose(2, 3) for t in (x.q, x.k, x.v))
+    heads, dim = q.shape[-2:]
+    backend = HeuristicTriangleAttention(0, heads, dim, heads)
+    biases = [(x.mask[:, :, 0, 0] == 0).sum(-1, dtype=torch.int32), x.bias.squeeze(1)]
+    return lambda: backend.forward(q, k, v, biases).transpose(2, 3)
+
+
+def _miniworld_engine() -> Any:
+    return importlib.import_module("miniworld_engine.kernels.triangle_attention.cuda.h100_sm90")
+
+
+def miniworld_fp16(x: Inputs) -> Run:
+    """Its inference core. Its layer projects straight to fp16, so the conversion is not timed."""
+    core = _miniworld_engine()._core_h16()
+    assert x.bias is not None
+    q, k, v = (t.transpose(2, 3).half() for t in (x.q, x.k, x.v))
+    bias = x.bias.squeeze(1).half()
+    scale = q.shape[-1] ** -0.5
+    mask = torch.where(x.mask[:, 0] < 0, -torch.inf, 0).half()
+
+    def run() -> Tensor:
+        scaled = torch.add(mask, bias, alpha=1 / scale, out=bias.new_empty(bias.shape))
+        return core.triattn_fwd_h16(q, k, v, scaled, scale, False)[0].transpose(2, 3)
+
+    return run
+
+
 def miniworld(x: Inputs) -> Run:
     """The attention core of its H100 module, which also takes the mask inside the bias."""
-    engine = importlib.import_module("miniworld_engine.kernels.triangle_attention.cuda.h100_sm90")
+    engine = _miniworld_engine()
     scale = x.q.shape[-1] ** -0.5
     mask = x.mask[:, 0] / scale
 
@@ -180,19 +215,20 @@ class Peer:
     takes: Callable[[Case], bool] = lambda _: True
     # Cases with different values compile in different processes.
     process: Callable[[int, Case], Hashable] = lambda _, __: 0
-    before_compiling: Callable[[list[Case], bool], None] = lambda *_: None
+    before_compiling: Callable[[list[Case]], None] = lambda _: None
     before_timing: Callable[[], None] = lambda: None
+    rival: bool = False  # one of the fastest
 
 
-def _is_half(case: Case) -> bool:
-    return case.dtype != "fp32"
+def _fits_miniworld(case: Case) -> bool:
+    return case.shape.dim == 32 and case.tokens % 128 == 0 and case.shape.has_bias
 
 
 PEERS = {
-    "attnjit": Peer(attnjit_exact, process=lambda i, _: i % 2, before_compiling=_block_on_miss),
+    "attnjit": Peer(attnjit_exact, process=lambda i, _: i % 4, before_compiling=_block_on_miss),
     "attnjit-generic": Peer(
         attnjit_exact,
-        takes=lambda case: _is_half(case) and case.call == "triangle",
+        takes=lambda case: case.is_half and case.call == "triangle",
         before_compiling=_cache_only_generic_variants,
     ),
     "triton": Peer(openfold3_triton),
@@ -200,24 +236,41 @@ PEERS = {
     "flex": Peer(flex, takes=lambda case: case.shape.dim >= 16, process=lambda i, _: i % 4),
     "cudnn": Peer(
         functools.partial(sdpa, backend=SDPBackend.CUDNN_ATTENTION),
-        takes=_is_half,
+        takes=lambda case: case.is_half,
     ),
     "sdpa-efficient": Peer(
         functools.partial(sdpa, backend=SDPBackend.EFFICIENT_ATTENTION),
-        takes=lambda case: not _is_half(case),
+        takes=lambda case: not case.is_half,
     ),
-    "stock": Peer(stock, takes=lambda case: not _is_half(case) and case.forward_flops < 3e11),
+    "stock": Peer(stock, takes=lambda case: not case.is_half and case.forward_flops < 3e11),
     "trifast": Peer(
         trifast,
-        takes=lambda case: _is_half(case) and case.call in ("triangle", "template"),
+        takes=lambda case: case.is_half and case.call in ("triangle", "template"),
         process=lambda _, case: (case.call, (case.tokens - 1).bit_length()),
         before_timing=_forget_trifast_tuning,
     ),
     "cuequivariance": Peer(cuequivariance, takes=lambda case: case.shape.has_bias),
-    "miniworld": Peer(
-        miniworld,
+    "bionemo": Peer(
+        bionemo,
         takes=lambda c: (
-            c.dtype == "bf16" and c.shape.dim == 32 and c.tokens % 128 == 0 and c.shape.has_bias
+            c.is_half and c.shape.has_bias and c.mask != "random-mask" and not c.backward
         ),
+        rival=True,
+    ),
+    "miniworld": Peer(
+        miniworld, takes=lambda c: c.dtype == "bf16" and _fits_miniworld(c), rival=True
+    ),
+    "miniworld-fp16": Peer(
+        miniworld_fp16,
+        takes=lambda c: c.is_half and _fits_miniworld(c) and not c.backward,
+        rival=True,
     ),
 }
+
+
+def runs(name: str, case: Case) -> bool:
+    if name == "attnjit":
+        return True
+    if case.peers == "alone" or case.mask == "no-mask":
+        return False
+    return PEERS[name].takes(case) and (PEERS[name].rival or case.peers != "rivals")

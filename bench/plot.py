@@ -17,7 +17,9 @@ LABELS = {
     "cudnn": "cuDNN",
     "sdpa-efficient": "PyTorch memory-efficient",
     "cuequivariance": "cuEquivariance",
+    "bionemo": "BioNeMo",
     "miniworld": "miniworld-engine",
+    "miniworld-fp16": "miniworld-engine, fp16 core",
 }
 SHORTEST = 256
 
@@ -32,7 +34,8 @@ def main() -> None:
     series: dict[str, dict[int, float]] = defaultdict(dict)
     for row in document["results"]:
         call, tokens, *rest = row["case"].split(":")
-        if call == "triangle" and rest == ["bf16"] and int(tokens) >= SHORTEST and "tflops" in row:
+        plain = rest == ["bf16"] + ["backward"] * document["backward"]
+        if call == "triangle" and plain and int(tokens) >= SHORTEST and "tflops" in row:
             series[row["peer"]][int(tokens)] = row["tflops"]
     if not series:
         parser.error(f"{options.json} has no timing of bf16 triangle attention")

@@ -47,3 +47,15 @@ def measure(run: Callable[[], object], seconds: float) -> Timing:
         device, host = _sample(run, calls, 1.5 * host * calls + 1e-4)
         samples.append(device)
     return Timing(1e3 * statistics.median(samples), peak)
+
+
+def sustain(run: Callable[[], object], seconds: float) -> Timing:
+    """Calls with no pause for about `seconds`, and gives the mean of their second half.
+
+    By then the card has reached its power limit. A call must take the host less than the GPU.
+    """
+    paused = measure(run, 0)
+    calls = math.ceil(1e3 * seconds / 2 / paused.ms)
+    for _ in range(calls):
+        run()
+    return Timing(1e3 * _sample(run, calls, 0)[0], paused.peak_bytes)
