@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import re
+from collections.abc import Iterator
 
 _LABEL = re.compile(r"^([\w.$]+):")
 _INSTRUCTION = re.compile(r"^\s+((?:[sv]|ds|global|buffer|flat|scratch)_\w+)\s*([^\s,;]*)")
@@ -51,22 +52,68 @@ def _reachable(start: int, edges: list[list[int]]) -> set[int]:
     return seen
 
 
-def key_loop(instructions: list[Instruction]) -> list[str]:
-    """Every instruction, on any branch, of the outermost loop that has the most exponentials."""
-    forward = [instruction.successors for instruction in instructions]
+def _rescaling(instructions: list[Instruction], loop: set[int]) -> set[int]:
+    """The sides of the loop's branches that run only when a row's maximum rises.
+
+    Such a side has exponentials, but no matrix product or barrier, and is longer than the other.
+    """
+    edges = [
+        [] if _MATRIX_SHAPE.match(instruction.name) else instruction.successors
+        for instruction in instructions
+    ]
+    rare: set[int] = set()
+    for branch in loop:
+        sides = instructions[branch].successors
+        if len(sides) < 2 or not loop.issuperset(sides):
+            continue
+        cut = [[] if index == branch else onward for index, onward in enumerate(edges)]
+        one, other = (({side} | _reachable(side, cut)) & loop - {branch} for side in sides)
+        longer = max(one - other, other - one, key=len)
+        names = [instructions[index].name for index in longer]
+        if count(names, "v_exp") and not count(names, "v_mfma", "v_wmma", "s_barrier"):
+            rare |= longer
+    return rare
+
+
+def _loops(instructions: list[Instruction], outer: set[int] | None) -> Iterator[set[int]]:
+    """The loops with an exponential that are directly inside `outer`, or inside no other."""
+    inside = set(range(len(instructions)))
+    if outer is not None:  # without its entries, it is no loop any more
+        inside = outer.difference([0], *(instructions[i].successors for i in inside - outer))
+    forward: list[list[int]] = [[] for _ in instructions]
     backward: list[list[int]] = [[] for _ in instructions]
-    for index, successors in enumerate(forward):
-        for successor in successors:
+    for index in inside:
+        for successor in inside.intersection(instructions[index].successors):
+            forward[index].append(successor)
             backward[successor].append(index)
 
-    loops: list[set[int]] = []
-    for index, instruction in enumerate(instructions):
-        if instruction.name.startswith("v_exp") and not any(index in loop for loop in loops):
-            loops.append(_reachable(index, forward) & _reachable(index, backward))
-    bodies = [[instructions[index].name for index in sorted(loop)] for loop in loops if loop]
-    if not bodies:
+    seen: set[int] = set()
+    for index in sorted(inside):
+        if instructions[index].name.startswith("v_exp") and index not in seen:
+            if loop := _reachable(index, forward) & _reachable(index, backward):
+                seen |= loop
+                yield loop
+
+
+def key_loop(instructions: list[Instruction]) -> tuple[list[str], list[str]]:
+    """The loop over stages: its common path, and its rescaling.
+
+    It is the loop with the most exponentials, or the innermost one in that which has a barrier too.
+    The common path has each other instruction once, on any branch and in any inner loop.
+    """
+
+    def names(indices: set[int]) -> list[str]:
+        return [instructions[index].name for index in sorted(indices)]
+
+    loop = None
+    candidates = list(_loops(instructions, None))
+    while candidates:
+        loop = max(candidates, key=lambda indices: count(names(indices), "v_exp"))
+        candidates = [c for c in _loops(instructions, loop) if count(names(c), "s_barrier")]
+    if loop is None:
         raise ValueError("the kernel has no loop with an exponential")
-    return max(bodies, key=lambda body: count(body, "v_exp"))
+    rare = _rescaling(instructions, loop)
+    return names(loop - rare), names(rare)
 
 
 def count(names: list[str], *prefixes: str) -> int:

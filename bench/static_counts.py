@@ -1,28 +1,27 @@
 """Counts the key loop's instructions on AMD targets, beside OpenFold3's Triton kernel.
 
-These are static counts from the compilers' output, for bf16 triangle attention with 4 heads of 32.
-They need no GPU, and are not timings.
+These are static counts from the compilers' output, for triangle attention with 4 heads of 32. They
+need no GPU, and are not timings. Only the loop's common path counts: the branch that rescales when
+a row's maximum rises is rarely taken, and has a column of its own. Triton's loop always rescales.
 """
 
 import argparse
 import dataclasses
+import itertools
 import json
 import re
 import subprocess
 import types
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 from unittest import mock
-
-import torch
-import triton
-from openfold3.core.kernels.triton import evoformer
-from triton.backends.compiler import GPUTarget
 
 import assembly
 
 HEADS, HEAD_DIM = 4, 32
 PER_SCORES = 1024
+KERNELS = ("forward", "backward_query", "backward_key", "backward_bias")
 SIMDS = 4  # in a CDNA compute unit or an RDNA work-group processor
 
 
@@ -38,9 +37,11 @@ class Chip:
 CHIPS = {
     "gfx90a": Chip(64, 512, 8, 8, 64 << 10),
     "gfx942": Chip(64, 512, 8, 8, 64 << 10),
+    "gfx950": Chip(64, 512, 8, 8, 160 << 10),
     "gfx1100": Chip(32, 1536, 24, 16, 128 << 10),
     "gfx1201": Chip(32, 1536, 24, 16, 128 << 10),
 }
+DEFAULT_TARGETS = ["gfx942", "gfx1100", "gfx1201", "gfx950"]  # the last is too new for ROCm 6.3
 
 
 @dataclasses.dataclass
@@ -53,13 +54,20 @@ class Kernel:
     tile_scores: int = 1  # a wave's scores in the loop are a multiple of this
 
 
-def attnjit_kernel(program: str, target: str, length: int) -> Kernel:
-    command = [program, "inspect", "--arch", target, "--length", str(length)]
-    command += ["--heads", str(HEADS), "--head-dim", str(HEAD_DIM)]
-    info = json.loads(subprocess.check_output([*command, "--json"]))
+def attnjit_kernel(program: str, target: str, length: int, dtype: str, name: str) -> Kernel | None:
+    """None if the call has no such kernel."""
+    command = [program, "inspect", "--arch", target, "--length", str(length), "--dtype", dtype]
+    command += ["--heads", str(HEADS), "--head-dim", str(HEAD_DIM), "--kernel", name]
+    command += ["--asm", "--json"] + ["--backward"] * name.startswith("backward")
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    if "matches none" in result.stderr + result.stdout:
+        return None
+    if result.returncode:
+        raise SystemExit(result.stderr or result.stdout)
+    info = json.loads(result.stdout)
     waves, row_groups = map(int, re.findall(r"\d+", info["tile"])[:2])
     return Kernel(
-        text=subprocess.check_output([*command, "--asm"], text=True),
+        text=info["asm"],
         waves=waves * row_groups,
         vgprs=info["vgprs"],
         spills=info["vgpr_spills"] + info["sgpr_spills"],
@@ -67,8 +75,15 @@ def attnjit_kernel(program: str, target: str, length: int) -> Kernel:
     )
 
 
-def triton_kernel(target: str, length: int, contiguous_bias: bool) -> Kernel:
+def triton_kernel(target: str, length: int, dtype: str, contiguous_bias: bool) -> Kernel:
     """Goes through OpenFold3's own wrapper, with a driver that only names the target."""
+    import torch
+    import triton
+    from openfold3.core.kernels.triton import evoformer
+    from triton.backends.compiler import GPUTarget
+
+    from cases import DTYPES
+
     driver = types.SimpleNamespace(
         get_current_target=lambda: GPUTarget("hip", target, CHIPS[target].wave_size),
         get_current_device=lambda: target,
@@ -83,7 +98,7 @@ def triton_kernel(target: str, length: int, contiguous_bias: bool) -> Kernel:
         tile = options["BLOCK_SIZE_Q"] * options["BLOCK_SIZE_KV"]
         compiled.append((run(*arguments, **{**options, "warmup": True}), tile))
 
-    q = torch.empty(1, length, length, HEADS, HEAD_DIM, dtype=torch.bfloat16)
+    q = torch.empty(1, length, length, HEADS, HEAD_DIM, dtype=DTYPES[dtype])
     bias = q.new_empty(1, 1, length, length, HEADS).permute(0, 1, 4, 2, 3)
     mask = q.new_empty(1, length, 1, 1, length)
     with mock.patch.object(function, "run", compile_only):
@@ -109,7 +124,7 @@ def waves_per_simd(kernel: Kernel, chip: Chip) -> float:
 
 
 def counts_of(kernel: Kernel, chip: Chip) -> dict[str, float]:
-    loop = assembly.key_loop(assembly.parse(kernel.text))
+    loop, rescaling = assembly.key_loop(assembly.parse(kernel.text))
     scores = assembly.scores_in(loop, chip.wave_size, HEAD_DIM)
     weight = PER_SCORES / (scores - scores % kernel.tile_scores)
     barriers = assembly.count(loop, "s_barrier") - assembly.count(loop, "s_barrier_signal")
@@ -117,6 +132,7 @@ def counts_of(kernel: Kernel, chip: Chip) -> dict[str, float]:
         "instructions": len(loop) * weight,
         "lds_ops": assembly.count(loop, "ds_") * weight,
         "barriers": barriers * weight,
+        "rescaling": len(rescaling) * weight,
         "vgprs": kernel.vgprs,
         "spills": kernel.spills,
         "lds_bytes": kernel.lds_bytes,
@@ -124,34 +140,51 @@ def counts_of(kernel: Kernel, chip: Chip) -> dict[str, float]:
     }
 
 
+def kernels_of(
+    options: argparse.Namespace, target: str, length: int, dtype: str
+) -> Iterator[tuple[str, Kernel]]:
+    for name in options.kernels:
+        if kernel := attnjit_kernel(options.attnjit, target, length, dtype, name):
+            yield name, kernel
+        if name == "forward" and options.triton:
+            yield "triton", triton_kernel(target, length, dtype, contiguous_bias=False)
+            yield "triton-contiguous", triton_kernel(target, length, dtype, contiguous_bias=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("lengths", nargs="*", type=int, default=[737, 1024])
-    parser.add_argument("--arch", nargs="+", choices=CHIPS, default=list(CHIPS)[1:])
+    parser.add_argument("--arch", nargs="+", choices=CHIPS, default=DEFAULT_TARGETS)
+    parser.add_argument(
+        "--dtype", nargs="+", choices=["bf16", "fp16", "fp32"], default=["bf16", "fp32"]
+    )
+    parser.add_argument("--kernels", nargs="+", default=KERNELS, help="default: %(default)s")
+    parser.add_argument("--no-triton", dest="triton", action="store_false", help="attnjit alone")
     parser.add_argument("--attnjit", default="attnjit", help="the program (default: from PATH)")
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()
 
-    print(f"Static counts; the first three are a wave's for every {PER_SCORES} scores.")
-    print("target  length kernel            instructions LDS ops barriers VGPRs spills", end="")
-    print("    LDS waves/SIMD  attnjit/this")
+    print(f"Static counts. The first four are a wave's for every {PER_SCORES} scores;", end=" ")
+    print("the first three leave out the rarely taken rescaling branch, which is the fourth.")
+    print("target  length dtype kernel            instructions LDS ops barriers rescaling", end="")
+    print(" VGPRs spills    LDS waves/SIMD over gfx942")
     rows = []
-    for target in options.arch:
-        for length in options.lengths:
-            kernels = {
-                "attnjit": attnjit_kernel(options.attnjit, target, length),
-                "triton": triton_kernel(target, length, contiguous_bias=False),
-                "triton-contiguous": triton_kernel(target, length, contiguous_bias=True),
-            }
-            counts = {name: counts_of(kernel, CHIPS[target]) for name, kernel in kernels.items()}
-            for name, c in counts.items():
-                rows.append({"target": target, "length": length, "kernel": name, **c})
-                print(
-                    f"{target:8}{length:6} {name:18}{c['instructions']:12.0f}{c['lds_ops']:8.1f}"
-                    f"{c['barriers']:9.2f}{c['vgprs']:6}{c['spills']:7}{c['lds_bytes']:7}"
-                    f"{c['waves_per_simd']:11g}"
-                    f"{counts['attnjit']['instructions'] / c['instructions']:14.2f}"
-                )
+    instructions = {}
+    for target, length, dtype in itertools.product(options.arch, options.lengths, options.dtype):
+        for name, kernel in kernels_of(options, target, length, dtype):
+            c = counts_of(kernel, CHIPS[target])
+            rows.append({"target": target, "length": length, "dtype": dtype, "kernel": name, **c})
+            instructions[target, length, dtype, name] = c["instructions"]
+            base = instructions.get(("gfx942", length, dtype, name))
+            print(
+                f"{target:8}{length:6} {dtype:6}{name:18}{c['instructions']:12.0f}"
+                f"{c['lds_ops']:8.1f}{c['barriers']:9.2f}{c['rescaling']:10.0f}{c['vgprs']:6}"
+                f"{c['spills']:7}{c['lds_bytes']:7}{c['waves_per_simd']:11g}",
+                f"{c['instructions'] / base:11.2f}" if base else "",
+                flush=True,
+            )
+    if not rows:
+        parser.error(f"the call has none of the kernels {', '.join(options.kernels)}")
     if options.json:
         options.json.write_text(json.dumps(rows, indent=1) + "\n")
 

@@ -1,0 +1,48 @@
+"""The loop finder behind bench/static_counts.py, on listings small enough to count by eye."""
+
+import runpy
+from pathlib import Path
+
+import pytest
+
+assembly = runpy.run_path(str(Path(__file__).parents[2] / "bench" / "assembly.py"))
+
+PRODUCT = "v_mfma_f32_32x32x8_bf16"
+RESCALE = "v_max_f32; v_exp_f32; v_mul_f32"
+
+
+def key_loop(listing):
+    lines = [line.strip() for line in listing.split(";")]
+    text = "\n".join(line if line.endswith(":") else f"\t{line}" for line in lines)
+    return assembly["key_loop"](assembly["parse"](text))
+
+
+@pytest.mark.parametrize(
+    ("inline", "outside", "rare"),
+    [
+        (f"s_cbranch_vccz on; {RESCALE}; on:", "s_nop", 3),
+        ("s_cbranch_vccnz rare; on:", f"rare:; {RESCALE}; s_branch on", 4),
+    ],
+)
+def test_the_rescaling_branch_is_counted_apart(inline, outside, rare):
+    common, rescaling = key_loop(
+        f"keys:; s_barrier; {PRODUCT}; {inline}; v_exp_f32; {PRODUCT}; s_cbranch_scc1 keys;"
+        f"s_endpgm; {outside}"
+    )
+    assert (len(common), len(rescaling)) == (6, rare)
+
+
+def test_a_step_that_may_be_skipped_is_on_the_common_path():
+    common, rescaling = key_loop(
+        f"keys:; s_barrier; s_cbranch_scc0 next; {PRODUCT}; v_exp_f32; {PRODUCT}; next:;"
+        "s_cbranch_scc1 keys; s_endpgm"
+    )
+    assert (len(common), rescaling) == (6, [])
+
+
+def test_a_loop_over_rows_around_the_key_loop_is_left_out():
+    common, _ = key_loop(
+        f"rows:; v_mov_b32; keys:; s_barrier; {PRODUCT}; v_exp_f32; s_cbranch_scc1 keys;"
+        "v_exp_f32; global_store_dword; s_cbranch_scc1 rows; s_endpgm"
+    )
+    assert common == ["s_barrier", PRODUCT, "v_exp_f32", "s_cbranch_scc1"]
