@@ -75,7 +75,7 @@ def attnjit_kernel(program: str, target: str, length: int, dtype: str, name: str
     )
 
 
-def triton_kernel(target: str, length: int, dtype: str, contiguous_bias: bool) -> Kernel:
+def triton_kernel(target: str, length: int, contiguous_bias: bool, dtype: str = "bf16") -> Kernel:
     """Goes through OpenFold3's own wrapper, with a driver that only names the target."""
     import torch
     import triton
@@ -147,8 +147,11 @@ def kernels_of(
         if kernel := attnjit_kernel(options.attnjit, target, length, dtype, name):
             yield name, kernel
         if name == "forward" and options.triton:
-            yield "triton", triton_kernel(target, length, dtype, contiguous_bias=False)
-            yield "triton-contiguous", triton_kernel(target, length, dtype, contiguous_bias=True)
+            yield "triton", triton_kernel(target, length, contiguous_bias=False, dtype=dtype)
+            yield (
+                "triton-contiguous",
+                triton_kernel(target, length, contiguous_bias=True, dtype=dtype),
+            )
 
 
 def main() -> None:
