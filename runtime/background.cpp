@@ -5,7 +5,7 @@
 #include <memory>
 
 #include "support/log.hpp"
-#include "support/process.hpp"
+#include "support/threads.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -63,11 +63,6 @@ void Background::add(Task task) {
   }
 }
 
-void Background::drain() {
-  std::unique_lock lock(mutex_);
-  changed_.wait(lock, [this] { return stopped_ || (tasks_.empty() && !running_); });
-}
-
 void Background::stop() {
   std::thread thread;
   {
@@ -99,7 +94,6 @@ void Background::work() {
     log(LogLevel::kWarn, "compiles in the background have stopped: {}", error.what());
     const std::lock_guard lock(mutex_);
     stopped_ = true;
-    changed_.notify_all();
   }
 }
 
@@ -110,12 +104,9 @@ void Background::run_tasks(jit::Jit& jit) {
     if (stopped_) return;
     const Task task = std::move(tasks_.back());
     tasks_.pop_back();
-    running_ = true;
     lock.unlock();
     task(jit);
     lock.lock();
-    running_ = false;
-    changed_.notify_all();
   }
 }
 

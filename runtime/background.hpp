@@ -26,9 +26,6 @@ class Background {
   // Throws std::system_error if the thread cannot be started.
   void add(Task task);
 
-  // Returns once no task is queued or running.
-  void drain();
-
   // Drops the queued tasks and cancels the running one.
   void stop();
 
@@ -43,7 +40,6 @@ class Background {
   std::unique_ptr<jit::Jit> jit_;  // made by the thread
   std::condition_variable changed_;
   std::vector<Task> tasks_;
-  bool running_ = false;
   bool stopped_ = false;
   std::thread thread_;
 };

@@ -6,6 +6,8 @@
 
 #include "support/env.hpp"
 #include "support/log.hpp"
+#include "templates/operation.hpp"
+#include "templates/overlap.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -26,14 +28,6 @@ OnMiss policy_from_environment() {
 
 Settings complete(Settings settings) {
   settings.jit.may_compile = settings.on_miss != OnMiss::kNever;
-
-  // The background opens its cache later, when the host may have changed directory.
-  const auto anchor = [](std::filesystem::path& path) {
-    std::error_code error;
-    if (auto absolute = std::filesystem::absolute(path, error); !error) path = absolute;
-  };
-  anchor(settings.jit.cache.directory);
-  std::ranges::for_each(settings.jit.cache.bundles, anchor);
 
   // The background's cache meets the same faults as the callers'.
   struct Told {
@@ -62,6 +56,23 @@ void check_workspace(const Plan& plan, const void* workspace, size_t bytes) {
   }
 }
 
+void refuse_overlap(const templates::Problem& problem, const Plan& plan, void* workspace) {
+  const auto names = problem.operation->tensors;
+  const auto check = [&](const templates::Tensor& written, std::string_view name) {
+    for (size_t i = 0; i < names.size(); ++i) {
+      const templates::Tensor& other = problem.tensors[i];
+      if (!other || &other == &written || !overlap(written, other)) continue;
+      fail(ErrorCode::kInvalidArgument, "{} {} {}: give it memory of its own", name,
+           written.data == other.data ? "is at the address of" : "overlaps", names[i]);
+    }
+  };
+  for (size_t i = 0; i < names.size(); ++i) {
+    if ((plan.outputs >> i & 1) != 0) check(problem.tensors[i], names[i]);
+  }
+  const auto bytes = static_cast<int64_t>(plan.workspace_bytes);
+  if (bytes != 0) check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace");
+}
+
 }  // namespace
 
 Settings Settings::from_environment(const std::filesystem::path& cache_dir,
@@ -87,19 +98,30 @@ Dispatcher::~Dispatcher() {
   for (std::atomic<Loader*>& loader : loaders_) delete loader.load();
 }
 
-Loader& Dispatcher::loader_for(const Device& device) {
+// A node with no NVRTC takes the kernels of any version. Those of two versions may not work
+// together, so each version has a loader, and one of them serves a whole plan.
+Loader& Dispatcher::loader_for(const Device& device, std::span<const Variant> variants) {
   const Driver& driver = device.driver();
   if (static_cast<size_t>(device.ordinal()) >= kMaxDevices) {
     fail(ErrorCode::kUnsupported, "GPU {} is past the limit of {}", device.ordinal(), kMaxDevices);
   }
-  std::atomic<Loader*>& slot =
+  std::atomic<Loader*>& newest =
       loaders_[static_cast<size_t>(driver.platform()) * kMaxDevices + device.ordinal()];
-  Loader* loader = slot.load(std::memory_order_acquire);
-  if (loader != nullptr) return *loader;
+  for (Loader* loader = newest; loader != nullptr; loader = loader->older.get()) {
+    const auto is_loaded = [&](const Variant& variant) { return loader->find(variant) != nullptr; };
+    if (loader->version().empty() || std::ranges::all_of(variants, is_loaded)) return *loader;
+  }
 
   if (driver.platform() == jit::Platform::kCuda) jit_.set_cuda_driver_major(driver.major_version());
-  auto fresh = std::make_unique<Loader>(device, jit_, background_, settings_.max_exact_modules);
-  return slot.compare_exchange_strong(loader, fresh.get()) ? *fresh.release() : *loader;
+  const std::string version = version_to_borrow(jit_, variants);
+  const std::lock_guard lock(adding_loader_);
+  for (Loader* loader = newest; loader != nullptr; loader = loader->older.get()) {
+    if (loader->version() == version) return *loader;
+  }
+  auto* fresh = new Loader(device, version, jit_, background_, settings_.max_exact_modules);
+  fresh->older.reset(newest);
+  newest = fresh;
+  return *fresh;
 }
 
 void Dispatcher::load(Loader& loader, std::span<const Variant> variants, OnMiss policy) {
@@ -112,7 +134,7 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
   const Plan plan = make_plan(device.target(), problem, nullptr);
   if (plan.variants().empty()) return;
   if (recorder_) recorder_->note(plan.signature);
-  Loader& loader = loader_for(device);
+  Loader& loader = loader_for(device, plan.variants());
   const std::vector<Variant> family = variants_for(device.target(), plan.signature);
   const bool can_compile = settings_.on_miss != OnMiss::kNever &&
                            !jit_.toolchain(device.driver().platform()).compiler.empty();
@@ -135,9 +157,10 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
   const std::span<const Variant> variants = plan.variants();
   if (variants.empty()) return {};
   check_workspace(plan, workspace, workspace_bytes);
+  refuse_overlap(problem, plan, workspace);
   if (recorder_) recorder_->note(plan.signature);
 
-  Loader& loader = loader_for(device);
+  Loader& loader = loader_for(device, plan.variants());
   std::vector<Variant> missing;
   for (const Variant& variant : variants) {
     if (loader.find(variant) == nullptr) missing.push_back(variant);
@@ -147,11 +170,13 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
   ReadyCall call{.device = &device,
                  .loaded_before = variants.size() - missing.size(),
                  .workspace_bytes = plan.workspace_bytes,
-                 .args = plan.args};
+                 .outputs = plan.outputs,
+                 .arguments = plan.arguments};
   for (const Variant& variant : variants) {
     const Kernel& kernel = *loader.find(variant);
     call.stands_in |= kernel.variant.generic() != variant.generic();
-    call.launches[call.launch_count++] = {&kernel.module, launch_shape(kernel.variant, plan.args)};
+    call.launches[call.launch_count++] = {&kernel.module,
+                                          launch_shape(kernel.variant, plan.arguments)};
   }
   return call;
 }
@@ -160,7 +185,8 @@ void Dispatcher::launch(const ReadyCall& call, void* stream) {
   if (call.launch_count > 0) {
     const Device::Scope scope(*call.device);
     for (const auto& [module, shape] : std::span(call.launches).first(call.launch_count)) {
-      call.device->launch(scope, *module, shape.grid, shape.threads, &call.args, stream);
+      call.device->launch(scope, *module, shape.grid, shape.threads, &call.arguments.bytes(),
+                          stream);
     }
   }
   calls_.fetch_add(1, std::memory_order_relaxed);
@@ -193,7 +219,9 @@ Counters Dispatcher::counters() const {
   counters.jit.compile_failures += background.compile_failures;
   counters.jit.workers_started += background.workers_started;
   for (const std::atomic<Loader*>& slot : loaders_) {
-    if (const Loader* loader = slot.load()) counters.loaded_modules += loader->loaded_modules();
+    for (const Loader* loader = slot; loader != nullptr; loader = loader->older.get()) {
+      counters.loaded_modules += loader->loaded_modules();
+    }
   }
   return counters;
 }

@@ -40,15 +40,16 @@ struct ReadyCall {
   };
 
   const Device* device = nullptr;
-  std::array<Launch, std::tuple_size_v<decltype(templates::Plan::variant_storage)>> launches;
+  std::array<Launch, templates::kMaxLaunches> launches;
   size_t launch_count = 0;
   size_t loaded_before = 0;  // how many of the kernels were found loaded
   bool stands_in = false;    // a generic kernel serves for an exact one, which may yet arrive
   size_t workspace_bytes = 0;
-  kernels::Args args;
+  uint32_t outputs = 0;
+  templates::Arguments arguments;
 };
 
-// Runs attention calls on any device: the C API without its types. Thread-safe. A forked child must
+// Runs calls on any device: the C API without its types. Thread-safe. A forked child must
 // neither use nor destroy its parent's.
 class Dispatcher {
  public:
@@ -66,9 +67,6 @@ class Dispatcher {
   // As attnjit_compile.
   jit::Code compile(const jit::Request& request);
 
-  // Returns once no exact variant is being compiled in the background.
-  void drain() { background_.drain(); }
-
   jit::Jit& jit() { return jit_; }
   Recorder* recorder() { return recorder_.get(); }  // null unless ATTNJIT_RECORD is set
   Counters counters() const;
@@ -76,13 +74,14 @@ class Dispatcher {
  private:
   static constexpr size_t kMaxDevices = 128;  // of each platform
 
-  Loader& loader_for(const Device& device);
+  Loader& loader_for(const Device& device, std::span<const templates::Variant> variants);
   void load(Loader& loader, std::span<const templates::Variant> variants, OnMiss policy);
 
   const Settings settings_;
   jit::Jit jit_;
   std::unique_ptr<Recorder> recorder_;
   std::array<std::atomic<Loader*>, 2 * kMaxDevices> loaders_{};
+  std::mutex adding_loader_;
   Background background_;
 
   // Every call writes these, so they share no cache line with what every call reads.

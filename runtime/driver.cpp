@@ -104,13 +104,6 @@ void Device::download(void* to_host, const void* from_device, size_t bytes) cons
   driver_.check(driver_.api_.copy_to_host(to_host, from_device, bytes), "copy from the GPU");
 }
 
-void Device::copy(void* to_device, const void* from_device, size_t bytes) const {
-  if (bytes == 0) return;
-  const Scope scope(*this);
-  driver_.check(driver_.api_.copy_on_device(to_device, from_device, bytes), "copy on the GPU");
-  synchronize();
-}
-
 Handle Device::create_stream() const {
   const Scope scope(*this);
   void* stream = nullptr;

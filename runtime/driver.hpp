@@ -61,7 +61,6 @@ class Device {
   // These return once the copy is complete.
   void upload(void* to_device, const void* from_host, size_t bytes) const;
   void download(void* to_host, const void* from_device, size_t bytes) const;
-  void copy(void* to_device, const void* from_device, size_t bytes) const;
 
   Handle create_stream() const;
   void synchronize(void* stream = nullptr) const;

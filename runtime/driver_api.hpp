@@ -14,7 +14,6 @@ struct DriverApi {
   int (*mem_free)(void* address);
   int (*copy_to_device)(void* to, const void* from, size_t bytes);
   int (*copy_to_host)(void* to, const void* from, size_t bytes);
-  int (*copy_on_device)(void* to, const void* from, size_t bytes);
 
   int (*stream_create)(void** stream, unsigned flags);
   int (*stream_destroy)(void* stream);
@@ -43,7 +42,6 @@ struct DriverApi {
     bind(mem_free, "hipFree", "cuMemFree_v2");
     bind(copy_to_device, "hipMemcpyHtoD", "cuMemcpyHtoD_v2");
     bind(copy_to_host, "hipMemcpyDtoH", "cuMemcpyDtoH_v2");
-    bind(copy_on_device, "hipMemcpyDtoD", "cuMemcpyDtoD_v2");
     bind(stream_create, "hipStreamCreateWithFlags", "cuStreamCreate");
     bind(stream_destroy, "hipStreamDestroy", "cuStreamDestroy_v2");
     bind(stream_synchronize, "hipStreamSynchronize", "cuStreamSynchronize");

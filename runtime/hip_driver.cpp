@@ -1,6 +1,7 @@
 #include <cstddef>
 #include <cstring>
 
+#include "jit/loader.hpp"
 #include "runtime/driver.hpp"
 
 namespace attnjit::runtime {
@@ -24,7 +25,7 @@ class HipDriver final : public Driver {
   HipDriver() : Driver(jit::Platform::kHip) {
     const jit::Toolchain toolchain = jit::find_toolchain(jit::Platform::kHip);
     if (toolchain.runtime.empty()) fail(ErrorCode::kDevice, "{}", toolchain.problem);
-    const DynamicLibrary library(toolchain.runtime, ErrorCode::kDevice);
+    const DynamicLibrary library = jit::load_hip_runtime(toolchain, ErrorCode::kDevice);
     try {
       version_ = jit::query_version(toolchain);
     } catch (const Error& error) {

@@ -45,8 +45,13 @@ void in_parallel(size_t count, const Work& work) {
 
 }  // namespace
 
-Loader::Loader(const Device& device, jit::Jit& jit, Background& background, size_t max_exact)
-    : device_(device), jit_(jit), background_(background), max_exact_(max_exact) {}
+Loader::Loader(const Device& device, std::string version, jit::Jit& jit, Background& background,
+               size_t max_exact)
+    : device_(device),
+      version_(std::move(version)),
+      jit_(jit),
+      background_(background),
+      max_exact_(max_exact) {}
 
 bool Loader::full() const {
   return exact_modules_.load(std::memory_order_relaxed) >= max_exact_ || slots_.size() >= kMaxSlots;
@@ -84,7 +89,7 @@ bool Loader::load_without_waiting(const Variant& variant, OnMiss policy) {
   // The compile explains its own miss.
   if (policy == OnMiss::kNever && !full() && log_enabled(LogLevel::kInfo)) {
     log(LogLevel::kInfo, "{}; the generic variant serves",
-        jit_.explain_miss(resolve(jit_, variant).request));
+        jit_.explain_miss(resolve(jit_, variant, version_).request));
   }
   stand_in(variant, *generic, policy == OnMiss::kBackground);
   return true;
@@ -123,12 +128,12 @@ void Loader::try_exact(jit::Jit& jit, const Variant& exact) {
 const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
   if (!variant.generic() && full()) return nullptr;
-  Resolved resolved = resolve(jit_, variant);
+  Resolved resolved = resolve(jit_, variant, version_);
   std::optional<jit::Code> code = jit_.find(resolved.request, resolved.content);
   // A bundle may hold a tuning result without its kernel, which this node cannot make.
   if (!code && resolved.variant != variant &&
       (policy == OnMiss::kNever || jit_.toolchain(device_.driver().platform()).compiler.empty())) {
-    resolved = Resolved(variant);
+    resolved = Resolved(variant, version_);
     code = jit_.find(resolved.request, resolved.content);
   }
   try {
@@ -141,7 +146,7 @@ const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
 
 const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
-  const Resolved resolved = resolve(jit, variant);
+  const Resolved resolved = resolve(jit, variant, version_);
   // Only a kernel that nothing can stand in for is worth running a compiler in the host for.
   jit::Code code =
       jit.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess

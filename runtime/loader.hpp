@@ -27,7 +27,9 @@ struct Kernel {
 // lengths.
 class Loader {
  public:
-  Loader(const Device& device, jit::Jit& jit, Background& background, size_t max_exact);
+  // `version` is empty, unless the node borrows one.
+  Loader(const Device& device, std::string version, jit::Jit& jit, Background& background,
+         size_t max_exact);
 
   // The kernel that serves the variant now, if one is loaded. Takes no lock, allocates nothing.
   const Kernel* find(const templates::Variant& variant);
@@ -35,7 +37,10 @@ class Loader {
   // Makes find() succeed for each variant. Compiles, where it must wait for several, run at once.
   void load(std::span<const templates::Variant> variants, OnMiss policy);
 
+  const std::string& version() const { return version_; }
   size_t loaded_modules() const { return loaded_modules_; }
+
+  std::unique_ptr<Loader> older;  // the device's loader of another version
 
  private:
   struct Slot {
@@ -60,6 +65,7 @@ class Loader {
   void warn_once(std::string_view cause);
 
   const Device& device_;
+  const std::string version_;
   jit::Jit& jit_;
   Background& background_;
   const size_t max_exact_;

@@ -3,12 +3,12 @@
 #include <cerrno>
 #include <fstream>
 
+#include "support/interrupt.hpp"
 #include "support/log.hpp"
 
 namespace attnjit::runtime {
 
-// The host may change directory later.
-Recorder::Recorder(const std::filesystem::path& file) : file_(std::filesystem::absolute(file)) {}
+Recorder::Recorder(const std::filesystem::path& file) : file_(file) {}
 
 void Recorder::note(const templates::Signature& signature) {
   const templates::Variant key{.target = templates::targets().data(), .signature = signature};
@@ -17,6 +17,7 @@ void Recorder::note(const templates::Signature& signature) {
 }
 
 void Recorder::append(std::string_view lines) {
+  const NoSigpipe guard;  // the file may be a pipe
   std::ofstream out(file_, std::ios::app | std::ios::ate);
   const char* heading = out.tellp() <= 0 ? "# attnjit record 1\n" : "";
   out << heading + std::string(lines) << std::flush;

@@ -13,27 +13,25 @@ constexpr std::string_view kTileLabel = "tuned tile";
 
 // The inputs of the key, as the explanation of a miss names them.
 std::vector<cache::Part> parts_of(const templates::Variant& variant) {
-  const templates::Signature& signature = variant.signature;
-
   cache::Hasher digest;
   digest.add(templates::template_text(variant)).add(templates::kKernelAbiVersion);
   for (const std::string& option : templates::compile_options(*variant.target)) digest.add(option);
 
-  std::string length = variant.generic() ? "any" : std::to_string(signature.keys);
-  if (signature.queries != signature.keys) length = fmt::format("{}x{}", signature.queries, length);
-  return {
-      {"kernel", templates::kernel_name({.target = variant.target, .kernel = variant.kernel})},
-      {"dtype", fmt::format("{}{}", name_of(signature.dtype),
-                            signature.precision == templates::Precision::kBF16 ? " as bf16" : "")},
-      {"head dim", std::to_string(signature.head_dim)},
-      {"bias", std::string(name_of(signature.bias))},
-      {"mask", signature.pair_mask ? "per query and key" : "per key"},
-      {"layout", signature.aligned ? "aligned" : "unaligned"},
-      {"rows", signature.shared_bias ? "many" : "few"},
-      {"heads", variant.generic() ? "any" : std::to_string(signature.heads)},
-      {"length", std::move(length)},
-      {"tile", to_string(variant.tile)},
-      {"template", digest.finish().hex().substr(0, 8)}};
+  std::vector<cache::Part> parts = {{"kernel", fmt::format("attnjit_{}", variant.role())}};
+  for (auto& [label, value] : describe(variant.signature))
+    parts.push_back({std::string(label), value});
+  parts.push_back({"tile", to_string(variant.tile)});
+  parts.push_back({"template", digest.finish().hex().substr(0, 8)});
+  return parts;
+}
+
+// What a tuned tile is stored under. No source is in it, so the tile outlives an upgrade.
+jit::Request tuning_of(const templates::Variant& variant, const std::string& borrowed_version) {
+  jit::Request request{.target = std::string(variant.target->name),
+                       .source = fmt::format("{} {}", variant.role(), to_string(variant.signature)),
+                       .name = templates::kernel_name(variant)};
+  request.borrowed_version = borrowed_version;
+  return request;
 }
 
 }  // namespace
@@ -49,29 +47,45 @@ jit::Request request_for(const templates::Variant& variant) {
   return request;
 }
 
-Resolved resolve(jit::Jit& jit, const templates::Variant& untuned) {
-  Resolved resolved(untuned);
-  const std::optional<std::string> text =
-      jit.find_value(resolved.request, resolved.content, kTileLabel);
-  if (!text) return resolved;
+Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
+                 const std::string& borrowed_version) {
+  const jit::Request tuning = tuning_of(untuned, borrowed_version);
+  const auto text = jit.find_value(tuning, content_digest(tuning), kTileLabel);
+  if (!text) return {untuned, borrowed_version};
   // The value may come from anyone's bundle, and a tile that does not fit would not launch.
   try {
     templates::Variant tuned = untuned;
     tuned.tile = templates::parse_tile(*text);
-    if (tuned == untuned) return resolved;
-    if (templates::tile_fits(tuned)) return Resolved(tuned);
+    if (tuned == untuned || templates::tile_fits(tuned)) return {tuned, borrowed_version};
   } catch (const Error&) {
     // Reported below.
   }
   static std::atomic<bool> warned;
   log(warned.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
-      "ignoring the tuned tile of {}, which it cannot run", resolved.request.name);
-  return resolved;
+      "ignoring the tuned tile of {}, which it cannot run", tuning.name);
+  return {untuned, borrowed_version};
+}
+
+std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> variants) {
+  std::string best;
+  std::pair<size_t, size_t> most;  // variants that are served, and that are served exactly
+  for (const std::string& version :
+       jit.borrowable_versions(jit::platform_of(variants[0].target->name))) {
+    std::pair<size_t, size_t> found;
+    for (const templates::Variant& variant : variants) {
+      const bool exact = jit.is_cached(resolve(jit, variant, version).request);
+      found.first += exact || jit.is_cached(resolve(jit, generic_of(variant), version).request);
+      found.second += exact;
+    }
+    if (best.empty() || found > most) std::tie(best, most) = std::pair(version, found);
+    if (most.second == variants.size()) break;
+  }
+  return best;
 }
 
 void store_tuned_tile(jit::Jit& jit, const templates::Variant& untuned,
                       const templates::Tile& tile) {
-  jit.put_value(request_for(untuned), kTileLabel, to_string(tile));
+  jit.put_value(tuning_of(untuned, {}), kTileLabel, to_string(tile));
 }
 
 }  // namespace attnjit::runtime

@@ -9,8 +9,10 @@ namespace attnjit::runtime {
 jit::Request request_for(const templates::Variant& variant);
 
 struct Resolved {
-  explicit Resolved(const templates::Variant& chosen)
-      : variant(chosen), request(request_for(chosen)), content(content_digest(request)) {}
+  Resolved(const templates::Variant& chosen, const std::string& borrowed_version)
+      : variant(chosen), request(request_for(chosen)), content(content_digest(request)) {
+    request.borrowed_version = borrowed_version;
+  }
 
   templates::Variant variant;
   jit::Request request;
@@ -20,7 +22,12 @@ struct Resolved {
 // The variant with the tile that `attnjit tune` stored for it, if it did, and its request. Pass
 // variants as make_plan() and variants_for() give them. To prewarm one:
 // jit.get(resolve(jit, variant).request).
-Resolved resolve(jit::Jit& jit, const templates::Variant& untuned);
+Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
+                 const std::string& borrowed_version = {});
+
+// On a node with no NVRTC, the newest version whose entries serve most of these variants. Empty on
+// any other node.
+std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> variants);
 
 // Makes resolve() give `tile`, here and wherever a bundle of this cache goes.
 void store_tuned_tile(jit::Jit& jit, const templates::Variant& untuned,

@@ -1,3 +1,5 @@
 attnjit_layer(templates USES attnjit_support)
+file(GLOB operations CONFIGURE_DEPENDS ops/*/*.cpp)
+target_sources(attnjit_templates PRIVATE ${operations})
 file(GLOB kernel_files CONFIGURE_DEPENDS kernels/*.hpp)
 attnjit_embed(attnjit_templates kernel_files ${kernel_files})

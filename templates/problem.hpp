@@ -6,19 +6,20 @@
 
 namespace attnjit::templates {
 
-enum class DType : uint8_t { kNone, kBF16, kF16, kF32, kBool };
-enum class Precision : uint8_t { kFull, kBF16 };
+struct Operation;
+
+enum class DType : int32_t { kNone, kBF16, kF16, kF32, kBool };
+enum class Precision : int32_t { kFull, kBF16 };
 
 std::string_view name_of(DType dtype);  // "none", "bf16", "fp16", "fp32", "bool"
 DType parse_dtype(std::string_view name);
+std::string_view name_of(Precision precision);
+Precision parse_precision(std::string_view name);
 constexpr int size_of(DType dtype) {
   return dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 2;
 }
 
-constexpr int kMaxRank = 8;
-constexpr int kMaxHeadDim = 128;
-constexpr int kMaxHeads = 256;
-constexpr int kMaxLength = 1 << 20;
+constexpr int kMaxRank = 8, kMaxTensors = 16, kMaxScalars = 4;
 
 // A view of device memory. Strides count elements. The host never follows `data`.
 struct Tensor {
@@ -31,11 +32,14 @@ struct Tensor {
   explicit operator bool() const { return dtype != DType::kNone; }
 };
 
-// One call. The fields mean what those of attnjit_attention in the C API mean.
+// Throws unless a kernel can use the memory of this tensor, which is not empty.
+void check_memory(const Tensor& tensor, std::string_view name, bool written);
+
+// One call. A scalar of 0 selects its default.
 struct Problem {
-  Tensor q, k, v, bias, mask, gate, out, lse, stats;
-  Tensor grad_out, grad_q, grad_k, grad_v, grad_bias, grad_gate;
-  double scale = 0;
+  const Operation* operation = nullptr;
+  std::array<Tensor, kMaxTensors> tensors;
+  std::array<double, kMaxScalars> scalars{};
   Precision precision = Precision::kFull;
 };
 

@@ -4,96 +4,119 @@
 #include <charconv>
 
 #include "support/error.hpp"
+#include "templates/operation.hpp"
 
 namespace attnjit::templates {
 namespace {
 
-constexpr std::pair<std::string_view, int32_t Signature::*> kNumbers[] = {
-    {"heads", &Signature::heads},
-    {"head_dim", &Signature::head_dim},
-    {"queries", &Signature::queries},
-    {"keys", &Signature::keys}};
+constexpr std::string_view kOperationKey = "operation=", kBlanks = " \t\r\n";
 
-constexpr std::pair<std::string_view, bool Signature::*> kSwitches[] = {
-    {"shared_bias", &Signature::shared_bias},
-    {"pair_mask", &Signature::pair_mask},
-    {"aligned", &Signature::aligned},
-    {"backward", &Signature::backward},
-    {"bias_gradient", &Signature::bias_gradient}};
+std::string text_of(const Field& field, int32_t value) {
+  if (field.kind == Field::kPrecision) return std::string(name_of(static_cast<Precision>(value)));
+  if (field.kind != Field::kDType && field.kind != Field::kOtherType) return std::to_string(value);
+  return std::string(name_of(static_cast<DType>(value)));
+}
 
-bool set_field(Signature& signature, std::string_view name, std::string_view value) {
-  for (const auto& [known, field] : kNumbers) {
-    if (name != known) continue;
-    const char* end = value.data() + value.size();
-    const auto result = std::from_chars(value.data(), end, signature.*field);
-    return result.ec == std::errc() && result.ptr == end;
+bool read_value(const Field& field, std::string_view text, int32_t& value) {
+  if (field.kind == Field::kPrecision) {
+    value = static_cast<int32_t>(parse_precision(text));
+  } else if (field.kind == Field::kDType || field.kind == Field::kOtherType) {
+    value = static_cast<int32_t>(parse_dtype(text));
+  } else {
+    const auto result = std::from_chars(text.begin(), text.end(), value);
+    if (result.ec != std::errc() || result.ptr != text.end()) return false;
   }
-  for (const auto& [known, field] : kSwitches) {
-    if (name != known) continue;
-    signature.*field = value == "1";
-    return value == "0" || value == "1";
-  }
-  if (name == "dtype" || name == "bias") {
-    (name == "dtype" ? signature.dtype : signature.bias) = parse_dtype(value);
-    return true;
-  }
-  signature.precision = value == "bf16" ? Precision::kBF16 : Precision::kFull;
-  return name == "precision" && (value == "bf16" || value == "full");
+  return field.kind != Field::kSwitch || text == "0" || text == "1";
+}
+
+// Removes the first word from `text`, and returns it.
+std::string_view take_word(std::string_view& text) {
+  text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
+  const std::string_view word = text.substr(0, text.find_first_of(kBlanks));
+  text.remove_prefix(word.size());
+  return word;
 }
 
 }  // namespace
 
+Signature usual_signature(const Operation& operation) {
+  Signature signature{&operation};
+  for (const Field& field : operation.fields) signature[field] = field.usual;
+  return signature;
+}
+
+void set_fields(Signature& signature, std::string_view words) {
+  const std::span<const Field> fields = signature.operation->fields;
+  for (std::string_view word; !(word = take_word(words)).empty();) {
+    const size_t equals = word.find('=');
+    const auto field = std::ranges::find(fields, word.substr(0, equals), &Field::name);
+    if (equals == word.npos || field == fields.end() ||
+        !read_value(*field, word.substr(equals + 1), signature[*field])) {
+      fail(ErrorCode::kInvalidArgument, "'{}' is not a field of a signature, such as {}=4",
+           word.substr(0, 60), fields.front().name);
+    }
+  }
+}
+
 std::string to_string(const Signature& signature) {
+  const Operation& operation = *signature.operation;
   std::string line;
-  for (const auto& [name, field] : kNumbers) line += fmt::format("{}={} ", name, signature.*field);
-  line += fmt::format("dtype={} bias={} precision={}", name_of(signature.dtype),
-                      name_of(signature.bias),
-                      signature.precision == Precision::kBF16 ? "bf16" : "full");
-  for (const auto& [name, field] : kSwitches)
-    line += fmt::format(" {}={:d}", name, signature.*field);
+  if (&operation != operations().front())
+    line = fmt::format("{}{} ", kOperationKey, operation.name);
+  for (const Field& field : operation.fields) {
+    line += fmt::format("{}={} ", field.name, text_of(field, signature[field]));
+  }
+  line.pop_back();
   return line;
 }
 
 Signature parse_signature(std::string_view line) {
-  Signature signature;
-  while (!line.empty()) {
-    const std::string_view word = line.substr(0, line.find_first_of(" \t\r\n"));
-    line.remove_prefix(std::min(word.size() + 1, line.size()));
-    if (word.empty()) continue;
-    const size_t equals = word.find('=');
-    if (equals == word.npos ||
-        !set_field(signature, word.substr(0, equals), word.substr(equals + 1))) {
-      fail(ErrorCode::kInvalidArgument, "'{}' is not a field of a signature, such as heads=4",
-           word.substr(0, 60));
-    }
-  }
+  std::string_view rest = line;
+  const std::string_view first = take_word(rest);
+  const bool named = first.starts_with(kOperationKey);
+  Signature signature = usual_signature(named ? find_operation(first.substr(kOperationKey.size()))
+                                              : *operations().front());
+  set_fields(signature, named ? rest : line);
   validate(signature);
   return signature;
 }
 
-void validate(const Signature& s) {
+void validate(const Signature& signature) {
   constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
-  const auto check = [](std::string_view name, int value, int limit) {
-    if (value >= 1 && value <= limit) return;
-    fail(value < 1 ? kInvalid : ErrorCode::kUnsupported, "{} is {}, but must be from 1 to {}", name,
-         value, limit);
-  };
-  check("the number of heads", s.heads, kMaxHeads);
-  check("the head dim", s.head_dim, kMaxHeadDim);
-  if (s.queries != 0 || s.keys != 0) {
-    check("the query length", s.queries, kMaxLength);
-    check("the key length", s.keys, kMaxLength);
+  const Operation& operation = *signature.operation;
+  const bool any_length = Variant{.signature = signature}.generic();
+  for (const Field& field : operation.fields) {
+    const int32_t value = signature[field];
+    const bool counts = field.kind == Field::kSize || (field.kind == Field::kLength && !any_length);
+    if (counts && (value < 1 || value > field.limit)) {
+      fail(value < 1 ? kInvalid : ErrorCode::kUnsupported, "{} is {}, but must be from 1 to {}",
+           field.title, value, field.limit);
+    }
+    const auto dtype = static_cast<DType>(value);
+    if ((field.kind == Field::kDType && (dtype == DType::kNone || dtype == DType::kBool)) ||
+        (field.kind == Field::kOtherType && dtype == DType::kBool)) {
+      fail(kInvalid, "{} is {}, but must be bf16, fp16 or fp32", field.title, name_of(dtype));
+    }
   }
-  if (s.dtype == DType::kNone || s.dtype == DType::kBool) {
-    fail(kInvalid, "the dtype of q is {}, but must be bf16, fp16 or fp32", name_of(s.dtype));
+  if (operation.validate != nullptr) operation.validate(signature);
+}
+
+std::vector<std::pair<std::string_view, std::string>> describe(const Signature& signature) {
+  std::vector<std::pair<std::string_view, std::string>> parts;
+  for (const Field& field : signature.operation->fields) {
+    const int32_t value = signature[field];
+    if (field.label.empty() || (field.kind == Field::kPrecision && value == 0)) continue;
+    std::string text = text_of(field, value);
+    if (field.kind == Field::kSwitch) text = field.says[value];
+    if (text == "0") text = "any";
+    const auto same = std::ranges::find(parts, field.label, &decltype(parts)::value_type::first);
+    if (same == parts.end()) {
+      parts.emplace_back(field.label, text);
+    } else if (field.kind == Field::kPrecision || same->second != text) {
+      same->second += (field.kind == Field::kPrecision ? " as " : "x") + text;
+    }
   }
-  if (s.bias == DType::kBool) {
-    fail(kInvalid,
-         "the dtype of bias is bool, but must be bf16, fp16 or fp32; pass it as the mask");
-  }
-  if (s.bias_gradient && (!s.backward || s.bias == DType::kNone)) {
-    fail(kInvalid, "a bias gradient needs a backward pass and a bias");
-  }
+  return parts;
 }
 
 }  // namespace attnjit::templates

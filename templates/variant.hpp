@@ -9,18 +9,8 @@
 
 namespace attnjit::templates {
 
-enum class Kernel : uint8_t {
-  kPack,           // copies bias and mask into the order in which lanes read them
-  kForward,        // softmax with no running maximum; flags the queries that need one
-  kForwardOnline,  // softmax with a running maximum: the flagged queries, and all of fp16
-  kBackwardPrepare,
-  kBackwardQuery,
-  kBackwardKey,
-  kBackwardBias,
-  kBackwardReduce,
-};
-
-// How a block divides its work. It never changes a result's bits.
+// How a block divides its work. It never changes a result's bits. A kernel with no matrix product
+// has all zeros.
 struct Tile {
   uint8_t waves = 0;       // waves side by side along the sequence
   uint8_t row_groups = 0;  // sets of such waves, each with rows of its own
@@ -40,10 +30,11 @@ struct Variant {
   const Target* target = nullptr;
   Signature signature;
   Tile tile;
-  Kernel kernel = Kernel::kPack;
+  int kernel = 0;
 
   // A generic variant takes the lengths as arguments.
-  bool generic() const { return signature.keys == 0; }
+  bool generic() const;
+  std::string_view role() const;  // such as "forward"
   bool operator==(const Variant&) const = default;
 };
 

@@ -14,13 +14,14 @@
 #include "runtime/driver.hpp"
 #include "runtime/requests.hpp"
 #include "support/process.hpp"
-#include "templates/plan.hpp"
+#include "templates/ops/attention/attention.hpp"
 
 namespace attnjit {
 namespace {
 
 using runtime::Device;
 using templates::DType;
+using enum templates::attention::Role;
 
 constexpr int64_t kHeads = 4, kDim = 32, kRows = 16, kLongest = 512;
 constexpr size_t kBufferBytes = 16 << 20;
@@ -76,12 +77,12 @@ class Call {
   Call(const Bench& bench, int64_t n) : bench_(bench) {
     const Shape shape{kRows, kHeads, n, kDim}, strides{n * kHeads * kDim, kDim, kHeads * kDim, 1};
     void* input = bench.input.get();
-    call_.q = add(problem.q, input, shape, strides);
-    call_.k = add(problem.k, input, shape, strides);
-    call_.v = add(problem.v, input, shape, strides);
-    call_.bias = add(problem.bias, input, {1, kHeads, n, n}, {0, 1, n * kHeads, kHeads});
-    call_.mask = add(problem.mask, input, {kRows, 1, 1, n}, {n, 0, 0, 1});
-    call_.out = add(problem.out, bench.output.get(), shape, strides);
+    call_.q = add(problem.tensors[kQ], input, shape, strides);
+    call_.k = add(problem.tensors[kK], input, shape, strides);
+    call_.v = add(problem.tensors[kV], input, shape, strides);
+    call_.bias = add(problem.tensors[kBias], input, {1, kHeads, n, n}, {0, 1, n * kHeads, kHeads});
+    call_.mask = add(problem.tensors[kMask], input, {kRows, 1, 1, n}, {n, 0, 0, 1});
+    call_.out = add(problem.tensors[kOut], bench.output.get(), shape, strides);
   }
   Call(const Call&) = delete;
 
@@ -89,7 +90,7 @@ class Call {
     runtime.run(call_, bench_.workspace.get(), kBufferBytes, bench_.stream.get());
   }
 
-  templates::Problem problem;
+  templates::Problem problem{&templates::attention::kOperation};
 
  private:
   using Shape = std::array<int64_t, templates::kMaxRank>;
@@ -119,7 +120,7 @@ class BareLaunches {
       const jit::Request request = runtime::request_for(variant);
       launches_.emplace_back(
           bench.device.load(jit.get(request).bytes(), request.name, dynamic_shared_bytes(variant)),
-          launch_shape(variant, plan_.args));
+          launch_shape(variant, plan_.arguments));
     }
   }
 
@@ -127,8 +128,8 @@ class BareLaunches {
 
   void run() const {
     for (const auto& [module, shape] : launches_) {
-      bench_.device.launch(bench_.scope, module, shape.grid, shape.threads, &plan_.args,
-                           bench_.stream.get());
+      bench_.device.launch(bench_.scope, module, shape.grid, shape.threads,
+                           &plan_.arguments.bytes(), bench_.stream.get());
     }
   }
 
@@ -197,8 +198,8 @@ void unseen_lengths(const Bench& bench, attnjit_on_miss policy, const char* name
 void no_wait(const Bench& bench) {
   {
     jit::Jit jit = bench.open_jit();
-    const templates::Signature any_length{kHeads, kDim, 0, 0, DType::kBF16, DType::kBF16};
-    for (const auto& variant : variants_for(bench.device.target(), any_length)) {
+    const templates::attention::Fields any_length{kHeads, kDim, 0, 0, DType::kBF16, DType::kBF16};
+    for (const auto& variant : variants_for(bench.device.target(), any_length.signature())) {
       jit.get(runtime::request_for(variant));
     }
   }

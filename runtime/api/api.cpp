@@ -26,7 +26,7 @@ struct attnjit_runtime {
 
   Dispatcher& dispatcher() { return instance().dispatcher; }
 
-  void run(const attnjit_attention& call, void* workspace, size_t workspace_bytes, void* stream) {
+  void run(const GivenCall& call, void* workspace, size_t workspace_bytes, void* stream) {
     Instance& current = instance();
     current.recent_calls.run(current.dispatcher, call, workspace, workspace_bytes, stream);
   }
@@ -76,7 +76,31 @@ Settings settings_of(const attnjit_options& options) {
   if (options.toolchain_path != nullptr) {
     settings.jit.toolchain_path = split_path_list(options.toolchain_path);
   }
+  // The background and a forked child open these later, when the host may have changed directory.
+  const auto anchor = [](std::filesystem::path& path) {
+    std::error_code error;
+    if (auto absolute = std::filesystem::absolute(path, error); !error) path = absolute;
+  };
+  cache::Options& cache = settings.jit.cache;
+  anchor(cache.directory);
+  anchor(settings.record);
+  for (auto* list : {&cache.bundles, &cache.temp_directories, &settings.jit.toolchain_path}) {
+    std::ranges::for_each(*list, anchor);
+  }
   return settings;
+}
+
+void measure(attnjit_runtime* runtime, const GivenCall& call, size_t* bytes) {
+  required(runtime, "runtime");
+  templates::Problem problem;
+  const Device& device = read_call(call, Data::kOptional, problem);
+  *required(bytes, "bytes") = make_plan(device.target(), problem, nullptr).workspace_bytes;
+}
+
+void prepare(attnjit_runtime* runtime, const GivenCall& call) {
+  templates::Problem problem;
+  const Device& device = read_call(call, Data::kOptional, problem);
+  dispatcher_of(runtime).prepare(device, problem);
 }
 
 }  // namespace
@@ -128,32 +152,34 @@ attnjit_status attnjit_get_counters(attnjit_runtime* runtime, attnjit_counters* 
   });
 }
 
-attnjit_status attnjit_workspace_size(attnjit_runtime* runtime, const attnjit_attention* call,
-                                      size_t* bytes) {
+attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime, const attnjit_call* call,
+                                           size_t* bytes) {
+  return guarded([&] { measure(runtime, given_call(call), bytes); });
+}
+
+attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call) {
+  return guarded([&] { prepare(runtime, given_call(call)); });
+}
+
+attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call, void* workspace,
+                                size_t workspace_bytes, void* stream) {
   return guarded([&] {
-    required(runtime, "runtime");
-    required(bytes, "bytes");
-    templates::Problem problem;
-    const attnjit_attention known = read_struct(call, "attnjit_attention");
-    const Device& device = read_call(known, Data::kOptional, problem);
-    *bytes = make_plan(device.target(), problem, nullptr).workspace_bytes;
+    required(runtime, "runtime")->run(given_call(call), workspace, workspace_bytes, stream);
   });
 }
 
+attnjit_status attnjit_workspace_size(attnjit_runtime* runtime, const attnjit_attention* call,
+                                      size_t* bytes) {
+  return guarded([&] { measure(runtime, given_call(call), bytes); });
+}
+
 attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_attention* call) {
-  return guarded([&] {
-    Dispatcher& dispatcher = required(runtime, "runtime")->dispatcher();
-    templates::Problem problem;
-    const attnjit_attention known = read_struct(call, "attnjit_attention");
-    const Device& device = read_call(known, Data::kOptional, problem);
-    dispatcher.prepare(device, problem);
-  });
+  return guarded([&] { prepare(runtime, given_call(call)); });
 }
 
 attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call, void* workspace,
                            size_t workspace_bytes, void* stream) {
   return guarded([&] {
-    required(runtime, "runtime")
-        ->run(read_struct(call, "attnjit_attention"), workspace, workspace_bytes, stream);
+    required(runtime, "runtime")->run(given_call(call), workspace, workspace_bytes, stream);
   });
 }

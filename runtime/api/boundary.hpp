@@ -38,7 +38,7 @@ T* required(T* pointer, const char* name) {
 
 inline void check_struct_size(size_t size, const char* type) {
   constexpr size_t kLargest = 4096;
-  if (size <= sizeof(size_t) || size > kLargest || size % sizeof(int) != 0) {
+  if (size <= sizeof(size_t) || size > kLargest || size % sizeof(void*) != 0) {
     fail(ErrorCode::kInvalidArgument, "struct_size is {}: set it to sizeof({})", size, type);
   }
 }

@@ -3,31 +3,22 @@
 #include <algorithm>
 #include <bit>
 #include <memory>
-#include <utility>
 
 namespace attnjit::runtime {
-namespace {
 
-void point_at(const attnjit_attention& call, kernels::Args& args) {
-  for (const Argument& argument : kArguments) {
-    if (const DLTensor* tensor = call.*argument.given) {
-      (args.*argument.view).data = reinterpret_cast<void*>(address_of(*tensor));
-    }
-  }
-}
+using templates::kWorkspace;
 
-}  // namespace
-
-Layout::Layout(const attnjit_attention& call, const void* workspace) {
+Layout::Layout(const GivenCall& call, const void* workspace) {
   uint64_t* end = words_.data();
   uint64_t hash = 0;
   const auto add = [&](uint64_t word) { hash = std::rotl(hash, 7) + (*end++ = word); };
-  add(std::bit_cast<uint64_t>(call.scale));
-  add(raw_value(call.precision));
+  add(std::bit_cast<uintptr_t>(call.operation));
+  for (const double scalar : call.scalars) add(std::bit_cast<uint64_t>(scalar));
+  add(call.precision);
   add(reinterpret_cast<uintptr_t>(workspace) % templates::kWorkspacePeriod);
   if (workspace == nullptr) return;
-  for (uint64_t index = 0; index < std::size(kArguments); ++index) {
-    const DLTensor* tensor = call.*kArguments[index].given;
+  for (uint64_t index = 0; index < call.tensors.size(); ++index) {
+    const DLTensor* tensor = call.tensors[index];
     if (tensor == nullptr) continue;
     const int rank = tensor->ndim;
     if (tensor->data == nullptr || address_of(*tensor) == 0 || rank < 0 ||
@@ -51,35 +42,52 @@ bool Layout::operator==(const Layout& other) const {
                                            std::span(other.words_).first(other.count_));
 }
 
-void RecentCalls::run(Dispatcher& dispatcher, const attnjit_attention& call, void* workspace,
+bool RecentCalls::Slot::may_overlap(const templates::Addresses& at) const {
+  for (uint32_t written = call.outputs | 1U << kWorkspace; written != 0; written &= written - 1) {
+    const int i = std::countr_zero(written);
+    for (int j = 0; j <= kWorkspace; ++j) {
+      if (j != i && at[j] != 0 && at[j] + footprints[j].begin < at[i] + footprints[i].end &&
+          at[i] + footprints[i].begin < at[j] + footprints[j].end) {
+        return true;
+      }
+    }
+  }
+  return false;
+}
+
+void RecentCalls::run(Dispatcher& dispatcher, const GivenCall& call, void* workspace,
                       size_t workspace_bytes, void* stream) {
   const Layout layout(call, workspace);
   Slot& slot = slots_[layout.hash() % slots_.size()];
-  const auto launch = [&](const ReadyCall& ready) {
-    if (ready.launch_count != 0) refuse_in_place(call);
-    dispatcher.launch(ready, stream);
-  };
+  templates::Addresses addresses{};
+  for (int i = 0; i < kWorkspace; ++i) {
+    if (call.tensors[i] != nullptr) addresses[i] = address_of(*call.tensors[i]);
+  }
+  addresses[kWorkspace] = reinterpret_cast<uintptr_t>(workspace);
 
   // A thread that finds the slot busy does without it.
   const auto release = [](Slot* held) { held->busy.clear(std::memory_order_release); };
   const std::unique_ptr<Slot, decltype(release)> held(
       slot.busy.test_and_set(std::memory_order_acquire) ? nullptr : &slot);
-  if (held && slot.layout == layout && workspace_bytes >= slot.call.workspace_bytes) {
-    point_at(call, slot.call.args);
-    templates::move_workspace(slot.call.args, std::exchange(slot.workspace, workspace), workspace);
-    return launch(slot.call);
+  // Tensors that interleave are planned every time, which is where they are looked at closely.
+  if (held && slot.layout == layout && workspace_bytes >= slot.call.workspace_bytes &&
+      !slot.may_overlap(addresses)) {
+    slot.call.arguments.relocate(slot.addresses, addresses);
+    slot.addresses = addresses;
+    return dispatcher.launch(slot.call, stream);
   }
 
   templates::Problem problem;
   const Device& device = read_call(call, Data::kRequired, problem);
   const ReadyCall ready = dispatcher.get_ready(device, problem, workspace, workspace_bytes);
-  launch(ready);
-  if (held && !ready.stands_in) {
-    slot.layout = layout;
-    slot.workspace = workspace;
-    slot.call = ready;
-    slot.call.loaded_before = ready.launch_count;
-  }
+  dispatcher.launch(ready, stream);
+  if (!held || ready.stands_in || ready.launch_count == 0) return;
+  slot.layout = layout;
+  slot.addresses = addresses;
+  std::ranges::transform(problem.tensors, slot.footprints.begin(), templates::footprint_of);
+  slot.footprints[kWorkspace] = {0, static_cast<int64_t>(ready.workspace_bytes)};
+  slot.call = ready;
+  slot.call.loaded_before = ready.launch_count;
 }
 
 }  // namespace attnjit::runtime

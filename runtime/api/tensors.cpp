@@ -1,6 +1,6 @@
 #include "tensors.hpp"
 
-#include <utility>
+#include "boundary.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -10,7 +10,7 @@ constexpr int kBoolCode = 6;  // kDLBool, which DLPack before 0.8 does not name
 using templates::DType;
 using templates::Problem;
 
-DType dtype_of(DLDataType type, const char* name) {
+DType dtype_of(DLDataType type, std::string_view name) {
   if (type.lanes == 1) {
     if (type.code == kDLBfloat && type.bits == 16) return DType::kBF16;
     if (type.code == kDLFloat && type.bits == 16) return DType::kF16;
@@ -24,7 +24,7 @@ DType dtype_of(DLDataType type, const char* name) {
        type.lanes == 1 ? "" : fmt::format("x{}", type.lanes));
 }
 
-jit::Platform platform_of(DLDevice device, const char* name) {
+jit::Platform platform_of(DLDevice device, std::string_view name) {
   switch (device.device_type) {
     case kDLROCM:
       return jit::Platform::kHip;
@@ -39,7 +39,7 @@ jit::Platform platform_of(DLDevice device, const char* name) {
   }
 }
 
-void read_tensor(const DLTensor& from, const char* name, Data data, templates::Tensor& to) {
+void read_tensor(const DLTensor& from, std::string_view name, Data data, templates::Tensor& to) {
   if (from.ndim < 0 || (from.ndim > 0 && from.shape == nullptr)) {
     fail(ErrorCode::kInvalidArgument, "{} has no shape", name);
   }
@@ -70,61 +70,62 @@ void read_tensor(const DLTensor& from, const char* name, Data data, templates::T
   }
 }
 
-}  // namespace
-
-const Device& read_call(const attnjit_attention& call, Data data, Problem& problem) {
-  if (call.q == nullptr) fail(ErrorCode::kInvalidArgument, "q is missing");
-  const jit::Platform platform = platform_of(call.q->device, "q");
-  const int ordinal = call.q->device.device_id;
-  for (const Argument& argument : kArguments) {
-    const char* name = argument.name;
-    const DLTensor* tensor = call.*argument.given;
-    if (tensor == nullptr) continue;
-    if (platform_of(tensor->device, name) != platform || tensor->device.device_id != ordinal) {
-      fail(ErrorCode::kInvalidArgument, "{} is on another device than q", name);
-    }
-    read_tensor(*tensor, name, data, problem.*argument.tensor);
-  }
-
-  problem.scale = call.scale;
-  switch (const int precision = raw_value(call.precision)) {
-    case ATTNJIT_PRECISION_FULL:
-      problem.precision = templates::Precision::kFull;
-      break;
-    case ATTNJIT_PRECISION_BF16:
-      problem.precision = templates::Precision::kBF16;
-      break;
-    default:
-      fail(ErrorCode::kInvalidArgument, "precision is {}, which is no attnjit_precision",
-           precision);
-  }
-  return Driver::get(platform).device(ordinal);
+size_t index_of(const char* name, std::span<const std::string_view> names, const char* kind,
+                const GivenCall& call) {
+  const auto found = std::ranges::find(names, required(name, "a name"));
+  if (found != names.end()) return found - names.begin();
+  fail(ErrorCode::kInvalidArgument, "{} has no {} named '{}'", call.operation->name, kind, name);
 }
 
-void refuse_in_place(const attnjit_attention& call) {
-  using Call = attnjit_attention;
-  const auto check = [&](const char* name, const DLTensor* Call::* output) {
-    if (call.*output == nullptr) return;
-    for (const Argument& other : kArguments) {
-      const DLTensor* tensor = call.*other.given;
-      if (other.given == output || tensor == nullptr) continue;
-      if (address_of(*tensor) == address_of(*(call.*output))) {
-        fail(ErrorCode::kInvalidArgument, "{} is at the address of {}: give it memory of its own",
-             name, other.name);
-      }
-    }
-  };
-  if (call.grad_out == nullptr) {
-    check("out", &Call::out);
-    check("lse", &Call::lse);
-    check("stats", &Call::stats);
-  } else {
-    check("grad_q", &Call::grad_q);
-    check("grad_k", &Call::grad_k);
-    check("grad_v", &Call::grad_v);
-    check("grad_bias", &Call::grad_bias);
-    check("grad_gate", &Call::grad_gate);
+}  // namespace
+
+GivenCall given_call(const attnjit_call* call) {
+  const attnjit_call c = read_struct(call, "attnjit_call");
+  const auto& operation = templates::find_operation(required(c.operation, "operation"));
+  GivenCall given{.operation = &operation, .precision = raw_value(c.precision)};
+  for (size_t i = 0; i < c.tensor_count; ++i) {
+    const auto [name, tensor] = required(c.tensors, "tensors")[i];
+    const DLTensor*& slot = given.tensors[index_of(name, operation.tensors, "tensor", given)];
+    if (slot != nullptr) fail(ErrorCode::kInvalidArgument, "{} is given twice", name);
+    slot = tensor;
   }
+  for (size_t i = 0; i < c.scalar_count; ++i) {
+    const auto [name, value] = required(c.scalars, "scalars")[i];
+    given.scalars[index_of(name, operation.scalars, "scalar", given)] = value;
+  }
+  return given;
+}
+
+GivenCall given_call(const attnjit_attention* call) {
+  const attnjit_attention c = read_struct(call, "attnjit_attention");
+  return {&templates::find_operation("attention"),
+          {c.q, c.k, c.v, c.bias, c.mask, c.gate, c.grad_out, c.out, c.lse, c.stats, c.grad_q,
+           c.grad_k, c.grad_v, c.grad_bias, c.grad_gate},
+          {c.scale},
+          raw_value(c.precision)};
+}
+
+const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
+  const std::span<const std::string_view> names = call.operation->tensors;
+  if (call.tensors[0] == nullptr) fail(ErrorCode::kInvalidArgument, "{} is missing", names[0]);
+  const jit::Platform platform = platform_of(call.tensors[0]->device, names[0]);
+  const int ordinal = call.tensors[0]->device.device_id;
+  for (size_t i = 0; i < names.size(); ++i) {
+    const DLTensor* tensor = call.tensors[i];
+    if (tensor == nullptr) continue;
+    if (platform_of(tensor->device, names[i]) != platform || tensor->device.device_id != ordinal) {
+      fail(ErrorCode::kInvalidArgument, "{} is on another device than {}", names[i], names[0]);
+    }
+    read_tensor(*tensor, names[i], data, problem.tensors[i]);
+  }
+  if (call.precision < 0 || call.precision > ATTNJIT_PRECISION_BF16) {
+    fail(ErrorCode::kInvalidArgument, "precision is {}, which is no attnjit_precision",
+         call.precision);
+  }
+  problem.operation = call.operation;
+  problem.scalars = call.scalars;
+  problem.precision = static_cast<templates::Precision>(call.precision);
+  return Driver::get(platform).device(ordinal);
 }
 
 }  // namespace attnjit::runtime

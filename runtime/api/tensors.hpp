@@ -5,8 +5,7 @@
 #include <cstring>
 
 #include "runtime/driver.hpp"
-#include "templates/kernels/args.hpp"
-#include "templates/problem.hpp"
+#include "templates/operation.hpp"
 
 namespace attnjit::runtime {
 
@@ -19,35 +18,26 @@ int raw_value(const Enum& field) {
   return value;
 }
 
-// A tensor of a call, as the C API, the planner and the kernels have it.
-struct Argument {
-  const char* name;
-  const DLTensor* attnjit_attention::* given;
-  templates::Tensor templates::Problem::* tensor;
-  kernels::View kernels::Args::* view;
+// A call of the C API, with its tensors and scalars in the operation's order.
+struct GivenCall {
+  const templates::Operation* operation;
+  std::array<const DLTensor*, templates::kMaxTensors> tensors;
+  std::array<double, templates::kMaxScalars> scalars;
+  int precision;
 };
 
-#define ARGUMENT(name) \
-  Argument { #name, &attnjit_attention::name, &templates::Problem::name, &kernels::Args::name }
-inline constexpr Argument kArguments[] = {
-    ARGUMENT(q),      ARGUMENT(k),      ARGUMENT(v),      ARGUMENT(bias),      ARGUMENT(mask),
-    ARGUMENT(gate),   ARGUMENT(out),    ARGUMENT(lse),    ARGUMENT(stats),     ARGUMENT(grad_out),
-    ARGUMENT(grad_q), ARGUMENT(grad_k), ARGUMENT(grad_v), ARGUMENT(grad_bias), ARGUMENT(grad_gate)};
-#undef ARGUMENT
+GivenCall given_call(const attnjit_call* call);
+GivenCall given_call(const attnjit_attention* call);
 
 // Whether the tensors must have their memory yet, or only describe a later call.
 enum class Data { kRequired, kOptional };
 
 // Fills `problem` from the call's DLTensors, and gives the device that they are on. Allocates
 // nothing. Throws an error that names the tensor.
-const Device& read_call(const attnjit_attention& call, Data data, templates::Problem& problem);
+const Device& read_call(const GivenCall& call, Data data, templates::Problem& problem);
 
 inline uintptr_t address_of(const DLTensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;
 }
-
-// Throws if an output starts where another tensor does. Other overlaps are not looked for, since
-// strided tensors may interleave and still share nothing.
-void refuse_in_place(const attnjit_attention& call);
 
 }  // namespace attnjit::runtime

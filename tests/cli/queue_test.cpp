@@ -16,12 +16,9 @@ using templates::Variant;
 std::vector<Variant> kernels_for(const char* target) {
   std::vector<templates::Signature> calls;
   for (const int length : {301, 302, 303, 304, 305}) {
-    templates::Signature& call = calls.emplace_back();
-    call.dtype = call.bias = templates::DType::kBF16;
-    call.heads = 4;
-    call.head_dim = 32;
-    call.queries = call.keys = length;
-    call.shared_bias = call.aligned = true;
+    const std::string lengths =
+        "queries=" + std::to_string(length) + " keys=" + std::to_string(length);
+    calls.push_back(templates::parse_signature("heads=4 head_dim=32 bias=bf16 " + lengths));
   }
   return select_kernels({&templates::find_target(target)}, calls, {0, 1});
 }

@@ -8,12 +8,12 @@
 #include "selftest/numbers.hpp"
 #include "selftest/trial.hpp"
 #include "simulator/simulator.hpp"
+#include "templates/ops/attention/check/spec.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::templates::attention {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
-using kernels::Args;
 using kernels::View;
 
 // Calls `spoil` before every download that follows a launch, with the number of earlier calls.
@@ -33,9 +33,9 @@ class Saboteur final : public Executor {
     launched_.reset();
     simulator_.download(to, from, bytes);
   }
-  void launch(const Variant& variant, const Args& args) override {
+  void launch(const Variant& variant, const Arguments& args) override {
     simulator_.launch(variant, args);
-    launched_ = args;
+    launched_ = args.as<Args>();
   }
 
  private:
@@ -45,11 +45,12 @@ class Saboteur final : public Executor {
   int runs_ = 0;
 };
 
-std::string failures(const Case& c, const Saboteur::Spoil& spoil,
+std::string failures(const Spec& c, const Saboteur::Spoil& spoil,
                      Lengths lengths = Lengths::kGeneric) {
   Saboteur saboteur(spoil);
   std::string all;
-  for (const std::string& failure : run_case(saboteur, c, lengths, /*guards=*/true).failures) {
+  for (const std::string& failure :
+       run_case(saboteur, make_case(c), lengths, /*guards=*/true).failures) {
     all += failure + "\n";
   }
   return all;
@@ -73,13 +74,13 @@ TEST_CASE("an output that is 1% too large fails, and an untouched one passes") {
 }
 
 TEST_CASE("one wrong query fails even where the whole tensor is within its bound") {
-  const Case c{.rows = 15, .queries = 200, .mask = DType::kNone};
+  const Spec c{.rows = 15, .queries = 200, .mask = DType::kNone};
   CHECK_THAT(failures(c, [](const Args& a, int) { scale(a.out, 32, 1.12F); }),
              ContainsSubstring("times the bound at row 0.0.0, head 0, position 0"));
 }
 
 TEST_CASE("each all-zero gradient fails, however small the right one is") {
-  const Case c{.gate = true, .backward = true, .gradient_size = 1e-12F};
+  const Spec c{.gate = true, .backward = true, .gradient_size = 1e-12F};
   for (const auto& [view, name] : {std::pair{&Args::grad_q, "grad_q"},
                                    {&Args::grad_k, "grad_k"},
                                    {&Args::grad_v, "grad_v"},
@@ -103,8 +104,7 @@ TEST_CASE("a write before, after or between the elements of an output fails") {
 TEST_CASE("a write to an input or after the workspace fails") {
   CHECK_THAT(failures({}, [](const Args& a, int) { words(a.k)[5] ^= 1; }),
              ContainsSubstring("the input k was changed"));
-  const size_t size =
-      dry_plan(templates::find_target("gfx942"), {}, Pass::kForward).workspace_bytes;
+  const size_t size = dry_plan(templates::find_target("gfx942"), make_case({}), 0).workspace_bytes;
   const auto overrun = [&](const Args& a, int) {
     static_cast<char*>(a.packed_bias.by_query)[size + 256] = 0;
   };
@@ -116,7 +116,7 @@ TEST_CASE("an element that was never written fails, outside the sampled rows too
   const auto unwrite = [](const Args& a, int) { words(a.out)[0] = words(a.out)[64]; };
   CHECK_THAT(failures({.layout = Layout::kFused}, unwrite), ContainsSubstring("was not written"));
 
-  const Case sampled{.rows = 12, .layout = Layout::kFused, .sampled = true};
+  const Spec sampled{.rows = 12, .layout = Layout::kFused, .sampled = true};
   CHECK(failures(sampled, [](const Args&, int) {}).empty());
   CHECK_THAT(
       failures(sampled, [](const Args& a, int) { words(a.out)[a.out.row] = words(a.out)[64]; }),
@@ -125,7 +125,7 @@ TEST_CASE("an element that was never written fails, outside the sampled rows too
 
 TEST_CASE("a line whose gradient nearly cancels passes where most rows are outside the sample") {
   simulator::Simulator simulator(templates::find_target("gfx1201"));
-  Case c{.rows = 200,
+  Spec c{.rows = 200,
          .heads = 1,
          .queries = 16,
          .keys = 3,
@@ -134,7 +134,7 @@ TEST_CASE("a line whose gradient nearly cancels passes where most rows are outsi
          .backward = true,
          .sampled = true};
   for (c.seed = 1; c.seed <= 3; ++c.seed) {
-    CHECK(run_case(simulator, c, Lengths::kGeneric, /*guards=*/true).failures ==
+    CHECK(run_case(simulator, make_case(c), Lengths::kGeneric, /*guards=*/true).failures ==
           std::vector<std::string>{});
   }
 }
@@ -160,19 +160,19 @@ TEST_CASE("a wrong log-sum-exp fails") {
 TEST_CASE("the reference gives a fully masked row the mean of v") {
   simulator::Simulator memory(templates::find_target("gfx942"));
   for (const float value : {-1e9F, -1e10F, -INFINITY}) {
-    const Case c{.rows = 2,
+    const Spec c{.rows = 2,
                  .heads = 1,
                  .queries = 1,
                  .dim = 1,
                  .masking = Masking::kFullRows,
                  .mask_value = value};
-    const Tensors tensors(memory, c, 0);
+    const Tensors tensors(memory, make_case(c), 0);
     double sum = 0, v = 0;
     for (int key = 0; key < c.keys; ++key) {
       tensors[kV].read_line({0, 0, 1, 0, key}, {&v, 1});
       sum += v;
     }
-    CHECK(std::fabs(compute_reference(tensors)[kOut].values[1] - sum / c.keys) < 1e-14);
+    CHECK(std::fabs(compute_reference(c, tensors)[kOut].values[1] - sum / c.keys) < 1e-14);
   }
 }
 
@@ -198,4 +198,4 @@ TEST_CASE("cases have unique names, and every target can plan them all") {
 }
 
 }  // namespace
-}  // namespace attnjit::selftest
+}  // namespace attnjit::templates::attention

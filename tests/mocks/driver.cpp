@@ -142,7 +142,6 @@ BOTH(hipMalloc, cuMemAlloc_v2, (void** to, size_t bytes), give(to, std::malloc(b
 BOTH(hipFree, cuMemFree_v2, (void* address), (std::free(address), 0))
 BOTH(hipMemcpyHtoD, cuMemcpyHtoD_v2, (void* to, const void* from, size_t n), copy(to, from, n))
 BOTH(hipMemcpyDtoH, cuMemcpyDtoH_v2, (void* to, const void* from, size_t n), copy(to, from, n))
-BOTH(hipMemcpyDtoD, cuMemcpyDtoD_v2, (void* to, const void* from, size_t n), copy(to, from, n))
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (void** stream, unsigned), give(stream, &state))
 BOTH(hipStreamDestroy, cuStreamDestroy_v2, (void*), 0)
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (void*), 0)

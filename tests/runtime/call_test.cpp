@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "host.hpp"
+#include "templates/ops/attention/attention.hpp"
 
 // The library has its own operator new, so allocations are counted underneath it.
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
@@ -82,12 +83,12 @@ struct FullCall : Attention {
 };
 
 // The bytes of the parameters of a call's kernels.
+std::string seen;
 std::string parameters_of(Runtime& runtime, const FullCall& call, uintptr_t workspace,
                           DriverState& driver) {
-  static std::string seen;
   seen.clear();
   driver.observe_parameter = [](const void* parameter) {
-    seen.append(static_cast<const char*>(parameter), sizeof(kernels::Args));
+    seen.append(static_cast<const char*>(parameter), sizeof(templates::attention::Args));
   };
   runtime.run(call, reinterpret_cast<void*>(workspace), SIZE_MAX, nullptr);
   return seen;
@@ -132,14 +133,74 @@ TEST_CASE_METHOD(Host, "a call in place is refused, whether its layout is new or
     in_place.tensors[output].data = in_place.tensors[other].data;
     for (int round = 0; round < 2; ++round) {
       hip.launches = 0;
-      CHECK_THROWS_WITH(runtime.run(in_place, Call::kAddress, SIZE_MAX, nullptr),
+      CHECK_THROWS_WITH(runtime.run(in_place, Call::kWorkspace, SIZE_MAX, nullptr),
                         ContainsSubstring(cause));
       CHECK(hip.launches == 0);
-      runtime.run(FullCall(kMi300, backward, 1UL << 32), Call::kAddress, SIZE_MAX, nullptr);
+      runtime.run(FullCall(kMi300, backward, 1UL << 32), Call::kWorkspace, SIZE_MAX, nullptr);
     }
   };
   refused(false, 4, 0, "out is at the address of q");
   refused(true, 11, 10, "grad_k is at the address of grad_v");
+}
+
+TEST_CASE_METHOD(Host, "a partial overlap is refused, and slices of one tensor are not") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  constexpr uintptr_t kBase = 1UL << 32, kBytes = 20UL * 4 * 40 * 32 * 2;
+  FullCall call(kMi300, false, kBase);
+  const auto run_with = [&](uintptr_t out, uintptr_t workspace) {
+    call.tensors[4].data = reinterpret_cast<void*>(out);
+    runtime.run(call, reinterpret_cast<void*>(workspace), SIZE_MAX, nullptr);
+  };
+  // The first round meets a new layout, and the second a recent one.
+  for (int round = 0; round < 2; ++round) {
+    CHECK_THROWS_WITH(run_with(kBase + kBytes - 16, 1UL << 40),
+                      ContainsSubstring("out overlaps q"));
+    CHECK_THROWS_WITH(run_with(kBase - kBytes + 16, 1UL << 40),
+                      ContainsSubstring("out overlaps q"));
+    CHECK_THROWS_WITH(run_with(kBase + kBytes, kBase - 128),
+                      ContainsSubstring("the workspace overlaps q"));
+    CHECK_NOTHROW(run_with(kBase + kBytes, 1UL << 40));
+    CHECK_NOTHROW(run_with(kBase - kBytes, 1UL << 40));
+  }
+
+  int64_t half_of_a_line[4] = {10240, 32, 256, 1}, folded[4] = {5120, 16, 128, 1};
+  call.tensors[0].strides = call.tensors[4].strides = half_of_a_line;
+  CHECK_NOTHROW(run_with(kBase + 256, 1UL << 40));
+  CHECK_THROWS_WITH(run_with(kBase + 240, 1UL << 40), ContainsSubstring("out overlaps q"));
+  CHECK_THROWS_WITH(run_with(kBase + 272, 1UL << 40), ContainsSubstring("out overlaps q"));
+  call.tensors[4].strides = folded;
+  CHECK_THROWS_WITH(run_with(1UL << 39, 1UL << 40), ContainsSubstring("overlaps itself"));
+}
+
+TEST_CASE_METHOD(Host, "the general call launches what attnjit_run does, and names a wrong word") {
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  FullCall call(kMi300, false, 1UL << 32);
+  call.scale = 0.5;
+  attnjit_tensor tensors[] = {{"out", call.out},   {"stats", call.stats}, {"q", call.q},
+                              {"k", call.k},       {"v", call.v},         {"mask", call.mask},
+                              {"bias", call.bias}, {"gate", call.gate},   {"lse", nullptr}};
+  const attnjit_scalar scale{"scale", 0.5};
+  attnjit_call general{sizeof general, "attention", tensors, std::size(tensors), &scale, 1};
+  const auto run_general = [&] {
+    seen.clear();
+    return attnjit_call_run(runtime.get(), &general, Call::kWorkspace, SIZE_MAX, nullptr);
+  };
+  const std::string expected = parameters_of(runtime, call, 1UL << 45, hip);
+  CHECK(run_general() == ATTNJIT_OK);
+  CHECK((seen == expected));
+  size_t bytes = 0;
+  CHECK(attnjit_call_workspace_size(runtime.get(), &general, &bytes) == ATTNJIT_OK);
+  CHECK(bytes == runtime.workspace_size(call));
+
+  for (const auto& [name, cause] :
+       {std::pair{"lsE", "no tensor named 'lsE'"}, {"q", "q is given twice"}, {nullptr, "null"}}) {
+    tensors[8].name = name;
+    CHECK(run_general() == ATTNJIT_INVALID_ARGUMENT);
+    CHECK_THAT(attnjit_last_error(), ContainsSubstring(cause));
+  }
+  general.operation = "atention";
+  CHECK(attnjit_call_prepare(runtime.get(), &general) == ATTNJIT_INVALID_ARGUMENT);
+  CHECK_THAT(attnjit_last_error(), ContainsSubstring("unknown operation 'atention'"));
 }
 
 TEST_CASE_METHOD(Host, "the workspace's size does not depend on alignment") {
@@ -173,11 +234,14 @@ TEST_CASE_METHOD(Host, "a bad call gets a status and its cause, before any launc
   const auto refused = [&](attnjit_status status, const char* cause, void (*spoil)(Call&)) {
     Call call(64);
     spoil(call);
-    CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, SIZE_MAX, nullptr) == status);
+    CHECK(attnjit_run(runtime.get(), &call, Call::kWorkspace, SIZE_MAX, nullptr) == status);
     CHECK_THAT(attnjit_last_error(), ContainsSubstring(cause));
   };
   constexpr attnjit_status kInvalid = ATTNJIT_INVALID_ARGUMENT, kUnsupported = ATTNJIT_UNSUPPORTED;
   refused(kInvalid, "sizeof(attnjit_attention)", [](Call& c) { c.struct_size = 0; });
+  refused(kInvalid, "struct_size is 12", [](Call& c) { c.struct_size = 12; });
+  refused(kInvalid, "struct_size is 20", [](Call& c) { c.struct_size = 20; });
+  refused(kInvalid, "struct_size is 60", [](Call& c) { c.struct_size = 60; });
   refused(kInvalid, "q is missing", [](Call& c) { c.q = nullptr; });
   refused(kInvalid, "out", [](Call& c) { c.out = nullptr; });
   refused(kInvalid, "v has no data", [](Call& c) { c.tensors[2].data = nullptr; });
@@ -195,7 +259,7 @@ TEST_CASE_METHOD(Host, "a bad call gets a status and its cause, before any launc
 
   const Call call(64);
   const size_t bytes = runtime.workspace_size(call);
-  CHECK_THROWS_WITH(runtime.run(call, Call::kAddress, bytes - 1, nullptr),
+  CHECK_THROWS_WITH(runtime.run(call, Call::kWorkspace, bytes - 1, nullptr),
                     ContainsSubstring("needs " + std::to_string(bytes)));
   CHECK_THROWS_WITH(runtime.run(call, reinterpret_cast<void*>(8), bytes, nullptr),
                     ContainsSubstring("aligned"));
@@ -204,7 +268,8 @@ TEST_CASE_METHOD(Host, "a bad call gets a status and its cause, before any launc
   CHECK(hip.launches == 0);
 
   hip.fail_launches = 1;
-  CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, bytes, nullptr) == ATTNJIT_DEVICE_ERROR);
+  CHECK(attnjit_run(runtime.get(), &call, Call::kWorkspace, bytes, nullptr) ==
+        ATTNJIT_DEVICE_ERROR);
   const ScopedVariable policy("ATTNJIT_ON_MISS", "sometimes");
   CHECK_THROWS_WITH(create(), ContainsSubstring("ATTNJIT_ON_MISS is 'sometimes'"));
 }

@@ -23,19 +23,20 @@ struct Call : Attention {
   explicit Call(int64_t tokens, DLDevice device = kMi300, int64_t rows = 64, int64_t dim = 32)
       : shape{rows, 4, tokens, dim}, bias_shape{1, 4, tokens, tokens} {
     for (DLTensor& tensor : tensors) tensor = {kAddress, device, 4, {kDLBfloat, 16, 1}, shape};
-    tensors[3].data = reinterpret_cast<void*>(0x20000);
+    tensors[3].data = reinterpret_cast<void*>(1UL << 44);
     tensors[4].shape = bias_shape;
     q = &tensors[0], k = &tensors[1], v = &tensors[2], out = &tensors[3], bias = &tensors[4];
   }
   Call(const Call&) = delete;
 
   static inline void* const kAddress = reinterpret_cast<void*>(0x10000);
+  static inline void* const kWorkspace = reinterpret_cast<void*>(1UL << 45);
   int64_t shape[4], bias_shape[4];
   DLTensor tensors[5];
 };
 
 inline void run(Runtime& runtime, const Call& call, void* stream = nullptr) {
-  runtime.run(call, Call::kAddress, runtime.workspace_size(call), stream);
+  runtime.run(call, Call::kWorkspace, runtime.workspace_size(call), stream);
 }
 
 // Drivers cannot be unloaded, so all tests in a process share one installation.
@@ -66,7 +67,8 @@ struct Host {
 
   static std::vector<templates::Variant> variants(const char* target, int tokens) {
     return variants_for(templates::find_target(target),
-                        {4, 32, tokens, tokens, templates::DType::kBF16, templates::DType::kBF16});
+                        templates::parse_signature(fmt::format(
+                            "heads=4 head_dim=32 queries={0} keys={0} bias=bf16", tokens)));
   }
 
   // With no length, only the generic variants.

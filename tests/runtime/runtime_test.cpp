@@ -10,6 +10,7 @@
 
 #include "host.hpp"
 #include "jit/linker.hpp"
+#include "templates/ops/attention/attention.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit {
@@ -100,7 +101,8 @@ TEST_CASE_METHOD(Host, "never starts no process, and says what is missing") {
   const ScopedVariable policy("ATTNJIT_ON_MISS", "never");
   Runtime runtime = create();
   const Call call(590);
-  CHECK(attnjit_run(runtime.get(), &call, Call::kAddress, SIZE_MAX, nullptr) == ATTNJIT_NOT_CACHED);
+  CHECK(attnjit_run(runtime.get(), &call, Call::kWorkspace, SIZE_MAX, nullptr) ==
+        ATTNJIT_NOT_CACHED);
   CHECK_THAT(attnjit_last_error(), ContainsSubstring("attnjit prewarm --arch gfx942"));
   CHECK(hip.launches == 0);
 
@@ -251,7 +253,8 @@ TEST_CASE_METHOD(Host, "a job records each signature once") {
   std::istringstream lines(read_file(home.path() / "record.txt"));
   std::vector<int> lengths;
   for (std::string line; std::getline(lines, line);) {
-    if (!line.starts_with('#')) lengths.push_back(templates::parse_signature(line).keys);
+    if (!line.starts_with('#'))
+      lengths.push_back(templates::parse_signature(line).as<templates::attention::Fields>().keys);
   }
   CHECK(lengths == std::vector{76, 590});
 }

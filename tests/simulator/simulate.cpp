@@ -58,8 +58,7 @@ Options parse(std::vector<std::string> words) {
     } else if (word == "--random") {
       const uint64_t first = std::stoull(next()), last = std::stoull(next());
       for (uint64_t seed = first; seed <= last; ++seed) {
-        options.cases.push_back(selftest::random_case(seed, false));
-        options.cases.push_back(selftest::random_case(seed, true));
+        std::ranges::copy(selftest::random_cases(seed), std::back_inserter(options.cases));
       }
     } else {
       names.push_back(word);
@@ -82,10 +81,10 @@ Options parse(std::vector<std::string> words) {
 selftest::Result run_tiles(Simulator& simulator, const Case& c) {
   selftest::Trial trial(simulator, c, /*guards=*/false);
   selftest::Result result;
-  for (const selftest::Pass pass : passes_of(c)) {
+  for (int pass = 0; pass < c.passes(); ++pass) {
     const auto planned = trial.plan(pass).variants();
     trial.check(pass, planned, result);
-    if (pass != passes_of(c).back()) continue;
+    if (pass + 1 != c.passes()) continue;
     for (size_t slot = 0; slot < planned.size() && result.passed(); ++slot) {
       std::vector<templates::Variant> variants(planned.begin(), planned.end());
       for (const templates::Tile& tile : tile_candidates(planned[slot])) {
@@ -118,12 +117,12 @@ int simulate(const Options& options) {
     const std::chrono::duration<double> took = std::chrono::steady_clock::now() - start;
     fmt::print(" {} {:5.2f} s ", result.passed() ? "ok  " : "FAIL", took.count());
     for (const auto& found : result.comparisons) {
-      fmt::print(" {} {:.1e}", name_of(found.role), found.error);
+      fmt::print(" {} {:.1e}", found.tensor, found.error);
     }
     fmt::print("\n");
     if (result.passed()) continue;
     ++failed;
-    fmt::print("    {}\n", describe(c));
+    fmt::print("    {}\n", c.description);
     for (const std::string& failure : result.failures) fmt::print("    {}\n", failure);
   }
   fmt::print("{} passed and {} failed on {}, with {} kernels\n", options.cases.size() - failed,

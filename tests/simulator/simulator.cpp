@@ -126,16 +126,18 @@ void Simulator::download(std::byte* to, const std::byte* from, size_t bytes) {
   std::memcpy(to, from, bytes);
 }
 
-void Simulator::launch(const templates::Variant& variant, const kernels::Args& args) {
+void Simulator::launch(const templates::Variant& variant, const templates::Arguments& arguments) {
   HostKernel& kernel = kernels_[variant];
   if (kernel.entry == nullptr) {
     kernel = build(target_.vendor, source(variant), kernel_name(variant));
   }
-  const templates::LaunchShape shape = launch_shape(variant, args);
+  const templates::LaunchShape shape = launch_shape(variant, arguments);
   if (shape.threads != kernel.declared_threads) {
     fail(ErrorCode::kDevice, "{} is launched with {} threads but built for {}",
          kernel_name(variant), shape.threads, kernel.declared_threads);
   }
+  // A struct of any size is passed on the stack, from the same first byte.
+  using Parameter = std::remove_cvref_t<decltype(arguments.bytes())>;
   try {
     run({.grid = shape.grid,
          .threads = shape.threads,
@@ -143,7 +145,9 @@ void Simulator::launch(const templates::Variant& variant, const kernels::Args& a
          .dynamic_shared_bytes = dynamic_shared_bytes(variant),
          .max_shared_bytes = static_cast<uint32_t>(target_.max_shared_bytes),
          .seed = launches_++,
-         .kernel = [&] { reinterpret_cast<void (*)(kernels::Args)>(kernel.entry)(args); }});
+         .kernel = [&] {
+           reinterpret_cast<void (*)(Parameter)>(kernel.entry)(arguments.bytes());
+         }});
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", kernel_name(variant), error.what());
   }

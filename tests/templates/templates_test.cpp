@@ -8,20 +8,18 @@
 
 #include "selftest/trial.hpp"
 #include "support/error.hpp"
-#include "templates/config.hpp"
+#include "templates/ops/attention/check/spec.hpp"
 #include "templates/source.hpp"
 
-namespace attnjit::templates {
+namespace attnjit::templates::attention {
 namespace {
 
 using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::StartsWith;
-using selftest::Case;
-using selftest::Pass;
 
 const Target& gfx942() { return find_target("gfx942"); }
 
-Tensor dense(const std::vector<int64_t>& shape, DType dtype = DType::kBF16) {
+Tensor packed(const std::vector<int64_t>& shape, DType dtype = DType::kBF16) {
   alignas(16) static char memory[16];
   Tensor tensor{.data = memory, .dtype = dtype, .rank = static_cast<int>(shape.size())};
   int64_t stride = 1;
@@ -34,15 +32,15 @@ Tensor dense(const std::vector<int64_t>& shape, DType dtype = DType::kBF16) {
 }
 
 Problem forward(const std::vector<int64_t>& shape = {5, 4, 76, 32}) {
-  Problem p{};
-  p.q = p.k = p.v = p.out = dense(shape);
+  Problem p{&kOperation};
+  for (const Role role : {kQ, kK, kV, kOut}) p.tensors[role] = packed(shape);
   return p;
 }
 
 Problem backward() {
   Problem p = forward();
-  p.grad_out = p.grad_q = p.grad_k = p.grad_v = p.q;
-  p.stats = dense({5, 4, 76, 2}, DType::kF32);
+  for (const Role role : {kGradOut, kGradQ, kGradK, kGradV}) p.tensors[role] = p.tensors[kQ];
+  p.tensors[kStats] = packed({5, 4, 76, 2}, DType::kF32);
   return p;
 }
 
@@ -57,8 +55,8 @@ std::string refusal(const Problem& problem) {
   return "accepted";
 }
 
-std::string refusal_with(Tensor Problem::* field, const Tensor& tensor, Problem p = forward()) {
-  p.*field = tensor;
+std::string refusal_with(Role role, const Tensor& tensor, Problem p = forward()) {
+  p.tensors[role] = tensor;
   return refusal(p);
 }
 
@@ -99,51 +97,48 @@ TEST_CASE("a size past a limit is refused with its value and the limit") {
   CHECK_THAT(refusal(forward({int64_t{1} << 32, 1, 1, 8})), says("unsupported", "rows", "at most"));
   CHECK_THAT(refusal(forward({1 << 29, 1, kMaxLength, 8})), says("unsupported", "blocks", "limit"));
   Problem p = forward();
-  p.scale = 1e30;
+  p.scalars[0] = 1e30;
   CHECK_THAT(refusal(p), says("unsupported", "scale", "1e+30"));
-  p.scale = NAN;
+  p.scalars[0] = NAN;
   CHECK_THAT(refusal(p), says("invalid", "scale", "nan"));
 }
 
 TEST_CASE("a tensor that does not fit is refused by name") {
-  CHECK_THAT(refusal_with(&Problem::v, {}), says("invalid", "v is missing", ""));
-  CHECK_THAT(refusal_with(&Problem::q, dense({76, 32})), says("invalid", "q has 2", "3"));
-  CHECK_THAT(refusal_with(&Problem::k, dense({5, 4, 76, 16})), says("invalid", "k has", "16]"));
-  CHECK_THAT(refusal_with(&Problem::v, dense({5, 4, 75, 32})), says("invalid", "v has", "75"));
-  CHECK_THAT(refusal_with(&Problem::out, dense({1, 4, 76, 32})), says("invalid", "q has", "out"));
-  CHECK_THAT(refusal_with(&Problem::bias, dense({2, 4, 76, 76})), says("invalid", "bias", "[2, 4"));
-  CHECK_THAT(refusal_with(&Problem::mask, dense({5, 1, 1, 75})), says("invalid", "mask", "75"));
-  CHECK_THAT(refusal_with(&Problem::gate, dense({5, 4, 1, 32})), says("invalid", "gate", "shape"));
-  CHECK_THAT(refusal_with(&Problem::lse, dense({4, 76}, DType::kF32)),
-             says("invalid", "lse", "shape"));
+  CHECK_THAT(refusal_with(kV, {}), says("invalid", "v is missing", ""));
+  CHECK_THAT(refusal_with(kQ, packed({76, 32})), says("invalid", "q has 2", "3"));
+  CHECK_THAT(refusal_with(kK, packed({5, 4, 76, 16})), says("invalid", "k has", "16]"));
+  CHECK_THAT(refusal_with(kV, packed({5, 4, 75, 32})), says("invalid", "v has", "75"));
+  CHECK_THAT(refusal_with(kOut, packed({1, 4, 76, 32})), says("invalid", "q has", "out"));
+  CHECK_THAT(refusal_with(kBias, packed({2, 4, 76, 76})), says("invalid", "bias", "[2, 4"));
+  CHECK_THAT(refusal_with(kMask, packed({5, 1, 1, 75})), says("invalid", "mask", "75"));
+  CHECK_THAT(refusal_with(kGate, packed({5, 4, 1, 32})), says("invalid", "gate", "shape"));
+  CHECK_THAT(refusal_with(kLse, packed({4, 76}, DType::kF32)), says("invalid", "lse", "shape"));
   CHECK_THAT(refusal(forward({-5, 4, 76, 32})), StartsWith("invalid"));
 }
 
 TEST_CASE("a wrong dtype is refused by name") {
   const std::vector<int64_t> shape{5, 4, 76, 32};
-  CHECK_THAT(refusal_with(&Problem::k, dense(shape, DType::kF16)),
-             says("invalid", "k is fp16", "bf16"));
-  CHECK_THAT(refusal_with(&Problem::bias, dense({76, 76}, DType::kBool)),
-             says("invalid", "bias", "bool"));
-  CHECK_THAT(refusal_with(&Problem::lse, dense({5, 4, 76})), says("invalid", "lse", "fp32"));
+  CHECK_THAT(refusal_with(kK, packed(shape, DType::kF16)), says("invalid", "k is fp16", "bf16"));
+  CHECK_THAT(refusal_with(kBias, packed({76, 76}, DType::kBool)), says("invalid", "bias", "bool"));
+  CHECK_THAT(refusal_with(kLse, packed({5, 4, 76})), says("invalid", "lse", "fp32"));
 }
 
 TEST_CASE("memory that a kernel could not use is refused") {
-  Tensor tensor = forward().q;
+  Tensor tensor = forward().tensors[kQ];
   tensor.strides[0] = 0;
-  CHECK(refusal_with(&Problem::k, tensor) == "accepted");
-  CHECK_THAT(refusal_with(&Problem::out, tensor), says("invalid", "out", "stride of 0"));
+  CHECK(refusal_with(kK, tensor) == "accepted");
+  CHECK_THAT(refusal_with(kOut, tensor), says("invalid", "out", "stride of 0"));
   tensor.data = static_cast<char*>(tensor.data) + 1;
-  CHECK_THAT(refusal_with(&Problem::k, tensor), says("invalid", "k", "aligned"));
+  CHECK_THAT(refusal_with(kK, tensor), says("invalid", "k", "aligned"));
   tensor.data = nullptr;
-  CHECK_THAT(refusal_with(&Problem::k, tensor), says("invalid", "k", "null"));
+  CHECK_THAT(refusal_with(kK, tensor), says("invalid", "k", "null"));
 }
 
 TEST_CASE("a backward pass names what it lacks") {
   CHECK(refusal(backward()) == "accepted");
-  CHECK_THAT(refusal_with(&Problem::stats, {}, backward()), says("invalid", "stats", "backward"));
-  CHECK_THAT(refusal_with(&Problem::grad_k, {}, backward()), says("invalid", "grad_k", "missing"));
-  CHECK_THAT(refusal_with(&Problem::grad_bias, dense({4, 76, 76}), backward()),
+  CHECK_THAT(refusal_with(kStats, {}, backward()), says("invalid", "stats", "backward"));
+  CHECK_THAT(refusal_with(kGradK, {}, backward()), says("invalid", "grad_k", "missing"));
+  CHECK_THAT(refusal_with(kGradBias, packed({4, 76, 76}), backward()),
              says("invalid", "bias is missing", "grad_bias"));
 }
 
@@ -157,16 +152,17 @@ TEST_CASE("empty tensors launch nothing") {
 
 TEST_CASE("the variants of one signature serve chunks of any number of rows") {
   for (const Target& target : targets()) {
-    for (Case c : selftest::model_calls(590)) {
+    for (const ModelCall& call : model_calls(590)) {
+      Spec c = model_spec(call);
       c.backward = true;
       c.batch = c.samples = 1;
-      for (const Pass pass : passes_of(c)) {
+      for (const int pass : {0, 1}) {
         c.rows = 590;
-        const auto prewarmed = variants_for(target, dry_plan(target, c, pass).signature);
+        const auto prewarmed = variants_for(target, dry_plan(target, make_case(c), pass).signature);
         for (const int rows : {1, 4, 128, 129, 516}) {
           c.rows = rows;
           INFO(target.name << " " << c.name << " " << rows);
-          const Plan plan = dry_plan(target, c, pass);
+          const Plan plan = dry_plan(target, make_case(c), pass);
           REQUIRE(!plan.variants().empty());
           for (const Variant& variant : plan.variants()) {
             REQUIRE(std::ranges::count(prewarmed, variant) == 1);
@@ -179,11 +175,11 @@ TEST_CASE("the variants of one signature serve chunks of any number of rows") {
 }
 
 TEST_CASE("the variants for any length are the generic ones of every length") {
-  Signature s{.heads = 4, .head_dim = 32, .bias = DType::kBF16};
-  const auto generic = variants_for(gfx942(), s);
+  Fields s{.heads = 4, .head_dim = 32, .bias = DType::kBF16};
+  const auto generic = variants_for(gfx942(), s.signature());
   for (s.keys = 1; s.keys < 700; s.keys += 7) {
     s.queries = s.keys;
-    const auto exact = variants_for(gfx942(), s);
+    const auto exact = variants_for(gfx942(), s.signature());
     REQUIRE(!exact.front().generic());
     for (const Variant& variant : exact)
       REQUIRE(std::ranges::count(generic, generic_of(variant)) == 1);
@@ -203,17 +199,17 @@ TEST_CASE("no tile exceeds its target's threads or shared memory, at any head di
       for (int kind = 0; kind < 24; ++kind) {
         const bool backward = kind % 2 != 0;
         const int length = kind / 4 % 2 != 0 ? 590 : 20;
-        const Signature s{.heads = 4,
-                          .head_dim = dim,
-                          .queries = length,
-                          .keys = length,
-                          .dtype = static_cast<DType>(kind / 8 + 1),
-                          .bias = DType::kF32,
-                          .pair_mask = dim % 3 == 0,
-                          .aligned = kind / 2 % 2 != 0 && dim % 8 == 0,
-                          .backward = backward,
-                          .bias_gradient = backward};
-        for (Variant variant : variants_for(target, s)) {
+        const Fields s{.heads = 4,
+                       .head_dim = dim,
+                       .queries = length,
+                       .keys = length,
+                       .dtype = static_cast<DType>(kind / 8 + 1),
+                       .bias = DType::kF32,
+                       .pair_mask = dim % 3 == 0,
+                       .aligned = kind / 2 % 2 != 0 && dim % 8 == 0,
+                       .backward = backward,
+                       .bias_gradient = backward};
+        for (Variant variant : variants_for(target, s.signature())) {
           for (const Tile& tile : tile_candidates(variant)) {
             variant.tile = tile;
             if (!within_limits(variant)) FAIL(target.name << " " << kernel_name(variant));
@@ -226,12 +222,12 @@ TEST_CASE("no tile exceeds its target's threads or shared memory, at any head di
 
 TEST_CASE("a grid stays within the hardware's limits when rows times heads pass 65535") {
   for (const Target& target : targets()) {
-    const Case c{.rows = 3'000'000, .heads = 8, .queries = 4, .keys = 4, .backward = true};
-    for (const Pass pass : passes_of(c)) {
-      const Plan plan = dry_plan(target, c, pass);
+    const Spec c{.rows = 3'000'000, .heads = 8, .queries = 4, .keys = 4, .backward = true};
+    for (const int pass : {0, 1}) {
+      const Plan plan = dry_plan(target, make_case(c), pass);
       uint64_t most_blocks = 0;
       for (const Variant& variant : plan.variants()) {
-        const auto [grid, threads] = launch_shape(variant, plan.args);
+        const auto [grid, threads] = launch_shape(variant, plan.arguments);
         REQUIRE((grid[0] >= 1 && uint64_t{grid[0]} * threads <= UINT32_MAX));
         REQUIRE((grid[1] >= 1 && grid[1] <= 65535 && grid[2] >= 1 && grid[2] <= 65535));
         most_blocks = std::max(most_blocks, uint64_t{grid[0]} * grid[1] * grid[2]);
@@ -242,20 +238,20 @@ TEST_CASE("a grid stays within the hardware's limits when rows times heads pass 
 }
 
 TEST_CASE("the forward pass's workspace is one copy of the bias and one of the mask") {
-  Case c = selftest::model_calls(1024).front();
+  Spec c{.rows = 1024, .heads = 4, .queries = 1024, .keys = 1024};
   c.mask = DType::kF32;
   const size_t bias = size_t{4} * 1024 * 1024 * 2, mask = size_t{1024} * 1024 * 4;
   for (const Target& target : targets()) {
-    CHECK(dry_plan(target, c, Pass::kForward).workspace_bytes <= bias + mask + 4096);
+    CHECK(dry_plan(target, make_case(c), 0).workspace_bytes <= bias + mask + 4096);
   }
 }
 
 TEST_CASE("the backward pass's workspace holds nothing of size N x N for each row") {
-  Case c = selftest::model_calls(1024).front();
+  Spec c{.rows = 1024, .heads = 4, .queries = 1024, .keys = 1024};
   c.backward = true;
   const size_t q = size_t{1024} * 1024 * 128 * 2;
   // The backward pass keeps a copy of grad_out. The scores would take 32 times as much.
-  CHECK(dry_plan(gfx942(), c, Pass::kBackward).workspace_bytes < 2 * q);
+  CHECK(dry_plan(gfx942(), make_case(c), 1).workspace_bytes < 2 * q);
 }
 
 TEST_CASE("variants have the same source only if they are equal") {
@@ -269,24 +265,24 @@ TEST_CASE("variants have the same source only if they are equal") {
 }
 
 TEST_CASE("signatures and tiles survive being written as text, and bad text is refused") {
-  const Signature s{.heads = 16,
-                    .head_dim = 48,
-                    .queries = 32,
-                    .keys = 128,
-                    .dtype = DType::kF32,
-                    .bias = DType::kF16,
-                    .precision = Precision::kBF16,
-                    .shared_bias = false,
-                    .pair_mask = true,
-                    .aligned = false,
-                    .backward = true,
-                    .bias_gradient = true};
-  CHECK(parse_signature(to_string(s)) == s);
+  const Fields s{.heads = 16,
+                 .head_dim = 48,
+                 .queries = 32,
+                 .keys = 128,
+                 .dtype = DType::kF32,
+                 .bias = DType::kF16,
+                 .precision = Precision::kBF16,
+                 .shared_bias = false,
+                 .pair_mask = true,
+                 .aligned = false,
+                 .backward = true,
+                 .bias_gradient = true};
+  CHECK(parse_signature(to_string(s.signature())) == s.signature());
   for (const char* bad :
        {"", "heads=4", "heads=4 head_dim=32 colour=red", "heads=4x head_dim=32"}) {
     CHECK_THROWS_AS(parse_signature(bad), Error);
   }
-  const Tile tile = variants_for(gfx942(), s).front().tile;
+  const Tile tile = variants_for(gfx942(), s.signature()).front().tile;
   CHECK(parse_tile(to_string(tile)) == tile);
   for (const char* bad : {"", "w4", "w300g1r1t1k1s1b1", "w4g1r1t1k1s1b1x"}) {
     CHECK_THROWS_AS(parse_tile(bad), Error);
@@ -294,4 +290,4 @@ TEST_CASE("signatures and tiles survive being written as text, and bad text is r
 }
 
 }  // namespace
-}  // namespace attnjit::templates
+}  // namespace attnjit::templates::attention

@@ -1,13 +1,13 @@
 #include <algorithm>
 
+#include "device_options.hpp"
 #include "frame/output.hpp"
-#include "selftest_device.hpp"
 #include "support/error.hpp"
-#include "templates/config.hpp"
 
 namespace attnjit::cli::bench_command {
 
-using selftest::Pass;
+using gpu::Kernels;
+using selftest::ModelCall;
 using templates::Variant;
 
 struct Options {
@@ -18,15 +18,15 @@ struct Options {
 class Bench {
  public:
   Bench(const runtime::Device& device, const Kernels& kernels, double budget)
-      : kernels_(kernels), executor_(device, kernels), budget_(budget) {}
+      : device_(device), kernels_(kernels), executor_(device, kernels), budget_(budget) {}
 
-  void run(const CallOptions::Call& call) {
-    if (const std::string refusal = executor_.refusal(call.test_case); !refusal.empty()) {
-      print_warning(fmt::format("{} at {} {}", call.test_case.name, call.tokens, refusal));
-      return;
+  void run(const ModelCall& call) {
+    const selftest::Case c = case_of(call);
+    if (const std::string reason = refusal(device_, c); !reason.empty()) {
+      return print_warning(fmt::format("{} at {} {}", c.name, call.tokens, reason));
     }
-    selftest::Trial trial(executor_, call.test_case, /*guards=*/true);
-    for (const Pass pass : passes_of(call.test_case)) measure(call, trial, pass);
+    selftest::Trial trial(executor_, c, /*guards=*/true);
+    for (int pass = 0; pass < c.passes(); ++pass) measure(call, c, trial, pass);
   }
 
   bool passed() const { return measured_ > 0 && failures_.empty(); }
@@ -40,8 +40,7 @@ class Bench {
   }
 
  private:
-  void measure(const CallOptions::Call& call, selftest::Trial& trial, Pass pass) {
-    const selftest::Case& c = call.test_case;
+  void measure(const ModelCall& call, const selftest::Case& c, selftest::Trial& trial, int pass) {
     const std::span<const Variant> exact = trial.plan(pass).variants();
     std::vector<Variant> generic;
     std::ranges::transform(exact, std::back_inserter(generic), templates::generic_of);
@@ -65,33 +64,40 @@ class Bench {
     }
 
     ++measured_;
-    const char* pass_name = pass == Pass::kForward ? "forward" : "backward";
-    call_table_.add({c.name, std::to_string(call.tokens), std::to_string(c.all_rows()),
-                     fmt::format("{}x{}", c.heads, c.dim), pass_name, fmt::format("{:.4f}", ms),
-                     fmt::format("{:.1f}", teraflops(c, pass, ms)),
+    const char* pass_name = pass == 0 ? "forward" : "backward";
+    const int64_t rows = int64_t{call.samples} * call.rows;
+    const double teraflops = c.flops[pass] / ms / 1e9;
+    Json sizes = Json::object();
+    std::string shape;
+    for (const templates::Field& field : call.signature.operation->fields) {
+      if (field.kind != templates::Field::kSize) continue;
+      sizes[std::string(field.name)] = call.signature[field];
+      shape += fmt::format("{}{}", shape.empty() ? "" : "x", call.signature[field]);
+    }
+    call_table_.add({c.name, std::to_string(call.tokens), std::to_string(rows), shape, pass_name,
+                     fmt::format("{:.4f}", ms), fmt::format("{:.1f}", teraflops),
                      fmt::format("{:.4f}", generic_ms),
                      result.passed() ? fmt::format("{:.1e}", error) : "FAIL"});
     results_.push_back(Json::object({{"call", c.name},
                                      {"tokens", call.tokens},
-                                     {"rows", c.all_rows()},
-                                     {"heads", c.heads},
-                                     {"head_dim", c.dim},
+                                     {"rows", rows},
                                      {"pass", pass_name},
                                      {"milliseconds", ms},
-                                     {"teraflops", teraflops(c, pass, ms)},
+                                     {"teraflops", teraflops},
                                      {"generic_milliseconds", generic_ms},
                                      {"workspace_bytes", trial.plan(pass).workspace_bytes},
                                      {"error", error},
                                      {"failures", result.failures},
                                      {"kernels", parts}}));
+    results_.back().update(sizes);
   }
 
-  Json report_kernel(const CallOptions::Call& call, const Variant& variant, double ms) {
+  Json report_kernel(const ModelCall& call, const Variant& variant, double ms) {
     const Variant& compiled = kernels_.at(variant).variant;
     const jit::KernelInfo info = kernels_.info(variant);
     const uint32_t shared = info.lds_bytes + dynamic_shared_bytes(compiled);
-    kernel_table_.add({call.test_case.name, std::to_string(call.tokens), role_of(variant),
-                       templates::is_tiled(variant.kernel) ? to_string(compiled.tile) : "",
+    kernel_table_.add({call.name, std::to_string(call.tokens), role_of(variant.role()),
+                       variant.tile != templates::Tile{} ? to_string(compiled.tile) : "",
                        fmt::format("{:.4f}", ms), std::to_string(info.vgprs),
                        std::to_string(shared), std::to_string(info.scratch_bytes)});
     return Json::object({{"kernel", info.name},
@@ -103,8 +109,9 @@ class Bench {
                          {"scratch_bytes", info.scratch_bytes}});
   }
 
+  const runtime::Device& device_;
   const Kernels& kernels_;
-  DeviceExecutor executor_;
+  gpu::DeviceExecutor executor_;
   double budget_;
   int measured_ = 0;
   std::vector<std::string> failures_;
@@ -115,16 +122,16 @@ class Bench {
 };
 
 int run(const Options& options, const Context& context) {
-  const std::vector<CallOptions::Call> calls = options.calls.select();
+  const std::vector<ModelCall> calls = options.calls.select();
   const runtime::Device& device = options.device.open();
   jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
-  Kernels kernels(jit, Tiles::kTuned);
+  Kernels kernels(jit, gpu::Tiles::kTuned);
   std::vector<Variant> variants;
   for (const auto& call : calls) {
-    std::ranges::copy(variants_needed(device.target(), call.test_case, selftest::Lengths::kBoth),
+    std::ranges::copy(variants_needed(device.target(), case_of(call), selftest::Lengths::kBoth),
                       std::back_inserter(variants));
   }
-  kernels.compile(variants, options.device.jobs);
+  options.device.compile(kernels, variants);
 
   Bench bench(device, kernels, options.calls.milliseconds);
   Progress progress("timing", calls.size());

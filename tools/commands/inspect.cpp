@@ -8,15 +8,16 @@
 #include "prewarm/selection.hpp"
 #include "runtime/requests.hpp"
 #include "support/file.hpp"
-#include "templates/plan.hpp"
+#include "templates/ops/attention/attention.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit::cli::inspect_command {
 
+namespace attention = templates::attention;
 using templates::Variant;
 
 struct Options {
-  std::string target, kernel, output;
+  std::string target, call, kernel, output;
   std::string dtype = "bf16";
   std::string bias = "shared";
   int length = 0;
@@ -37,14 +38,22 @@ const templates::Target& choose_target(const Options& options) {
   return *present.front();
 }
 
-Variant choose_variant(const Options& options) {
-  presets::Call call{options.heads, options.head_dim};
-  call.shared_bias = options.bias == "shared";
-  if (options.bias == "none") call.bias_dtype = templates::DType::kNone;
+templates::Signature choose_call(const Options& options) {
+  if (!options.call.empty()) return templates::parse_signature(options.call);
+  if (options.length == 0 || options.heads == 0 || options.head_dim == 0) {
+    fail(ErrorCode::kInvalidArgument, "--length, --heads and --head-dim are required, or --call");
+  }
+  presets::Call call =
+      presets::make_call(templates::find_operation("attention"),
+                         fmt::format("heads={} head_dim={}", options.heads, options.head_dim));
+  apply_shorthand(call, "bias", options.bias);
   const presets::Run run{.dtypes = {presets::parse_float_dtype(options.dtype, {"--dtype"})},
                          .backward = options.backward};
-  const auto signature = presets::signatures({.calls = {call}}, run, options.length).back();
+  return presets::signatures({.calls = {call}}, run, options.length).back();
+}
 
+Variant choose_variant(const Options& options) {
+  const templates::Signature signature = choose_call(options);
   std::vector<std::string> names;
   for (const Variant& variant : templates::variants_for(choose_target(options), signature)) {
     names.push_back(templates::kernel_name(variant));
@@ -141,16 +150,13 @@ void define(CLI::App& command) {
       ->option_text("TARGET");
   command.add_option("--length", options.length, "Queries and keys")
       ->option_text("N")
-      ->required()
       ->check(CLI::Range(1, int{jobs::kMaxTokens}));
   command.add_option("--heads", options.heads, "The number of heads")
       ->option_text("H")
-      ->required()
-      ->check(CLI::Range(1, templates::kMaxHeads));
+      ->check(CLI::Range(1, attention::kMaxHeads));
   command.add_option("--head-dim", options.head_dim, "The size of a head")
       ->option_text("D")
-      ->required()
-      ->check(CLI::Range(1, templates::kMaxHeadDim));
+      ->check(CLI::Range(1, attention::kMaxHeadDim));
   command.add_option("--dtype", options.dtype, "bf16, fp16 or fp32 (default: bf16)")
       ->option_text("TYPE")
       ->check(suggest({"bf16", "fp16", "fp32"}));
@@ -158,6 +164,9 @@ void define(CLI::App& command) {
       ->option_text("KIND")
       ->check(CLI::IsMember({"shared", "per-row", "none"}));
   command.add_flag("--backward", options.backward, "Take the backward pass");
+  command.add_option("--call", options.call, "A line of a record, in place of the options above")
+      ->option_text("LINE")
+      ->excludes("--length", "--heads", "--head-dim", "--dtype", "--bias", "--backward");
   command.add_flag("--generic", options.generic, "Take the variant that serves any length");
   command
       .add_option("--kernel", options.kernel,

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include "support/error.hpp"
+#include "templates/ops/attention/attention.hpp"
 
 namespace attnjit::cli {
 
@@ -15,10 +16,10 @@ void ModelOptions::define(CLI::App& command) {
       ->check(suggest(presets::builtin_names()));
   command.add_option("--heads", heads, "With --head-dim: one call, in place of a preset")
       ->option_text("H")
-      ->check(CLI::Range(1, templates::kMaxHeads));
+      ->check(CLI::Range(1, templates::attention::kMaxHeads));
   command.add_option("--head-dim", head_dim, "The head dim of that call")
       ->option_text("D")
-      ->check(CLI::Range(1, templates::kMaxHeadDim));
+      ->check(CLI::Range(1, templates::attention::kMaxHeadDim));
   command.add_option("--dtype", dtypes, "bf16, fp16 or fp32 (default: the preset's, else bf16)")
       ->option_text("TYPE")
       ->delimiter(',')
@@ -39,7 +40,10 @@ std::vector<presets::Preset> ModelOptions::load_presets() const {
   for (const std::string& name : names_calls() ? presets : std::vector<std::string>{"openfold3"}) {
     loaded.push_back(presets::load(name));
   }
-  if (heads != 0) loaded.push_back({.calls = {{heads, head_dim}}});
+  if (heads != 0) {
+    const std::string sizes = fmt::format("heads={} head_dim={}", heads, head_dim);
+    loaded.push_back({.calls = {presets::make_call(templates::attention::kOperation, sizes)}});
+  }
   return loaded;
 }
 
@@ -49,7 +53,7 @@ void ModelOptions::add_calls(const presets::Preset& preset, const std::set<int>&
   for (const std::string& name : dtypes) {
     run.dtypes.push_back(presets::parse_float_dtype(name, {"--dtype"}));
   }
-  if (precision == "bf16") run.precision = templates::Precision::kBF16;
+  if (!precision.empty()) run.precision = templates::parse_precision(precision);
   for (const int length : lengths.empty() ? std::set{presets::kAnyLength} : lengths) {
     for (const auto& call : presets::signatures(preset, run, length)) calls.push_back(call);
   }

@@ -2,9 +2,9 @@
 #include <chrono>
 #include <cstdio>
 
+#include "device_options.hpp"
 #include "frame/output.hpp"
 #include "prewarm/selection.hpp"
-#include "selftest_device.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::cli::selftest_command {
@@ -34,7 +34,7 @@ std::vector<Case> select(const Options& options) {
                                                     : Tier::kDefault);
   }
   for (int seed = 1; seed <= options.random; ++seed) {
-    for (const bool backward : {false, true}) all.push_back(selftest::random_case(seed, backward));
+    std::ranges::copy(selftest::random_cases(seed), std::back_inserter(all));
   }
   std::erase_if(all, [&](const Case& c) {
     return selftest::matches(c, options.skips) ||
@@ -54,8 +54,8 @@ int list(const std::vector<Case>& cases, const Context& context) {
   Json items = Json::array();
   Table table({"case", "call"});
   for (const Case& c : cases) {
-    items.push_back(Json::object({{"name", c.name}, {"call", describe(c)}}));
-    table.add({c.name, describe(c)});
+    items.push_back(Json::object({{"name", c.name}, {"call", c.description}}));
+    table.add({c.name, c.description});
   }
   context.json ? print_json(Json::object({{"cases", items}})) : table.print();
   return kExitDone;
@@ -77,9 +77,9 @@ std::vector<templates::Variant> variants_of(const std::vector<Case>& cases,
 int compile_only(const std::vector<Case>& cases, const Options& options, const Context& context) {
   const templates::Target& target = templates::find_target(options.compile_for);
   jit::Jit jit(options.device.jit_options(context, /*strict=*/true));
-  Kernels kernels(jit, Tiles::kTuned);
+  gpu::Kernels kernels(jit, gpu::Tiles::kTuned);
   const auto variants = variants_of(cases, target, options.lengths());
-  kernels.compile(variants, options.device.jobs);
+  options.device.compile(kernels, variants);
   for (const templates::Variant& variant : variants) kernels.at(variant);
   const uint64_t compiled = jit.counters().compiles;
   if (context.json) {
@@ -99,8 +99,8 @@ class Report {
     std::string figures;
     Json outputs = Json::object();
     for (const selftest::Comparison& found : result.comparisons) {
-      figures += fmt::format(" {} {:.1e}", name_of(found.role), found.error);
-      outputs[name_of(found.role)] = {{"error", found.error}, {"bound", found.bound}};
+      figures += fmt::format(" {} {:.1e}", found.tensor, found.error);
+      outputs[std::string(found.tensor)] = {{"error", found.error}, {"bound", found.bound}};
     }
     items_.push_back(Json::object({{"name", c.name},
                                    {"status", result.passed() ? "passed" : "failed"},
@@ -108,7 +108,7 @@ class Report {
                                    {"failures", result.failures}}));
     if (json_) return;
     print_line("{} {:<42}{}", result.passed() ? "ok  " : "FAIL", c.name, figures);
-    if (!result.passed()) print_line("       {}", describe(c));
+    if (!result.passed()) print_line("       {}", c.description);
     for (const std::string& failure : result.failures) print_line("       {}", failure);
     std::fflush(stdout);  // a log shows how far a run got, should the GPU hang
   }
@@ -151,21 +151,21 @@ int run(const Options& options, const Context& context) {
   };
   const runtime::Device& device = options.device.open();
   jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
-  Kernels kernels(jit, Tiles::kTuned);
-  kernels.compile(variants_of(cases, device.target(), options.lengths()), options.device.jobs);
+  gpu::Kernels kernels(jit, gpu::Tiles::kTuned);
+  options.device.compile(kernels, variants_of(cases, device.target(), options.lengths()));
   print_status(fmt::format("compiled {} in {}", count_of(jit.counters().compiles, "kernel"),
                            format_seconds(seconds())));
 
-  DeviceExecutor executor(device, kernels);
+  gpu::DeviceExecutor executor(device, kernels);
   Report report(context.json);
   bool device_failed = false;
   for (const Case& c : cases) {
     try {
-      const std::string refusal = device_failed ? "the device has failed" : executor.refusal(c);
-      if (refusal.empty()) {
+      const std::string reason = device_failed ? "the device has failed" : refusal(device, c);
+      if (reason.empty()) {
         report.add(c, run_case(executor, c, options.lengths(), !options.no_guards));
       } else {
-        report.skip(c, refusal);
+        report.skip(c, reason);
       }
     } catch (const Error& error) {
       report.add(c, {.failures = {error.what()}});

@@ -3,6 +3,7 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <map>
 #include <span>
 
 #include "jobs/document.hpp"
@@ -10,6 +11,7 @@
 #include "jobs/limits.hpp"
 #include "support/embedded.hpp"
 #include "support/file.hpp"
+#include "templates/operation.hpp"
 
 namespace attnjit {
 std::span<const EmbeddedFile> preset_files();
@@ -21,25 +23,26 @@ namespace {
 using jobs::fail_at;
 using jobs::Node;
 using templates::DType;
+using templates::Field;
 using templates::Signature;
-using Words = std::initializer_list<std::string_view>;
+using Words = std::vector<std::string>;
 
 std::string_view stem_of(const EmbeddedFile& file) {
   return file.name.substr(0, file.name.rfind('.'));
 }
 
 // The value in lower case, which must be one of `words`.
-std::string one_of(const Node& node, std::string_view what, Words words) {
+std::string one_of(const Node& node, std::string_view what, const Words& words) {
   std::string word = jobs::lower_case(node.text(what));
   if (std::ranges::find(words, word) == words.end()) {
-    fail_at(node.where, "{} must be one of {}, not {}", what, fmt::join(std::span(words), ", "),
+    fail_at(node.where, "{} must be one of {}, not {}", what, fmt::join(words, ", "),
             jobs::quote(node.scalar));
   }
   return word;
 }
 
 // A misspelt field would otherwise prewarm the wrong kernels without a word.
-void allow_fields(const Node& node, std::string_view what, Words names) {
+void allow_fields(const Node& node, std::string_view what, const Words& names) {
   for (const auto& member : node.members(what)) {
     one_of(*member.key, fmt::format("a field of {}", what), names);
   }
@@ -63,53 +66,60 @@ int read_length(const Node* node, std::string_view what) {
              : kTokens;
 }
 
-void add_signatures(const Call& call, DType dtype, const Run& run, int tokens,
-                    std::vector<Signature>& result) {
-  Signature signature;
-  signature.heads = call.heads;
-  signature.head_dim = call.head_dim;
-  signature.queries = call.queries == kTokens ? tokens : call.queries;
-  signature.keys = call.keys == kTokens ? tokens : call.keys;
-  if (signature.queries == kAnyLength || signature.keys == kAnyLength) {
-    signature.queries = signature.keys = kAnyLength;
-  }
-  signature.dtype = dtype;
-  signature.bias = call.bias_dtype.value_or(dtype);
-  if (dtype == DType::kF32) signature.precision = run.precision;
-  signature.pair_mask = call.pair_mask;
-  signature.aligned = signature.can_be_aligned();  // the models' tensors are dense
-  signature.shared_bias = call.shared_bias;
-  result.push_back(signature);
-  if (run.backward) {
-    signature.backward = true;
-    signature.bias_gradient = signature.bias != DType::kNone;
-    result.push_back(signature);
-  }
+Timed::Count read_count(const Node* node, std::string_view what) {
+  if (node == nullptr) return {};
+  if (jobs::parse_whole_number(node->scalar))
+    return {static_cast<int>(node->number(what, 1, jobs::kMaxTokens))};
+  return {.token_divisor = one_of(*node, what, {"tokens", "tokens/4"}) == "tokens" ? 1 : 4};
 }
 
-void read_bias(const Node& fields, Call& call) {
-  if (const Node* dtype = fields.find("bias_dtype")) call.bias_dtype = read_dtype(*dtype);
-  const Node* bias = fields.find("bias");
-  const std::string kind = bias ? one_of(*bias, "'bias'", {"shared", "per-row", "none"}) : "shared";
-  if (kind == "none") call.bias_dtype = DType::kNone;
-  call.shared_bias = kind == "shared";
+Timed read_timed(const Node& fields) {
+  allow_fields(fields, "'bench'", {"name", "samples", "rows", "mask"});
+  const Node* mask = fields.find("mask");
+  return {std::string(fields.at("name").text("'name'")),
+          read_count(fields.find("samples"), "'samples'"),
+          read_count(fields.find("rows"), "'rows'"),
+          mask != nullptr && one_of(*mask, "'mask'", {"shared", "per-row"}) == "shared"};
 }
 
 Call read_call(const Node& fields) {
-  allow_fields(
-      fields, "a call",
-      {"name", "heads", "head_dim", "queries", "keys", "dtype", "bias", "bias_dtype", "mask"});
-  Call call;
-  call.heads = static_cast<int>(fields.at("heads").number("'heads'", 1, templates::kMaxHeads));
-  call.head_dim =
-      static_cast<int>(fields.at("head_dim").number("'head_dim'", 1, templates::kMaxHeadDim));
-  call.queries = read_length(fields.find("queries"), "'queries'");
-  call.keys = read_length(fields.find("keys"), "'keys'");
-  if (const Node* dtype = fields.find("dtype")) call.dtype = read_dtype(*dtype);
-  read_bias(fields, call);
-  if (const Node* mask = fields.find("mask")) {
-    call.pair_mask = one_of(*mask, "'mask'", {"key", "pair"}) == "pair";
+  Words known;
+  for (const templates::Operation* operation : templates::operations())
+    known.emplace_back(operation->name);
+  const Node* name = fields.find("operation");
+  const templates::Operation& operation =
+      templates::find_operation(name ? one_of(*name, "'operation'", known) : known.front());
+  Call call = make_call(operation, "");
+
+  known = {"name", "operation", "bench"};
+  for (const Field& field : operation.fields) {
+    if (field.kind == Field::kPrecision || field.kind == Field::kSwitch) continue;
+    const std::string key =
+        fmt::format("{}{}", field.name, field.kind == Field::kOtherType ? "_dtype" : "");
+    const std::string what = fmt::format("'{}'", key);
+    known.push_back(key);
+    const Node* node = fields.find(key);
+    int32_t& value = call.signature[field];
+    if (field.kind == Field::kSize) {
+      value = static_cast<int>(fields.at(key).number(what, 1, field.limit));
+    } else if (field.kind == Field::kLength) {
+      value = read_length(node, what);
+    } else if (node != nullptr && field.kind == Field::kDType) {
+      call.dtype = read_dtype(*node);
+    } else if (node != nullptr) {
+      value = static_cast<int32_t>(read_dtype(*node));
+    }
   }
+  std::map<std::string, Words> choices;
+  for (const auto& shorthand : operation.shorthands)
+    choices[std::string(shorthand.key)].emplace_back(shorthand.word);
+  for (const auto& [key, words] : choices) {
+    known.push_back(key);
+    if (const Node* node = fields.find(key))
+      apply_shorthand(call, key, one_of(*node, fmt::format("'{}'", key), words));
+  }
+  allow_fields(fields, "a call", known);
+  if (const Node* timed = fields.find("bench")) call.timed = read_timed(*timed);
   return call;
 }
 
@@ -160,15 +170,54 @@ Preset load(const std::string& name) {
   return parse(jobs::read_text(name), jobs::source_name(name), name);
 }
 
+Call make_call(const templates::Operation& operation, std::string_view words) {
+  Call call{usual_signature(operation)};
+  for (const Field& field : operation.fields) {
+    if (field.kind == Field::kLength) call.signature[field] = kTokens;
+    if (field.kind == Field::kDType || field.kind == Field::kOtherType)
+      call.signature[field] = kRunType;
+  }
+  set_fields(call.signature, words);
+  return call;
+}
+
+void apply_shorthand(Call& call, std::string_view key, std::string_view word) {
+  for (const templates::Shorthand& shorthand : call.signature.operation->shorthands) {
+    if (shorthand.key == key && shorthand.word == word)
+      set_fields(call.signature, shorthand.fields);
+  }
+}
+
+Signature signature_of(const Call& call, DType dtype, templates::Precision precision, int tokens) {
+  Signature s = call.signature;
+  const bool any_length = std::ranges::any_of(s.operation->fields, [&](const Field& field) {
+    return field.kind == Field::kLength && (s[field] == kTokens ? tokens : s[field]) == kAnyLength;
+  });
+  for (const Field& field : s.operation->fields) {
+    if (field.kind == Field::kLength) {
+      s[field] = any_length ? kAnyLength : s[field] == kTokens ? tokens : s[field];
+    } else if (field.kind == Field::kPrecision) {
+      s[field] = dtype == DType::kF32 ? static_cast<int32_t>(precision) : 0;
+    } else if (s[field] == kRunType) {
+      s[field] = static_cast<int32_t>(dtype);
+    }
+  }
+  return s;
+}
+
 std::vector<Signature> signatures(const Preset& preset, const Run& run, int tokens) {
   std::vector<Signature> result;
   for (const Call& call : preset.calls) {
+    const auto add = [&](DType dtype, templates::Precision precision) {
+      const Signature s = signature_of(call, dtype, precision, tokens);
+      const auto complete = s.operation->model_calls;
+      std::ranges::copy(complete ? complete(s, run.backward) : std::vector{s},
+                        std::back_inserter(result));
+    };
     // What the user names applies to every call, and what the model insists on stays as well.
     const std::vector<DType> usual = call.dtype ? std::vector{*call.dtype} : preset.dtypes;
-    for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) {
-      add_signatures(call, dtype, run, tokens, result);
-    }
-    if (call.dtype) add_signatures(call, *call.dtype, {.backward = run.backward}, tokens, result);
+    for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) add(dtype, run.precision);
+    if (call.dtype) add(*call.dtype, templates::Precision::kFull);
   }
   return result;
 }

@@ -7,23 +7,39 @@
 #include "jobs/tokens.hpp"
 #include "templates/signature.hpp"
 
-// A preset lists the attention calls of one model. docs/presets.md describes its file.
+// A preset lists the calls of one model. docs/presets.md describes its file.
 namespace attnjit::presets {
 
-// Values of Call::queries and Call::keys, besides a fixed length.
+// Values of a call's lengths, besides a fixed one.
 constexpr int kTokens = -1;    // the job's length
 constexpr int kAnyLength = 0;  // not known before the job runs
 
-struct Call {
-  int heads = 0;
-  int head_dim = 0;
-  int queries = kTokens;
-  int keys = kTokens;
-  std::optional<templates::DType> dtype;       // if the model keeps it, whatever the run's dtype
-  std::optional<templates::DType> bias_dtype;  // if not the call's; kNone for no bias
-  bool shared_bias = true;                     // its kernels include those for a bias in each row
-  bool pair_mask = false;
+// The value of a dtype that follows the run's.
+constexpr int kRunType = -1;
+
+// How `attnjit bench` and selftest run a call, if it has a name here.
+struct Timed {
+  struct Count {
+    int fixed = 1, token_divisor = 0;
+    int at(int tokens) const {
+      return token_divisor == 0 ? fixed : (tokens - 1) / token_divisor + 1;
+    }
+  };
+
+  std::string name;
+  Count samples, rows;
+  bool shares_mask = false;
 };
+
+struct Call {
+  templates::Signature signature;         // with kTokens and kRunType
+  std::optional<templates::DType> dtype;  // if the model keeps it, whatever the run's dtype
+  Timed timed;
+};
+
+// The call of a preset that gives only these `name=value` words of a record.
+Call make_call(const templates::Operation& operation, std::string_view words);
+void apply_shorthand(Call& call, std::string_view key, std::string_view word);
 
 struct Preset {
   std::string name;
@@ -44,6 +60,9 @@ struct Run {
   templates::Precision precision = templates::Precision::kFull;
   bool backward = false;
 };
+
+templates::Signature signature_of(const Call& call, templates::DType dtype,
+                                  templates::Precision precision, int tokens);
 
 // The calls of a job with this many tokens, or with kAnyLength, of any job. They may repeat.
 std::vector<templates::Signature> signatures(const Preset& preset, const Run& run, int tokens);

@@ -1,15 +1,13 @@
 #pragma once
 
-#include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
-#include "templates/problem.hpp"
+#include "selftest/placement.hpp"
+#include "templates/operation.hpp"
 
 namespace attnjit::selftest {
-
-using templates::DType;
-using templates::Precision;
 
 // Each tier holds the ones before it.
 enum class Tier : uint8_t {
@@ -18,109 +16,61 @@ enum class Tier : uint8_t {
   kLarge,    // needs up to 40 GB of device memory
 };
 
-// How the tensors lie in memory.
-enum class Layout : uint8_t {
-  kModel,       // as the models pass them: [..., N, heads, dim], and bias [..., N, N, heads]
-  kContiguous,  // in the order of their shapes
-  kEndingNode,  // as kModel, with rows and positions swapped, and bias and mask transposed
-  kFused,       // as kModel, but each is a third of a wider tensor
-  kUnaligned,   // as kModel, one element off an aligned address, with odd strides
-  kShuffled,    // each has its own seeded order of axes, gaps, offset and reversed axes
-  kFarRows,     // the last row starts more than 2^31 elements after the first
-  kFarKeys,     // likewise the last query and the last key
+// What one output should hold, in the order of Tensors::lines(). With no values it is opaque.
+struct Expected {
+  std::vector<double> values;
+  std::vector<double> slack;  // for each line, added to the bound
+  double bound = 0;           // on the relative L2 error
+  bool is_logarithm = false;  // the bound is then on each difference
+  int measured_by = -1;       // if the values cancel to 0, the output whose size errors relate to
 };
+using Reference = std::vector<Expected>;  // by role
 
-// The axes along which a bias or mask has values of its own. It is broadcast along the others.
-struct Spread {
-  bool batch = false, sample = false, row = false, head = false, query = false;
-};
-constexpr Spread kSharedBias{.head = true, .query = true};
-constexpr Spread kBiasPerBatch{.batch = true, .head = true, .query = true};
-constexpr Spread kBiasPerSample{.batch = true, .sample = true, .head = true, .query = true};
-constexpr Spread kBiasPerRow{true, true, true, true, true};
-constexpr Spread kSharedMask{.batch = true};
-constexpr Spread kKeyMask{.batch = true, .sample = true, .row = true};
-constexpr Spread kPairMask{.batch = true, .sample = true, .row = true, .query = true};
+// A logarithm below this stands for any that is below -1e9.
+constexpr double kMaskedScore = -1e30;
 
-// Which keys the mask turns off.
-enum class Masking : uint8_t {
-  kMixed,      // by turns: 30% at random, the last fifth, none, and the first three quarters
-  kFullRows,   // as kMixed, and every third row or query has no key left
-  kPadding,    // the last 20, or the last quarter if that is less
-  kScattered,  // 30% at random
-  kSoft,       // none, but each gets a small value of either sign
-};
+class Tensors;
 
-// What the scores look like. Apart from kPlain, only some of the queries are affected.
-enum class Logits : uint8_t {
-  kPlain,
-  kShiftedByQuery,  // q k^T moves all scores of a query, by up to 1000 either way
-  kShiftedByBias,   // the bias does
-  kWide,            // scores spread over hundreds
-  kRising,          // scores climb along the keys, so a running maximum keeps moving
-  kBiasHoles,       // the bias holds a mask, and is -inf for all keys of some queries
-};
-
-enum class Nan : uint8_t { kNone, kInQ, kInK, kInV, kInBias, kInMask, kInGate, kInGradOut };
-
-// One call to check. Its tensors are [batch, samples, rows, heads, position, column], less any
-// leading axes of size 1.
+// One call to check. A role is an index into the operation's tensors.
 struct Case {
-  std::string name;
+  std::string name, description;
   Tier tier = Tier::kSmall;
-  int batch = 1, samples = 1, rows = 3, heads = 2, queries = 40, keys = 40, dim = 32;
-  DType dtype = DType::kBF16;
-  Precision precision = Precision::kFull;
-  Layout layout = Layout::kModel;
-  bool shared_keys = false;  // k and v are broadcast over rows and heads; forward only
-
-  DType bias = DType::kBF16;
-  Spread bias_spread = kSharedBias;
-  bool expand_bias = false;  // broadcast by strides of 0, not by sizes of 1
-
-  DType mask = DType::kBF16;
-  Spread mask_spread = kKeyMask;
-  Masking masking = Masking::kMixed;
-  float mask_value = -1e9F;
-
-  double scale = 0;
-  bool gate = false;
-  bool lse = false;
-  Logits logits = Logits::kPlain;
-  Nan nan = Nan::kNone;
-
-  bool backward = false;
-  bool bias_gradient = true;
-  bool transposed_gradient = false;  // the head dimension of grad_out is not innermost
-  float gradient_size = 1;
-
   bool sampled = false;  // only a few rows are compared with the reference
   uint64_t seed = 1;
+  templates::Problem problem;      // without its tensors
+  std::vector<Placement> tensors;  // by role
+  std::vector<double> flops;       // of the forward pass, and of a backward pass if there is one
+  std::function<void(Tensors&)> fill;
+  std::function<Reference(const Tensors&)> reference;
 
-  int64_t all_rows() const { return int64_t{batch} * samples * rows; }
-  double effective_scale() const;
+  int passes() const { return static_cast<int>(flops.size()); }
+  std::string_view name_of(int role) const { return problem.operation->tensors[role]; }
 };
 
-// The case with `dtype` for q, k and v, and for the bias and additive mask if it has them.
-Case with_dtype(Case c, DType dtype);
+// One of the calls that the presets mark for `attnjit bench`, at some length.
+struct ModelCall {
+  std::string name;
+  templates::Signature signature;
+  int tokens = 0, samples = 1, rows = 1;
+  std::string mask;  // "padding", "random" or "none"; empty for a mixture
+  bool shares_mask = false, backward = false;
+};
+std::vector<ModelCall> model_calls(int tokens);
 
-// One line with the case's sizes and dtypes.
-std::string describe(const Case& c);
+// An operation's checks. The folder check/ beside its code defines one as `kSuite`.
+struct Suite {
+  std::vector<Case> (*cases)();                // names are unique, of the form "group/detail"
+  std::vector<Case> (*random)(uint64_t seed);  // small, with seeded sizes, strides and dtypes
+  Case (*of_model)(const ModelCall& call);     // at full size, with sampled rows
+};
 
-enum class Pass : uint8_t { kForward, kBackward };
-std::vector<Pass> passes_of(const Case& c);
+// These three draw on every operation's suite.
+std::vector<Case> cases(Tier tier);
+std::vector<Case> random_cases(uint64_t seed);
+Case case_of(const ModelCall& call);
 
 // Whether one of `names` is a run of whole parts of the case's name: "length/17" matches
 // "backward/length/17/many-rows", but not "length/170".
 bool matches(const Case& c, const std::vector<std::string>& names);
-
-// The cases of a tier. Names are unique, of the form "group/detail".
-std::vector<Case> cases(Tier tier);
-
-// A small case with seeded sizes, strides, offsets, dtypes and masks.
-Case random_case(uint64_t seed, bool backward);
-
-// The calls of the folding models at `tokens` tokens, at full size, with sampled rows.
-std::vector<Case> model_calls(int tokens);
 
 }  // namespace attnjit::selftest

@@ -11,10 +11,6 @@ namespace {
 // One line's error may be this many times the bound on the whole tensor.
 constexpr double kLineFactor = 8;
 
-double forward_bound(DType dtype) {
-  return dtype == DType::kBF16 ? 4e-3 : dtype == DType::kF16 ? 6e-4 : 1e-5;
-}
-
 // Zeros do not count: they are masked keys, or rows of a bias that lie outside the sample.
 double mean_square(const std::vector<double>& values) {
   double sum = 0, count = 0;
@@ -26,13 +22,14 @@ double mean_square(const std::vector<double>& values) {
   return count == 0 ? 0 : sum / count;
 }
 
-void compare_lse(const Tensors& tensors, const Expected& expected, Comparison& result) {
-  const std::vector<Index> lines = tensors.lines(kLse);
+void compare_logarithms(const Tensors& tensors, int role, const Expected& expected,
+                        Comparison& result) {
+  const std::vector<Index> lines = tensors.lines(role);
   for (size_t i = 0; i < lines.size() && result.failure.empty(); ++i) {
     double found;
-    tensors[kLse].read_line(lines[i], {&found, 1});
+    tensors[role].read_line(lines[i], {&found, 1});
     const double wanted = expected.values[i], difference = std::fabs(found - wanted);
-    bool right = difference <= 2 * result.bound + std::fabs(wanted) * 0x1p-21;
+    bool right = difference <= result.bound + std::fabs(wanted) * 0x1p-21;
     if (wanted <= kMaskedScore / 2) right = found < -1e9;
     if (std::isnan(wanted)) right = std::isnan(found);
     if (std::fabs(wanted) <= 32) result.error = std::max(result.error, difference);
@@ -40,34 +37,24 @@ void compare_lse(const Tensors& tensors, const Expected& expected, Comparison& r
       result.failure = fmt::format("is {} for {} at {}", found, wanted, describe_line(lines[i]));
     }
   }
-  result.bound *= 2;
 }
 
 }  // namespace
-
-double error_bound(const Case& c, Role role) {
-  double bound = forward_bound(c.precision == Precision::kBF16 ? DType::kBF16 : c.dtype);
-  if (role == kGradBias) bound = std::max(bound, forward_bound(c.bias));
-  return role >= kGradQ ? 2 * bound : bound;
-}
 
 std::string describe_line(const Index& i) {
   return fmt::format("row {}.{}.{}, head {}, position {}", i[kBatch], i[kSample], i[kRow], i[kHead],
                      i[kPosition]);
 }
 
-Comparison compare(const Tensors& tensors, const Reference& reference, Role role) {
-  Comparison result{.role = role, .bound = error_bound(tensors.test_case(), role)};
+Comparison compare(const Tensors& tensors, const Reference& reference, int role) {
   const Expected& expected = reference[role];
-  if (role == kLse) {
-    compare_lse(tensors, expected, result);
+  Comparison result{.tensor = tensors.test_case().name_of(role), .bound = expected.bound};
+  if (expected.is_logarithm) {
+    compare_logarithms(tensors, role, expected, result);
     return result;
   }
-
-  // With one key, the gradients through the scores cancel to 0, and their rounding errors are
-  // measured against the gradient that does not.
-  const bool cancels = role >= kGradQ && role != kGradGate && tensors.test_case().keys == 1;
-  const double typical = mean_square(cancels ? reference[kGradV].values : expected.values);
+  const bool cancels = expected.measured_by >= 0;
+  const double typical = mean_square(reference[cancels ? expected.measured_by : role].values);
 
   struct Sums {
     double error = 0, size = 0, allowed = 0;

@@ -21,7 +21,7 @@ class Executor {
   virtual void upload(std::byte* to, const std::byte* from, size_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, size_t bytes) = 0;
 
-  virtual void launch(const templates::Variant& variant, const kernels::Args& args) = 0;
+  virtual void launch(const templates::Variant& variant, const templates::Arguments& arguments) = 0;
 };
 
 }  // namespace attnjit::selftest

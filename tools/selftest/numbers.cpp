@@ -1,6 +1,5 @@
 #include "selftest/numbers.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstring>
@@ -15,24 +14,6 @@ uint16_t to_bf16(float value) {
   return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
 }
 
-uint16_t to_fp16(float value) {
-  if (std::isnan(value)) return 0x7fff;
-  const uint16_t sign = std::signbit(value) ? 0x8000 : 0;
-  const float size = std::fabs(value);
-  if (size >= 65520) return sign | 0x7c00;
-  // A mantissa that rounds up to 2048 carries into the exponent, and a subnormal has no leading 1.
-  const int exponent = size == 0 ? -14 : std::max(std::ilogb(size), -14);
-  const auto mantissa = static_cast<int>(std::nearbyint(std::ldexp(size, 10 - exponent)));
-  return sign | (((exponent + 14) << 10) + mantissa);
-}
-
-float from_fp16(uint16_t bits) {
-  const uint32_t size = bits & 0x7fff;
-  const float value = size >= 0x7c00 ? std::bit_cast<float>(0x7f800000 | size << 13)
-                                     : std::bit_cast<float>(size << 13) * 0x1p112F;
-  return bits & 0x8000 ? -value : value;
-}
-
 }  // namespace
 
 void encode(DType dtype, float value, std::byte* element) {
@@ -41,7 +22,9 @@ void encode(DType dtype, float value, std::byte* element) {
   } else if (dtype == DType::kF32) {
     std::memcpy(element, &value, sizeof value);
   } else {
-    const uint16_t bits = dtype == DType::kBF16 ? to_bf16(value) : to_fp16(value);
+    const uint16_t bits = dtype == DType::kBF16
+                              ? to_bf16(value)
+                              : std::bit_cast<uint16_t>(static_cast<_Float16>(value));
     std::memcpy(element, &bits, sizeof bits);
   }
 }
@@ -55,7 +38,8 @@ float decode(DType dtype, const std::byte* element) {
   }
   uint16_t bits;
   std::memcpy(&bits, element, sizeof bits);
-  return dtype == DType::kBF16 ? std::bit_cast<float>(uint32_t{bits} << 16) : from_fp16(bits);
+  return dtype == DType::kBF16 ? std::bit_cast<float>(uint32_t{bits} << 16)
+                               : static_cast<float>(std::bit_cast<_Float16>(bits));
 }
 
 float round_to(DType dtype, float value) {

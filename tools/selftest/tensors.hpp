@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "selftest/case.hpp"
 #include "selftest/operand.hpp"
 
 namespace attnjit::selftest {
@@ -13,26 +14,26 @@ class Tensors {
   Tensors(Executor& executor, const Case& c, size_t guard);
 
   const Case& test_case() const { return case_; }
-  bool has(Role role) const { return operands_[role].has_value(); }
-  Operand& operator[](Role role) { return *operands_[role]; }
-  const Operand& operator[](Role role) const { return *operands_[role]; }
+  bool has(int role) const { return operands_[role].has_value(); }
+  Operand& operator[](int role) { return *operands_[role]; }
+  const Operand& operator[](int role) const { return *operands_[role]; }
 
   // The rows that the host knows: all, or a sample. Only batch, sample and row are set.
   const std::vector<Index>& rows() const { return rows_; }
 
   // The lines of a tensor that the host knows, ordered by row, head and position.
-  std::vector<Index> lines(Role role) const;
+  std::vector<Index> lines(int role) const;
 
-  templates::Problem problem(Pass pass) const;
+  templates::Problem problem(int pass) const;
 
  private:
-  void fill(Role role);
-  void plant_nan();
-
   Case case_;
-  Placements placements_;
   std::vector<Index> rows_;
-  std::array<std::optional<Operand>, kRoles> operands_;
+  std::array<std::optional<Operand>, templates::kMaxTensors> operands_;
 };
+
+// The call of one pass, on allocations that start at base(role).
+templates::Problem make_problem(const Case& c, int pass,
+                                const std::function<std::byte*(int)>& base);
 
 }  // namespace attnjit::selftest

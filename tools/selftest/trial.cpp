@@ -21,7 +21,7 @@ std::vector<std::vector<Variant>> runs_of(const templates::Plan& plan, Lengths l
 
 size_t workspace_bytes(const templates::Target& target, const Case& c) {
   size_t bytes = 0;
-  for (const Pass pass : passes_of(c)) {
+  for (int pass = 0; pass < c.passes(); ++pass) {
     bytes = std::max(bytes, dry_plan(target, c, pass).workspace_bytes);
   }
   return bytes;
@@ -32,40 +32,40 @@ size_t workspace_bytes(const templates::Target& target, const Case& c) {
 Trial::Trial(Executor& executor, const Case& c, bool guards)
     : executor_(executor),
       tensors_(executor, c, guards ? kGuardBytes : 0),
-      reference_(compute_reference(tensors_)),
+      reference_(c.reference(tensors_)),
       runs_(c.seed) {
   workspace_.emplace(executor, workspace_bytes(executor.target(), c) + 16,
                      guards ? kGuardBytes : 0);
-  for (const Pass pass : passes_of(c)) {
+  for (int pass = 0; pass < c.passes(); ++pass) {
     // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
     // It is aligned to 16 bytes and no more, which is all that a caller promises.
     const size_t spare = workspace_->size() - dry_plan(executor.target(), c, pass).workspace_bytes;
-    plans_[static_cast<int>(pass)] =
+    plans_[pass] =
         make_plan(executor.target(), tensors_.problem(pass), workspace_->data() + spare / 16 * 16);
   }
 }
 
-void Trial::launch(Pass pass, std::span<const Variant> variants) {
-  for (const Variant& variant : variants) executor_.launch(variant, plan(pass).args);
+void Trial::launch(int pass, std::span<const Variant> variants) {
+  for (const Variant& variant : variants) executor_.launch(variant, plan(pass).arguments);
 }
 
-void Trial::check(Pass pass, std::span<const Variant> variants, Result& result) {
-  std::vector<Role> outputs;
-  const bool forward = pass == Pass::kForward;
-  for (int role = forward ? kOut : kGradQ; role < (forward ? kGradQ : kRoles); ++role) {
-    if (tensors_.has(static_cast<Role>(role))) outputs.push_back(static_cast<Role>(role));
+void Trial::check(int pass, std::span<const Variant> variants, Result& result) {
+  const Case& c = tensors_.test_case();
+  std::vector<int> outputs;
+  for (int role = 0; role < std::ssize(c.tensors); ++role) {
+    if (tensors_.has(role) && c.tensors[role].written_in == pass) outputs.push_back(role);
   }
-  for (const Role role : outputs) {
-    if (tensors_.test_case().sampled && !first_bits_[role]) tensors_[role].poison_everywhere();
+  for (const int role : outputs) {
+    if (c.sampled && !first_bits_[role]) tensors_[role].poison_everywhere();
     tensors_[role].poison();
   }
-  // All ones are NaNs and a raised flag; zeros are a flag that nobody raised.
+  // A kernel may count on neither: all ones are NaNs.
   const std::byte rubbish{static_cast<uint8_t>(runs_++ % 2 == 0 ? 0x00 : 0xff)};
   workspace_->fill({&rubbish, 1});
 
   launch(pass, variants);
 
-  for (const Role role : outputs) {
+  for (const int role : outputs) {
     Operand& output = tensors_[role];
     output.download();
     const bool first = !first_bits_[role];
@@ -75,59 +75,57 @@ void Trial::check(Pass pass, std::span<const Variant> variants, Result& result) 
     } else if (*first_bits_[role] == output.pages()) {
       continue;
     } else {
-      result.failures.push_back(fmt::format("{} has other bits than at first", name_of(role)));
+      result.failures.push_back(fmt::format("{} has other bits than at first", c.name_of(role)));
     }
-    if (role == kStats) continue;
+    if (reference_[role].values.empty()) continue;
     const Comparison& found = result.comparisons.emplace_back(compare(tensors_, reference_, role));
     if (!found.failure.empty()) {
-      result.failures.push_back(fmt::format("{} {}", name_of(role), found.failure));
+      result.failures.push_back(fmt::format("{} {}", c.name_of(role), found.failure));
     }
   }
   check_surroundings(result);
 }
 
-void Trial::check_writes(Role role, bool first, Result& result) const {
+void Trial::check_writes(int role, bool first, Result& result) const {
+  const Case& c = tensors_.test_case();
   const Operand& output = tensors_[role];
   for (const Index& line : tensors_.lines(role)) {
     if (output.written_in_line(line) == output.placement().shape[kColumn]) continue;
     result.failures.push_back(
-        fmt::format("{} was not written at {}", name_of(role), describe_line(line)));
+        fmt::format("{} was not written at {}", c.name_of(role), describe_line(line)));
     return;
   }
-  const bool sampled = tensors_.test_case().sampled;
-  if (sampled && !first) return;
-  const int64_t written = sampled ? output.written_on_device() : output.written_in_pages();
+  if (c.sampled && !first) return;
+  const int64_t written = c.sampled ? output.written_on_device() : output.written_in_pages();
   if (written != output.placement().elements()) {
     result.failures.push_back(fmt::format("{} has {} elements, but {} places were written",
-                                          name_of(role), output.placement().elements(), written));
+                                          c.name_of(role), output.placement().elements(), written));
   }
 }
 
 void Trial::check_surroundings(Result& result) const {
   if (!workspace_->guards_intact()) result.failures.emplace_back("the workspace was overrun");
-  for (int i = 0; i < kRoles; ++i) {
-    const auto role = static_cast<Role>(i);
+  const Case& c = tensors_.test_case();
+  for (int role = 0; role < std::ssize(c.tensors); ++role) {
     if (!tensors_.has(role)) continue;
     if (!tensors_[role].allocation().guards_intact()) {
-      result.failures.push_back(fmt::format("{} was overrun", name_of(role)));
+      result.failures.push_back(fmt::format("{} was overrun", c.name_of(role)));
     }
-    if (role < kGradQ && !tensors_.test_case().sampled && !tensors_[role].matches_device()) {
-      result.failures.push_back(fmt::format("the input {} was changed", name_of(role)));
+    if (c.tensors[role].written_in < 1 && !c.sampled && !tensors_[role].matches_device()) {
+      result.failures.push_back(fmt::format("the input {} was changed", c.name_of(role)));
     }
   }
 }
 
-templates::Plan dry_plan(const templates::Target& target, const Case& c, Pass pass) {
+templates::Plan dry_plan(const templates::Target& target, const Case& c, int pass) {
   alignas(256) static std::byte nowhere[256];
-  std::array<std::byte*, kRoles> bases;
-  bases.fill(nowhere);
-  return make_plan(target, make_problem(c, pass, place(c), bases), nullptr);
+  return make_plan(target, make_problem(c, pass, [](int) { return +nowhere; }), nullptr);
 }
 
 std::vector<Variant> variants_needed(const templates::Target& target, const Case& c,
                                      Lengths lengths) {
   std::vector<Variant> all;
-  for (const Pass pass : passes_of(c)) {
+  for (int pass = 0; pass < c.passes(); ++pass) {
     for (const auto& run : runs_of(dry_plan(target, c, pass), lengths)) {
       all.insert(all.end(), run.begin(), run.end());
     }
@@ -137,14 +135,14 @@ std::vector<Variant> variants_needed(const templates::Target& target, const Case
 
 size_t bytes_needed(const templates::Target& target, const Case& c) {
   size_t bytes = workspace_bytes(target, c);
-  for (const Placement& p : place(c)) bytes += p.extent * size_of(p.dtype);
+  for (const Placement& p : c.tensors) bytes += p.extent * size_of(p.dtype);
   return bytes;
 }
 
 Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards) {
   Trial trial(executor, c, guards);
   Result result;
-  for (const Pass pass : passes_of(c)) {
+  for (int pass = 0; pass < c.passes(); ++pass) {
     bool again = false;
     for (const auto& run : runs_of(trial.plan(pass), lengths)) {
       trial.check(pass, run, result);

@@ -24,18 +24,18 @@ class Trial {
   // Without guards, each tensor ends where its allocation does, so a memory checker sees overruns.
   Trial(Executor& executor, const Case& c, bool guards);
 
-  const templates::Plan& plan(Pass pass) const { return plans_[static_cast<int>(pass)]; }
+  const templates::Plan& plan(int pass) const { return plans_[pass]; }
 
   // Launches `variants` in place of the plan's own, and checks nothing.
-  void launch(Pass pass, std::span<const Variant> variants);
+  void launch(int pass, std::span<const Variant> variants);
 
   // Poisons the outputs and the workspace, launches, and adds what it finds to `result`. The first
   // run of a pass is compared with the reference, and later ones with its bits. The backward pass
   // reads what the forward pass wrote.
-  void check(Pass pass, std::span<const Variant> variants, Result& result);
+  void check(int pass, std::span<const Variant> variants, Result& result);
 
  private:
-  void check_writes(Role role, bool first, Result& result) const;
+  void check_writes(int role, bool first, Result& result) const;
   void check_surroundings(Result& result) const;
 
   Executor& executor_;
@@ -43,7 +43,7 @@ class Trial {
   Reference reference_;
   std::optional<Allocation> workspace_;
   std::array<templates::Plan, 2> plans_{};
-  std::array<std::optional<Operand::Pages>, kRoles> first_bits_;
+  std::array<std::optional<Operand::Pages>, templates::kMaxTensors> first_bits_;
   uint64_t runs_ = 0;
 };
 
@@ -54,7 +54,7 @@ enum class Lengths : uint8_t {
 };
 
 // The plan of one pass, with no memory behind it.
-templates::Plan dry_plan(const templates::Target& target, const Case& c, Pass pass);
+templates::Plan dry_plan(const templates::Target& target, const Case& c, int pass);
 
 // The kernels that run_case() launches, with repeats.
 std::vector<Variant> variants_needed(const templates::Target& target, const Case& c,

@@ -101,7 +101,7 @@ typedef enum attnjit_precision {
  * All tensors are on one device and may have any strides. q, k, v, gate, out and their gradients
  * share a dtype: float16, bfloat16 or float32. Inputs broadcast as in NumPy. The call is a backward
  * pass if `grad_out` is set; `out` and `stats` are then inputs, as the forward pass wrote them.
- * No output may share an element with another tensor of the call. */
+ * An output or workspace that shares memory with another tensor of the call is refused. */
 typedef struct attnjit_attention {
   size_t struct_size;
   const DLTensor* q;     /* [..., heads, queries, dim] */
@@ -138,6 +138,37 @@ ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnj
  * may hold anything, and is in use until the call has run. */
 ATTNJIT_API attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call,
                                        void* workspace, size_t workspace_bytes, void* stream);
+
+/* ---- Any operation ---- */
+
+typedef struct attnjit_tensor {
+  const char* name;
+  const DLTensor* tensor; /* NULL is as good as leaving it out */
+} attnjit_tensor;
+
+typedef struct attnjit_scalar {
+  const char* name;
+  double value;
+} attnjit_scalar;
+
+/* One call of an operation. "attention" names its tensors and its scalar as attnjit_attention does.
+ */
+typedef struct attnjit_call {
+  size_t struct_size;
+  const char* operation;
+  const attnjit_tensor* tensors;
+  size_t tensor_count;
+  const attnjit_scalar* scalars;
+  size_t scalar_count;
+  attnjit_precision precision;
+} attnjit_call;
+
+/* As attnjit_workspace_size, attnjit_prepare and attnjit_run. */
+ATTNJIT_API attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime,
+                                                       const attnjit_call* call, size_t* bytes);
+ATTNJIT_API attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call);
+ATTNJIT_API attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call,
+                                            void* workspace, size_t workspace_bytes, void* stream);
 
 /* ---- Your own kernels ---- */
 

@@ -4,7 +4,8 @@ dtypes: [bf16]
 calls:
   # Protenix casts the bias to fp32 for the cuEquivariance function that attnjit replaces.
   - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32}
-  - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32}
+  - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32,
+     bench: {name: triangle-8-heads, rows: tokens}}
   - {name: v2 template triangle, heads: 2, head_dim: 32, bias_dtype: fp32}
   # Protenix computes the scores of these in fp32.
   - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32}

@@ -7,23 +7,13 @@
 #include <unordered_map>
 #include <vector>
 
-#include "command.hpp"
 #include "jit/code_object.hpp"
 #include "jit/jit.hpp"
 #include "runtime/driver.hpp"
 #include "selftest/trial.hpp"
 
-// What selftest, bench and tune share.
-namespace attnjit::cli {
-
-struct DeviceOptions {
-  int device = 0;
-  int jobs = 0;
-
-  void define(CLI::App& command);
-  const runtime::Device& open() const;
-  jit::Options jit_options(const Context& context, bool strict) const;
-};
+// Runs selftest's cases on a GPU.
+namespace attnjit::gpu {
 
 // Whether a variant runs with the tile that it names, or with the one that `tune` stored for it.
 enum class Tiles { kAsGiven, kTuned };
@@ -39,8 +29,9 @@ class Kernels {
 
   Kernels(jit::Jit& jit, Tiles tiles) : jit_(jit), tiles_(tiles) {}
 
-  // Finds or compiles, `jobs` at a time (0 for all cores), and returns how many have no code.
-  size_t compile(std::span<const templates::Variant> variants, int jobs);
+  // Finds or compiles, `jobs` at a time. One thread at a time calls progress(done, total).
+  void compile(std::span<const templates::Variant> variants, int jobs,
+               const std::function<void(size_t, size_t)>& progress);
 
   // Throws the compiler's error for a variant that has no code.
   const Kernel& at(const templates::Variant& variant) const;
@@ -62,10 +53,9 @@ class DeviceExecutor final : public selftest::Executor {
   void release(std::byte* memory) noexcept override { memory_.erase(memory); }
   void upload(std::byte* to, const std::byte* from, size_t bytes) override;
   void download(std::byte* to, const std::byte* from, size_t bytes) override;
-  void launch(const templates::Variant& variant, const kernels::Args& args) override;
+  void launch(const templates::Variant& variant, const templates::Arguments& arguments) override;
 
-  // Why the case does not fit the free memory, or nothing.
-  std::string refusal(const selftest::Case& c) const;
+  const Kernels& kernels() const { return kernels_; }
 
   // The median time of `enqueue` in milliseconds, from about `budget` milliseconds of repeats.
   double time(const std::function<void()>& enqueue, double budget) const;
@@ -77,36 +67,4 @@ class DeviceExecutor final : public selftest::Executor {
   std::unordered_map<templates::Variant, runtime::Module, templates::VariantHash> modules_;
 };
 
-// "AMD Instinct MI300X (gfx942:sramecc+:xnack-), 304 compute units, 192 GiB, HIP 6.3.42134"
-std::string describe(const runtime::Device& device);
-Json to_json(const runtime::Device& device);
-
-// The model calls that bench and tune run.
-struct CallOptions {
-  std::vector<std::string> calls, lengths;
-  std::string dtype = "bf16", precision = "full", mask = "padding";
-  int rows = 0, heads = 0, head_dim = 0;
-  bool backward = false;
-  double milliseconds = 100;
-
-  void define(CLI::App& command, const std::string& default_calls,
-              const std::string& default_lengths);
-
-  struct Call {
-    selftest::Case test_case;
-    int tokens;
-  };
-  std::vector<Call> select() const;
-
- private:
-  std::string default_calls_, default_lengths_;
-};
-
-// "forward", "backward-key"
-std::string role_of(const templates::Variant& variant);
-std::vector<std::string> kernel_roles();
-
-// Counts two products in the forward pass and five in the backward pass, as is usual.
-double teraflops(const selftest::Case& c, selftest::Pass pass, double milliseconds);
-
-}  // namespace attnjit::cli
+}  // namespace attnjit::gpu

@@ -4,10 +4,9 @@
 #include <algorithm>
 #include <limits>
 
-#include "selftest/case.hpp"
-#include "selftest/numbers.hpp"
+#include "templates/ops/attention/check/spec.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::templates::attention {
 namespace {
 
 constexpr DType kBF16 = DType::kBF16, kF16 = DType::kF16, kF32 = DType::kF32;
@@ -20,7 +19,7 @@ constexpr int kManyRows = 19;
 class Catalogue {
  public:
   template <typename... Args>
-  void add(Case c, fmt::format_string<Args...> name, Args&&... args) {
+  void add(Spec c, fmt::format_string<Args...> name, Args&&... args) {
     c.name = fmt::format(name, std::forward<Args>(args)...);
     if (c.backward) c.name.insert(0, "backward/");
     // From the name, so that a case keeps its numbers when others are added.
@@ -28,39 +27,39 @@ class Catalogue {
     all.push_back(std::move(c));
   }
 
-  std::vector<Case> all;
+  std::vector<Spec> all;
 };
 
 Tier small_if(bool condition) { return condition ? Tier::kSmall : Tier::kDefault; }
 
-Case square(Case c, int length) {
+Spec square(Spec c, int length) {
   c.queries = c.keys = length;
   return c;
 }
 
-Case many_rows(Case c) {
+Spec many_rows(Spec c) {
   c.rows = kManyRows;
   c.tier = std::max(c.tier, small_if(c.queries * c.keys <= 80 * 80));
   return c;
 }
 
-void add_lengths(Catalogue& list, const Case& base) {
+void add_lengths(Catalogue& list, const Spec& base) {
   for (const int n : {1, 16, 17, 63, 64, 65, 76, 2, 31, 32, 33, 127, 128, 129, 184, 256, 292}) {
-    Case c = square(base, n);
+    Spec c = square(base, n);
     c.tier = small_if(n == 1 || n == 16 || n == 17 || (n >= 63 && n <= 76) || n == 129);
     list.add(c, "length/{}", n);
     if (base.backward && n != 17 && n != 65) c.tier = Tier::kDefault;
     list.add(many_rows(c), "length/{}/many-rows", n);
   }
   for (const auto& [queries, keys] : {std::pair{1, 70}, {70, 1}, {33, 130}, {130, 20}, {5, 300}}) {
-    Case c = base;
+    Spec c = base;
     c.queries = queries;
     c.keys = keys;
     list.add(c, "length/{}x{}", queries, keys);
   }
   // Long enough for every ring of stages in shared memory to come round twice.
   for (const DType dtype : {kBF16, kF32}) {
-    Case c = with_dtype(base, dtype);
+    Spec c = with_dtype(base, dtype);
     c.rows = c.heads = 1;
     c.queries = 70;
     c.keys = 1100;
@@ -70,8 +69,16 @@ void add_lengths(Catalogue& list, const Case& base) {
   }
 }
 
-void add_models(Catalogue& list, const Case& base) {
-  for (Case c : model_calls(19)) {
+std::vector<ModelCall> attention_calls(int tokens) {
+  std::vector<ModelCall> calls = model_calls(tokens);
+  std::erase_if(calls,
+                [](const ModelCall& call) { return call.signature.operation != &kOperation; });
+  return calls;
+}
+
+void add_models(Catalogue& list, const Spec& base) {
+  for (const ModelCall& call : attention_calls(19)) {
+    Spec c = model_spec(call);
     c.sampled = false;
     c.backward = base.backward;
     c.samples = std::min(c.samples, 2);
@@ -79,7 +86,8 @@ void add_models(Catalogue& list, const Case& base) {
     if (c.name == "msa-column") c = square(c, 45);
     list.add(c, "model/{}", c.name);
   }
-  for (Case c : model_calls(203)) {
+  for (const ModelCall& call : attention_calls(203)) {
+    Spec c = model_spec(call);
     c.tier = Tier::kDefault;
     c.backward = base.backward;
     if (c.name == "msa-column") c = square(c, 508);
@@ -89,14 +97,14 @@ void add_models(Catalogue& list, const Case& base) {
   }
 }
 
-void add_types(Catalogue& list, const Case& base) {
+void add_types(Catalogue& list, const Spec& base) {
   for (const DType dtype : {kF16, kF32}) {
-    Case c = with_dtype(square(base, 76), dtype);
+    Spec c = with_dtype(square(base, 76), dtype);
     c.lse = true;
     list.add(c, "dtype/{}", name_of(dtype));
     list.add(many_rows(square(c, 33)), "dtype/{}/many-rows", name_of(dtype));
   }
-  Case rounded = with_dtype(base, kF32);
+  Spec rounded = with_dtype(base, kF32);
   rounded.precision = Precision::kBF16;
   list.add(rounded, "dtype/fp32-as-bf16");
   list.add(many_rows(rounded), "dtype/fp32-as-bf16/many-rows");
@@ -104,7 +112,7 @@ void add_types(Catalogue& list, const Case& base) {
   for (const DType dtype : {kBF16, kF16, kF32}) {
     for (const DType other : {kBF16, kF16, kF32}) {
       if (other == dtype) continue;
-      Case c = with_dtype(base, dtype);
+      Spec c = with_dtype(base, dtype);
       c.bias = c.mask = other;
       c.tier = small_if(other == kF32 && dtype == kBF16);
       list.add(c, "dtype/{}/bias-{}", name_of(dtype), name_of(other));
@@ -112,12 +120,12 @@ void add_types(Catalogue& list, const Case& base) {
   }
 }
 
-void add_dims(Catalogue& list, const Case& base) {
+void add_dims(Catalogue& list, const Spec& base) {
   const auto among = [](int dim, std::initializer_list<int> dims) {
     return std::ranges::find(dims, dim) != dims.end();
   };
-  for (int dim = 1; dim <= templates::kMaxHeadDim; ++dim) {
-    Case c = base;
+  for (int dim = 1; dim <= kMaxHeadDim; ++dim) {
+    Spec c = base;
     c.dim = dim;
     const bool usual = among(dim, {3, 12, 17, 33, 40, 64, 80, 96, 127});
     c.tier = among(dim, {1, 20, 128}) ? Tier::kSmall : usual ? Tier::kDefault : Tier::kLarge;
@@ -131,7 +139,7 @@ void add_dims(Catalogue& list, const Case& base) {
   }
 }
 
-void add_layouts(Catalogue& list, const Case& base) {
+void add_layouts(Catalogue& list, const Spec& base) {
   for (const auto& [layout, name] : {std::pair{Layout::kContiguous, "contiguous"},
                                      {Layout::kEndingNode, "ending-node"},
                                      {Layout::kFused, "fused"},
@@ -139,7 +147,7 @@ void add_layouts(Catalogue& list, const Case& base) {
                                      {Layout::kShuffled, "shuffled"},
                                      {Layout::kFarRows, "far-rows"},
                                      {Layout::kFarKeys, "far-keys"}}) {
-    Case c = square(base, 37);
+    Spec c = square(base, 37);
     c.layout = layout;
     c.gate = c.lse = true;
     if (layout >= Layout::kFarRows) {
@@ -154,8 +162,8 @@ void add_layouts(Catalogue& list, const Case& base) {
   }
 }
 
-void add_biases(Catalogue& list, const Case& base) {
-  Case c = square(base, 21);
+void add_biases(Catalogue& list, const Spec& base) {
+  Spec c = square(base, 21);
   c.batch = c.samples = 2;
   for (const auto& [spread, name] :
        {std::pair{kSharedBias, "shared"},
@@ -191,8 +199,8 @@ void add_biases(Catalogue& list, const Case& base) {
   list.add(c, "bias/per-row/chunk-of-64");
 }
 
-void add_masks(Catalogue& list, const Case& base) {
-  Case c = square(base, 70);
+void add_masks(Catalogue& list, const Spec& base) {
+  Spec c = square(base, 70);
   c.mask = kNone;
   list.add(c, "mask/none");
   for (const auto& [spread, name] : {std::pair{kKeyMask, "per-key"},
@@ -230,7 +238,7 @@ void add_masks(Catalogue& list, const Case& base) {
   list.add(many_rows(c), "fully-masked/per-pair/many-rows");
 }
 
-void add_logits(Catalogue& list, const Case& base) {
+void add_logits(Catalogue& list, const Spec& base) {
   for (const auto& [logits, name] : {std::pair{Logits::kShiftedByQuery, "shifted-by-query"},
                                      {Logits::kShiftedByBias, "shifted-by-bias"},
                                      {Logits::kBiasHoles, "bias-of-minus-inf"},
@@ -238,7 +246,7 @@ void add_logits(Catalogue& list, const Case& base) {
                                      {Logits::kRising, "rising"}}) {
     // Where one key takes all the weight, the gradients are mostly cancellation.
     if (base.backward && (logits == Logits::kWide || logits == Logits::kRising)) continue;
-    Case c = square(base, 76);
+    Spec c = square(base, 76);
     c.logits = logits;
     c.lse = true;
     for (const DType dtype : {kBF16, kF16, kF32}) {
@@ -257,8 +265,8 @@ void add_logits(Catalogue& list, const Case& base) {
            "logits/many-blocks");
 }
 
-void add_options(Catalogue& list, const Case& base) {
-  Case c = base;
+void add_options(Catalogue& list, const Spec& base) {
+  Spec c = base;
   c.gate = true;
   for (const DType dtype : {kBF16, kF16, kF32}) {
     list.add(with_dtype(c, dtype), "gate/{}", name_of(dtype));
@@ -284,9 +292,9 @@ void add_options(Catalogue& list, const Case& base) {
 
 // Enough blocks for Hopper's to walk over several rows each.
 void add_walks(Catalogue& list) {
-  const Case base{
+  const Spec base{
       .tier = Tier::kDefault, .rows = 13, .heads = 192, .queries = 3, .keys = 130, .dim = 8};
-  Case c = base;
+  Spec c = base;
   c.logits = Logits::kShiftedByQuery;
   c.lse = true;
   list.add(c, "walk/flagged");
@@ -316,7 +324,7 @@ void add_nans(Catalogue& list) {
                                   {Nan::kInBias, "bias"},
                                   {Nan::kInMask, "mask"},
                                   {Nan::kInGate, "gate"}}) {
-    Case c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
+    Spec c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
     for (const DType dtype : {kBF16, kF16, kF32}) {
       list.add(with_dtype(c, dtype), "nan/{}/{}", name, name_of(dtype));
     }
@@ -340,7 +348,7 @@ void add_gradients(Catalogue& list) {
   }
   for (const int n : {184, 292}) {
     for (const DType dtype : {kBF16, kF16}) {
-      Case c = square({.heads = 2, .masking = Masking::kFullRows, .backward = true}, n);
+      Spec c = square({.heads = 2, .masking = Masking::kFullRows, .backward = true}, n);
       c.rows = 2;
       c.tier = small_if(dtype == kBF16);
       list.add(with_dtype(c, dtype), "masked/{}/{}", n, name_of(dtype));
@@ -348,9 +356,10 @@ void add_gradients(Catalogue& list) {
   }
 }
 
-void add_large(Catalogue& list, const Case& base) {
+void add_large(Catalogue& list, const Spec& base) {
   const auto triangle = [&](int n) {
-    Case c = model_calls(n).front();
+    const std::vector<ModelCall> calls = model_calls(n);
+    Spec c = model_spec(*std::ranges::find(calls, "triangle", &ModelCall::name));
     c.tier = n > 800 ? Tier::kLarge : Tier::kDefault;
     c.backward = base.backward;
     return c;
@@ -358,13 +367,13 @@ void add_large(Catalogue& list, const Case& base) {
   for (const int n : {384, 590, 737, 1024}) list.add(triangle(n), "large/{}", n);
   list.add(triangle(3000), "large/3000");
   if (!base.backward) {
-    Case c = triangle(3000);
+    Spec c = triangle(3000);
     c.batch = 2;
     c.bias_spread = kBiasPerBatch;
     list.add(c, "large/3000/past-2^31-elements");
   }
 
-  Case c = square(base, 5);
+  Spec c = square(base, 5);
   c.tier = Tier::kDefault;
   c.sampled = true;
   c.rows = 600'000;
@@ -381,22 +390,23 @@ void add_large(Catalogue& list, const Case& base) {
 
 }  // namespace
 
-std::vector<Case> cases(Tier tier) {
+std::vector<Case> catalogue() {
   Catalogue list;
   for (const bool backward : {false, true}) {
     for (const auto add : {add_lengths, add_models, add_types, add_dims, add_layouts, add_biases,
                            add_masks, add_logits, add_options, add_large}) {
-      add(list, Case{.backward = backward});
+      add(list, Spec{.backward = backward});
     }
     (backward ? add_gradients : add_nans)(list);
     if (!backward) add_walks(list);
     for (uint64_t seed = 1; seed <= (backward ? 12 : 24); ++seed) {
-      Case& c = list.all.emplace_back(random_case(seed, backward));
+      Spec& c = list.all.emplace_back(random_spec(seed, backward));
       c.tier = small_if(seed <= 3);
     }
   }
-  std::erase_if(list.all, [&](const Case& c) { return c.tier > tier; });
-  return list.all;
+  std::vector<Case> cases;
+  std::ranges::transform(list.all, std::back_inserter(cases), make_case);
+  return cases;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::templates::attention

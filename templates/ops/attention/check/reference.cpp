@@ -1,5 +1,3 @@
-#include "selftest/reference.hpp"
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -7,11 +5,11 @@
 #include <numeric>
 #include <span>
 
-#include "selftest/numbers.hpp"
 #include "selftest/parallel.hpp"
 #include "support/env.hpp"
+#include "templates/ops/attention/check/spec.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::templates::attention {
 namespace {
 
 using Vector = std::vector<double>;
@@ -78,9 +76,10 @@ Softmax softmax(Vector scores) {
 // One head of one row.
 class Head {
  public:
-  Head(const Tensors& tensors, size_t number, Reference& reference, std::mutex& bias_mutex)
+  Head(const Spec& c, const Tensors& tensors, size_t number, Reference& reference,
+       std::mutex& bias_mutex)
       : tensors_(tensors),
-        case_(tensors.test_case()),
+        case_(c),
         number_(number),
         index_(tensors.rows()[number / case_.heads]),
         reference_(reference),
@@ -192,7 +191,7 @@ class Head {
   }
 
   const Tensors& tensors_;
-  const Case& case_;
+  const Spec& case_;
   size_t number_;
   Index index_;
   Reference& reference_;
@@ -200,25 +199,36 @@ class Head {
   Matrix k_, v_;
 };
 
+double forward_bound(DType dtype) {
+  return dtype == DType::kBF16 ? 4e-3 : dtype == DType::kF16 ? 6e-4 : 1e-5;
+}
+
+double error_bound(const Spec& c, int role) {
+  double bound = forward_bound(c.precision == Precision::kBF16 ? DType::kBF16 : c.dtype);
+  if (role == kGradBias) bound = std::max(bound, forward_bound(c.bias));
+  return role == kOut ? bound : 2 * bound;
+}
+
 }  // namespace
 
-Reference compute_reference(const Tensors& tensors) {
-  Reference reference;
-  for (int i = kOut; i < kRoles; ++i) {
-    const auto role = static_cast<Role>(i);
+Reference compute_reference(const Spec& c, const Tensors& tensors) {
+  Reference reference(kRoles);
+  for (int role = kOut; role < kRoles; ++role) {
     if (!tensors.has(role) || role == kStats) continue;
     const size_t lines = tensors.lines(role).size();
-    reference[role] = {Vector(lines * tensors[role].placement().shape[kColumn]), Vector(lines)};
+    reference[role] = {Vector(lines * tensors[role].placement().shape[kColumn]), Vector(lines),
+                       error_bound(c, role), role == kLse};
+    // With one key, the gradients through the scores cancel.
+    if (role >= kGradQ && role != kGradGate && c.keys == 1) reference[role].measured_by = kGradV;
   }
-  const Case& c = tensors.test_case();
   const size_t heads = tensors.rows().size() * c.heads;
   const bool worth_threads = heads * c.queries * c.keys > 1'000'000;
   std::mutex bias_mutex;
   parallel_for(heads, worth_threads ? usable_cores() : 1, [&](size_t number) {
-    Head head(tensors, number, reference, bias_mutex);
+    Head head(c, tensors, number, reference, bias_mutex);
     for (int query = 0; query < c.queries; ++query) head.compute(query);
   });
   return reference;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::templates::attention

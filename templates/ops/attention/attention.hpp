@@ -1,0 +1,87 @@
+// What the host side of attention shares.
+#pragma once
+
+#include "templates/kernels/config.hpp"
+#include "templates/operation.hpp"
+
+namespace attnjit::templates::attention {
+
+using kernels::Args;
+using kernels::Config;
+using enum kernels::KernelCode;
+
+extern const Operation kOperation;
+
+constexpr int kMaxHeadDim = 128, kMaxHeads = 256, kMaxLength = 1 << 20;
+
+// The tensors: inputs, then the forward pass's outputs, then the backward pass's.
+// clang-format off
+enum Role : uint8_t {
+  kQ, kK, kV, kBias, kMask, kGate, kGradOut,
+  kOut, kLse, kStats,
+  kGradQ, kGradK, kGradV, kGradBias, kGradGate,
+  kRoles,
+};
+// clang-format on
+
+struct Fields {
+  int32_t heads = 0;
+  int32_t head_dim = 0;
+  int32_t queries = 0;
+  int32_t keys = 0;
+  DType dtype = DType::kBF16;
+  DType bias = DType::kNone;
+  Precision precision = Precision::kFull;
+  int32_t shared_bias = true;  // there are several rows, and they share the bias
+  int32_t pair_mask = false;   // the mask differs between queries
+  int32_t aligned = true;      // q, k, v and the like can be read in 16-byte pieces
+  int32_t backward = false;
+  int32_t bias_gradient = false;
+
+  // Whether a head's dimensions divide into such pieces.
+  bool can_be_aligned() const { return head_dim % 8 == 0; }
+  Signature signature() const { return Signature::of(kOperation, *this); }
+};
+
+// ---- layout.cpp ----
+
+// Checks that the problem's tensors fit together, and writes their extents and views to `args`.
+// The leading dimensions become three, of which the rows are those that share the bias.
+// Returns false, with no views written, if the problem is empty.
+bool lay_out(const Problem& problem, Plan& plan, Args& args);
+
+// ---- plan.cpp ----
+
+void plan_call(const Target& target, const Problem& problem, Plan& plan);
+double block_count(const Variant& variant, const Arguments& arguments);
+
+// ---- variants.cpp ----
+
+// Whether the kernel multiplies matrices, and so has a tile.
+constexpr bool is_tiled(int kernel) {
+  return kernel != kPack && kernel != kBackwardPrepare && kernel != kBackwardReduce;
+}
+
+// The variant as its kernel sees it.
+Config config_of(const Variant& variant);
+Resources resources_of(const Variant& variant);
+
+// Adds the variants of one call, in launch order. `many_rows` says that enough rows share the bias
+// to fill tiles of several rows.
+void add_launches(const Target& target, const Fields& call, bool many_rows, Plan& plan);
+std::vector<Variant> all_variants(const Target& target, const Signature& signature);
+Variant make_generic(const Variant& variant);
+
+// ---- tile.cpp ----
+
+// The tile that a variant has unless it was tuned. The variant's own tile is ignored.
+Tile default_tile(const Variant& variant);
+bool takes_tile(const Variant& variant);
+
+// ---- source.cpp ----
+
+std::string name_kernel(const Variant& variant);
+std::string write_source(const Variant& variant);
+std::string write_template(const Variant& variant);
+
+}  // namespace attnjit::templates::attention

@@ -1,0 +1,138 @@
+#include "device_options.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "frame/output.hpp"
+#include "jobs/lengths.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::cli {
+
+using templates::Variant;
+
+void DeviceOptions::define(CLI::App& command) {
+  command.add_option("--device", device, "Which GPU to use, counted from 0")
+      ->option_text("N")
+      ->check(CLI::Range(0, 1023));
+  command.add_option("-j,--jobs", jobs, "Compiles at once (default: one for each core)")
+      ->option_text("N")
+      ->check(CLI::Range(1, 1024));
+}
+
+const runtime::Device& DeviceOptions::open() const {
+  const std::vector<const runtime::Device*> devices = runtime::all_devices();
+  if (devices.empty()) fail(ErrorCode::kDevice, "found no GPU; `attnjit doctor` says why");
+  if (static_cast<size_t>(device) >= devices.size()) {
+    fail(ErrorCode::kInvalidArgument, "there is no device {}: this node has {}", device,
+         count_of(devices.size(), "GPU"));
+  }
+  return *devices[device];
+}
+
+jit::Options DeviceOptions::jit_options(const Context& context, bool strict) const {
+  jit::Options options = jit::Options::from_environment(context.cache_dir, strict);
+  options.workers = jobs;
+  return options;
+}
+
+void DeviceOptions::compile(gpu::Kernels& kernels, std::span<const Variant> variants) const {
+  std::optional<Progress> progress;
+  kernels.compile(variants, jobs, [&](size_t done, size_t total) {
+    (progress ? *progress : progress.emplace("compiling", total)).show(done);
+  });
+}
+
+std::string refusal(const runtime::Device& device, const selftest::Case& c) {
+  const size_t needed = selftest::bytes_needed(device.target(), c),
+               available = device.free_memory();
+  if (needed <= available / 10 * 9) return {};
+  return fmt::format("needs {} of device memory, and {} is free", format_bytes(needed),
+                     format_bytes(available));
+}
+
+std::string describe(const runtime::Device& device) {
+  const runtime::DeviceInfo& info = device.info();
+  return fmt::format("{} ({}), {} compute units, {}, {}", info.name, info.arch, info.compute_units,
+                     format_bytes(info.memory_bytes), device.driver().version());
+}
+
+Json to_json(const runtime::Device& device) {
+  const runtime::DeviceInfo& info = device.info();
+  return Json::object({{"name", info.name},
+                       {"arch", info.arch},
+                       {"compute_units", info.compute_units},
+                       {"memory_bytes", info.memory_bytes},
+                       {"driver", device.driver().version()}});
+}
+
+void CallOptions::define(CLI::App& command, const std::string& default_calls,
+                         const std::string& default_lengths) {
+  command.add_option("--calls", calls, "The models' calls (default: " + default_calls + ")")
+      ->option_text("NAME")
+      ->delimiter(',');
+  command.add_option("--lengths", lengths, "Token counts (default: " + default_lengths + ")")
+      ->option_text("LIST")
+      ->delimiter(',');
+  command.add_option("--dtype", dtype, "The tensors' type (default: bf16)")
+      ->option_text("TYPE")
+      ->check(CLI::IsMember({"bf16", "fp16", "fp32"}));
+  command.add_option("--precision", precision, "bf16 rounds fp32 tensors inside the kernel")
+      ->option_text("NAME")
+      ->check(CLI::IsMember({"full", "bf16"}));
+  command.add_option("--mask", mask, "Masked keys: the last 20 (default), 30%, or no mask")
+      ->option_text("KIND")
+      ->check(CLI::IsMember({"padding", "random", "none"}));
+  command.add_option("--rows", rows, "Rows, in place of the call's own")
+      ->option_text("N")
+      ->check(CLI::Range(1, 1 << 24));
+  command.add_option("--heads", heads, "Heads, in place of the call's own")
+      ->option_text("H")
+      ->check(CLI::Range(1, 1024));
+  command.add_option("--head-dim", head_dim, "Head dimension, in place of the call's own")
+      ->option_text("D")
+      ->check(CLI::Range(1, 1024));
+  command.add_flag("--backward", backward, "Include the backward pass");
+  command.add_option("--milliseconds", milliseconds, "Time for each measurement (default: 100)")
+      ->option_text("MS")
+      ->check(CLI::Range(0.0, 60'000.0));
+  default_calls_ = default_calls;
+  default_lengths_ = default_lengths;
+}
+
+std::vector<selftest::ModelCall> CallOptions::select() const {
+  const std::vector<int> counts = jobs::parse_lengths(
+      lengths.empty() ? default_lengths_ : fmt::format("{}", fmt::join(lengths, ",")),
+      {"--lengths"});
+  std::string fields = fmt::format("dtype={} precision={}", dtype, precision);
+  if (heads > 0) fields += fmt::format(" heads={}", heads);
+  if (head_dim > 0) fields += fmt::format(" head_dim={}", head_dim);
+  std::vector<selftest::ModelCall> selected;
+  for (const std::string& name : calls.empty() ? CLI::detail::split(default_calls_, ',') : calls) {
+    for (const int tokens : counts) {
+      const std::vector<selftest::ModelCall> known = selftest::model_calls(tokens);
+      const auto found = std::ranges::find(known, name, &selftest::ModelCall::name);
+      if (found == known.end()) {
+        fail(ErrorCode::kInvalidArgument, "--calls: {} is none of {}", name,
+             fmt::join(known | std::views::transform(&selftest::ModelCall::name), ", "));
+      }
+      selftest::ModelCall& call = selected.emplace_back(*found);
+      set_fields(call.signature, fields);
+      validate(call.signature);
+      call.mask = mask;
+      call.backward = backward;
+      if (rows > 0) call.rows = rows;
+    }
+  }
+  return selected;
+}
+
+std::string role_of(std::string_view kernel) {
+  std::string role(kernel);
+  std::ranges::replace(role, '_', '-');
+  return role;
+}
+
+}  // namespace attnjit::cli

@@ -1,0 +1,47 @@
+#pragma once
+
+#include "command.hpp"
+#include "gpu/executor.hpp"
+#include "support/env.hpp"
+
+// What selftest, bench and tune share.
+namespace attnjit::cli {
+
+struct DeviceOptions {
+  int device = 0;
+  int jobs = usable_cores();
+
+  void define(CLI::App& command);
+  const runtime::Device& open() const;
+  jit::Options jit_options(const Context& context, bool strict) const;
+  void compile(gpu::Kernels& kernels, std::span<const templates::Variant> variants) const;
+};
+
+// Why the case does not fit the device's free memory, or nothing.
+std::string refusal(const runtime::Device& device, const selftest::Case& c);
+
+// "AMD Instinct MI300X (gfx942:sramecc+:xnack-), 304 compute units, 192 GiB, HIP 6.3.42134"
+std::string describe(const runtime::Device& device);
+Json to_json(const runtime::Device& device);
+
+// The model calls that bench and tune run.
+struct CallOptions {
+  std::vector<std::string> calls, lengths;
+  std::string dtype = "bf16", precision = "full", mask = "padding";
+  int rows = 0, heads = 0, head_dim = 0;
+  bool backward = false;
+  double milliseconds = 100;
+
+  void define(CLI::App& command, const std::string& default_calls,
+              const std::string& default_lengths);
+
+  std::vector<selftest::ModelCall> select() const;
+
+ private:
+  std::string default_calls_, default_lengths_;
+};
+
+// "forward", "backward-key"
+std::string role_of(std::string_view kernel);
+
+}  // namespace attnjit::cli

@@ -1,0 +1,2 @@
+attnjit_layer(gpu USES attnjit_runtime attnjit_selftest)
+target_link_libraries(attnjit_cli PRIVATE attnjit_gpu)

@@ -1,0 +1,94 @@
+#include "gpu/executor.hpp"
+
+#include <algorithm>
+#include <mutex>
+
+#include "runtime/requests.hpp"
+#include "selftest/parallel.hpp"
+#include "support/error.hpp"
+
+namespace attnjit::gpu {
+
+using templates::Variant;
+
+void Kernels::compile(std::span<const Variant> variants, int jobs,
+                      const std::function<void(size_t, size_t)>& progress) {
+  std::vector<Kernel*> wanted;
+  for (const Variant& variant : variants) {
+    const auto [entry, added] = kernels_.try_emplace(variant, Kernel{.variant = variant});
+    if (added) wanted.push_back(&entry->second);
+  }
+  std::mutex mutex;
+  size_t done = 0;
+  selftest::parallel_for(wanted.size(), jobs, [&](size_t i) {
+    Kernel& kernel = *wanted[i];
+    try {
+      if (tiles_ == Tiles::kTuned) kernel.variant = runtime::resolve(jit_, kernel.variant).variant;
+      const jit::Request request = runtime::request_for(kernel.variant);
+      kernel.name = request.name;
+      kernel.code = jit_.get(request).bytes();
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kStorage) throw;
+      kernel.error = error.what();
+    }
+    const std::scoped_lock lock(mutex);
+    progress(++done, wanted.size());
+  });
+}
+
+const Kernels::Kernel& Kernels::at(const Variant& variant) const {
+  const Kernel& kernel = kernels_.at(variant);
+  if (!kernel.error.empty()) fail(ErrorCode::kCompiler, "{}", kernel.error);
+  return kernel;
+}
+
+jit::KernelInfo Kernels::info(const Variant& variant) const {
+  return jit::read_kernels(at(variant).code).at(0);
+}
+
+std::byte* DeviceExecutor::allocate(size_t bytes) {
+  runtime::Handle handle = device_.allocate(bytes);
+  auto* memory = static_cast<std::byte*>(handle.get());
+  memory_.emplace(memory, std::move(handle));
+  return memory;
+}
+
+void DeviceExecutor::upload(std::byte* to, const std::byte* from, size_t bytes) {
+  device_.upload(to, from, bytes);
+}
+
+void DeviceExecutor::download(std::byte* to, const std::byte* from, size_t bytes) {
+  device_.synchronize();
+  device_.download(to, from, bytes);
+}
+
+void DeviceExecutor::launch(const Variant& variant, const templates::Arguments& arguments) {
+  const Kernels::Kernel& kernel = kernels_.at(variant);
+  runtime::Module& module = modules_[variant];
+  if (module.function == nullptr) {
+    module = device_.load(kernel.code, kernel.name, dynamic_shared_bytes(kernel.variant));
+  }
+  const templates::LaunchShape shape = launch_shape(kernel.variant, arguments);
+  device_.launch(runtime::Device::Scope(device_), module, shape.grid, shape.threads,
+                 &arguments.bytes(), nullptr);
+}
+
+double DeviceExecutor::time(const std::function<void()>& enqueue, double budget) const {
+  constexpr int kSamples = 5;
+  const auto mean_of = [&](int repeats) {
+    const auto enqueue_all = [&] {
+      for (int i = 0; i < repeats; ++i) enqueue();
+    };
+    return device_.time(nullptr, enqueue_all) / repeats;
+  };
+  enqueue();
+  const double guess = std::max(mean_of(1), 1e-3);
+  const auto repeats = static_cast<int>(std::clamp(budget / (kSamples + 1) / guess, 1.0, 1000.0));
+  if (repeats > 1) mean_of(repeats);  // lets the clocks rise
+  std::array<double, kSamples> samples;
+  for (double& sample : samples) sample = mean_of(repeats);
+  std::ranges::sort(samples);
+  return samples[kSamples / 2];
+}
+
+}  // namespace attnjit::gpu
