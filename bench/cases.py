@@ -1,9 +1,10 @@
 """The attention calls that the benchmarks time, with the strides that the models give them."""
 
 import dataclasses
-from collections.abc import Callable
+from pathlib import Path
 
 import torch
+import yaml  # type: ignore[import-untyped]
 from torch import Tensor
 
 DTYPES = {
@@ -31,6 +32,12 @@ WORDS = {
     "pace": ("sustained",),  # no pause between calls
     "peers": ("alone", "rivals"),  # attnjit alone, or with the fastest peers only
 }
+CALLS = {  # those that every peer can take: as many queries as keys
+    call["bench"]["name"]: {"samples": 1, "rows": 1, "keys": "tokens"} | call | call["bench"]
+    for path in (Path(__file__).parents[1] / "tools/presets/data").glob("*.yaml")
+    for call in yaml.safe_load(path.read_bytes())["calls"]
+    if "bench" in call and "head_dim" in call and call.get("queries") == call.get("keys")
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,22 +47,7 @@ class Shape:
     heads: int
     length: int
     dim: int
-    has_bias: bool = True
-    rows_are_tokens: bool = False
-    keys_are_tokens: bool = True
-
-
-SHAPES: dict[str, Callable[[int], Shape]] = {
-    "triangle": lambda n: Shape(1, n, 4, n, 32, rows_are_tokens=True),
-    "template": lambda n: Shape(4, n, 4, n, 16, rows_are_tokens=True),
-    "diffusion": lambda n: Shape(1, 5, 16, n, 48),
-    "single": lambda n: Shape(1, 1, 16, n, 24),
-    "msa-row": lambda n: Shape(1, 512, 8, n, 32),
-    "msa-column": lambda n: Shape(
-        1, n, 8, 512, 32, False, rows_are_tokens=True, keys_are_tokens=False
-    ),
-    "extra-msa": lambda n: Shape(1, 1024, 8, n, 8),
-}
+    has_bias: bool
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,7 +67,7 @@ class Case:
     def parse(text: str) -> "Case":
         call, tokens, *words = text.split(":")
         fields = {field: word for word in words for field in WORDS if word in WORDS[field]}
-        if call not in SHAPES or len(fields) < len(words) or int(tokens) < 1:
+        if call not in CALLS or len(fields) < len(words) or int(tokens) < 1:
             raise ValueError(f"{text} is not a case")
         return Case(call, int(tokens), **fields)
 
@@ -93,7 +85,10 @@ class Case:
 
     @property
     def shape(self) -> Shape:
-        return SHAPES[self.call](self.tokens)
+        call, counts = CALLS[self.call], {"tokens": self.tokens, "tokens/4": -(-self.tokens // 4)}
+        sizes = (call[name] for name in ("samples", "rows", "heads", "keys", "head_dim"))
+        batch, rows, heads, length, dim = (int(counts.get(size, size)) for size in sizes)
+        return Shape(batch, rows, heads, length, dim, call.get("bias") != "none")
 
     @property
     def forward_flops(self) -> int:
@@ -120,7 +115,8 @@ def _masked(case: Case, generator: torch.Generator) -> Tensor:
     if case.mask == "padded":
         real = case.tokens - case.tokens // 5
         rows = torch.arange(shape.rows, device=device)[:, None]
-        return (keys >= real) & shape.keys_are_tokens | (rows >= real) & shape.rows_are_tokens
+        by_key, by_row = (CALLS[case.call][name] == "tokens" for name in ("keys", "rows"))
+        return (keys >= real) & by_key | (rows >= real) & by_row
     return keys >= (shape.length if case.mask else max(1, shape.length - 20))
 
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from cases import Case, Inputs
+from cases import CALLS, Case, Inputs
 
 Run = Callable[[], Tensor | list[Tensor]]
 
@@ -26,7 +26,8 @@ Run = Callable[[], Tensor | list[Tensor]]
 def attnjit_exact(x: Inputs) -> Run:
     from attnjit.torch import attention
 
-    mask = None if x.case.mask == "no-mask" else x.mask
+    rows = slice(1 if CALLS[x.case.call].get("mask") == "shared" else None)
+    mask = None if x.case.mask == "no-mask" else x.mask[:, rows]
     precision: Any = "tf32" if x.case.dtype == "tf32" else "full"
     return lambda: attention(x.q, x.k, x.v, x.bias, mask, precision=precision)
 
