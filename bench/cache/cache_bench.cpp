@@ -12,6 +12,7 @@
 #include "cache/bundle.hpp"
 #include "cache/location.hpp"
 #include "runtime/requests.hpp"
+#include "templates/ops/attention/attention.hpp"
 
 namespace {
 
