@@ -10,7 +10,7 @@ namespace attnjit::cache {
 
 enum class Kind {
   kCode = 0,   // follows from its key and can be made again, so it may be evicted
-  kValue = 1,  // a small result that a later one replaces; never evicted
+  kValue = 1,  // a small result that a later one replaces; evicted only if long unused
 };
 
 // One labelled input of a key, such as {"length", "590"} or {"template", "9f3a61c2"}.

@@ -32,11 +32,13 @@ void erase_row(Database& database, std::int64_t row) {
   database.run("DELETE FROM entries WHERE rowid = ?", row);
 }
 
-// Removes code last used before `keep_from`, oldest first, until the store fits `max_bytes`.
+// Removes entries last used before `keep_from`, oldest first, until the store fits `max_bytes`.
+// A value frees little and cannot simply be compiled again, so it goes only after a month unused.
 std::int64_t evict(Database& database, std::int64_t max_bytes, std::int64_t keep_from) {
+  const std::int64_t month_ago = now() - 30 * 24 * 60 * kMinute;
   std::vector<std::pair<std::int64_t, std::int64_t>> by_age;
   scan_records(database, Scan::kWithoutData, [&](const Record& record, std::int64_t row) {
-    if (record.description.kind == Kind::kValue) return;
+    if (record.description.kind == Kind::kValue && record.used > month_ago) return;
     if (record.used < keep_from) by_age.emplace_back(record.used, row);
   });
   std::ranges::sort(by_age);

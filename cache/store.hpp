@@ -51,7 +51,7 @@ class Store {
   // stored time is more than ten minutes behind: at most once a minute, and on closing.
   void note_use(const Record& record);
 
-  // Adds or replaces a record, and evicts the least recently used code if the store outgrows its
+  // Adds or replaces a record, and evicts the least recently used if the store outgrows its
   // cap. With Options::must_store it throws before it evicts what this object stored or found.
   void put(Record record);
 
@@ -63,7 +63,7 @@ class Store {
   void erase(const Key& key);
   void erase_if_damaged(const Key& key);
 
-  // Removes what `unwanted` selects, and then the least recently used code until the store fits
+  // Removes what `unwanted` selects, and then the least recently used until the store fits
   // `max_bytes`. The records that it shows have no data. Gives the number removed.
   std::int64_t prune(const Filter& unwanted, std::optional<std::int64_t> max_bytes, bool dry_run);
 

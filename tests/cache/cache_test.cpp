@@ -92,7 +92,7 @@ TEST_CASE("empty entries are kept, and oversized ones stay in memory") {
   CHECK(box.warned_once("64 MiB"));
 }
 
-TEST_CASE("the cap evicts the least recently used code and no value") {
+TEST_CASE("the cap evicts the least recently used code and no recent value") {
   Sandbox box;
   box.options.max_store_bytes = 200'000;
   box.options.max_memory_bytes = 0;
@@ -109,6 +109,21 @@ TEST_CASE("the cap evicts the least recently used code and no value") {
   CHECK(count_found(cache, 100) == 1);
   CHECK(count_found(cache, 200) > 40);
   CHECK(cache.find(sample_value("").key));
+}
+
+TEST_CASE("a value that has been unused for a month is evicted in its turn") {
+  Sandbox box;
+  Cache(box.options).put(sample_value("a", "gfx942"));
+  Cache(box.options).put(sample_value("b", "gfx90a"));
+  run_sql(box.store_file(),
+          "UPDATE entries SET used = used - 86400000000 * iif(target = 'gfx942', 31, 29)");
+  box.options.max_store_bytes = 100'000;
+  SECTION("by the cap") { box.fill(60); }
+  SECTION("by a prune") {
+    box.stores().writable->prune([](const Record&) { return false; }, 0, false);
+  }
+  CHECK_FALSE(Cache(box.options).find(sample_value("", "gfx942").key));
+  CHECK(Cache(box.options).find(sample_value("", "gfx90a").key));
 }
 
 TEST_CASE("a caller that must store fails before the cap evicts its own entries") {
