@@ -106,9 +106,9 @@ void Bundle::open() {
     fail(ErrorCode::kInvalidArgument,
          "{} is a cache's store, not a bundle; make one with attnjit bundle export", name_);
   }
-  if (const auto format = format_of(*database, kBundleLayout); format > kFormat) {
+  if (const auto format = format_of(*database, kBundleLayout).value_or(0); format > kFormat) {
     fail(ErrorCode::kUnsupported, "{} has format {}, and this attnjit knows format {}; upgrade it",
-         name_, *format, kFormat);
+         name_, format, kFormat);
   }
   check_tables(*database, kBundleLayout);
   if (database->integer("PRAGMA page_count") * kPageBytes != status->size) {

@@ -45,7 +45,7 @@ class Cache::Layers {
         layers.mutex_.unlock();
         try {
           for (const std::string& text : warnings) layers.options.warn(text);
-        } catch (const std::exception&) {
+        } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
           // There is nowhere left to report to.
         }
       }
@@ -102,7 +102,7 @@ class Cache::Layers {
                                  source.path().string()));
       try {
         if (source.writable()) source.erase_if_damaged(key);
-      } catch (const Error&) {
+      } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
         // The next put() replaces it anyway.
       }
     });

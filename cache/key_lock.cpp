@@ -50,7 +50,7 @@ class KeyLock::Holder {
       : path_(std::move(path)), lock_(std::move(lock)) {
     try {
       heartbeat_ = std::make_unique<Heartbeat>(*lock_);
-    } catch (const std::system_error&) {
+    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // At the process limit there is no thread to spare. Waiters may then give up early.
     }
   }
@@ -58,7 +58,7 @@ class KeyLock::Holder {
   ~Holder() {
     if (!lock_->held()) {
       // This is a forked child: the thread and the file are the parent's.
-      static_cast<void>(heartbeat_.release());
+      [[maybe_unused]] const Heartbeat* const abandoned = heartbeat_.release();
       return;
     }
     heartbeat_.reset();

@@ -15,8 +15,9 @@ namespace {
 // Splits "1.5 GiB" into 1.5 and "gib".
 std::optional<std::pair<double, std::string>> split_quantity(std::string_view text) {
   double number = 0;
-  const char* const end = text.data() + text.size();
-  const auto [rest, error] = std::from_chars(text.data(), end, number, std::chars_format::fixed);
+  const char* const end = std::to_address(text.end());
+  const auto [rest, error] =
+      std::from_chars(std::to_address(text.begin()), end, number, std::chars_format::fixed);
   if (error != std::errc() || !(number >= 0)) return std::nullopt;
   std::string unit;
   for (const unsigned char letter : std::string_view(rest, end)) {

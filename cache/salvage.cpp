@@ -62,7 +62,7 @@ class Pages {
 
   // A page that the disk cannot give is as good as a missing one.
   std::string read(std::uint64_t number) const try {
-    if (const auto page = logged_.find(number); page != logged_.end()) {
+    if (const auto page = logged_.find(number); log_ && page != logged_.end()) {
       return log_->read_at(page->second, kPageBytes);
     }
     if (number == 0) return {};

@@ -152,7 +152,7 @@ void Store::flush_uses() noexcept {
   if (file_.replaced()) return;  // a folder that was deleted is not made again for this
   try {
     write([](Database&) {}, /*wait=*/false);
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // They only order evictions.
   }
 }

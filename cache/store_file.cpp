@@ -37,7 +37,7 @@ void StoreFile::close() noexcept {
       guard = FileLock::acquire(path_.parent_path() / "store.lock", FileLock::Mode::kShared);
       if (guard) database_->checkpoint_on_close();
     }
-  } catch (const std::exception&) {
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // The log stays, and the next process to close folds it in.
   }
   database_.reset();
@@ -59,11 +59,11 @@ std::unique_ptr<FileLock> StoreFile::lock(FileLock::Mode mode) const {
 }
 
 void StoreFile::refuse_newer_format(Database& database) const {
-  if (const auto format = format_of(database, kStoreLayout); format > kFormat) {
+  if (const auto format = format_of(database, kStoreLayout).value_or(0); format > kFormat) {
     fail(ErrorCode::kStorage,
          "{} has format {}, and this attnjit knows format {}; upgrade it, or choose another "
          "ATTNJIT_CACHE_DIR",
-         path_.string(), *format, kFormat);
+         path_.string(), format, kFormat);
   }
 }
 
@@ -73,7 +73,7 @@ void StoreFile::require_ours_to_write() const {
       // Any other kind of connection would create files beside a store that is not ours to touch.
       Database header(path_, Database::Mode::kImmutable);
       refuse_newer_format(header);
-    } catch (const Damaged&) {
+    } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch)
       // Without locks, a checkpoint under way looks like damage.
     }
     require_writable(path_);
@@ -123,7 +123,7 @@ void StoreFile::open_for_reading() {
   try {
     open(Database::Mode::kReadOnly);
     misses_log_ = false;
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // What is in the database itself is still of use.
   }
 }
@@ -136,7 +136,7 @@ std::optional<std::int64_t> StoreFile::repair() {
   try {
     // Holds other writers back until they can see that the file was replaced.
     if (damaged) damaged->run("BEGIN IMMEDIATE");
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Then they cannot write either.
   }
   const std::int64_t kept = build_replacement(/*salvage=*/true);

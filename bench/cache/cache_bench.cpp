@@ -111,7 +111,8 @@ class Crowd {
 
   void hit() {
     last_ = (last_ + 1 + static_cast<int>(random_() % (count_ - 1))) % count_;
-    require(cache_.find(key(last_)).value().layer == cache::Layer::kStore);
+    const auto found = cache_.find(key(last_));
+    require(found && found->layer == cache::Layer::kStore);
   }
 
  private:
@@ -152,7 +153,7 @@ void import_bundle(const fs::path& folder, const fs::path& file) {
 
 }  // namespace
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   const std::vector<std::string> args(argv + 1, argv + argc);
   if (args.size() > 3 && args[0] == "hits") {
     hits(args[1], {args.begin() + 2, args.end()});
@@ -165,4 +166,7 @@ int main(int argc, char** argv) {
     return 2;
   }
   return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "cache_bench: %s\n", error.what());
+  return 1;
 }

@@ -7,6 +7,7 @@
 
 #include "harness.hpp"
 
+// NOLINTBEGIN(bugprone-unchecked-optional-access): value() throws, which fails the test
 namespace attnjit::cache::test {
 
 TEST_CASE("keys are XXH3-128 and tell fields apart") {
@@ -369,3 +370,4 @@ TEST_CASE("the format-1 store and bundle open") {
 }
 
 }  // namespace attnjit::cache::test
+// NOLINTEND(bugprone-unchecked-optional-access)

@@ -313,22 +313,23 @@ TEST_CASE("a bundle that is overwritten in place serves its new entries to a run
   const std::string newer = read_file(box.make_bundle("b.bundle", samples(8)));
   box.options.bundles.push_back(file);
   box.options.max_memory_bytes = 0;
-  std::optional<Cache> cache;
+  std::unique_ptr<Cache> cache;
+  const auto start = [&]() -> Cache& { return *(cache = std::make_unique<Cache>(box.options)); };
   SECTION("after the job has used it") {
-    REQUIRE(count_found(cache.emplace(box.options), 3) == 3);
+    REQUIRE(count_found(start(), 3) == 3);
     overwrite(file, newer);
     count_found(*cache, 8);  // among many, it may take a few misses
     CHECK(box.warnings.empty());
   }
   SECTION("and the job reads it half-way") {
-    cache.emplace(box.options);
+    start();
     overwrite(file, newer.substr(0, 5000));
     REQUIRE(count_found(*cache, 8) == 0);
     overwrite(file, newer);
   }
   SECTION("and the job starts half-way") {
     overwrite(file, newer.substr(0, 5000));
-    REQUIRE(count_found(cache.emplace(box.options), 8) == 0);
+    REQUIRE(count_found(start(), 8) == 0);
     overwrite(file, newer);
   }
   CHECK(count_found(*cache, 8) == 8);

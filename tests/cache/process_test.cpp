@@ -58,7 +58,7 @@ TEST_CASE("of many processes on a new store, one makes each entry") {
 
 TEST_CASE("jobs that open, write, prune and close at once leave a sound database") {
   Sandbox box;
-  CHECK(all_succeed(8, [&](int job) {
+  const auto work = [&](int job) {
     for (int round = 0; round < 10; ++round) {
       Cache cache(box.options);
       must(cache.put(sample(job * 10 + round)) && cache.put(sample(round, "gfx90a")));
@@ -66,7 +66,8 @@ TEST_CASE("jobs that open, write, prune and close at once leave a sound database
           [](const Record& record) { return record.description.target == "gfx90a"; }, {}, false);
     }
     must(box.warnings.empty());
-  }));
+  };
+  CHECK(all_succeed(8, work));
   CHECK(is_whole(box, 80));
 }
 

@@ -19,7 +19,7 @@ void read_in_place(Bundle& bundle) {
     nearest.consider(record.description, "input");
     keys.push_back(record.key);
   });
-  if (nearest.result()) nearest.result()->message();
+  if (const auto& miss = nearest.result()) miss->message();
   for (const Key& key : keys) {
     auto record = bundle.find(key);
     if (!record) continue;
@@ -47,7 +47,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     try {
       Bundle bundle(input.path());
       read(bundle);
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // A refusal is the right answer to most inputs.
     }
   }

@@ -81,7 +81,7 @@ std::vector<std::string> Node::targets() {
     try {
       const std::string name(device->target().name);
       if (std::ranges::find(names, name) == names.end()) names.push_back(name);
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // No kernel can be for a GPU that is not supported.
     }
   }
@@ -100,7 +100,7 @@ const std::string& Node::runtime(const std::string& target) {
   }
   try {
     place->second = jit_->runtime_version(platform);
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // This node has none.
   }
   return place->second;

@@ -23,7 +23,7 @@ fs::path scratch_folder(const cache::Options& options) {
     try {
       TempFile::remove_abandoned(folder);
       return TempFile(folder).path().parent_path();
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // Try the next.
     }
   }
