@@ -1,14 +1,13 @@
 """Files as people save them, wrong files, and files past the limits."""
 
 import gzip
-import json
 import random
 
 import pytest
 from job_samples import (
     COMPLEX,
     COMPLEX_TOKENS,
-    PEPTIDE,
+    alphafold3,
     jobs,
     ligand,
     openfold3,
@@ -28,9 +27,6 @@ WAYS_TO_SAVE = {
     "utf-16-le without a mark": lambda text: text.encode("utf-16-le"),
     "latin-1": lambda text: text.replace("id: ", "id:\xa0").replace("|a.", "|é.").encode("latin-1"),
     "blank lines": lambda text: "\n \n" + text.replace("\n", "  \n\n"),
-    "lower case": lambda text: text.replace(PEPTIDE, PEPTIDE.lower()).replace("ATP", "atp"),
-    "stop": lambda text: text.replace(PEPTIDE, PEPTIDE + "*"),
-    "blocks": lambda text: text.replace(PEPTIDE, f"{PEPTIDE[:5]} {PEPTIDE[5:9]}\xa0{PEPTIDE[9:]}"),
     "no-break spaces": lambda text: text.replace("id: ", "id:\xa0"),
     "gzip": lambda text: gzip.compress(text.encode("utf-16")),
     "gzip members": lambda text: b"".join(gzip.compress(t.encode()) for t in (text[:9], text[9:])),
@@ -43,10 +39,9 @@ def test_the_way_a_file_was_saved_changes_nothing(cli, way):
         assert tokens(cli, name, WAYS_TO_SAVE[way](text)) == [COMPLEX_TOKENS], name
 
 
-def test_wrapped_sequences_are_joined(cli):
-    assert tokens(cli, "a.fa", ";old comment\n>a\nMKT\n\nAYI\n*\n>b\nMK") == [6, 2]
-    assert tokens(cli, "a.yml", "sequences:\n- dna:\n   sequence: |\n    ACG\n    TT\n") == [5]
-    assert tokens(cli, "a.json", openfold3(protein("MKT\nAYI\n"))) == [6]
+def test_plain_fasta_is_tidied(cli):
+    assert tokens(cli, "a.fa", ";old comment\n>a\nMKT\n\nay i\n*\n>b\nM\xa0K") == [6, 2]
+    assert tokens(cli, "a.fa", ">café\nMK\xa0T\xa0\n".encode("latin-1")) == [3]
 
 
 @pytest.mark.parametrize("name", COMPLEX)
@@ -68,35 +63,20 @@ def test_lists_of_lengths(cli, text):
     assert tokens(cli, "lengths.txt", text) == [76, 128, 192]
 
 
-def test_a_folder_gives_its_job_files_and_names_the_rest(cli):
-    (cli.folder / "in/msas").mkdir(parents=True)
-    write(cli, "in/b.FASTA.gz", gzip.compress(b">b\nMKT\n"))
-    write(cli, "in/a.json", openfold3(protein()))
-    write(cli, "in/runner.yml", "seeds: [1]\n")
-    write(cli, "in/._a.json", b"\0\5\26\7")
-    write(cli, "in/msas/hits.fasta", ">x\nM-K\n")
-    result = cli("prewarm", "in", "--dry-run", "--json")
-    assert [job["tokens"] for job in json.loads(result.stdout)["jobs"]] == [20, 3]
-    assert "msas, runner.yml" in result.stderr
-    write(cli, "in/c.json", "{")
-    assert "in/c.json:1" in cli("prewarm", "in", "--dry-run", status=2).stderr
-
-
 WRONG_FILES = [
     ("a.json", '{\n"queries": {\n"a" 1}}', "a.json:3: not valid JSON"),
     ("a.json", '{"queries": [1,\n]}', "a.json:2: not valid JSON: remove the comma"),
     ("a.json", "```json\n{}\n```", "a.json:1: remove the ``` lines"),
     ("a.yaml", "sequences:\n- protein:\n\tid: A", "a.yaml:3: not valid YAML: indent with spaces"),
     ("a.json", '{"seeds": [1]}', "a.json:1: not a job file"),
-    ("a.json", openfold3(protein("MK-T")), "a.json:8: '-' after 2 residues"),
+    ("a.json", alphafold3({"rna": {"sequence": "AC-G"}}), "a.json:6: '-' after 2 residues"),
     ("a.json", openfold3(protein(molecule_type="lipid")), "a.json:6: 'molecule_type'"),
-    ("a.json", openfold3(protein(ids="A,B")), "a.json:7: 'A,B' would be one chain"),
     ("a.json", openfold3(protein(None)), "a.json:5: 'sequence' is missing"),
     ("a.json", openfold3(ligand()), "a.json:5: a ligand needs"),
     (
         "a.json",
-        openfold3(protein(non_canonical_residues={21: "SEP"})),
-        "a.json:10: the position",
+        openfold3(protein(non_canonical_residues={"S13": "SEP"})),
+        "a.json:10: 'S13' is not a position",
     ),
     ("a.json", openfold3(), "a.json:3: 'job' has no tokens"),
     ("a.json", " \n", "a.json: the file is empty"),
@@ -111,6 +91,8 @@ WRONG_FILES = [
     ("a.fasta", ">a\nMK*\nTA\n", "a.fasta:3: the sequence goes on"),
     ("a.fasta", ">a\nMK\n\nT4\n", "a.fasta:4: '4'"),
     ("a.fasta", ">A|protein\nMK\n>B|smile\nCC\n", "a.fasta:3: a Boltz header"),
+    ("a.yaml", "sequences:\n- dna: {sequence: A, modifications: [{position: 2}]}", "from 1 to 1"),
+    ("a.json", '[{"sequences": [{"ligand": {"ligand": "ATP"}}]}]', "write CCD_ATP"),
     ("a.txt", "76\n0\n", "a.txt:2: '0' is out of range"),
     ("a.txt", "76\n1,024\n", "a.txt:2: '1,024' seems to have a thousands separator"),
     ("a.txt", "76\n1.000\n", "a.txt:2: '1.000' is not a length"),

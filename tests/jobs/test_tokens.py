@@ -67,7 +67,7 @@ def test_modified_residues_follow_the_rule(cli, rule, phosphoserine, selenomethi
 
 @pytest.mark.parametrize(
     ("rule", "last_residue", "first_base"),
-    [("openfold3", 10, 20), ("alphafold3", 10, 21), ("protenix", 11, 21)],
+    [("openfold3", 10, 20), ("alphafold3", 11, 21), ("protenix", 11, 21)],
 )
 def test_some_models_keep_the_oxygen_at_a_free_end(cli, rule, last_residue, first_base):
     change = {"ptmType": "SEP", "ptmPosition": 20}
@@ -83,8 +83,9 @@ def test_the_preset_chooses_the_rule_and_else_the_format_does(cli):
     job = f"sequences:\n- protein: {chain}\n"
     assert tokens(cli, "a.yaml", job, "--preset", "boltz") == [20]
     assert tokens(cli, "a.yaml", job, "--heads", 4, "--head-dim", 32) == [20]
-    assert tokens(cli, "a.yaml", job) == [29]
-    assert "boltz2 are read as openfold3" in cli("prewarm", "a.yaml", "--dry-run").stderr
+    assert tokens(cli, "a.yaml", job) == [20]
+    assert tokens(cli, "a.yaml", job, "--preset", "openfold3") == [29]
+    assert tokens(cli, "a.yaml", job, "--preset", "openfold3", "--preset", "boltz") == [20]
 
 
 def test_alphafold3_drops_an_oxygen_of_each_sugar(cli):
@@ -160,8 +161,11 @@ def test_yaml_aliases_and_merges_are_followed(cli):
             1,
             "leaving atoms",
         ),
+        (alphafold3({"protein": {"id": "A", "sequence": "MK T*"}}), [], 3, "AlphaFold3 refuses"),
+        ('[{"sequences": [{"proteinChain": {"sequence": "MKU"}}]}]', [], 3, "refuses 'U'"),
+        (openfold3(protein(), protein()), [], 40, "two chains 'A'"),
     ],
-    ids=["code", "sdf", "space", "ligand", "glycan", "bond"],
+    ids=["code", "sdf", "space", "ligand", "glycan", "bond", "stray", "letter", "ids"],
 )
 def test_an_inexact_count_says_so_and_why(cli, content, options, counted, why):
     (job,) = jobs(cli, "a.json", content, *options)
@@ -171,14 +175,60 @@ def test_an_inexact_count_says_so_and_why(cli, content, options, counted, why):
     assert "may not be exact" in result.stdout and why in result.stderr
 
 
+def boltz(*lines):
+    return "sequences:\n- protein:\n    id: A\n" + "".join(f"{line}\n" for line in lines)
+
+
+SEP_AT = "    modifications: [{{position: {}, ccd: SEP}}]".format
+SLIPS = {
+    "block": (boltz("    sequence: |", "      MKT", "      AY"), 7, ":4: Boltz reads a line break"),
+    "case": (boltz("    sequence: MKt"), 3, ":4: the model reads 't' at position 3"),
+    "field": (boltz("    sequence: MKS", "    Modifications: [1]"), 3, ":5: Boltz ignores"),
+    "indentation": (
+        boltz("    sequence: MKS", "  count: 2"),
+        3,
+        ":5: Boltz ignores 'count' beside",
+    ),
+    "position 0": (boltz("    sequence: MKS", SEP_AT(0)), 12, ":5: positions count from 1"),
+    "same id": (boltz("    sequence: MK", "- dna: {id: A, sequence: ACG}"), 3, ":5: Boltz keeps"),
+    "comment": (">A|protein\nMK\n#x\n", 4, ":3: Boltz reads '#'"),
+    "ids": (openfold3(protein(ids="A,B")), 20, ":7: 'A,B' names one chain"),
+    "position": (openfold3(protein(non_canonical_residues={21: "SEP"})), 20, ":10: OpenFold3 ign"),
+    "both": (openfold3(ligand(smiles="CCO", ccd_codes="ATP")), 3, ":9: OpenFold3 ignores"),
+}
+
+
+@pytest.mark.parametrize("slip", SLIPS)
+def test_a_slip_that_the_model_takes_is_counted_and_gets_a_warning(cli, slip):
+    content, counted, warning = SLIPS[slip]
+    options = ["--token-rule", "openfold3" if "queries" in content else "boltz1"]
+    assert tokens(cli, "job", content, *options) == [counted]
+    assert f"job{warning}" in cli("prewarm", "job", "--dry-run", *options).stderr
+
+
+def test_a_later_query_replaces_one_of_its_name(cli):
+    first, second = (json.dumps({"chains": [protein(text)]}) for text in ("MK", "MKT"))
+    assert tokens(cli, "a.json", f'{{"queries": {{"a": {first},\n"a": {second}}}}}') == [3]
+    assert "a.json:1: OpenFold3 skips 'a'" in cli("prewarm", "a.json", "--dry-run").stderr
+
+
+def test_a_bare_ligand_is_a_code_to_alphafold3_and_smiles_to_protenix(cli):
+    job = '[{"sequences": [{"ligand": {"ligand": "CO"}}]}]'  # cobalt, or methanol
+    assert tokens(cli, "a.json", job, "--token-rule", "alphafold3") == [1]
+    assert tokens(cli, "a.json", job) == [2]
+
+
 def test_a_users_dictionary_adds_and_replaces_codes(cli):
     write(cli, "my.cif.gz", gzip.compress(DICTIONARY.replace("\n", "\r\n").encode()))
     job = openfold3(
         protein(non_canonical_residues={5: "my-1"}),
         ligand(ccd_codes="MY-1"),
-        ligand(ccd_codes="ATP"),
+        ligand("M", ccd_codes="ATP"),
     )
     assert tokens(cli, "a.json", job, "--ccd", "my.cif.gz") == [19 + 3 + 4 + 1]
+    write(cli, "my.cif", DICTIONARY.replace("'C 2'", "C"))  # now with a backbone
+    job = openfold3(protein(non_canonical_residues={5: "MY-1", 20: "MY-1"}))
+    assert tokens(cli, "a.json", job, "--ccd", "my.cif", "--preset", "protenix") == [18 + 3 + 4]
 
 
 def test_alphafold3_jobs_bring_their_own_dictionary(cli):

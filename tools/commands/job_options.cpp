@@ -28,13 +28,18 @@ void JobOptions::define(CLI::App& command) {
           "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
       ->option_text("KIND")
       ->check(CLI::IsMember({"jobs", "chains"}));
+  command.add_flag_callback(
+      "--recursive", [this] { recursive = true; },
+      "Search subfolders too (default: for Protenix's JSON only)");
+  command.add_flag_callback("--no-recursive", [this] { recursive = false; }, "Never search them");
 }
 
 prewarm::Plan JobOptions::plan(const ModelOptions& model) const {
-  std::vector<presets::Preset> loaded = model.load_presets();
-  prewarm::Plan plan = prewarm::make_plan(*this, loaded, model.names_calls());
+  std::vector<presets::Preset> named = model.load_presets();
+  if (!model.names_calls()) named.clear();
+  prewarm::Plan plan = prewarm::make_plan(*this, named);
   for (const std::string& warning : plan.warnings) print_warning(warning);
-  for (const presets::Preset& preset : loaded) model.add_calls(preset, plan.lengths, plan.calls);
+  for (const auto& [preset, own] : plan.models) model.add_calls(preset, own, plan.calls);
   return plan;
 }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <mutex>
+#include <ranges>
 
 #include "command.hpp"
 #include "frame/output.hpp"
@@ -45,7 +46,7 @@ struct Result {
 Work plan_work(const Options& options) {
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
   Work work{options.jobs.plan(options.model)};
-  if (work.lengths.empty() && (options.jobs.files.empty() || options.model.names_calls())) {
+  if (work.lengths.empty() && !work.models.empty()) {
     print_status("no lengths given: taking the kernels that serve any length");
   }
   work.targets = prewarm::choose_targets(options.targets);
@@ -117,15 +118,6 @@ Words target_names(const Work& work) {
 }
 
 void report_json(const Options& options, const Work& work, const Result& result) {
-  Json jobs = Json::array();
-  for (const jobs::CountedJob& job : work.jobs) {
-    jobs.push_back(Json::object({{"name", job.name},
-                                 {"tokens", job.count.tokens},
-                                 {"length", work.length_of(job)},
-                                 {"file", job.file},
-                                 {"exact", job.count.doubts.empty()},
-                                 {"notes", job.count.doubts}}));
-  }
   const prewarm::Tally& tally = result.tally;
   Json report = Json::object({{"requested", work.kernels.size()},
                               {"compiled", tally.compiled},
@@ -135,7 +127,7 @@ void report_json(const Options& options, const Work& work, const Result& result)
                               {"seconds", result.seconds},
                               {"targets", target_names(work)},
                               {"lengths", work.lengths},
-                              {"jobs", jobs}});
+                              {"jobs", nullptr}});
   if (options.dry_run) {
     const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
     report["estimated_seconds"] = estimate.seconds;
@@ -148,19 +140,31 @@ void report_json(const Options& options, const Work& work, const Result& result)
     }
     report["kernels"] = kernels;
   }
-  print_json(report);
+  // The jobs may be too many to hold as JSON, so they are written in the place of that null.
+  constexpr std::string_view kPlace = "\"jobs\": null";
+  const std::string text = report.dump(2);
+  const size_t place = text.find(kPlace);
+  write_result(text.substr(0, place) + "\"jobs\": ");
+  prewarm::format_jobs(work, write_result);
+  write_result(text.substr(place + kPlace.size()) + '\n');
 }
 
 void print_jobs(const Work& work) {
+  constexpr int64_t kShown = 50;
   const bool pads = !work.buckets.empty();
   Table table(pads ? Words{"job", "tokens", "padded", "file"} : Words{"job", "tokens", "file"});
-  for (const jobs::CountedJob& job : work.jobs) {
-    Words row = {job.name, std::to_string(job.count.tokens), job.file};
+  for (const jobs::CountedJob& job : work.jobs | std::views::take(kShown)) {
+    Words row = {job.name, std::to_string(job.count.tokens), *job.file};
     if (pads) row.insert(row.end() - 1, std::to_string(work.length_of(job)));
-    if (!job.count.doubts.empty()) row.emplace_back("(may not be exact)");
+    if (!job.count.notes.exact) row.emplace_back("(may not be exact)");
     table.add(std::move(row));
   }
   table.print();
+  if (const int64_t count = std::ssize(work.jobs); count > kShown && !work.lengths.empty()) {
+    print_line("and {} more: {} jobs, with {} from {} to {}. --json lists them all", count - kShown,
+               count, count_of(work.lengths.size(), "length"), *work.lengths.begin(),
+               *work.lengths.rbegin());
+  }
   print_text("");
 }
 

@@ -1,5 +1,6 @@
 #include "jobs/ccd.hpp"
 
+#include <set>
 #include <span>
 #include <unordered_map>
 #include <vector>
@@ -29,7 +30,8 @@ std::unordered_map<std::string_view, Component> load_table() {
       return static_cast<int>(parse_whole_number(words.at(i)).value());
     };
     const auto flag = [&](char c) { return words.at(3).find(c) != std::string_view::npos; };
-    component = {number(1), number(2), flag('m'), flag('x'), flag('p'), flag('s')};
+    component = {number(1), number(2), flag('m'), flag('x'), flag('p'),
+                 flag('f'), flag('o'), flag('s'), flag('a'), flag('n')};
   }
   return table;
 }
@@ -60,7 +62,9 @@ class CifReader {
 
  private:
   static constexpr size_t kMaxLineBytes = 1 << 20;
-  enum class Field { kOther, kType, kName, kElement, kLeaving };
+  static constexpr std::string_view kLinkAtoms[] = {"N",   "C",   "OXT", "P",
+                                                    "O3'", "OP3", "O3P", "O1"};
+  enum class Field : uint8_t { kOther, kType, kName, kElement, kLeaving };
 
   void read_line(std::string_view line) {
     if (++where_.line == 1 && line.starts_with("\ufeff")) line.remove_prefix(3);
@@ -111,12 +115,14 @@ class CifReader {
     if (fields_.empty()) fail_at(where_, "{} is not mmCIF: a value needs a tag", quote(value));
     switch (fields_[values_++ % fields_.size()]) {
       case Field::kType:
-        sugar_ = lower_case(value).find("saccharide") != std::string::npos;
+        type_ = lower_case(value);
         break;
       case Field::kName:
-        component_.has_oxt |= value == "OXT";
-        component_.has_op3 |= value == "OP3";
-        has_o1_ |= value == "O1";
+        for (const std::string_view name : kLinkAtoms) {
+          if (value == name) link_atoms_.insert(name);
+        }
+        component_.oxt_is_first |= atoms_++ == 0 && value == "OXT";
+        is_link_oxygen_ = value == "OXT" || value == "OP3";
         break;
       case Field::kElement:
         element_ = upper_case(value);
@@ -136,6 +142,7 @@ class CifReader {
     component_.heavy_atoms += heavy;
     component_.leaving_atoms += heavy && leaving_;
     component_.marks_leaving |= leaving_;
+    others_leave_ |= heavy && leaving_ && !is_link_oxygen_;
     element_.clear();
     leaving_ = false;
   }
@@ -152,10 +159,23 @@ class CifReader {
   void end_block() {
     end_table();
     end_atom();  // a lone atom has no loop
-    component_.sugar_with_o1 = sugar_ && has_o1_;
+    const auto has = [&](std::string_view name) { return link_atoms_.contains(name); };
+    const auto is = [&](std::string_view word) { return type_.find(word) != std::string::npos; };
+    const bool one_leaves = component_.leaving_atoms == 1 && !others_leave_;
+    component_.has_oxt = has("OXT");
+    component_.has_op3 = has("OP3");
+    component_.has_o3p = has("O3P");
+    component_.sugar_with_o1 = is("saccharide") && has("O1");
+    component_.usual_amino_acid = one_leaves && is("peptide") && type_ != "peptide-like" &&
+                                  has("N") && has("C") && has("OXT");
+    component_.usual_nucleotide =
+        one_leaves && (is("dna") || is("rna")) && has("P") && has("O3'") && has("OP3");
     if (component_.heavy_atoms > 0) components_[code_] = component_;
     component_ = {};
-    sugar_ = has_o1_ = false;
+    atoms_ = 0;
+    type_.clear();
+    link_atoms_.clear();
+    others_leave_ = false;
   }
 
   Location where_;
@@ -171,8 +191,11 @@ class CifReader {
   // The current component and atom.
   std::string code_;
   Component component_;
-  bool sugar_ = false;
-  bool has_o1_ = false;
+  int64_t atoms_ = 0;
+  std::string type_;
+  std::set<std::string_view> link_atoms_;
+  bool others_leave_ = false;
+  bool is_link_oxygen_ = false;
   std::string element_;
   bool leaving_ = false;
 };
@@ -188,7 +211,10 @@ std::optional<Component> find_builtin_component(std::string_view code) {
 Components read_components(const std::filesystem::path& path) {
   const std::string source = source_name(path);
   CifReader reader(source);
-  read_pieces(path, kMaxDictionaryBytes, [&](std::string_view piece) { reader.feed(piece); });
+  read_pieces(path, kMaxDictionaryBytes, [&](std::string_view piece) {
+    reader.feed(piece);
+    return true;
+  });
   return reader.finish();
 }
 

@@ -15,7 +15,13 @@ struct Component {
   bool marks_leaving = false;  // some atom, if only a hydrogen, is marked as leaving
   bool has_oxt = false;        // the oxygen that a peptide bond displaces
   bool has_op3 = false;        // the oxygen that a phosphodiester bond displaces
+  bool oxt_is_first = false;  // in the list of its atoms
+  bool has_o3p = false;        // the older name of OP3
   bool sugar_with_o1 = false;  // a saccharide with the oxygen that a glycosidic bond displaces
+
+  // It has a standard residue's backbone, and loses OXT or OP3 alone.
+  bool usual_amino_acid = false;
+  bool usual_nucleotide = false;
 };
 
 using Components = std::map<std::string, Component, std::less<>>;  // by upper-case code

@@ -110,12 +110,14 @@ class YamlEvents final : public YAML::EventHandler {
   int document_start_ = -1;
 };
 
-// Text that was copied from a web page has no-break spaces, which YAML takes for letters.
+// Text that was copied from a web page has no-break spaces, which YAML takes for letters. One that
+// follows a letter is part of a sequence, where Boltz counts it.
 std::string with_plain_spaces(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\u00a0";
   std::string plain;
-  for (size_t at; (at = text.find(kNoBreakSpace)) != std::string_view::npos;) {
-    plain.append(text.substr(0, at)) += ' ';
+  for (size_t at = 0; (at = text.find(kNoBreakSpace)) != std::string_view::npos;) {
+    const bool kept = at > 0 && std::isalpha(static_cast<unsigned char>(text[at - 1]));
+    plain.append(text.substr(0, at)).append(kept ? kNoBreakSpace : " ");
     text.remove_prefix(at + kNoBreakSpace.size());
   }
   return plain.append(text);

@@ -1,3 +1,4 @@
+// FASTA: plain, Boltz's and Chai's.
 #include <algorithm>
 
 #include "jobs/formats.hpp"
@@ -7,114 +8,212 @@ namespace attnjit::jobs {
 namespace {
 
 struct Record {
-  std::string_view id;  // the header's first word
+  std::string_view header;  // without its >
+  std::string_view body;    // the lines after the header, as they are
   Location where;
-  std::string type;  // Boltz's second field, or empty
-  Lines body;        // placed on the header
+  bool indented = false;
+
+  std::string_view id() const { return header.substr(0, header.find_first_of(" \t")); }
+  Location body_start() const { return {where.source, where.line + 1}; }
 };
 
-std::string boltz_type(std::string_view header) {
-  const size_t bar = header.find('|');
-  if (bar == std::string_view::npos) return "";
-  header = trim(header.substr(bar + 1));
-  std::string type = lower_case(header.substr(0, header.find_first_of("| \t")));
-  for (const char* known : {"protein", "dna", "rna", "ccd", "smiles"}) {
-    if (type == known) return type;
-  }
-  return "";
-}
-
-std::vector<Record> split_records(std::string_view text, std::string_view source) {
-  std::vector<Record> records;
-  for (Lines lines(text, source); lines.next();) {
-    if (lines.text().starts_with('>')) {
-      if (std::ssize(records) == kMaxJobs) {
-        fail_at(lines.where(), "over the limit of {} records", kMaxJobs);
-      }
-      const std::string_view header = trim(lines.text().substr(1));
-      records.push_back({header.substr(0, header.find_first_of(" \t")), lines.where(),
-                         boltz_type(header), lines});
-    } else if (records.empty() && !lines.text().starts_with(';')) {
-      fail_at(lines.where(), "a FASTA file begins with a '>' header, not {}", quote(lines.text()));
+// Steps through the records. A line that begins with ; or # is a comment.
+class Records {
+ public:
+  Records(std::string_view text, std::string_view source) : text_(text), lines_(text, source) {
+    while ((more_ = lines_.next()) && !lines_.text().starts_with('>')) {
+      if (lines_.text().starts_with(';')) continue;
+      fail_at(lines_.where(), "a FASTA file begins with a '>' header, not {}",
+              quote(lines_.text()));
     }
+    if (!more_) throw NotAJob({source}, "the file has no FASTA record");
   }
-  return records;
-}
 
-// Steps to the record's next line. A line that begins with ; is a comment.
-bool next_line(Lines& lines) {
-  while (lines.next()) {
-    if (!lines.text().starts_with(';')) return !lines.text().starts_with('>');
+  std::optional<Record> next() {
+    if (!more_) return std::nullopt;
+    const size_t start = offset();
+    Record record{
+        trim(lines_.text().substr(1)), {}, lines_.where(), start > 0 && text_[start - 1] != '\n'};
+    const size_t begin = std::min(text_.find('\n', start), text_.size() - 1) + 1;
+    do {
+      more_ = lines_.next();
+    } while (more_ && !lines_.text().starts_with('>'));
+    record.body = text_.substr(begin, (more_ ? offset() : text_.size()) - begin);
+    return record;
   }
-  return false;
-}
 
-// Colons separate chains, as in ColabFold.
-void add_polymers(const Record& record, Job& job) {
-  const bool nucleic = record.type == "dna" || record.type == "rna";
-  const Chain empty{nucleic ? Molecule::kNucleicAcid : Molecule::kProtein, record.where};
-  const size_t first = job.chains.size();
-  job.chains.push_back(empty);
-  bool stopped = false;
-  for (Lines lines = record.body; next_line(lines);) {
-    std::string_view rest = lines.text();
-    for (size_t colon = 0; colon != std::string_view::npos; rest.remove_prefix(colon + 1)) {
-      colon = rest.find(':');
-      const std::string_view piece = trim(rest.substr(0, colon));
-      if (stopped && !piece.empty()) fail_at(lines.where(), "the sequence goes on after a '*'");
-      job.chains.back().residues += count_residues(piece, lines.where());
-      stopped = piece.ends_with('*') && colon == std::string_view::npos;
-      if (colon == std::string_view::npos) continue;
-      if (std::ssize(job.chains) > kMaxTokens) {
-        fail_at(lines.where(), "over the limit of {} tokens", kMaxTokens);
-      }
-      job.chains.push_back(empty);
-    }
-  }
-  if (job.chains[first].residues == 0)
-    fail_at(record.where, "{} has no sequence", quote(record.id));
-}
+ private:
+  size_t offset() const { return lines_.text().data() - text_.data(); }
 
-void add_ligand(const Record& record, Job& job) {
-  Chain chain{Molecule::kLigand, record.where};
+  std::string_view text_;
+  Lines lines_;
+  bool more_ = false;
+};
+
+// The body's lines joined, without comments or spaces.
+std::string joined(const Record& record) {
   std::string text;
-  for (Lines lines = record.body; next_line(lines);) {
-    if (text.empty()) chain.where = lines.where();
+  for (Lines lines(record.body, record.where.source); lines.next();) {
+    if (lines.text().starts_with(';')) continue;
     std::ranges::copy_if(lines.text(), std::back_inserter(text), [](char c) { return c != ' '; });
   }
-  if (record.type == "ccd" && text.ends_with('*')) text.pop_back();
-  if (text.empty()) fail_at(record.where, "{} has no ligand", quote(record.id));
-  if (record.type == "ccd") {
-    chain.components.push_back({upper_case(text), chain.where});
-  } else {
-    chain.smiles = text;
+  if (text.empty()) fail_at(record.where, "{} has no sequence", quote(record.id()));
+  return text;
+}
+
+Molecule molecule_of(std::string_view type) {
+  if (type == "protein") return Molecule::kProtein;
+  if (type == "dna") return Molecule::kDna;
+  return type == "rna" ? Molecule::kRna : Molecule::kLigand;
+}
+
+// The header's field 0 or 1, if it is one of the types.
+std::string type_in(const Record& record, size_t field,
+                    std::initializer_list<std::string_view> types) {
+  const size_t bar = record.header.find('|');
+  if (bar == std::string_view::npos) return "";
+  const std::string_view second = trim(record.header.substr(bar + 1));
+  std::string type = lower_case(field == 0 ? trim(record.header.substr(0, bar))
+                                           : second.substr(0, second.find_first_of("| \t")));
+  return std::ranges::find(types, type) == types.end() ? "" : type;
+}
+
+// ---- Boltz: >ID|TYPE ----
+
+std::string boltz_type(const Record& record) {
+  return type_in(record, 1, {"protein", "dna", "rna", "ccd", "smiles"});
+}
+
+// Boltz's FASTA parser removes spaces and line ends, and knows no comments.
+std::string boltz_sequence(const Record& record, Notes& notes) {
+  std::string sequence;
+  Location where = record.body_start();
+  for (const std::string_view line : split(record.body, "\n")) {
+    const std::string_view content = trim(line);
+    std::string text(
+        line.substr(0, content.empty() ? 0 : content.data() + content.size() - line.data()));
+    std::erase(text, ' ');
+    sequence += literal_sequence(text, where, "Boltz", notes);
+    if (std::ssize(sequence) > kMaxTokens) refuse_tokens(where);
+    ++where.line;
   }
-  job.chains.push_back(std::move(chain));
+  if (sequence.empty()) fail_at(record.where, "{} has no sequence", quote(record.id()));
+  return sequence;
+}
+
+void read_boltz(Records records, Job& job) {
+  std::vector<BoltzEntry> entries;
+  while (const auto record = records.next()) {
+    const std::string type = boltz_type(*record);
+    if (type.empty()) {
+      fail_at(record->where,
+              "a Boltz header is >ID|TYPE, with the type protein, dna, rna, ccd or smiles, not {}",
+              quote(record->header));
+    }
+    if (record->indented) job.notes.doubt(record->where, "Boltz does not see an indented header");
+    BoltzEntry entry{{molecule_of(type), record->body_start()}};
+    entry.ids.emplace_back(record->header.substr(0, record->header.find('|')));
+    if (entry.chain.molecule != Molecule::kLigand) {
+      entry.text = entry.chain.sequence = boltz_sequence(*record, job.notes);
+    } else if (type == "smiles") {
+      entry.text = entry.chain.smiles = joined(*record);
+    } else {
+      entry.text = joined(*record);
+      if (entry.text.ends_with('*')) entry.text.pop_back();
+      entry.chain.components.push_back({upper_case(entry.text), entry.chain.where});
+    }
+    entries.push_back(std::move(entry));
+  }
+  job.model = TokenRule::kBoltz2;
+  add_boltz_chains(entries, job);
+}
+
+// ---- Chai: >TYPE|name=NAME ----
+
+std::string chai_type(const Record& record) {
+  return type_in(record, 0, {"protein", "dna", "rna", "ligand", "glycan"});
+}
+
+// A modified residue is its code in brackets: AG(SEP)T.
+void read_chai_polymer(std::string_view text, Chain& chain, Notes& notes) {
+  for (size_t open = 0; (open = text.find('(')) != std::string_view::npos;) {
+    if (std::ssize(chain.sequence) > kMaxTokens) refuse_tokens(chain.where);
+    const size_t close = text.find(')', open);
+    if (close == std::string_view::npos) fail_at(chain.where, "a '(' is never closed");
+    chain.sequence += tidy_sequence(text.substr(0, open), chain.where) + 'X';
+    chain.modifications[std::ssize(chain.sequence)] = {
+        std::string(text.substr(open + 1, close - open - 1)), chain.where};
+    text.remove_prefix(close + 1);
+  }
+  chain.sequence += tidy_sequence(text, chain.where);
+  if (!chain.modifications.empty()) {
+    notes.doubt(chain.where, "Chai may keep other atoms of a modified residue");
+  }
+}
+
+// Sugars and the bonds between them: NAG(4-1 NAG(4-1 BMA)).
+void read_chai_glycan(std::string_view text, Chain& chain, Notes& notes) {
+  if (std::ssize(text) > kMaxTokens) refuse_tokens(chain.where);
+  for (std::string_view part : split(text, "()")) {
+    if (part.size() >= 3 && part[1] == '-') part.remove_prefix(3);
+    if (!part.empty()) chain.components.push_back({std::string(part), chain.where});
+  }
+  notes.doubt(chain.where, "Chai may drop the leaving atoms of a glycan");
+}
+
+void read_chai(Records records, Job& job) {
+  while (const auto record = records.next()) {
+    const std::string type = chai_type(*record);
+    if (type.empty()) {
+      fail_at(record->where,
+              "a Chai header is >TYPE|name=NAME, with the type protein, dna, rna, ligand or "
+              "glycan, not {}",
+              quote(record->header));
+    }
+    Chain chain{molecule_of(type), record->body_start()};
+    const std::string text = joined(*record);
+    if (type == "ligand") {
+      chain.smiles = text;
+    } else {
+      (type == "glycan" ? read_chai_glycan : read_chai_polymer)(upper_case(text), chain, job.notes);
+    }
+    job.chains.push_back(std::move(chain));
+  }
 }
 
 }  // namespace
 
-JobFile read_fasta(std::string_view text, std::string_view source, std::string_view name,
-                   bool one_complex) {
-  const std::vector<Record> records = split_records(text, source);
-  if (records.empty()) fail_at({source}, "the file has no FASTA record");
-  const bool boltz = std::ranges::any_of(records, [](const Record& r) { return !r.type.empty(); });
-  JobFile file{boltz ? "boltz2" : ""};
-  for (const Record& record : records) {
-    if (boltz && record.type.empty()) {
-      fail_at(record.where,
-              "a Boltz header is >ID|TYPE, with the type protein, dna, rna, ccd or smiles, not {}",
-              quote(record.body.text()));
-    }
-    const bool whole_file = boltz || one_complex;
-    if (!whole_file || file.jobs.empty()) {
-      file.jobs.push_back(
-          {std::string(whole_file || record.id.empty() ? name : record.id), record.where});
-    }
-    const bool ligand = record.type == "ccd" || record.type == "smiles";
-    (ligand ? add_ligand : add_polymers)(record, file.jobs.back());
+int64_t read_fasta(std::string_view text, const JobFile& file, bool one_complex) {
+  const Records records(text, file.source);
+  int64_t count = 0;
+  int64_t boltz = 0;
+  int64_t chai = 0;
+  bool surely_chai = false;
+  for (Records all = records; const auto record = all.next();) {
+    if (++count > kMaxJobs) fail_at(record->where, "over the limit of {} records", kMaxJobs);
+    const bool typed = !chai_type(*record).empty();
+    boltz += !boltz_type(*record).empty();
+    chai += typed;
+    surely_chai |= typed && record->header.find("name=") != std::string_view::npos;
   }
-  return file;
+  const bool is_chai = boltz < count && (chai == count || surely_chai);
+  Job whole{file.name, Records(records).next().value_or(Record{}).where};
+  if (is_chai || boltz > 0) {
+    if (count > kMaxTokens) refuse_tokens(whole.where);
+    (is_chai ? read_chai : read_boltz)(records, whole);
+    file.add_job(whole);
+    return 1;
+  }
+  for (Records all = records; const auto record = all.next();) {
+    Job own{record->id().empty() ? file.name : std::string(record->id()), record->where};
+    Job& job = one_complex ? whole : own;
+    const size_t chains = job.chains.size();
+    add_colabfold_parts(record->body, record->body_start(), job);
+    if (job.chains.size() == chains) fail_at(record->where, "{} has no sequence", quote(own.name));
+    if (!one_complex) file.add_job(job);
+  }
+  if (one_complex) file.add_job(whole);
+  return one_complex ? 1 : count;
 }
 
 }  // namespace attnjit::jobs

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,26 +11,30 @@
 
 namespace attnjit::jobs {
 
-// What the records of a plain FASTA file are. Models disagree, so kUnstated gives a note.
+// What the records of a plain FASTA file are. Models disagree, so kUnstated gives a warning.
 enum class FastaRecords : uint8_t { kUnstated, kJobs, kChains };
 
 struct ReadOptions {
-  std::optional<TokenRule> rule;  // if unset, the rule of the model whose format a file has
-  bool rule_is_default = false;  // the user did not choose it, so another model's file gives a note
+  // The rules that the user asks for. A job takes the one of its own model, or else the first. With
+  // none, it takes its own model's.
+  std::vector<TokenRule> rules;
   Components dictionary;
   FastaRecords fasta = FastaRecords::kUnstated;
+  std::optional<bool> recursive;  // if unset, subfolders are searched only as Protenix does it
 };
 
 struct CountedJob {
   std::string name;
-  std::string file;
+  std::shared_ptr<const std::string> file;
   TokenCount count;
+  std::optional<TokenRule> model;  // as in Job
 };
 
 struct Inputs {
-  std::vector<CountedJob> jobs;
-  std::vector<templates::Signature> recorded;  // from files that a running job recorded
-  std::vector<std::string> notes;              // for the user: what was skipped or assumed
+  std::deque<CountedJob> jobs;
+  std::vector<templates::Signature> calls;  // from files that a running job recorded
+  std::vector<std::string> source_lines;  // those files' lines about users' own sources, each once
+  std::vector<std::string> warnings;      // what was skipped or assumed
 };
 
 // Reads job files, lists of lengths, records and folders of these. The content decides the format.

@@ -1,6 +1,8 @@
 #include "jobs/lengths.hpp"
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
 
 #include "jobs/limits.hpp"
 
@@ -38,6 +40,18 @@ void add_item(std::string_view item, const Location& where, std::vector<int>& le
   for (int length = first; length <= last; length += step) lengths.push_back(length);
 }
 
+// "3.12E+02", as a spreadsheet or NumPy writes it.
+std::optional<int64_t> parse_scientific(std::string_view cell) {
+  double value = 0;
+  const char* end = cell.data() + cell.size();
+  const auto parsed = std::from_chars(cell.data(), end, value, std::chars_format::scientific);
+  if (parsed.ec != std::errc() || parsed.ptr != end || cell.find('+') == std::string_view::npos ||
+      std::abs(value) > 1e15 || value != std::floor(value)) {
+    return std::nullopt;
+  }
+  return static_cast<int64_t>(value);
+}
+
 }  // namespace
 
 std::vector<int> parse_lengths(std::string_view text, const Location& where) {
@@ -54,6 +68,53 @@ std::vector<int> parse_lengths(std::string_view text, const Location& where) {
     add_item(item, where, lengths);
   }
   return lengths;
+}
+
+std::optional<std::string> thousands_warning(std::string_view list) {
+  const auto is_digits = [](std::string_view item, size_t count) {
+    return item.size() == count && item.find_first_not_of("0123456789") == std::string_view::npos;
+  };
+  const auto items = split(list, ",; \t\n\"");
+  for (size_t i = 1; i < items.size(); ++i) {
+    const std::string_view both(items[i - 1].data(), items[i].data() + items[i].size());
+    if (is_digits(items[i - 1], 1) && is_digits(items[i], 3) &&
+        (both[1] == ',' || both[1] == ' ')) {
+      return fmt::format("{} is read as two lengths; for one, write {}{}", quote(both),
+                         items[i - 1], items[i]);
+    }
+  }
+  return std::nullopt;
+}
+
+std::optional<int64_t> parse_cell_number(std::string_view cell) {
+  for (const std::string_view zeros : {".0", ",0", ".00", ",00"}) {
+    if (cell.ends_with(zeros)) cell.remove_suffix(zeros.size());
+  }
+  if (const auto plain = parse_whole_number(cell)) return plain;
+  if (const auto scientific = parse_scientific(cell)) return scientific;
+  // A length is whole, so a mark before its last three digits parts the thousands.
+  const size_t lead = cell.find_first_not_of("0123456789");
+  if (lead == 0 || lead > 3 || cell.size() < lead + 4 || cell[0] == '0') return std::nullopt;
+  const std::string_view mark = cell.substr(lead, cell.size() - lead - 3);
+  const bool is_mark = mark == "," || mark == "." || mark == "'" || mark == "\u2019" ||
+                       leading_space(mark) == mark.size();
+  if (!is_mark) return std::nullopt;
+  return parse_whole_number(std::string(cell.substr(0, lead)).append(cell.substr(cell.size() - 3)));
+}
+
+int parse_cell_length(std::string_view cell, const Location& where) {
+  const auto number = parse_cell_number(cell);
+  if (!number) fail_at(where, "{} is not a length, such as 76", quote(cell));
+  if (cell.ends_with(".000") || cell.ends_with(",000")) {
+    fail_at(where, "{} could be {} or {}; write lengths with digits alone", quote(cell),
+            *number / 1000, *number);
+  }
+  const std::string digits = std::to_string(*number);
+  // The digits before the exponent have a point among them.
+  if (const size_t exponent = cell.find_first_of("eE"); exponent <= digits.size()) {
+    fail_at(where, "{} may have been rounded; write lengths with all their digits", quote(cell));
+  }
+  return parse_length(digits, cell, where);
 }
 
 std::vector<int> parse_buckets(std::string_view text, const Location& where) {

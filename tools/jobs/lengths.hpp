@@ -1,5 +1,7 @@
 #pragma once
 
+#include <optional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -10,6 +12,13 @@ namespace attnjit::jobs {
 // Reads "76,256..1024:64": lengths and inclusive ranges with an optional step, in the order given.
 // Commas, semicolons and white space separate them.
 std::vector<int> parse_lengths(std::string_view text, const Location& where);
+
+// A warning if a list has two lengths that could be one, as "1,536" has.
+std::optional<std::string> thousands_warning(std::string_view list);
+
+// Reads a spreadsheet's cell, which may be "1536", "1,536", "1 536" or "1536,00".
+std::optional<int64_t> parse_cell_number(std::string_view cell);
+int parse_cell_length(std::string_view cell, const Location& where);
 
 // Reads a list of lengths, or "alphafold3" for that model's buckets. The result is sorted.
 std::vector<int> parse_buckets(std::string_view text, const Location& where);

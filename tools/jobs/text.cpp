@@ -21,7 +21,7 @@ namespace attnjit::jobs {
 namespace {
 
 using namespace std::string_view_literals;
-using Consumer = std::function<void(std::string_view)>;
+using Consumer = std::function<bool(std::string_view)>;
 
 constexpr std::string_view kWideSpaces[] = {"\u00a0", "\u200b", "\u202f", "\u3000"};
 
@@ -104,7 +104,7 @@ void read_pieces(const std::filesystem::path& path, int64_t max_bytes, const Con
       fail_at(where, "the gzip data expands past the limit of {} times; unpack it first",
               kMaxExpansion);
     }
-    consume(piece);
+    if (!consume(piece)) return;
   }
   if (status == Z_ERRNO) fail_at(where, "cannot read it: {}", std::strerror(errno));
   if (status != Z_OK) {
@@ -122,9 +122,20 @@ std::string read_text(const std::filesystem::path& path) {
     if (bytes.empty() && piece.find("\0\0\0\0\0\0\0\0"sv) != std::string_view::npos)
       refuse_binary();
     bytes += piece;
+    return true;
   });
   std::string text = decode(std::move(bytes));
   if (text.find('\0') != std::string::npos) refuse_binary();
+  tidy(text);
+  return text;
+}
+
+std::string read_start(const std::filesystem::path& path, int64_t bytes) {
+  std::string start;
+  read_pieces(path, std::numeric_limits<int64_t>::max(),
+              [&](std::string_view piece) { return std::ssize(start += piece) < bytes; });
+  std::string text = decode(std::move(start));
+  text.resize(std::min(text.size(), text.find('\0')));
   tidy(text);
   return text;
 }

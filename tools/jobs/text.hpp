@@ -28,13 +28,17 @@ template <typename... Args>
 }
 
 // Passes a file's bytes to `consume`, a piece at a time, undoing gzip. "-" is standard input.
-// Throws past `max_bytes`.
+// It stops when `consume` returns false, and throws past `max_bytes`.
 void read_pieces(const std::filesystem::path& path, int64_t max_bytes,
-                 const std::function<void(std::string_view)>& consume);
+                 const std::function<bool(std::string_view)>& consume);
 
 // The file with \n line ends and no byte-order mark. UTF-16 and UTF-32 become UTF-8; the bytes of a
 // code page stay, so the result may not be well-formed.
 std::string read_text(const std::filesystem::path& path);
+
+// The same for about the first `bytes` of a file, and only up to a NUL, with which MMseqs2 ends
+// one.
+std::string read_start(const std::filesystem::path& path, int64_t bytes);
 
 // How messages name the file.
 std::string source_name(const std::filesystem::path& path);

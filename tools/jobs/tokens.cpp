@@ -13,93 +13,238 @@ namespace {
 constexpr std::string_view kRuleNames[] = {"openfold3", "alphafold3", "protenix",
                                            "boltz1",    "boltz2",     "residues"};
 
+bool is_among(std::string_view code, std::string_view spaced_codes) {
+  return code.find(' ') == std::string_view::npos &&
+         spaced_codes.find(fmt::format(" {} ", code)) != std::string_view::npos;
+}
+
+bool is_standard_amino_acid(std::string_view code) {
+  return is_among(
+      code,
+      " ALA ARG ASN ASP CYS GLN GLU GLY HIS ILE LEU LYS MET PHE PRO SER THR TRP TYR VAL UNK ");
+}
+
+bool is_standard_nucleotide(std::string_view code) {
+  return is_among(code, " A C G U N DA DC DG DT DN ");
+}
+
 bool is_standard_residue(std::string_view code) {
-  constexpr std::string_view kStandard[] = {"ALA", "ARG", "ASN", "ASP", "CYS", "GLN", "GLU", "GLY",
-                                            "HIS", "ILE", "LEU", "LYS", "MET", "PHE", "PRO", "SER",
-                                            "THR", "TRP", "TYR", "VAL", "UNK", "A",   "C",   "G",
-                                            "U",   "N",   "DA",  "DC",  "DG",  "DT",  "DN"};
-  return std::ranges::find(kStandard, code) != std::end(kStandard);
+  return is_standard_amino_acid(code) || is_standard_nucleotide(code);
+}
+
+bool is_standard_letter(char letter, Molecule molecule) {
+  const std::string_view letters = molecule == Molecule::kProtein ? "ACDEFGHIKLMNPQRSTVWY"
+                                   : molecule == Molecule::kDna   ? "ACGT"
+                                                                  : "ACGU";
+  return letters.find(letter) != std::string_view::npos;
+}
+
+// The letters with which users ask for an unknown residue.
+bool means_unknown(char letter, Molecule molecule) {
+  return letter == 'X' || (letter == 'N' && molecule != Molecule::kProtein);
+}
+
+// The base that Protenix reads for a letter that is not standard in its chain, if any.
+std::string_view protenix_base(char letter, Molecule molecule) {
+  if (molecule == Molecule::kDna) return letter == 'U' ? "DU" : letter == 'I' ? "DI" : "";
+  return molecule == Molecule::kRna && letter == 'I' ? "I" : "";
+}
+
+// AlphaFold3 drops a chain whose residues all have one code for the unknown.
+bool is_wholly_unknown(const Chain& chain) {
+  std::set<std::string_view> codes;
+  for (const Code& code : chain.components) codes.insert(code.text);
+  for (int64_t position = 1; const char letter : chain.sequence) {
+    if (const auto code = chain.modifications.find(position++); code != chain.modifications.end()) {
+      codes.insert(code->second.text);
+    } else if (is_standard_letter(letter, chain.molecule)) {
+      return false;
+    } else {
+      codes.insert(chain.molecule == Molecule::kProtein ? "UNK"
+                   : chain.molecule == Molecule::kDna   ? "DN"
+                                                        : "N");
+    }
+  }
+  return codes.size() == 1 && is_among(*codes.begin(), " UNK N DN UNL ");
 }
 
 class Counter {
  public:
   Counter(const Job& job, TokenRule rule, const Components& dictionary)
-      : job_(job), rule_(rule), dictionary_(dictionary), count_{0, job.doubts} {}
+      : job_(job), rule_(rule), dictionary_(dictionary), notes_(job.notes) {}
 
   TokenCount count() && {
+    int64_t tokens = 0;
     for (const Chain& chain : job_.chains) {
-      const int64_t each = chain.molecule == Molecule::kLigand ? ligand(chain) : polymer(chain);
-      count_.tokens += each * chain.copies;
-      if (count_.tokens > kMaxTokens) {
+      tokens += one_copy(chain) * chain.copies;
+      if (tokens > kMaxTokens) {
         fail_at(chain.where, "{} is over the limit of {} tokens", quote(job_.name), kMaxTokens);
       }
     }
-    if (count_.tokens == 0 && count_.doubts.empty()) {
+    if (tokens == 0 && notes_.lines.empty()) {
       fail_at(job_.where, "{} has no tokens", quote(job_.name));
     }
+    notes_.exact &= tokens > 0;  // no model runs an empty job
     if (rule_ == TokenRule::kProtenix && !job_.bonded_atoms.empty()) {
-      doubt(job_.where,
-            "Protenix drops the leaving atoms of covalent bonds, which are counted here");
+      notes_.doubt(job_.where,
+                   "Protenix drops the leaving atoms of covalent bonds, which are counted here");
     }
-    return std::move(count_);
+    return {tokens, std::move(notes_)};
   }
 
  private:
+  int64_t one_copy(const Chain& chain) {
+    const bool is_ligand = chain.molecule == Molecule::kLigand;
+    if (rule_ == TokenRule::kResidues && (is_ligand || chain.only_for_alphafold3)) {
+      notes_.doubt(chain.where,
+                   fmt::format("this model takes no {}, so one is left out of the count",
+                               is_ligand ? "ligands" : "nucleic acids"));
+      return 0;
+    }
+    if (rule_ == TokenRule::kAlphaFold3 && is_wholly_unknown(chain)) {
+      notes_.warn(chain.where, "AlphaFold3 drops this chain, as all its residues are unknown");
+      return 0;
+    }
+    if (chain.smiles_may_be_code) return code_or_smiles(chain);
+    return is_ligand ? ligand(chain) : polymer(chain);
+  }
+
   int64_t polymer(const Chain& chain) {
-    int64_t tokens = chain.residues;
-    for (const auto& [position, code] : chain.modifications) {
-      tokens += modified_residue(chain, position, code) - 1;
+    int64_t tokens = 0;
+    bool noted = rule_ == TokenRule::kResidues;
+    for (int64_t position = 1; position <= std::ssize(chain.sequence); ++position) {
+      const char letter = chain.sequence[position - 1];
+      const auto modification = chain.modifications.find(position);
+      if (modification != chain.modifications.end()) {
+        tokens += modified_residue(chain, position, modification->second);
+      } else if (is_standard_letter(letter, chain.molecule)) {
+        ++tokens;
+      } else if (const std::string_view base = protenix_base(letter, chain.molecule);
+                 rule_ == TokenRule::kProtenix && !base.empty()) {
+        tokens += modified_residue(chain, position, {std::string(base), chain.where});
+      } else {
+        ++tokens;
+        noted = noted || note_unknown(chain, position);
+      }
     }
     return tokens;
   }
 
+  // Returns whether there was something to say. The readers speak of what is no letter.
+  bool note_unknown(const Chain& chain, int64_t position) {
+    const char letter = chain.sequence[position - 1];
+    const std::string residue = fmt::format("{} at position {}", quote({&letter, 1}), position);
+    const bool refused =
+        rule_ == TokenRule::kProtenix || (same_model(rule_, TokenRule::kBoltz2) && letter == '-' &&
+                                          chain.molecule == Molecule::kProtein);
+    if (means_unknown(letter, chain.molecule)) return false;
+    if (refused) {
+      notes_.doubt(chain.where, fmt::format("the model refuses {}", residue));
+    } else if (std::isalpha(static_cast<unsigned char>(letter))) {
+      notes_.warn(chain.where, fmt::format("the model reads {} as an unknown residue", residue));
+    } else {
+      return false;
+    }
+    return true;
+  }
+
+  bool is_one_token(std::string_view code, bool in_protein) const {
+    switch (rule_) {
+      case TokenRule::kOpenFold3:
+        return is_standard_residue(code);
+      case TokenRule::kAlphaFold3:
+        return in_protein ? is_standard_amino_acid(code) || code == "MSE"
+                          : is_standard_nucleotide(code);
+      case TokenRule::kProtenix:
+      case TokenRule::kBoltz1:
+        return is_standard_residue(code) || code == "MSE";  // read as methionine
+      default:
+        return true;
+    }
+  }
+
   int64_t modified_residue(const Chain& chain, int64_t position, const Code& code) {
-    if (rule_ == TokenRule::kBoltz2 || rule_ == TokenRule::kResidues) return 1;
-    if (is_standard_residue(code.text)) return 1;
-    if (code.text == "MSE" && rule_ != TokenRule::kOpenFold3) return 1;  // read as methionine
+    const bool protein = chain.molecule == Molecule::kProtein;
+    if (is_one_token(code.text, protein)) return 1;
     const auto component = look_up(code, "is counted as one token");
     if (!component) return 1;
 
-    const bool protein = chain.molecule == Molecule::kProtein;
     const bool link_oxygen = protein ? component->has_oxt : component->has_op3;
-    const bool free_end = position == (protein ? chain.residues : 1);
+    const bool free_end = position == (protein ? std::ssize(chain.sequence) : 1);
     const int heavy = component->heavy_atoms;
+    const int leaving = component->leaving_atoms;
     switch (rule_) {
       case TokenRule::kOpenFold3:
-        return heavy - (component->marks_leaving ? component->leaving_atoms : link_oxygen);
+        if (component->marks_leaving) return heavy - leaving;
+        return heavy - link_oxygen - (!protein && component->has_o3p);
       case TokenRule::kAlphaFold3:
-        return heavy - (link_oxygen && (protein || !free_end));
-      case TokenRule::kProtenix:
-        if (component->leaving_atoms == 0) return heavy;
-        if (component->leaving_atoms > 1 || !link_oxygen) {
-          doubt(code.where,
-                fmt::format("Protenix may keep some leaving atoms of {}", quote(code.text)));
+        if (protein && job_.bonded_atoms.contains("OXT")) {
+          notes_.doubt(code.where, fmt::format("AlphaFold3 keeps OXT of {} if a bond uses it",
+                                               quote(code.text)));
         }
-        return heavy - component->leaving_atoms + (link_oxygen && free_end);
+        // It takes a residue whose first atom is OXT for the end of a chain.
+        return heavy - (link_oxygen && !free_end && !(protein && component->oxt_is_first));
+      case TokenRule::kProtenix:
+        if (leaving == 0 || chain.sequence.size() == 1) return heavy;
+        if (!(protein ? component->usual_amino_acid : component->usual_nucleotide)) {
+          notes_.doubt(code.where,
+                       fmt::format("Protenix may keep some leaving atoms of {}", quote(code.text)));
+        }
+        return heavy - leaving + (link_oxygen && free_end);
       default:
-        return heavy - component->leaving_atoms;
+        return heavy == 1 ? 1 : heavy - leaving;
     }
   }
 
   int64_t ligand(const Chain& chain) {
-    if (rule_ == TokenRule::kResidues) {
-      doubt(chain.where, "this model takes no ligands, so one is left out of the count");
-      return 0;
-    }
     int64_t tokens = chain.smiles.empty() ? 0 : smiles(chain);
     for (const Code& code : chain.components) {
-      const auto component = look_up(code, "is left out of the count");
+      if (rule_ == TokenRule::kProtenix && is_one_token(code.text, /*in_protein=*/false)) {
+        ++tokens;
+        continue;
+      }
+      const bool as_glycine = rule_ == TokenRule::kAlphaFold3 && code.text == "UNK";
+      const auto component = look_up(as_glycine ? Code{"GLY"} : code, "is left out of the count");
       if (!component) continue;
       tokens += component->heavy_atoms;
       if (rule_ == TokenRule::kAlphaFold3 && component->sugar_with_o1) {
         --tokens;
         if (job_.bonded_atoms.contains("O1")) {
-          doubt(code.where,
-                fmt::format("AlphaFold3 keeps O1 of {} if a bond uses it", quote(code.text)));
+          notes_.doubt(code.where, fmt::format("AlphaFold3 keeps O1 of {} if a bond uses it",
+                                               quote(code.text)));
         }
       }
     }
     return tokens;
+  }
+
+  // CO is cobalt to AlphaFold3, and methanol to Protenix.
+  int64_t code_or_smiles(const Chain& chain) {
+    const Code code{upper_case(chain.smiles), chain.where};
+    const bool is_code = find(code.text).has_value();
+    const bool reads_codes =
+        rule_ == TokenRule::kAlphaFold3 ||
+        (rule_ != TokenRule::kProtenix && job_.model == TokenRule::kAlphaFold3);
+    if (reads_codes && is_code) {
+      return one_copy({.molecule = Molecule::kLigand, .where = chain.where, .components = {code}});
+    }
+    try {
+      const int64_t tokens = smiles(chain);
+      if (rule_ == TokenRule::kAlphaFold3) {
+        notes_.doubt(chain.where,
+                     "AlphaFold3 takes only a CCD code here, but this is read as SMILES");
+      }
+      return tokens;
+    } catch (const Error&) {
+      if (reads_codes && code.text.size() <= 5) {
+        return ligand({.molecule = Molecule::kLigand, .where = chain.where, .components = {code}});
+      }
+      if (!is_code) throw;
+      fail_at(chain.where,
+              "Protenix reads {} as SMILES; write CCD_{}, or for AlphaFold Server's file pass "
+              "--token-rule alphafold3",
+              quote(chain.smiles), code.text);
+    }
   }
 
   int64_t smiles(const Chain& chain) {
@@ -107,38 +252,44 @@ class Counter {
     const std::string_view molecule = text.substr(0, text.find_first_of(" \t\n"));
     const std::string_view rest = trim(text.substr(molecule.size()));
     if (!rest.empty() && !rest.starts_with('|')) {  // | begins CXSMILES, which adds no atoms
-      doubt(chain.where, fmt::format("SMILES ends at a space, so {} is not counted", quote(rest)));
+      notes_.doubt(chain.where,
+                   fmt::format("SMILES ends at a space, so {} is not counted", quote(rest)));
+    }
+    if (same_model(rule_, TokenRule::kBoltz2) && molecule.find('*') != std::string_view::npos) {
+      notes_.doubt(chain.where, "Boltz may leave out the wildcard atoms of SMILES");
     }
     if (rule_ == TokenRule::kBoltz2 && job_.predicts_affinity &&
         molecule.find('.') != std::string_view::npos) {
-      doubt(chain.where, "for affinity, Boltz keeps only the largest fragment of the binder");
+      notes_.doubt(chain.where,
+                   "for affinity, Boltz keeps only the largest fragment of the binder");
     }
     return count_heavy_atoms(molecule, chain.where);
   }
 
-  std::optional<Component> look_up(const Code& code, std::string_view consequence) {
-    for (const Components* components : {&job_.own_components, &dictionary_}) {
-      if (const auto found = components->find(code.text); found != components->end()) {
+  std::optional<Component> find(const std::string& code) const {
+    for (const Components* components : {job_.own_components.get(), &dictionary_}) {
+      if (components == nullptr) continue;
+      if (const auto found = components->find(code); found != components->end())
         return found->second;
-      }
     }
-    const auto component = find_builtin_component(code.text);
-    if (!component) {
-      doubt(code.where, fmt::format("the CCD code {} is unknown and {}; if it is new or your own, "
-                                    "pass its dictionary with --ccd",
-                                    quote(code.text), consequence));
-    }
-    return component;
+    return find_builtin_component(code);
   }
 
-  void doubt(const Location& where, std::string_view why) {
-    count_.doubts.push_back(fmt::format("{}: {}", to_string(where), why));
+  std::optional<Component> look_up(const Code& code, std::string_view consequence) {
+    const auto component = find(code.text);
+    if (!component) {
+      notes_.doubt(code.where,
+                   fmt::format("the CCD code {} is unknown and {}; if it is new or your own, pass "
+                               "its dictionary with --ccd",
+                               quote(code.text), consequence));
+    }
+    return component;
   }
 
   const Job& job_;
   TokenRule rule_;
   const Components& dictionary_;
-  TokenCount count_;
+  Notes notes_;
 };
 
 }  // namespace
@@ -155,6 +306,13 @@ TokenRule parse_token_rule(std::string_view name, const Location& where) {
     fail_at(where, "{} is not a token rule: expected {}", quote(name), fmt::join(kRuleNames, ", "));
   }
   return static_cast<TokenRule>(found - std::begin(kRuleNames));
+}
+
+bool same_model(TokenRule a, TokenRule b) {
+  const auto is_boltz = [](TokenRule rule) {
+    return rule == TokenRule::kBoltz1 || rule == TokenRule::kBoltz2;
+  };
+  return a == b || (is_boltz(a) && is_boltz(b));
 }
 
 TokenCount count_tokens(const Job& job, TokenRule rule, const Components& dictionary) {

@@ -9,16 +9,16 @@
 
 namespace attnjit::jobs {
 
-// How a model turns a job into tokens. docs/jobs.md has the table.
-enum class TokenRule : uint8_t { kOpenFold3, kAlphaFold3, kProtenix, kBoltz1, kBoltz2, kResidues };
-
 std::vector<std::string> token_rule_names();
 std::string_view name_of(TokenRule rule);
 TokenRule parse_token_rule(std::string_view name, const Location& where);
 
+// Whether the rules are of one model, in any version.
+bool same_model(TokenRule a, TokenRule b);
+
 struct TokenCount {
   int64_t tokens = 0;
-  std::vector<std::string> doubts;  // why it may not be exact, each with its file and line
+  Notes notes;
 };
 
 // Codes are looked up in the job's own components, then `dictionary`, then the built-in table.

@@ -1,2 +1,2 @@
-attnjit_layer(prewarm USES attnjit_presets attnjit_runtime)
+attnjit_layer(prewarm USES attnjit_presets attnjit_runtime nlohmann_json::nlohmann_json)
 target_link_libraries(attnjit_cli PRIVATE attnjit_prewarm)

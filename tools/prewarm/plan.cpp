@@ -1,18 +1,27 @@
 #include "prewarm/plan.hpp"
 
+#include <algorithm>
+#include <map>
+
 #include "jobs/lengths.hpp"
 #include "jobs/limits.hpp"
 
 namespace attnjit::prewarm {
 namespace {
 
-jobs::Inputs read_files(const JobSources& sources, const presets::Preset& preset, bool named) {
-  jobs::ReadOptions read;
+using jobs::TokenRule;
+
+// By the model whose format their jobs have, if any.
+using LengthsByModel = std::map<std::optional<TokenRule>, std::set<int>>;
+
+jobs::Inputs read_files(const JobSources& sources, const std::vector<presets::Preset>& named) {
+  jobs::ReadOptions read{.recursive = sources.recursive};
   if (!sources.token_rule.empty()) {
-    read.rule = jobs::parse_token_rule(sources.token_rule, {"--token-rule"});
-  } else {
-    read.rule = preset.token_rule;
-    read.rule_is_default = !named;
+    read.rules = {jobs::parse_token_rule(sources.token_rule, {"--token-rule"})};
+  } else if (!named.empty() && named.front().token_rule) {
+    for (const presets::Preset& preset : named) {
+      if (preset.token_rule) read.rules.push_back(*preset.token_rule);
+    }
   }
   for (const std::string& path : sources.dictionaries) {
     jobs::Components later = jobs::read_components(path);
@@ -25,23 +34,92 @@ jobs::Inputs read_files(const JobSources& sources, const presets::Preset& preset
   return jobs::read_inputs(sources.files, read);
 }
 
-std::set<int> choose_lengths(const JobSources& sources, Plan& plan) {
-  std::set<int> lengths;
+void add_notes_of_jobs(Plan& plan) {
+  constexpr size_t kShown = 50;
+  size_t left_out = plan.warnings.size() - std::min(plan.warnings.size(), kShown);
+  plan.warnings.resize(plan.warnings.size() - left_out);
+  size_t notes = 0;
   for (const jobs::CountedJob& job : plan.jobs) {
-    if (job.count.tokens > 0) lengths.insert(plan.length_of(job));
+    for (const std::string& note : job.count.notes.lines) {
+      if (++notes > kShown) {
+        ++left_out;
+      } else if (job.count.notes.exact) {
+        plan.warnings.push_back(fmt::format("in {}: {}", jobs::quote(job.name), note));
+      } else {
+        plan.warnings.push_back(
+            fmt::format("the count of {} may not be exact: {}", jobs::quote(job.name), note));
+      }
+    }
+  }
+  if (left_out == 0) return;
+  plan.warnings.push_back(fmt::format("and {} more; --json has the notes of each job", left_out));
+}
+
+void check_thousands(std::string_view option, std::string_view list, Plan& plan) {
+  if (const auto warning = jobs::thousands_warning(list)) {
+    plan.warnings.push_back(fmt::format("{}: {}", option, *warning));
+  }
+}
+
+LengthsByModel collect_lengths(const JobSources& sources, Plan& plan) {
+  LengthsByModel lengths;
+  for (const jobs::CountedJob& job : plan.jobs) {
+    std::set<int>& own = lengths[job.model];
+    if (job.count.tokens > 0) own.insert(plan.length_of(job));
   }
   for (const std::string& text : sources.lengths) {
     const std::vector<int> given = jobs::parse_lengths(text, {"--lengths"});
     if (given.empty()) fail(ErrorCode::kInvalidArgument, "--lengths is empty");
-    for (const int length : given) lengths.insert(jobs::pad_to_bucket(length, plan.buckets));
+    check_thousands("--lengths", text, plan);
+    for (const int length : given) lengths[{}].insert(jobs::pad_to_bucket(length, plan.buckets));
   }
   if (sources.files.empty() && sources.lengths.empty()) {
-    lengths.insert(plan.buckets.begin(), plan.buckets.end());
-  } else if (!plan.buckets.empty() && !lengths.empty() && *lengths.rbegin() > plan.buckets.back()) {
-    plan.warnings.push_back(
-        fmt::format("lengths above the last bucket, {}, are not padded", plan.buckets.back()));
+    lengths[{}].insert(plan.buckets.begin(), plan.buckets.end());
   }
   return lengths;
+}
+
+// AlphaFold3 has no preset, and OpenFold3 has its shapes.
+std::string preset_for(TokenRule model) {
+  if (jobs::same_model(model, TokenRule::kBoltz2)) return "boltz";
+  if (model == TokenRule::kProtenix) return "protenix";
+  return model == TokenRule::kResidues ? "openfold" : "openfold3";
+}
+
+std::vector<ModelLengths> models_by_format(const LengthsByModel& lengths) {
+  std::map<std::string, std::set<int>> by_preset;
+  for (const auto& [model, own] : lengths) {
+    if (model) by_preset[preset_for(*model)].insert(own.begin(), own.end());
+  }
+  if (by_preset.empty()) by_preset[preset_for(TokenRule::kOpenFold3)];
+  std::vector<ModelLengths> models;
+  for (auto& [name, own] : by_preset) {
+    if (const auto any = lengths.find({}); any != lengths.end()) {
+      own.insert(any->second.begin(), any->second.end());
+    }
+    models.push_back({presets::load(name), std::move(own)});
+  }
+  return models;
+}
+
+// A job that no preset is for goes to all, and a preset that is for no model takes every job.
+std::vector<ModelLengths> named_models(const std::vector<presets::Preset>& named,
+                                       const LengthsByModel& lengths) {
+  std::vector<ModelLengths> models;
+  models.reserve(named.size());
+  for (const presets::Preset& preset : named) models.push_back({preset});
+  for (const auto& [model, own] : lengths) {
+    const auto is_own = [&model = model](const presets::Preset& preset) {
+      return model && preset.token_rule && jobs::same_model(*model, *preset.token_rule);
+    };
+    const bool to_all = std::ranges::none_of(named, is_own);
+    for (ModelLengths& each : models) {
+      if (to_all || !each.preset.token_rule || is_own(each.preset)) {
+        each.lengths.insert(own.begin(), own.end());
+      }
+    }
+  }
+  return models;
 }
 
 }  // namespace
@@ -50,30 +128,27 @@ int Plan::length_of(const jobs::CountedJob& job) const {
   return jobs::pad_to_bucket(static_cast<int>(job.count.tokens), buckets);
 }
 
-Plan make_plan(const JobSources& sources, std::vector<presets::Preset>& presets, bool named) {
-  auto [counted, recorded, notes] = read_files(sources, presets.front(), named);
-  Plan plan{std::move(counted),
-            jobs::parse_buckets(sources.buckets, {"--buckets"}),
-            {},
-            std::move(recorded),
-            std::move(notes)};
-  for (const jobs::CountedJob& job : plan.jobs) {
-    for (const std::string& doubt : job.count.doubts) {
-      plan.warnings.push_back(
-          fmt::format("the count of {} may not be exact: {}", jobs::quote(job.name), doubt));
-    }
-  }
-  plan.lengths = choose_lengths(sources, plan);
-  if (plan.lengths.empty() && !plan.calls.empty() && !named) {
-    presets.clear();  // a record says all that its job needs
-  } else if (plan.lengths.empty()) {
-    for (const auto& preset : presets)
+Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& named) {
+  Plan plan{read_files(sources, named), jobs::parse_buckets(sources.buckets, {"--buckets"})};
+  add_notes_of_jobs(plan);
+  check_thousands("--buckets", sources.buckets, plan);
+  LengthsByModel lengths = collect_lengths(sources, plan);
+  for (const auto& [model, own] : lengths) plan.lengths.insert(own.begin(), own.end());
+  if (plan.lengths.empty()) {
+    // A record says all that its job needs.
+    if (named.empty() && !(plan.calls.empty() && plan.source_lines.empty())) return plan;
+    for (const auto& preset : named)
       plan.lengths.insert(preset.lengths.begin(), preset.lengths.end());
+    lengths[{}] = plan.lengths;
+  } else if (!plan.buckets.empty() && *plan.lengths.rbegin() > plan.buckets.back()) {
+    plan.warnings.push_back(
+        fmt::format("lengths above the last bucket, {}, are not padded", plan.buckets.back()));
   }
   if (std::ssize(plan.lengths) > jobs::kMaxLengths) {
     fail(ErrorCode::kUnsupported, "{} different lengths are over the limit of {}; try --buckets",
          plan.lengths.size(), jobs::kMaxLengths);
   }
+  plan.models = named.empty() ? models_by_format(lengths) : named_models(named, lengths);
   return plan;
 }
 

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <functional>
+#include <optional>
 #include <set>
 #include <string>
 #include <vector>
@@ -13,19 +15,29 @@ namespace attnjit::prewarm {
 struct JobSources {
   std::vector<std::string> files, lengths, dictionaries;
   std::string buckets, token_rule, fasta;
+  std::optional<bool> recursive;
 };
 
-struct Plan {
-  std::vector<jobs::CountedJob> jobs;
-  std::vector<int> buckets;
+// A preset, and the lengths at which its model will run. With none, it may run at any.
+struct ModelLengths {
+  presets::Preset preset;
   std::set<int> lengths;
-  std::vector<templates::Signature> calls;  // the recorded ones
-  std::vector<std::string> warnings;
+};
+
+// `warnings` has the notes of the jobs too, but is cut to a length that a user will read.
+struct Plan : jobs::Inputs {
+  std::vector<int> buckets;
+  std::vector<ModelLengths> models;
+  std::set<int> lengths;  // of all models
 
   int length_of(const jobs::CountedJob& job) const;
 };
 
-// Reads the jobs and chooses their lengths. `named` is whether the user chose the presets.
-Plan make_plan(const JobSources& sources, std::vector<presets::Preset>& presets, bool named);
+// Reads the jobs, and gives each to its own model's preset. With no `named` presets, the formats of
+// the files choose them.
+Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& named);
+
+// Passes on the "jobs" of `prewarm --json`, a piece at a time, as there may be a million.
+void format_jobs(const Plan& plan, const std::function<void(std::string_view)>& consume);
 
 }  // namespace attnjit::prewarm
