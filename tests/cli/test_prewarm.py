@@ -91,7 +91,7 @@ def test_a_compiler_failure_fails_the_run_once(cli):
     result = cli("prewarm", "--lengths", 76, "--arch", "gfx942", "--json", env=env, status=1)
     report = json.loads(result.stdout)
     assert report["failed"] == report["requested"] > 4
-    assert "ATTNJIT_ROCM_PATH" in result.stderr and result.stderr.count("error:") <= 4
+    assert "ATTNJIT_ROCM_PATH" in result.stderr and result.stderr.count("error:") == 1
 
 
 def test_a_cache_that_cannot_store_fails_the_run(cli):
@@ -112,6 +112,9 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--dtype", "int8"], "'int8'"),
         (["--preset", "esmfold"], "openfold3"),
         (["--shard", "5/4"], "--shard"),
+        (["--runtime", "7.2.53211"], "--runtime goes with --check or --dry-run"),
+        (["--check", "--runtime", "7.2.53211,6.3.42134"], "both"),
+        (["--check", "--runtime", "NVRTC 13.0"], "no target"),
         (["-j", 0], "--jobs"),
     ],
 )

@@ -22,7 +22,7 @@ using templates::Variant;
 
 struct Options {
   JobOptions jobs;
-  Words targets;
+  Words targets, runtimes;
   std::string shard = "0/1";
   ModelOptions model;
   int threads = usable_cores();
@@ -33,25 +33,56 @@ struct Options {
 // What the options and the files ask for.
 struct Work : prewarm::Plan {
   std::vector<const templates::Target*> targets;
+  std::vector<jit::RuntimeVersion> runtimes;
   std::vector<Variant> kernels;
 };
 
 struct Result {
   prewarm::Tally tally;
   std::vector<Variant> missing;  // with --dry-run and --check
+  int64_t unknown = 0;           // with --check: those that may be missing
   bool interrupted = false;
   double seconds = 0;
 };
 
+jit::Platform platform_of(const templates::Target* target) {
+  return jit::platform_of(target->name);
+}
+
+std::vector<jit::RuntimeVersion> parse_runtimes(const Options& options) {
+  if (!options.runtimes.empty() && !options.check && !options.dry_run) {
+    fail(ErrorCode::kInvalidArgument,
+         "--runtime goes with --check or --dry-run: a compile takes the version of the toolchain "
+         "that it finds");
+  }
+  std::vector<jit::RuntimeVersion> versions;
+  for (const std::string& text : options.runtimes) {
+    const jit::RuntimeVersion version = jit::parse_runtime_version(text);
+    for (const jit::RuntimeVersion& other : versions) {
+      if (other.platform != version.platform || other.name == version.name) continue;
+      fail(ErrorCode::kInvalidArgument, "--runtime has both {} and {}; check one at a time",
+           other.name, version.name);
+    }
+    versions.push_back(version);
+  }
+  return versions;
+}
+
 Work plan_work(const Options& options) {
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
-  Work work{options.jobs.plan(options.model)};
+  std::vector<jit::RuntimeVersion> runtimes = parse_runtimes(options);
+  Work work{options.jobs.plan(options.model), {}, std::move(runtimes)};
   if (work.lengths.empty() && !work.models.empty()) {
     print_status("no lengths given: taking the kernels that serve any length");
   }
   work.targets = prewarm::choose_targets(options.targets);
   if (work.targets.empty() && !options.dry_run) {
     fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
+  }
+  for (const jit::RuntimeVersion& version : work.runtimes) {
+    if (std::ranges::count(work.targets, version.platform, platform_of) > 0) continue;
+    fail(ErrorCode::kInvalidArgument, "--runtime gives {}, but no target of --arch uses that",
+         version.name);
   }
   work.kernels = prewarm::select_kernels(work.targets, work.calls, shard);
   return work;
@@ -96,6 +127,7 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   const bool compiles = !options.dry_run && !options.check;
   auto jit_options = jit::Options::from_environment(context.cache_dir, /*strict=*/compiles);
   jit_options.workers = options.threads;
+  jit_options.assumed_runtimes = work.runtimes;
   jit::Jit jit(std::move(jit_options));
   if (compiles) {
     const InterruptScope interrupts([&jit] { jit.cancel(); });
@@ -106,6 +138,16 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   } else {
     result.missing = prewarm::find_missing(jit, work.kernels);
     result.tally.cached = std::ssize(work.kernels) - std::ssize(result.missing);
+    for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
+      const auto is_its = [&](const Variant& kernel) {
+        return platform_of(kernel.target) == platform;
+      };
+      if (std::ranges::none_of(result.missing, is_its)) continue;
+      const auto why = prewarm::why_unknown(jit, platform);
+      if (why) (options.check ? print_error : print_warning)(*why);
+      if (why && options.check)
+        result.unknown += static_cast<int64_t>(std::erase_if(result.missing, is_its));
+    }
     if (options.check) explain_missing(jit, result.missing);
   }
   return result;
@@ -176,7 +218,11 @@ void report_text(const Options& options, const Work& work, const Result& result)
   const prewarm::Tally& tally = result.tally;
   std::string outcome;
   if (options.check) {
-    outcome = fmt::format("{} missing", result.missing.size());
+    Words parts;
+    if (!result.missing.empty() || result.unknown == 0)
+      parts.push_back(fmt::format("{} missing", result.missing.size()));
+    if (result.unknown > 0) parts.push_back(fmt::format("{} unknown", result.unknown));
+    outcome = fmt::to_string(fmt::join(parts, ", "));
   } else if (options.dry_run) {
     outcome = fmt::format("{} to compile", result.missing.size());
     const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
@@ -201,7 +247,8 @@ int run(const Options& options, const Context& context) {
   (context.json ? report_json : report_text)(options, work, result);
   if (result.interrupted) print_status("interrupted; run the same command again to go on");
   exit_if_interrupted();
-  const bool failed = result.tally.failed > 0 || (options.check && !result.missing.empty());
+  const bool failed =
+      result.tally.failed > 0 || (options.check && result.tally.cached < std::ssize(work.kernels));
   return failed ? kExitFailed : kExitDone;
 }
 
@@ -229,6 +276,11 @@ void define(CLI::App& command) {
   command.add_flag("--dry-run", options.dry_run,
                    "Print token counts and an estimate; compile nothing");
   command.add_flag("--check", options.check, "Compile nothing; exit with 1 if a kernel is missing");
+  command
+      .add_option("--runtime", options.runtimes,
+                  "With --check or --dry-run: the nodes' HIP or NVRTC version, such as 7.2.53211")
+      ->option_text("VERSION")
+      ->delimiter(',');
 }
 
 const Registration kRegistration("prewarm", "Compile the kernels that jobs will need", define);

@@ -15,7 +15,7 @@ struct Component {
   bool marks_leaving = false;  // some atom, if only a hydrogen, is marked as leaving
   bool has_oxt = false;        // the oxygen that a peptide bond displaces
   bool has_op3 = false;        // the oxygen that a phosphodiester bond displaces
-  bool oxt_is_first = false;  // in the list of its atoms
+  bool oxt_is_first = false;   // in the list of its atoms
   bool has_o3p = false;        // the older name of OP3
   bool sugar_with_o1 = false;  // a saccharide with the oxygen that a glycosidic bond displaces
 

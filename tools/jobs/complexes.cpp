@@ -156,7 +156,8 @@ class ComplexReader {
       }
     }
     // Boltz does not look at the modifications of a second chain with one sequence.
-    const bool twin = dialect_ == Dialect::kBoltz && !sequences_.emplace(chain.molecule, text).second;
+    const bool twin =
+        dialect_ == Dialect::kBoltz && !sequences_.emplace(chain.molecule, text).second;
     for (const auto& [key, value] : fields.members("a molecule")) {
       const std::string name = ignores_fields() ? key->scalar : lower_case(trim(key->scalar));
       if (name != "modifications") continue;

@@ -65,7 +65,8 @@ Job read_query(const Node::Member& query) {
     const std::vector<std::string> ids = read_ids(names, job.notes);
     for (const std::string& id : ids) {
       if (taken.insert(id).second) continue;
-      job.notes.doubt(names.where, fmt::format("OpenFold3 may merge residues of the two chains {}", quote(id)));
+      job.notes.doubt(names.where,
+                      fmt::format("OpenFold3 may merge residues of the two chains {}", quote(id)));
     }
     Chain chain{molecule, fields->where, std::ssize(ids)};
     (chain.molecule == Molecule::kLigand ? read_small_molecule : read_polymer)(*fields, chain,

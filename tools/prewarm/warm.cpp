@@ -131,7 +131,34 @@ std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& ker
 
 Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads,
            const Listener& listener) {
-  return Warmer(jit, kernels, listener).run(threads);
+  std::vector<Variant> possible;
+  std::set<jit::Platform> without_compiler;
+  for (const Variant& kernel : kernels) {
+    const jit::Toolchain& toolchain = jit.toolchain(jit::platform_of(kernel.target->name));
+    if (!toolchain.compiler.empty()) {
+      possible.push_back(kernel);
+    } else if (without_compiler.insert(toolchain.platform).second) {
+      listener.failure(jit::no_compiler_message(toolchain));
+    }
+  }
+  Tally tally = Warmer(jit, possible, listener).run(threads);
+  tally.failed += std::ssize(kernels) - std::ssize(possible);
+  return tally;
+}
+
+std::optional<std::string> why_unknown(jit::Jit& jit, jit::Platform platform) {
+  try {
+    if (jit.borrowable_versions(platform).empty()) jit.runtime_version(platform);
+    return std::nullopt;
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCompiler) throw;
+    const std::string& problem = jit.toolchain(platform).problem;
+    return fmt::format(
+        "cannot tell which kernels are cached: {}. Pass the nodes' version, as in --runtime {}; "
+        "`attnjit doctor` shows it there",
+        problem.empty() ? error.what() : problem,
+        platform == jit::Platform::kHip ? "7.2.53211" : "13.0");
+  }
 }
 
 Estimate estimate(const std::vector<Variant>& kernels, int threads) {

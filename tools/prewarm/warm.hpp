@@ -2,6 +2,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 #include <vector>
 
 #include "jit/jit.hpp"
@@ -30,6 +32,9 @@ Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, int th
 // The kernels that the cache lacks.
 std::vector<templates::Variant> find_missing(jit::Jit& jit,
                                              const std::vector<templates::Variant>& kernels);
+
+// Why this node cannot tell whether a platform's kernels are cached, or nothing if it can.
+std::optional<std::string> why_unknown(jit::Jit& jit, jit::Platform platform);
 
 struct Estimate {
   double seconds = 0;
