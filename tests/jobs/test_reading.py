@@ -44,6 +44,12 @@ def test_plain_fasta_is_tidied(cli):
     assert tokens(cli, "a.fa", ">café\nMK\xa0T\xa0\n".encode("latin-1")) == [3]
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_wide_text_with_no_mark_may_begin_with_a_greek_name(cli, encoding):
+    (job,) = jobs(cli, "a.fa", ">β-catenin\nMKT\n".encode(encoding))
+    assert (job["name"], job["tokens"]) == ("β-catenin", 3)
+
+
 @pytest.mark.parametrize("name", COMPLEX)
 def test_the_content_tells_the_format(cli, name):
     report = cli.json("prewarm", "-", "--dry-run", input=COMPLEX[name])

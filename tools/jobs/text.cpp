@@ -38,8 +38,12 @@ void refuse_archives(std::string_view start, const Location& where) {
 // RapidJSON tells UTF-16 and UTF-32, with or without a mark, from 8-bit text. That stays as it is:
 // the formats are ASCII, so other bytes stand only in names and descriptions.
 std::string decode(std::string bytes) {
+  using Stream = rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream>;
+  // With no mark it expects two ASCII characters, and ">α" begins with one.
+  const std::string first_twice = bytes.substr(0, 2) + bytes.substr(0, 2);
+  rapidjson::MemoryStream start(first_twice.data(), first_twice.size());
   rapidjson::MemoryStream memory(bytes.data(), bytes.size());
-  rapidjson::AutoUTFInputStream<unsigned, rapidjson::MemoryStream> in(memory);
+  Stream in(memory, Stream(start).GetType());
   if (in.GetType() == rapidjson::kUTF8) return bytes;
   rapidjson::StringBuffer out;
   while (in.Peek() != 0 || memory.Tell() < bytes.size()) {
