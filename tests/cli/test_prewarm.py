@@ -106,7 +106,7 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--lengths", "76,abc"], "'abc' is not a length"),
         (["--lengths", "90..80"], "ends before it begins"),
         (["--lengths", "1..9:0"], "out of range"),
-        (["--lengths", ","], "--lengths is empty"),
+        (["--lengths", ","], "'--lengths ,': the value is empty"),
         (["--heads", 4], "--head-dim"),
         (["--heads", 4, "--head-dim", 129], "128"),
         (["--dtype", "int8"], "'int8'"),

@@ -46,12 +46,15 @@ std::string refuse_empty(const std::string& value) {
 // CLI11 turns these into no value at all, before any check sees them: "{}", "[]" and "," are empty
 // lists, and --name= takes the next argument.
 void refuse_hidden_empty(const Words& arguments) {
-  for (const std::string& argument : arguments) {
+  for (std::size_t i = 0; i < arguments.size(); ++i) {
+    const std::string& argument = arguments[i];
     if (argument == "--") return;
     const std::size_t equals = argument.starts_with("--") ? argument.find('=') : argument.npos;
     const std::string value = equals == argument.npos ? argument : argument.substr(equals + 1);
     if (!argument.empty() && value.find_first_not_of("{}[],") == value.npos) {
-      throw CLI::ValidationError(fmt::format("'{}'", argument), refuse_empty(""));
+      const bool follows_option = i > 0 && equals == argument.npos && arguments[i - 1][0] == '-';
+      const std::string option = follows_option ? arguments[i - 1] + ' ' : "";
+      throw CLI::ValidationError(fmt::format("'{}{}'", option, argument), refuse_empty(""));
     }
   }
 }

@@ -69,7 +69,7 @@ LengthsByModel collect_lengths(const JobSources& sources, Plan& plan) {
   }
   for (const std::string& text : sources.lengths) {
     const std::vector<int> given = jobs::parse_lengths(text, {"--lengths"});
-    if (given.empty()) fail(ErrorCode::kInvalidArgument, "--lengths is empty");
+    if (given.empty()) jobs::fail_at({"--lengths"}, "the value is empty");
     check_thousands("--lengths", text, plan);
     for (const int length : given) lengths[{}].insert(jobs::pad_to_bucket(length, plan.buckets));
   }
