@@ -203,7 +203,7 @@ Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Repo
 int run(const Options& options, const Context& context) {
   const Calls calls = options.jobs.plan(options.model).calls;
   Targets targets;
-  if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets);
+  if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets, print_warning);
 
   Report report;
   report.row("attnjit", ATTNJIT_VERSION);

@@ -31,7 +31,7 @@ struct Options {
 
 const templates::Target& choose_target(const Options& options) {
   if (!options.target.empty()) return templates::find_target(options.target);
-  const auto present = prewarm::choose_targets({});
+  const auto present = prewarm::choose_targets({}, print_warning);
   if (present.empty()) {
     fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
   }

@@ -75,7 +75,7 @@ Work plan_work(const Options& options) {
   if (work.lengths.empty() && !work.models.empty()) {
     print_status("no lengths given: taking the kernels that serve any length");
   }
-  work.targets = prewarm::choose_targets(options.targets);
+  work.targets = prewarm::choose_targets(options.targets, print_warning);
   if (work.targets.empty() && !options.dry_run) {
     fail(ErrorCode::kInvalidArgument, "found no GPU; name the target, as in --arch gfx942");
   }
@@ -118,7 +118,9 @@ prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels, int t
     say(level == LogLevel::kWarn ? print_warning : print_status, message);
   });
   const std::shared_ptr<void> restore(nullptr, [](void*) { set_log_sink({}); });
-  return prewarm::warm(jit, kernels, threads, {show, std::bind_front(say, print_error)});
+  return prewarm::warm(
+      jit, kernels, threads,
+      {show, std::bind_front(say, print_warning), std::bind_front(say, print_error)});
 }
 
 Result carry_out(const Options& options, const Context& context, const Work& work) {

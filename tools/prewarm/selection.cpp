@@ -7,7 +7,6 @@
 
 #include "jobs/text.hpp"
 #include "runtime/driver.hpp"
-#include "support/log.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit::prewarm {
@@ -15,7 +14,8 @@ namespace attnjit::prewarm {
 using templates::Target;
 using templates::Variant;
 
-std::vector<const Target*> choose_targets(const std::vector<std::string>& names) {
+std::vector<const Target*> choose_targets(const std::vector<std::string>& names,
+                                          const std::function<void(std::string_view)>& warn) {
   std::vector<const Target*> targets;
   const auto add = [&](const Target& target) {
     if (std::ranges::find(targets, &target) == targets.end()) targets.push_back(&target);
@@ -26,7 +26,7 @@ std::vector<const Target*> choose_targets(const std::vector<std::string>& names)
     try {
       add(device->target());
     } catch (const Error& error) {  // such as the integrated GPU beside the real ones
-      log(LogLevel::kWarn, "skipping {}: {}", device->info().name, error.what());
+      warn(fmt::format("skipping {}: {}", device->info().name, error.what()));
     }
   }
   return targets;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,8 +10,10 @@
 // Which kernels a prewarm is about.
 namespace attnjit::prewarm {
 
-// The targets with these names, without repeats. With no names, those of the GPUs present.
-std::vector<const templates::Target*> choose_targets(const std::vector<std::string>& names);
+// The targets with these names, without repeats. With no names, those of the GPUs present;
+// `warn` hears of each that cannot be served.
+std::vector<const templates::Target*> choose_targets(
+    const std::vector<std::string>& names, const std::function<void(std::string_view)>& warn);
 
 // One of `count` equal parts of the work.
 struct Shard {

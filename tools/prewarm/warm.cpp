@@ -12,7 +12,6 @@
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
-#include "support/log.hpp"
 
 namespace attnjit::prewarm {
 namespace {
@@ -37,7 +36,9 @@ class Warmer {
           others.emplace_back([this] { work(); });
         }
       } catch (const std::system_error&) {
-        log(LogLevel::kWarn, "at the limit of threads; going on with {}", others.size() + 1);
+        const std::lock_guard lock(mutex_);
+        listener_.warning(
+            fmt::format("at the limit of threads; going on with {}", others.size() + 1));
       }
       work();
     }

@@ -21,7 +21,7 @@ struct Tally {
 // Called on any thread, one call at a time.
 struct Listener {
   std::function<void(int64_t done)> progress;
-  std::function<void(std::string_view message)> failure;
+  std::function<void(std::string_view message)> warning, failure;
 };
 
 // Compiles and stores the kernels. It returns early if `jit` is cancelled, and throws if the cache
