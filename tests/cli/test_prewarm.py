@@ -86,12 +86,37 @@ def test_backward_adds_kernels(cli):
     assert kernels(cli, *args) < kernels(cli, *args, "--backward")
 
 
-def test_a_compiler_failure_fails_the_run_once(cli):
+def test_a_node_with_no_compiler_is_told_once_how_to_get_one(cli):
     env = {"ATTNJIT_ROCM_PATH": cli.folder}
-    result = cli("prewarm", "--lengths", 76, "--arch", "gfx942", "--json", env=env, status=1)
+    result = cli("prewarm", "--lengths", 76, "--arch", "gfx942,gfx90a", "--json", env=env, status=1)
+    assert all(way in result.stderr for way in ("PyTorch wheel", "container", "conda-forge"))
     report = json.loads(result.stdout)
     assert report["failed"] == report["requested"] > 4
     assert "ATTNJIT_ROCM_PATH" in result.stderr and result.stderr.count("error:") == 1
+
+
+def test_a_node_with_no_rocm_checks_a_bundle_for_the_nodes_version(cli):
+    count = cli.json("prewarm", *SMALL)["requested"]
+    (version,) = {entry["runtime"] for entry in cli.json("cache", "list")["entries"]}
+    cli("bundle", "export", "job.bundle")
+    login = {"ATTNJIT_ROCM_PATH": cli.folder, "ATTNJIT_BUNDLES": "job.bundle"}
+    args = "prewarm", *SMALL, "--cache-dir", "fresh"
+    nodes = "--runtime", version.removeprefix("HIP ")
+
+    result = cli(*args, "--check", env=login, status=1)
+    assert f"0 cached, {count} unknown" in result.stdout and "missing" not in result.stdout
+    assert result.stderr.count("error:") == 1 and "--runtime" in result.stderr
+    assert cli.json(*args, "--check", env=login, status=1)["unknown"] == count
+    assert "--runtime" in cli(*args, "--dry-run", env=login).stderr
+
+    result = cli(*args, "--check", *nodes, env=login)
+    assert f"{count} cached, 0 missing" in result.stdout and "--runtime" not in result.stderr
+    assert cli.json(*args, "--dry-run", *nodes, env=login)["cached"] == count
+    assert "181" in cli(*args, "--check", *nodes, "--lengths", 181, env=login, status=1).stderr
+    # The option also overrides a ROCm that the node has.
+    result = cli("prewarm", *SMALL, "--check", "--runtime", "9.1.7", status=1)
+    assert f"0 cached, {count} missing" in result.stdout
+    assert "HIP 9.1.7" in result.stderr and version in result.stderr
 
 
 def test_a_cache_that_cannot_store_fails_the_run(cli):
@@ -107,6 +132,7 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--lengths", "90..80"], "ends before it begins"),
         (["--lengths", "1..9:0"], "out of range"),
         (["--lengths", ","], "'--lengths ,': the value is empty"),
+        (["--lengths", " ;"], "--lengths: the value is empty"),
         (["--heads", 4], "--head-dim"),
         (["--heads", 4, "--head-dim", 129], "128"),
         (["--dtype", "int8"], "'int8'"),
@@ -115,6 +141,7 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--runtime", "7.2.53211"], "--runtime goes with --check or --dry-run"),
         (["--check", "--runtime", "7.2.53211,6.3.42134"], "both"),
         (["--check", "--runtime", "NVRTC 13.0"], "no target"),
+        (["--check", "--runtime", "7.2"], "three numbers"),
         (["-j", 0], "--jobs"),
     ],
 )

@@ -172,6 +172,7 @@ void report_json(const Options& options, const Work& work, const Result& result)
                               {"targets", target_names(work)},
                               {"lengths", work.lengths},
                               {"jobs", nullptr}});
+  if (options.check) report["unknown"] = result.unknown;
   if (options.dry_run) {
     const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
     report["estimated_seconds"] = estimate.seconds;
