@@ -79,7 +79,7 @@ class Attention:
             if array is not None
         }
         tensors = {name: tensor for name, (_, tensor) in self._borrowed.items()}
-        self._call = Call(tensors, scale or 0.0, precision)
+        self._call = Call("attention", tensors, (("scale", scale or 0.0),), precision)
 
     @property
     def workspace_bytes(self) -> int:

@@ -81,17 +81,23 @@ class CountersStruct(Structure):
     )
 
 
-FORWARD_TENSORS = ("q", "k", "v", "bias", "mask", "gate", "out", "lse", "stats")
-GRADIENT_TENSORS = ("grad_out", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate")
+class TensorStruct(Structure):
+    _fields_ = (("name", c_char_p), ("tensor", POINTER(DLTensor)))
 
 
-class AttentionStruct(Structure):
+class ScalarStruct(Structure):
+    _fields_ = (("name", c_char_p), ("value", c_double))
+
+
+class CallStruct(Structure):
     _fields_ = (
         ("struct_size", c_size_t),
-        *((name, POINTER(DLTensor)) for name in FORWARD_TENSORS),
-        ("scale", c_double),
+        ("operation", c_char_p),
+        ("tensors", POINTER(TensorStruct)),
+        ("tensor_count", c_size_t),
+        ("scalars", POINTER(ScalarStruct)),
+        ("scalar_count", c_size_t),
         ("precision", c_int),
-        *((name, POINTER(DLTensor)) for name in GRADIENT_TENSORS),
     )
 
 
@@ -114,9 +120,9 @@ def _declare(name: str, *arguments: type) -> Callable[..., int]:
 
 runtime_create = _declare("attnjit_runtime_create", POINTER(OptionsStruct), POINTER(c_void_p))
 get_counters = _declare("attnjit_get_counters", c_void_p, POINTER(CountersStruct))
-workspace_size = _declare("attnjit_workspace_size", c_void_p, c_void_p, POINTER(c_size_t))
-prepare = _declare("attnjit_prepare", c_void_p, c_void_p)
-run = _declare("attnjit_run", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+workspace_size = _declare("attnjit_call_workspace_size", c_void_p, c_void_p, POINTER(c_size_t))
+prepare = _declare("attnjit_call_prepare", c_void_p, c_void_p)
+run = _declare("attnjit_call_run", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
 
 
 def version() -> str:

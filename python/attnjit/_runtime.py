@@ -11,6 +11,7 @@ from attnjit._library import DLTensor, check
 from attnjit._locations import toolchain_folders
 
 StrPath = str | os.PathLike[str]
+Scalars = tuple[tuple[str, float], ...]
 
 _POLICIES = {None: 0, "background": 1, "block": 2, "never": 3}
 
@@ -77,14 +78,21 @@ def counters() -> Counters:
 
 
 class Call:
-    """A checked attnjit_attention. Its tensors' `data` may change between runs."""
+    """A checked attnjit_call. Its tensors' `data` may change between runs."""
 
-    def __init__(self, tensors: Mapping[str, DLTensor], scale: float, precision: str) -> None:
-        self._struct = _library.AttentionStruct(
-            struct_size=ctypes.sizeof(_library.AttentionStruct),
-            scale=scale,
+    def __init__(
+        self, operation: str, tensors: Mapping[str, DLTensor], scalars: Scalars, precision: str
+    ) -> None:
+        pointers = [(name.encode(), ctypes.pointer(tensor)) for name, tensor in tensors.items()]
+        values = [(name.encode(), value) for name, value in scalars]
+        self._struct = _library.CallStruct(
+            struct_size=ctypes.sizeof(_library.CallStruct),
+            operation=operation.encode(),
+            tensors=(_library.TensorStruct * len(pointers))(*pointers),
+            tensor_count=len(pointers),
+            scalars=(_library.ScalarStruct * len(values))(*values),
+            scalar_count=len(values),
             precision=_library.precision_code(precision),
-            **{name: ctypes.pointer(tensor) for name, tensor in tensors.items()},
         )
         self._address = ctypes.c_void_p(ctypes.addressof(self._struct))
         size = ctypes.c_size_t()

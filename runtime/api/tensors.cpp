@@ -72,7 +72,7 @@ void read_tensor(const DLTensor& from, std::string_view name, Data data, templat
 
 size_t index_of(const char* name, std::span<const std::string_view> names, const char* kind,
                 const GivenCall& call) {
-  const auto found = std::ranges::find(names, required(name, "a name"));
+  const auto found = std::ranges::find(names, std::string_view(required(name, "a name")));
   if (found != names.end()) return found - names.begin();
   fail(ErrorCode::kInvalidArgument, "{} has no {} named '{}'", call.operation->name, kind, name);
 }

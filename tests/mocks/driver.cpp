@@ -2,6 +2,10 @@
 // launch on another device than the module's, with no context, of an unloaded module, with an empty
 // grid, or with more shared memory than the function was allowed. A file named "version" beside it
 // sets HIP's version.
+//
+// A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name. A forward
+// kernel copies $MOCK_COPY bytes from v to out, which is attention on one key, unless $MOCK_IDLE is
+// in its name.
 
 #include "driver.hpp"
 
@@ -12,6 +16,8 @@
 #include <cstdlib>
 #include <cstring>
 #include <string>
+
+#include "templates/ops/attention/attention.hpp"
 
 namespace {
 
@@ -28,6 +34,8 @@ struct Module {
   std::string kernel;
   bool forward = false;
   bool generic = false;
+  int microseconds = 0;
+  size_t copied_bytes = 0;
   unsigned allowed_shared_bytes = 48 << 10;
   std::atomic<bool> loaded = true;
 };
@@ -41,6 +49,7 @@ thread_local int hip_device = 0;
 thread_local int* context_stack[8];
 thread_local int context_depth = 0;
 thread_local int capture_mode = 0;
+thread_local long microseconds = 0;
 
 int cuda_device() {
   const int* context = context_stack[context_depth];
@@ -78,6 +87,15 @@ int get_function(Module** function, Module* module, const char* name) {
   module->kernel = name;
   module->forward = module->kernel.starts_with("attnjit_forward_bf16");
   module->generic = module->kernel.find("_generic") != std::string::npos;
+  const auto named_by = [&](const char* variable) {
+    const char* part = std::getenv(variable);
+    return part != nullptr && std::strstr(name, part) != nullptr;
+  };
+  module->microseconds = named_by("MOCK_FAST") ? 500 : 1000;
+  const char* bytes = std::getenv("MOCK_COPY");
+  if (bytes != nullptr && module->forward && !named_by("MOCK_IDLE")) {
+    module->copied_bytes = std::stoul(bytes);
+  }
   *function = module;
   return 0;
 }
@@ -91,9 +109,16 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
   }
   if (take_one(state.fail_launches)) return kLaunchFailure;
   ++state.launches;
+  microseconds += function->microseconds;
+  if (function->copied_bytes != 0) {
+    const auto* args = static_cast<const attnjit::templates::attention::Args*>(parameters[0]);
+    std::memcpy(args->out.data, args->v.data, function->copied_bytes);
+  }
   state.last_device = device;
   state.last_stream = stream;
-  if (state.observe_parameter != nullptr) state.observe_parameter(parameters[0]);
+  const attnjit::mocks::Launch launch{function->kernel.c_str(), function->text.c_str(),
+                                      parameters[0], stream, device};
+  if (state.observe != nullptr) state.observe(&launch);
   if (shared_bytes > state.most_shared_bytes) state.most_shared_bytes = shared_bytes;
   if (function->forward) {
     ++(function->generic ? state.generic_forward_launches : state.exact_forward_launches);
@@ -134,6 +159,7 @@ int exchange_capture_mode(int* mode) {
 extern "C" {
 
 attnjit::mocks::DriverState* mock_state() { return &state; }
+void mock_observe(void (*observe)(const attnjit::mocks::Launch*)) { state.observe = observe; }
 
 // clang-format off
 BOTH(hipGetDeviceCount, cuDeviceGetCount, (int* count), give(count, kDevices))
@@ -147,11 +173,12 @@ BOTH(hipStreamDestroy, cuStreamDestroy_v2, (void*), 0)
 BOTH(hipStreamSynchronize, cuStreamSynchronize, (void*), 0)
 BOTH(hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, (int* mode),
      exchange_capture_mode(mode))
-BOTH(hipEventCreateWithFlags, cuEventCreate, (void** event, unsigned), give(event, &state))
-BOTH(hipEventDestroy, cuEventDestroy_v2, (void*), 0)
-BOTH(hipEventRecord, cuEventRecord, (void*, void*), 0)
+BOTH(hipEventCreateWithFlags, cuEventCreate, (long** event, unsigned), give(event, new long))
+BOTH(hipEventDestroy, cuEventDestroy_v2, (long* event), (delete event, 0))
+BOTH(hipEventRecord, cuEventRecord, (long* event, void*), give(event, microseconds))
 BOTH(hipEventSynchronize, cuEventSynchronize, (void*), 0)
-BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* time, void*, void*), give(time, 1.0F))
+BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* time, const long* start, const long* stop),
+     give(time, static_cast<float>(*stop - *start) / 1000))
 BOTH(hipModuleLoadData, cuModuleLoadData, (Module** module, const char* image),
      load(device(), module, image))
 BOTH(hipModuleUnload, cuModuleUnload, (Module* module), unload(module))

@@ -4,13 +4,21 @@
 
 namespace attnjit::mocks {
 
+struct Launch {
+  const char* kernel;
+  const char* code;  // empty unless the mock compiler made it
+  const void* parameter;
+  void* stream;
+  int device;
+};
+
 // What a mock driver has seen, and how it is to misbehave. It has two GPUs, and runs no kernel.
 struct DriverState {
   std::atomic<int> reject_loads;  // so many of the next modules
   std::atomic<int> fail_launches;
   std::atomic<bool> hold_loads;
-  std::atomic<bool> capturing;             // some stream is being captured, in the global mode
-  void (*observe_parameter)(const void*);  // called with that of each launch
+  std::atomic<bool> capturing;  // some stream is being captured, in the global mode
+  void (*observe)(const Launch*);
 
   std::atomic<int> loads_held;
   std::atomic<int> loads;

@@ -42,7 +42,9 @@ def test_structs_have_the_headers_layout(tmp_path):
         "DLTensor": _library.DLTensor,
         "attnjit_options": _library.OptionsStruct,
         "attnjit_counters": _library.CountersStruct,
-        "attnjit_attention": _library.AttentionStruct,
+        "attnjit_tensor": _library.TensorStruct,
+        "attnjit_scalar": _library.ScalarStruct,
+        "attnjit_call": _library.CallStruct,
     }
     claims = [f"sizeof({name}) == {ctypes.sizeof(struct)}" for name, struct in structs.items()]
     claims += [

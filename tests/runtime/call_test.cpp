@@ -87,8 +87,8 @@ std::string seen;
 std::string parameters_of(Runtime& runtime, const FullCall& call, uintptr_t workspace,
                           DriverState& driver) {
   seen.clear();
-  driver.observe_parameter = [](const void* parameter) {
-    seen.append(static_cast<const char*>(parameter), sizeof(templates::attention::Args));
+  driver.observe = [](const Launch* launch) {
+    seen.append(static_cast<const char*>(launch->parameter), sizeof(templates::attention::Args));
   };
   runtime.run(call, reinterpret_cast<void*>(workspace), SIZE_MAX, nullptr);
   return seen;

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from attnjit._library import Precision, precision_code
-from attnjit.torch import _kernels, _ops, _plain
-from attnjit.torch._launch import needs_broadcast, try_eager_forward
+from attnjit.torch import _kernels, _launch, _ops, _plain
+from attnjit.torch._kernels import eager_entry, needs_broadcast
+from attnjit.torch._launch import try_eager
 
 
 def on_gpu(tensor: Tensor) -> bool:
@@ -22,7 +23,7 @@ def _autocast(
     q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor, Tensor | None]:
     """Casts as scaled_dot_product_attention does. Bias and mask keep their own dtypes."""
-    if not torch._C._is_any_autocast_enabled():
+    if not _launch.may_autocast():
         return q, k, v, gate
     device = "cuda" if q.is_cuda else q.device.type
     if device == "meta" or not torch.is_autocast_enabled(device) or q.dtype == torch.float64:
@@ -73,7 +74,7 @@ def dispatch(
         q = q * 0  # to the layers below, a scale of 0 means the default
     scale = float(scale or 0.0)
     if on_gpu(q) and not with_lse:
-        out = try_eager_forward(q, k, v, bias, mask, gate, scale, precision)
+        out = try_eager(eager_entry, (q, k, v, bias, mask, gate), scale, precision, False)
         if out is not None:
             return out, None
     q, k, v, gate = _broadcast(q, k, v, gate)
@@ -92,7 +93,8 @@ def dispatch_heads_inside(
     q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None
 ) -> Tensor:
     """`dispatch` on q, k and v of `[..., length, heads, dim]`. The result is contiguous."""
-    out = try_eager_forward(q, k, v, bias, mask, None, 0.0, "full", True) if on_gpu(q) else None
+    inputs = (q, k, v, bias, mask, None)
+    out = try_eager(eager_entry, inputs, 0.0, "full", True) if on_gpu(q) else None
     if out is not None:
         return out
     out, _ = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)

@@ -1,12 +1,50 @@
-"""The forward and backward passes on GPU tensors, outside autograd."""
+"""Attention's forward and backward passes on GPU tensors, outside autograd."""
 
 import torch
 from torch import Tensor
 
-from attnjit._library import FORWARD_TENSORS, GRADIENT_TENSORS
-from attnjit.torch._launch import launch
+from attnjit.torch._launch import Entry, launch
 
-_BACKWARD_TENSORS = FORWARD_TENSORS + GRADIENT_TENSORS
+_FORWARD = ("q", "k", "v", "bias", "mask", "gate", "out", "lse", "stats")
+_BACKWARD = (*_FORWARD, "grad_out", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate")
+
+
+def needs_broadcast(q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None) -> bool:
+    return (
+        q.ndim < 3
+        or q.shape[:-2] != k.shape[:-2]
+        or k.shape != v.shape
+        or (gate is not None and gate.shape != q.shape)
+    )
+
+
+def eager_entry(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    gate: Tensor | None,
+    scale: float,
+    precision: str,
+    heads_inside: bool,
+) -> Entry | None:
+    """The forward pass for `try_eager`, unless it is empty or broadcasts q, k or v.
+
+    With `heads_inside`, those three and the contiguous result are `[..., length, heads, dim]`.
+    """
+    if min(q.ndim, k.ndim, v.ndim) < 3 or k.numel() == 0:
+        return None
+    order = torch.contiguous_format if heads_inside else torch.preserve_format
+    out = result = torch.empty_like(q, memory_format=order)
+    if heads_inside:
+        q, k, v, out = (tensor.transpose(-2, -3) for tensor in (q, k, v, out))
+    if needs_broadcast(q, k, v, gate):
+        return None
+    tensors = dict(q=q, k=k, v=v, bias=bias, mask=mask, gate=gate, out=out)
+    entry = Entry("attention", tensors, (("scale", scale),), precision)
+    entry.result = tuple(result.shape), result.stride(), result.dtype
+    return entry
 
 
 def forward_outputs(
@@ -32,7 +70,8 @@ def forward(
     load_only: bool = False,
 ) -> tuple[Tensor, Tensor | None, Tensor | None]:
     outputs = forward_outputs(q, with_lse, with_stats)
-    launch(FORWARD_TENSORS, (q, k, v, bias, mask, gate, *outputs), scale, precision, load_only)
+    tensors = (q, k, v, bias, mask, gate, *outputs)
+    launch("attention", _FORWARD, tensors, (("scale", scale),), precision, load_only)
     if k.shape[-2] == 0:  # the library writes nothing for an empty sum
         out, lse, _ = outputs
         out.zero_()
@@ -69,7 +108,7 @@ def backward(
 
     inputs = (q, k, v, bias, mask, gate, out, None, stats, grad_out)
     gradients = (grad_q, grad_k, grad_v, kernel_grad_bias, grad_gate)
-    launch(_BACKWARD_TENSORS, inputs + gradients, scale, precision, load_only)
+    launch("attention", _BACKWARD, inputs + gradients, (("scale", scale),), precision, load_only)
     if q.numel() == 0 or k.numel() == 0:
         for gradient in gradients:
             if gradient is not None:
