@@ -5,7 +5,9 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
+#include <cstring>
 #include <future>
+#include <set>
 #include <sstream>
 
 #include "host.hpp"
@@ -95,6 +97,63 @@ TEST_CASE_METHOD(Host, "a bundle serves a node that has no compiler") {
   CHECK_THROWS_WITH(
       run(runtime, Call(590, kRadeon)),
       ContainsSubstring("target gfx942, not gfx1100") && ContainsSubstring("no hiprtc"));
+}
+
+TEST_CASE_METHOD(Host, "with no NVRTC, all kernels of a call come from one version of it") {
+  jit::Jit jit(jit::Options::from_environment());
+  const auto put = [&](const templates::Variant& variant, const std::string& version) {
+    const jit::Request request = runtime::request_for(variant);
+    cache::Entry entry{.key = jit::make_key(content_digest(request), version),
+                       .description = {.name = request.name, .target = "sm_90", .runtime = version},
+                       .bytes = fmt::format("MOCK {}, {}", version, request.name) + '\0'};
+    jit.cache().put(entry);
+  };
+  // The newer version has all kernels of one length, and of the other all but the main ones.
+  for (const int tokens : {590, 591}) {
+    for (const templates::Variant& variant : variants("sm_90", tokens)) {
+      put(variant, "NVRTC 12.4");
+      if (tokens == 591 || variant.role() != "forward") put(variant, "NVRTC 13.0");
+    }
+  }
+  tools.remove_compilers();
+  static std::set<std::string> versions;
+  cuda.observe = [](const Launch* launch) {
+    versions.emplace(launch->code, std::strcspn(launch->code, ","));
+  };
+  Runtime runtime = create();
+  for (const int tokens : {590, 591, 590}) {
+    versions.clear();
+    cuda.launches = 0;
+    run(runtime, Call(tokens, kH100));
+    CHECK(cuda.launches > 1);
+    CHECK(versions == std::set<std::string>{tokens == 590 ? "MOCK NVRTC 12.4" : "MOCK NVRTC 13.0"});
+  }
+}
+
+TEST_CASE_METHOD(Host, "relative paths mean what they did when the runtime was created") {
+  const ScratchFolder elsewhere;
+  const ScopedVariable record("ATTNJIT_RECORD", "record.txt");
+  CHECK(wait_for(start_child([&] {
+          fs::current_path(home.path());
+          Options options;
+          options.cache_dir = "relative";
+          Runtime runtime(options);
+          fs::current_path(elsewhere.path());
+          return eventually([&] {
+            run(runtime, Call(590));
+            return hip.exact_forward_launches > 0;
+          })
+                     ? 0
+                     : 1;
+        })) == 0);
+  CHECK(fs::is_empty(elsewhere.path()));
+  CHECK(fs::exists(home.path() / "record.txt"));
+
+  const ScopedVariable moved("ATTNJIT_CACHE_DIR", home.path() / "relative");
+  const ScopedVariable no_record("ATTNJIT_RECORD", std::nullopt);
+  Runtime later = create(ATTNJIT_ON_MISS_NEVER);
+  run(later, Call(590));
+  CHECK(hip.exact_forward_launches == 1);
 }
 
 TEST_CASE_METHOD(Host, "never starts no process, and says what is missing") {
