@@ -1,0 +1,102 @@
+"""A program and the files of release a206799, under this build. Never change a206799/.
+
+That release wrote store.db, kernels.bundle and its listing.json; only the store's memos of local
+paths were then deleted. job.record holds host.c's calls, and preset.record those that the release
+made of preset.yaml.
+"""
+
+import hashlib
+import json
+import shutil
+import sqlite3
+import subprocess
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+RELEASE = Path(__file__).parent / "a206799"
+LISTING = json.loads((RELEASE / "listing.json").read_text())
+CODE_SHA256 = "5d9c28b5bdc3d631db6a6676b643ac1d55694346166cd0cb6b35bcb37e417377"
+
+
+@pytest.fixture
+def rocm(cli):
+    """The mock HIP runtime and hiprtc, with the version that the files were made under."""
+    lib = cli.folder / "rocm/lib"
+    shutil.copytree(cli.program.parent.parent / "mocks", lib)
+    (lib / "version").write_text("60342134")
+    cli.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
+    return lib
+
+
+@pytest.fixture(params=["store", "imported bundle"])
+def old_cache(cli, request):
+    if request.param == "store":
+        cli.cache_dir.mkdir(mode=0o700)
+        shutil.copyfile(RELEASE / "store.db", cli.cache_dir / "store.db")
+    else:
+        cli("bundle", "import", RELEASE / "kernels.bundle")
+
+
+def host(cli, command, **variables):
+    env = cli.env | {f"ATTNJIT_{name}": str(value) for name, value in variables.items()}
+    program = cli.program.with_name("released_host")
+    result = subprocess.run([program, command], env=env, capture_output=True, check=False)
+    assert (result.returncode, result.stderr) == (0, b"")
+    return result.stdout
+
+
+def kernels(cli, *args):
+    report = cli.json("prewarm", *args, "--arch", "gfx942", "--dry-run")
+    return {kernel["kernel"] for kernel in report["kernels"]}
+
+
+def contents(bundle):
+    with closing(sqlite3.connect(f"{bundle.as_uri()}?immutable=1", uri=True)) as database:
+        return database.execute("select key, revision, data from entries order by key").fetchall()
+
+
+def test_the_program_makes_the_calls_that_it_made_then(cli, rocm):
+    record = cli.folder / "new.record"
+    assert host(cli, "attention", RECORD=record) == b"calls 3, generic 0, compiled some\n"
+    assert kernels(cli, record) == kernels(cli, RELEASE / "job.record")
+
+
+def test_the_program_compiles_its_own_kernel(cli, rocm):
+    code = host(cli, "compile")
+    assert b"-DHALF=3" in code and b"void scale(" in code
+
+
+def test_the_record_prewarms_all_that_the_program_needs(cli, rocm):
+    cli("prewarm", RELEASE / "job.record", "--arch", "gfx942")
+    assert host(cli, "attention", ON_MISS="never") == b"calls 3, generic 0, compiled none\n"
+
+
+def test_the_preset_stands_for_the_same_calls(cli):
+    expected = kernels(cli, RELEASE / "preset.record")
+    assert kernels(cli, "--preset", RELEASE / "preset.yaml") == expected and len(expected) > 13
+
+
+def test_the_bundle_is_listed_as_it_was(cli):
+    report = cli.json("bundle", "inspect", RELEASE / "kernels.bundle", "--list")
+    assert report["digest"] == LISTING["digest"]
+    for entry, old in zip(report["list"], LISTING["list"], strict=True):
+        assert entry.items() >= old.items()
+
+
+def test_every_entry_is_sound_and_is_exported_as_it_was(cli, old_cache):
+    report = cli.json("cache", "verify")
+    assert (report["sound"], report["damaged"], report["database_damaged"]) == (6, 0, False)
+    cli("bundle", "export", "new.bundle")
+    assert contents(cli.folder / "new.bundle") == contents(RELEASE / "kernels.bundle")
+
+
+def test_the_programs_kernel_is_found_in_the_cache(cli, rocm, old_cache):
+    (rocm / "libhiprtc.so.6").unlink()
+    assert hashlib.sha256(host(cli, "compile")).hexdigest() == CODE_SHA256
+
+
+def test_the_programs_kernel_is_found_in_the_bundle(cli, rocm):
+    code = host(cli, "compile", BUNDLES=RELEASE / "kernels.bundle", ON_MISS="never")
+    assert hashlib.sha256(code).hexdigest() == CODE_SHA256
