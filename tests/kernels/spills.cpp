@@ -1,5 +1,5 @@
 // Compiles the presets' kernels with the real hiprtc or NVRTC, and reads their metadata. Fails if a
-// kernel does not compile, passes its target's limits, or spills on AMD.
+// kernel does not compile, passes its target's limits, or spills.
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -21,11 +21,12 @@ using templates::Variant;
 
 constexpr const char* kUsage =
     "usage: spills TARGET [--lengths LIST] [--dtype TYPE]... [--backward] [--every N] [-j N]\n"
-    "              [PRESET...]";
+    "              [--allow-scratch BYTES] [PRESET...]";
 
 struct Options {
   std::vector<Variant> variants;
   int jobs = usable_cores();
+  uint32_t allowed_scratch = 0;
 };
 
 Options parse(std::vector<std::string> words) {
@@ -52,6 +53,8 @@ Options parse(std::vector<std::string> words) {
       run.backward = true;
     } else if (word == "--every") {
       every = std::max(std::stoi(next()), 1);
+    } else if (word == "--allow-scratch") {
+      options.allowed_scratch = std::stoi(next());
     } else if (word == "-j") {
       options.jobs = std::stoi(next());
     } else {
@@ -82,11 +85,12 @@ int check(const Options& options) {
     const jit::Code code = jit.get(runtime::request_for(variant));
     const jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);
     const int shared = static_cast<int>(info.lds_bytes + dynamic_shared_bytes(variant));
-    // Scalar registers spill into lanes of a vector register, and never reach memory.
-    const bool spills = info.vgpr_spills.value_or(0) != 0 || info.scratch_bytes != 0;
+    // AMD's scalar registers spill into lanes of a vector register, and never reach memory. A cubin
+    // shows a spill only as scratch.
+    const bool spills =
+        info.vgpr_spills.value_or(0) != 0 || info.scratch_bytes > options.allowed_scratch;
     const bool good = info.name == kernel_name(variant) && info.vgprs > 0 &&
-                      shared <= variant.target->max_shared_bytes &&
-                      !(spills && variant.target->vendor == templates::Vendor::kAmd);
+                      shared <= variant.target->max_shared_bytes && !spills;
     const std::scoped_lock lock(mutex);
     failed += !good;
     with_scalar_spills += info.sgpr_spills.value_or(0) != 0;
