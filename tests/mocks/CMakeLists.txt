@@ -3,7 +3,8 @@ set(folder ${PROJECT_BINARY_DIR}/mocks)
 
 function(mock_library name version source)
   add_library(mock_${name} SHARED ${source})
-  target_compile_options(mock_${name} PRIVATE -fvisibility=default)
+  # ThreadSanitizer would take a mock's atomic counters for an order between its callers.
+  target_compile_options(mock_${name} PRIVATE -fvisibility=default -fno-sanitize=thread)
   set_target_properties(mock_${name} PROPERTIES
     OUTPUT_NAME ${name} SUFFIX .so.${version} LIBRARY_OUTPUT_DIRECTORY ${folder})
   add_dependencies(attnjit_mocks mock_${name})

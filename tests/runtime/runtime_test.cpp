@@ -360,7 +360,7 @@ TEST_CASE_METHOD(Host, "destroying a runtime, or exiting, ends a compile under w
   CHECK_FALSE(is_running(tools.compiles().at(0)));
 }
 
-TEST_CASE_METHOD(Host, "a fork during a compile harms neither parent nor child") {
+TEST_CASE_METHOD(Host, "a fork during a compile harms neither parent nor child", "[fork]") {
   prewarm();
   const ScratchFolder temp;
   const ScopedVariable tmpdir("TMPDIR", temp.path());
