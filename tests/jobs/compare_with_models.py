@@ -1,7 +1,8 @@
 """Compares token counts with those of the models' own code, on seeded random jobs.
 
 Run it by hand, in a Python that has biotite, RDKit and the models to compare: openfold3, boltz,
-protenix or alphafold3. It fails if a count that is marked exact differs, or if attnjit refuses a
+protenix or alphafold3. Boltz needs the Biopython that it pins, as later ones drop tabs from FASTA.
+It fails if a count that is marked exact differs, or if attnjit refuses a
 job that the model takes. `--jobs 120 --seed 1 --save tests/jobs/model_counts.jsonl` remakes the
 table that test_model_counts.py checks.
 """

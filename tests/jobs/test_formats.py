@@ -29,6 +29,12 @@ def test_a_table_gives_names_and_lengths(cli, text):
     assert warnings(cli, "a.csv") == ""
 
 
+def test_a_comma_is_no_decimal_mark_where_it_parts_the_cells(cli):
+    assert tokens(cli, "a.csv", 'name,length\na,"3,000"\n') == [3000]
+    assert tokens(cli, "a.csv", 'length\n"3,000"\n') == [3000]
+    assert "'3,000' could be 3 or 3000" in refusal(cli, "a.csv", "name;length\na;3,000\n")
+
+
 def test_one_column_may_have_a_title_and_a_long_heading(cli):
     assert tokens(cli, "a.csv", 'My run\n\nSequence length\n312\n"1,536"\n') == [312, 1536]
     assert tokens(cli, "a.txt", "3.120000e+02\n7.600000e+01\n") == [312, 76]
@@ -42,6 +48,11 @@ def test_one_column_may_have_a_title_and_a_long_heading(cli):
         ("name,length\na,76\nb,24\nTotal,100\n", [76, 24], "a.csv:4: skipped 'Total'"),
         ("Name;Länge\na;76\n", [76], "a.csv:1: the column 'Länge' is read as lengths"),
         ("11,312\n12,437\n", [11, 312, 12, 437], "all 2 columns are read as lengths"),
+        ("length\n#DIV/0!\n# a note!\n76\n", [76], "a.csv:2: skipped '#DIV/0!'"),
+        ("length\nn/a\n76\n", [76], "a.csv:2: skipped 'n/a'"),
+        ("length,name\n#REF!,a\n76,b\n", [76], "a.csv:2: skipped 'a'"),
+        ("length\n76\n34 350\n", [76, 34, 350], "a.csv:3: '34 350' is read as two lengths"),
+        ('76\n"34,350"\n', [76, 34, 350], "a.csv:2: '34,350' is read as two lengths"),
         ("length\n76\n1,536\n", [76, 1, 536], "a.csv:3: '1,536' is read as two lengths"),
     ],
 )

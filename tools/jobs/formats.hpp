@@ -54,6 +54,10 @@ void add_colabfold_parts(std::string_view text, const Location& where, Job& job)
 bool begins_like_a3m(std::string_view text);
 void read_a3m(std::string_view text, const JobFile& file);
 
+// The lengths and ranges on the lines after `header_line`, which is 0 if there is no heading.
+bool begins_like_a_list(std::string_view text);
+void read_list(std::string_view text, int header_line, const JobFile& file);
+
 // A list of lengths, or a spreadsheet's table of lengths or sequences.
 void read_table(std::string_view text, const JobFile& file);
 

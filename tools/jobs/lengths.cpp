@@ -70,15 +70,16 @@ std::vector<int> parse_lengths(std::string_view text, const Location& where) {
   return lengths;
 }
 
-std::optional<std::string> thousands_warning(std::string_view list) {
+std::optional<std::string> thousands_warning(std::string_view list, bool is_cell) {
   const auto is_digits = [](std::string_view item, size_t count) {
     return item.size() == count && item.find_first_not_of("0123456789") == std::string_view::npos;
   };
   const auto items = split(list, ",; \t\n\"");
   for (size_t i = 1; i < items.size(); ++i) {
     const std::string_view both(items[i - 1].data(), items[i].data() + items[i].size());
-    if (is_digits(items[i - 1], 1) && is_digits(items[i], 3) &&
-        (both[1] == ',' || both[1] == ' ')) {
+    const bool leads = is_digits(items[i - 1], 1) || (is_cell && is_digits(items[i - 1], 2));
+    const char mark = both[items[i - 1].size()];
+    if (leads && is_digits(items[i], 3) && (mark == ',' || mark == ' ')) {
       return fmt::format("{} is read as two lengths; for one, write {}{}", quote(both),
                          items[i - 1], items[i]);
     }
@@ -102,10 +103,10 @@ std::optional<int64_t> parse_cell_number(std::string_view cell) {
   return parse_whole_number(std::string(cell.substr(0, lead)).append(cell.substr(cell.size() - 3)));
 }
 
-int parse_cell_length(std::string_view cell, const Location& where) {
+int parse_cell_length(std::string_view cell, const Location& where, bool in_csv) {
   const auto number = parse_cell_number(cell);
   if (!number) fail_at(where, "{} is not a length, such as 76", quote(cell));
-  if (cell.ends_with(".000") || cell.ends_with(",000")) {
+  if (cell.ends_with(".000") || (cell.ends_with(",000") && !in_csv)) {
     fail_at(where, "{} could be {} or {}; write lengths with digits alone", quote(cell),
             *number / 1000, *number);
   }
@@ -115,6 +116,16 @@ int parse_cell_length(std::string_view cell, const Location& where) {
     fail_at(where, "{} may have been rounded; write lengths with all their digits", quote(cell));
   }
   return parse_length(digits, cell, where);
+}
+
+bool is_missing_value(std::string_view cell) {
+  // Spreadsheets translate their errors, but keep this form.
+  if (cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'))) {
+    return cell.find(' ') == std::string_view::npos && cell == upper_case(cell);
+  }
+  constexpr std::string_view kWords[] = {"",    "-",   "na",   "n/a", "#n/a",
+                                         "#nv", "nan", "null", "none"};
+  return std::ranges::count(kWords, lower_case(cell)) > 0;
 }
 
 std::vector<int> parse_buckets(std::string_view text, const Location& where) {

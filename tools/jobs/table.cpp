@@ -1,4 +1,4 @@
-// Lists of lengths, and tables of lengths or of ColabFold's jobs as spreadsheets save them.
+// Tables of lengths or of ColabFold's jobs, as spreadsheets save them.
 #include <algorithm>
 
 #include "jobs/formats.hpp"
@@ -51,7 +51,9 @@ std::vector<size_t> columns_where(const Cells& cells, bool (*holds)(std::string_
 
 bool is_number(std::string_view cell) { return parse_cell_number(cell).has_value(); }
 
-bool is_comment(const Rows& rows) { return rows.cell(0).starts_with('#') && rows.cell(0) != "#"; }
+bool is_comment(const Rows& rows) {
+  return rows.cell(0).starts_with('#') && rows.cell(0) != "#" && !is_missing_value(rows.cell(0));
+}
 
 bool next_row(Rows& rows) {
   while (rows.next()) {
@@ -95,63 +97,6 @@ std::optional<Rows> find_header(Rows rows) {
   }
   return header;
 }
-
-// ---- Lists: lengths and ranges, any number to a line ----
-
-std::string_view uncommented(const Lines& lines) {
-  return trim(lines.text().substr(0, lines.text().find('#')));
-}
-
-std::vector<int> lengths_on(const Lines& lines) {
-  const std::string_view line = uncommented(lines);
-  // A spreadsheet quotes a cell that has a thousands separator.
-  if (line.size() == 7 && line.starts_with('"') && line.ends_with('"') && line[2] == ',') {
-    return {parse_cell_length(line.substr(1, 5), lines.where())};
-  }
-  if (line.find('+') != std::string_view::npos && is_number(line))
-    return {parse_cell_length(line, lines.where())};
-  return parse_lengths(line, lines.where());
-}
-
-// Reads the lines after `header_line`.
-void read_list(std::string_view text, int header_line, const JobFile& file) {
-  int64_t rows = 0;
-  size_t columns = 0;  // while every row has as many
-  for (Lines lines(text, file.source); lines.next();) {
-    if (lines.where().line <= header_line) continue;
-    std::vector<int> lengths;
-    try {
-      lengths = lengths_on(lines);
-    } catch (const Error& error) {
-      if (rows == 0) throw NotAJob(error, /*is_ambiguous=*/header_line > 0);
-      throw;
-    }
-    if (lengths.empty()) continue;
-    for (const int length : lengths) file.add_length(file.name, length, lines.where());
-    const auto warning = lengths.size() > 1 ? thousands_warning(uncommented(lines)) : std::nullopt;
-    if (warning) file.warn(lines.where(), *warning);
-    const bool ranges = lines.text().find("..") != std::string_view::npos;
-    columns = !ranges && (rows == 0 || columns == lengths.size()) ? lengths.size() : 0;
-    ++rows;
-  }
-  if (rows == 0) throw NotAJob({file.source}, "the list has no lengths");
-  if (rows > 1 && columns > 1) {
-    file.warn({file.source}, fmt::format("all {} columns are read as lengths; if only one is, give "
-                                         "it the heading 'length'",
-                                         columns));
-  }
-}
-
-bool begins_like_a_list(std::string_view text) {
-  Lines lines(text, "");
-  try {
-    return lines.next() && !lengths_on(lines).empty();
-  } catch (const Error&) {
-    return false;
-  }
-}
-
-// ---- Tables: a job to a row ----
 
 struct Layout {
   Cells headings;
@@ -250,13 +195,13 @@ bool read_row(const Rows& row, const Layout& layout, const JobFile& file) {
     file.add_job(job);
     return true;
   }
-  const bool missing = is_one_of(value, {"", "-", "na", "n/a", "#n/a", "nan", "null", "none"});
+  const bool missing = is_missing_value(value);
   if (missing || is_one_of(row.cell(0), {"total", "total:", "sum", "mean", "average"})) {
     file.warn(where, fmt::format("skipped {}, which {}", quote(missing ? name : row.cell(0)),
                                  missing ? "has no length" : "sums up the other rows"));
     return false;
   }
-  file.add_length(name, parse_cell_length(value, where), where);
+  file.add_length(name, parse_cell_length(value, where, row.delimiter() == ','), where);
   return true;
 }
 

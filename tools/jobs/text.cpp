@@ -213,12 +213,19 @@ std::optional<int64_t> parse_whole_number(std::string_view text) {
 }
 
 bool Lines::next() {
+  while (next_with_comments()) {
+    if (line_[0] != '#') return true;
+  }
+  return false;
+}
+
+bool Lines::next_with_comments() {
   while (!rest_.empty()) {
     const size_t end = std::min(rest_.find('\n'), rest_.size() - 1);
     line_ = trim(rest_.substr(0, end + 1));
     rest_.remove_prefix(end + 1);
     ++where_.line;
-    if (!line_.empty() && line_[0] != '#') return true;
+    if (!line_.empty()) return true;
   }
   return false;
 }

@@ -65,6 +65,7 @@ class Lines {
   Lines(std::string_view text, std::string_view source) : rest_(text), where_{source, 0} {}
 
   bool next();
+  bool next_with_comments();
   std::string_view text() const { return line_; }
   const Location& where() const { return where_; }
 
