@@ -41,6 +41,7 @@ def test_the_way_a_file_was_saved_changes_nothing(cli, way):
 
 def test_plain_fasta_is_tidied(cli):
     assert tokens(cli, "a.fa", ";old comment\n>a\nMKT\n\nay i\n*\n>b\nM\xa0K") == [6, 2]
+    assert tokens(cli, "a.txt", ";old comment\n >a\nMKT\n") == [3]
     assert tokens(cli, "a.fa", ">café\nMK\xa0T\xa0\n".encode("latin-1")) == [3]
 
 
@@ -62,6 +63,7 @@ def test_the_content_tells_the_format(cli, name):
         "76\n128\n192\n",
         'length\n"76"\n128.0;192 # two\n',
         "76, 128..200:64",
+        "76 # heads=4, sequences: 3\n128\n192\n",
         "[76,128,192]",
     ],
 )

@@ -24,25 +24,45 @@ bool is_source_line(std::string_view line) {
   return line.starts_with("source ") || line.starts_with("text ");
 }
 
+// As opposed to a log that speaks of "query sequences: 12".
+bool has_sequences_key(std::string_view text) {
+  for (Lines lines(text, ""); lines.next();) {
+    const size_t key = lines.text().find("sequences:");
+    if (key != std::string_view::npos && key == lines.text().find_first_not_of("-{ ")) return true;
+  }
+  return false;
+}
+
+// FASTA may begin with comments.
+bool reaches_a_header(Lines lines) {
+  while (lines.text().starts_with(';') && lines.next()) {
+  }
+  return lines.text().starts_with('>');
+}
+
 Syntax detect_syntax(std::string_view text, Syntax promised) {
   Lines lines(text, "");
   if (promised == Syntax::kA3m || !lines.next()) return promised;
   const std::string_view line = lines.text();
   if (line[0] == '>' && promised == Syntax::kAny && begins_like_a3m(text)) return Syntax::kA3m;
-  if (line[0] == '>' || (line[0] == ';' && has(text, "\n>"))) return Syntax::kFasta;
+  if (reaches_a_header(lines)) return Syntax::kFasta;
   if (promised == Syntax::kYaml) return promised;
   if (line[0] == '{' || line[0] == '[') return Syntax::kJson;
   if (promised == Syntax::kJson || promised == Syntax::kFasta) return promised;
+  if (begins_like_a_list(text)) return Syntax::kTable;
   // Prose may begin with those words too, but a record has its name or its heading.
   const bool headed = promised == Syntax::kRecord || text.starts_with("# attnjit");
   if (has(line, "heads=") || (headed && (has(line, "=") || is_source_line(line))))
     return Syntax::kRecord;
-  const bool yaml_line = has(line, ":") || line.starts_with('-') || line.starts_with('%');
-  return yaml_line && has(text, "sequences:") ? Syntax::kYaml : Syntax::kTable;
+  const bool yaml_line = has(line, ":") || line.find_first_of("-%&!") == 0;
+  return yaml_line && has_sequences_key(text) ? Syntax::kYaml : Syntax::kTable;
 }
 
 // Whether text that does not parse may have been a job. Results and settings lack these words.
 bool may_be_a_job(std::string_view text, Syntax promised) {
+  if (promised == Syntax::kAny || promised == Syntax::kTable) {  // as logs and notes are named
+    return has(text, "\"sequences\"") || has(text, "\"queries\"") || has_sequences_key(text);
+  }
   const bool cut_short = !trim(text).ends_with('}') && !trim(text).ends_with(']');
   return has(text, "sequences") || has(text, "queries") || (promised == Syntax::kJson && cut_short);
 }
