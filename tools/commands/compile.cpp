@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <filesystem>
-#include <optional>
 
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "jit/code_object.hpp"
+#include "jit/includes.hpp"
 #include "jit/jit.hpp"
 #include "runtime/user_request.hpp"
 #include "support/error.hpp"
@@ -13,9 +13,6 @@
 namespace attnjit::cli::compile_command {
 
 namespace fs = std::filesystem;
-
-constexpr int64_t kMaxFileBytes = 32 << 20;
-constexpr size_t kMaxHeaders = 4096;
 
 struct Options {
   std::string source;
@@ -26,98 +23,10 @@ struct Options {
   std::string output;
 };
 
-std::string read_source(const fs::path& path) try {
-  File file = path == "-" ? File::standard_input() : File::open(path);
-  std::string text;
-  file.read_chunks([&](std::string_view chunk) {
-    text += chunk;
-    if (std::ssize(text) > kMaxFileBytes) {
-      fail(ErrorCode::kUnsupported, "{} is larger than {}", path.string(),
-           format_bytes(kMaxFileBytes));
-    }
-  });
-  return text;
-} catch (const Error& error) {
-  throw Error(ErrorCode::kInvalidArgument, error.what());
-}
-
-// Removes the first line from `text`, and gives it without its newline.
-std::string_view take_line(std::string_view& text) {
-  const std::string_view line = text.substr(0, text.find('\n'));
-  text.remove_prefix(std::min(line.size() + 1, text.size()));
-  return line;
-}
-
-struct Include {
-  std::string name;
-  bool quoted;
-};
-
-std::optional<Include> parse_include(std::string_view line) {
-  const auto take = [&](std::string_view word) {
-    line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
-    if (!line.starts_with(word)) return false;
-    line.remove_prefix(word.size());
-    return true;
-  };
-  take("\xef\xbb\xbf");
-  if (!take("#") || !take("include")) return std::nullopt;
-  const bool quoted = take("\"");
-  if (!quoted && !take("<")) return std::nullopt;
-  return Include{std::string(line.substr(0, line.find(quoted ? '"' : '>'))), quoted};
-}
-
-// Reads the files that a source includes, since the compiler sees no folders and the key must cover
-// them. It does not evaluate #if. What it cannot find is left for the compiler to judge.
-class HeaderCollector {
- public:
-  explicit HeaderCollector(const std::vector<std::string>& folders) : folders_(folders) {}
-
-  void scan(std::string_view text, const fs::path& folder) {
-    while (!text.empty()) {
-      if (const auto include = parse_include(take_line(text))) add(*include, folder);
-    }
-  }
-
-  std::vector<jit::Header> headers;
-
- private:
-  std::optional<fs::path> locate(const Include& include, const fs::path& folder) const {
-    std::vector<fs::path> candidates(folders_.begin(), folders_.end());
-    if (include.quoted) candidates.insert(candidates.begin(), folder);
-    for (const fs::path& candidate : candidates) {
-      const auto status = file_status(candidate / include.name);
-      if (status && status->regular) return candidate / include.name;
-    }
-    return std::nullopt;
-  }
-
-  void add(const Include& include, const fs::path& folder) {
-    const auto path = locate(include, folder);
-    if (!path) return;
-    const std::string text = read_source(*path);
-    const auto known = std::ranges::find(headers, include.name, &jit::Header::name);
-    if (known != headers.end()) {
-      if (known->text == text) return;
-      fail(ErrorCode::kInvalidArgument,
-           "two different files are included as '{}', one of them {}: give them distinct names",
-           include.name, path->string());
-    }
-    if (headers.size() == kMaxHeaders) {
-      fail(ErrorCode::kUnsupported, "the source includes more than {} headers", kMaxHeaders);
-    }
-    headers.push_back({include.name, text});
-    scan(text, path->parent_path());
-  }
-
-  const std::vector<std::string>& folders_;
-};
-
 std::vector<jit::Request> read_requests(const Options& options) {
   const fs::path path = options.source;
-  const std::string source = read_source(path);
-  HeaderCollector collector(options.include_folders);
-  collector.scan(source, path.parent_path());
+  const std::string source = jit::read_source(path);
+  const auto headers = jit::gather_headers(source, path.parent_path(), options.include_folders);
   std::vector<std::string> compiler_options;
   for (const std::string& define : options.defines) compiler_options.push_back("-D" + define);
   for (const std::string& option : options.compiler_options) compiler_options.push_back(option);
@@ -125,7 +34,7 @@ std::vector<jit::Request> read_requests(const Options& options) {
   std::vector<jit::Request> requests;
   for (const std::string& arch : options.archs) {
     requests.push_back(runtime::user_request(arch, path == "-" ? "stdin" : path.filename(), source,
-                                             collector.headers, compiler_options));
+                                             headers, compiler_options));
   }
   return requests;
 }
@@ -145,7 +54,7 @@ int run(const Options& options, const Context& context) {
   for (const jit::Request& request : requests) {
     const jit::Code code = jit.get(request);
     const bool compiled = code.origin == jit::Origin::kCompiled;
-    for (std::string_view log = code.log; !log.empty();) print_status(take_line(log));
+    if (!code.log.empty()) print_status(code.log);
     if (options.output == "-") {
       write_result(code.bytes());
       return kExitDone;
