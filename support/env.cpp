@@ -6,9 +6,9 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
-#include <fstream>
 
 #include "support/error.hpp"
+#include "support/limits.hpp"
 
 namespace attnjit {
 
@@ -53,11 +53,7 @@ int usable_cores() {
   cpu_set_t set;
   long long cores =
       sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set) : sysconf(_SC_NPROCESSORS_ONLN);
-  // "QUOTA PERIOD", or "max PERIOD" when there is no limit.
-  std::ifstream limit("/sys/fs/cgroup/cpu.max");
-  if (long long quota = 0, period = 0; limit >> quota >> period && period > 0) {
-    cores = std::min(cores, (quota + period - 1) / period);
-  }
+  cores = std::min(cores, cpu_quota().value_or(cores));
   return static_cast<int>(std::max(cores, 1LL));
 }
 

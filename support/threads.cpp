@@ -1,10 +1,16 @@
 #include "support/threads.hpp"
 
+#include <fmt/format.h>
 #include <pthread.h>
 
 #include <atomic>
 #include <csignal>
 #include <initializer_list>
+#include <system_error>
+#include <thread>
+#include <vector>
+
+#include "support/limits.hpp"
 
 namespace attnjit {
 namespace {
@@ -24,6 +30,21 @@ void become_background_thread(const char* name) {
   pthread_setname_np(pthread_self(), name);
   const sched_param parameters{};
   pthread_setschedparam(pthread_self(), SCHED_BATCH, &parameters);
+}
+
+void run_on_compile_threads(int count, const std::function<void()>& work,
+                            const std::function<void(std::string_view)>& warn) {
+  const int affordable = affordable_compiles(count);
+  std::vector<std::jthread> others;
+  try {
+    while (std::ssize(others) + 1 < affordable) others.emplace_back(work);
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): reported below
+  }
+  if (std::ssize(others) + 1 < count) {
+    warn(fmt::format("near the limit of processes and threads; compiling {} at once, not {}",
+                     others.size() + 1, count));
+  }
+  work();
 }
 
 }  // namespace attnjit

@@ -5,13 +5,12 @@
 #include <map>
 #include <mutex>
 #include <set>
-#include <system_error>
-#include <thread>
 
 #include "prewarm/queue.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
+#include "support/threads.hpp"
 
 namespace attnjit::prewarm {
 namespace {
@@ -29,19 +28,12 @@ class Warmer {
 
   Tally run(int threads) {
     listener_.progress(0);
-    {
-      std::vector<std::jthread> others;
-      try {
-        while (std::ssize(others) + 1 < std::min<int64_t>(threads, std::ssize(kernels_))) {
-          others.emplace_back([this] { work(); });
-        }
-      } catch (const std::system_error&) {
-        const std::lock_guard lock(mutex_);
-        listener_.warning(
-            fmt::format("at the limit of threads; going on with {}", others.size() + 1));
-      }
-      work();
-    }
+    run_on_compile_threads(
+        static_cast<int>(std::min<int64_t>(threads, std::ssize(kernels_))), [this] { work(); },
+        [this](std::string_view message) {
+          const std::lock_guard lock(mutex_);
+          listener_.warning(message);
+        });
     if (fatal_) std::rethrow_exception(fatal_);
     return tally_;
   }
