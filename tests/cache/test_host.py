@@ -54,6 +54,20 @@ def test_a_warning_to_a_closed_pipe_leaves_the_host_and_its_signals_as_they_were
     os.close(writer)
 
 
+def test_a_relative_cache_folder_stays_where_it_was_after_chdir_and_fork(cli):
+    code = """
+runtime = create(b"relative")
+os.mkdir("elsewhere")
+os.chdir("elsewhere")
+if os.fork() == 0:
+    os._exit(compile(runtime))
+assert os.wait()[1] == 0
+"""
+    host(cli, code)
+    assert not list((cli.folder / "elsewhere").iterdir())
+    assert len(cli.json("cache", "list", "--cache-dir", "relative")["entries"]) == 1
+
+
 def test_a_callback_takes_the_warnings_until_it_is_removed(cli):
     code = """
 seen = []
