@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "jit/header_folder.hpp"
 #include "jit/loader.hpp"
 
 namespace attnjit::jit {
@@ -10,12 +11,17 @@ namespace {
 constexpr size_t kMaxSharedBitcodes = 512;  // of some 30 KB each
 
 // "gfx942" and the like, from names such as "amdgcn-amd-amdhsa--gfx942".
-std::vector<std::string> comgr_archs(const DynamicLibrary& comgr) {
+std::map<std::string, Features> comgr_archs(const DynamicLibrary& comgr) {
+  using Node = uint64_t;
   int (*get_count)(size_t*);
   int (*get_name)(size_t, const char**);
+  int (*get_metadata)(const char*, Node*);
+  int (*look_up)(Node, const char*, Node*);
   comgr.bind(get_count, "amd_comgr_get_isa_count");
   comgr.bind(get_name, "amd_comgr_get_isa_name");
-  std::vector<std::string> archs;
+  comgr.bind(get_metadata, "amd_comgr_get_isa_metadata");
+  comgr.bind(look_up, "amd_comgr_metadata_lookup");
+  std::map<std::string, Features> archs;
   size_t count = 0;
   get_count(&count);
   for (size_t i = 0; i < count; ++i) {
@@ -23,24 +29,15 @@ std::vector<std::string> comgr_archs(const DynamicLibrary& comgr) {
     if (get_name(i, &name) != 0) continue;
     const std::string_view isa = name;
     const size_t start = isa.rfind("gfx");
-    if (start != isa.npos) archs.emplace_back(isa.substr(start, isa.find(':', start) - start));
+    if (start == isa.npos) continue;
+    Features& features = archs[std::string(isa.substr(start, isa.find(':', start) - start))];
+    Node all = 0, listed = 0, one = 0;
+    const bool told = get_metadata(name, &all) == 0 && look_up(all, "Features", &listed) == 0;
+    for (const char* feature : {"sramecc", "xnack"}) {
+      if (!told || look_up(listed, feature, &one) == 0) features.insert(feature);
+    }
   }
   return archs;
-}
-
-// Ordinary sources include these, but the compilers have them built in and find no such file.
-std::vector<const char*> built_in_headers(Platform platform) {
-  if (platform == Platform::kCuda) return {"cuda_runtime.h"};
-  return {"hip/hip_runtime.h", "hip/hip_fp16.h", "hip/hip_bfloat16.h"};
-}
-
-bool needs_stand_in(const Request& request, std::string_view name) {
-  bool mentioned = request.source.find(name) != std::string::npos;
-  for (const Header& header : request.headers) {
-    if (header.name == name) return false;
-    mentioned |= header.text.find(name) != std::string::npos;
-  }
-  return mentioned;
 }
 
 // hiprtc names files as "/tmp/.../comgr-3dc6dd/input/kernel.hip", in a folder that is soon gone.
@@ -81,6 +78,8 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   bind(log_, "GetProgramLog");
   bind(code_size_, hip ? "GetCodeSize" : "GetCUBINSize");
   bind(code_, hip ? "GetCode" : "GetCUBIN");
+  bind(add_expression_, "AddNameExpression");
+  bind(lowered_name_, "GetLoweredName");
   bind(error_string_, "GetErrorString");
   if (linker_) {
     bind(bitcode_size_, "GetBitcodeSize");
@@ -99,20 +98,39 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
   if (std::pair(major, minor) >= std::pair(12, 9)) fixed_options_ = {"--no-cache"};
 }
 
-Reply Compiler::compile(const Request& request) {
-  const std::string& arch = arch_of(request);
-  // hiprtc would crash.
-  if (!known_archs_.empty() && std::ranges::count(known_archs_, arch) == 0) {
-    return {.error = fmt::format("this ROCm does not know the target {}; a later one may", arch)};
+Reply Compiler::compile(Request request, const std::filesystem::path& header_folder) {
+  if (std::string problem = target_problem(arch_of(request)); !problem.empty()) {
+    return {.error = std::move(problem)};
   }
+  const HeaderFolder headers(request, header_folder);
+  request.options.insert(request.options.begin(), headers.options().begin(),
+                         headers.options().end());
   if (std::optional<Reply> reply = compile_halves(request)) return std::move(*reply);
-  return compile_unit(request, request.source, Output::kCodeObject);
+  Reply reply = compile_unit(request, request.source, Output::kCodeObject);
+  reply.log = headers.tidy(std::move(reply.log));
+  return reply;
+}
+
+// hiprtc would crash on these.
+std::string Compiler::target_problem(const std::string& arch) const {
+  if (known_archs_.empty()) return {};
+  const std::string name = arch.substr(0, arch.find(':'));
+  const auto known = known_archs_.find(name);
+  if (known == known_archs_.end()) {
+    return fmt::format("this ROCm does not know the target {}; a later one may", name);
+  }
+  for (const char* feature : {"sramecc", "xnack"}) {
+    if (arch.find(feature) != std::string::npos && !known->second.contains(feature)) {
+      return fmt::format("{} has no feature {}", name, feature);
+    }
+  }
+  return {};
 }
 
 // The first source of its kind takes this path too, so the bytes never depend on what came before.
 std::optional<Reply> Compiler::compile_halves(const Request& request) {
   const size_t marker = request.source.rfind(kLinkMarker);
-  if (!linker_ || marker == std::string::npos) return std::nullopt;
+  if (!linker_ || marker == std::string::npos || !request.expressions.empty()) return std::nullopt;
 
   Request shared = request;
   shared.source.resize(marker + 1);
@@ -141,13 +159,9 @@ Reply Compiler::compile_unit(const Request& request, const std::string& source,
   const bool hip = platform_ == Platform::kHip, bitcode = output != Output::kCodeObject;
   std::vector<const char*> names, texts;
   for (const Header& header : request.headers) {
+    if (hip || !header.name.starts_with('/')) continue;  // see HeaderFolder
     names.push_back(header.name.c_str());
     texts.push_back(header.text.c_str());
-  }
-  for (const char* name : built_in_headers(platform_)) {
-    if (!needs_stand_in(request, name)) continue;
-    names.push_back(name);
-    texts.push_back("\n");
   }
 
   const std::string arch_option =
@@ -168,7 +182,14 @@ Reply Compiler::compile_unit(const Request& request, const std::string& source,
   if (status != 0) return {.error = error_string_(status)};
 
   Reply reply;
-  status = compile_(program, static_cast<int>(options.size()), options.data());
+  // To hiprtc "&f" is "f", and it fails if it is given one twice.
+  std::set<std::string> added;
+  for (const std::string& expression : request.expressions) {
+    if (status == 0 && added.insert(expression.substr(hip && expression[0] == '&')).second) {
+      status = add_expression_(program, expression.c_str());
+    }
+  }
+  if (status == 0) status = compile_(program, static_cast<int>(options.size()), options.data());
   if (size_t size = 0; log_size_(program, &size) == 0 && size > 0) {
     reply.log.resize(size);
     log_(program, reply.log.data());
@@ -180,6 +201,11 @@ Reply Compiler::compile_unit(const Request& request, const std::string& source,
   if (status == 0) {
     reply.result.resize(size);
     status = (bitcode ? bitcode_ : code_)(program, reply.result.data());
+  }
+  for (const std::string& expression : request.expressions) {
+    const char* symbol = nullptr;
+    if (status == 0) status = lowered_name_(program, expression.c_str(), &symbol);
+    if (status == 0) reply.symbols.emplace_back(symbol);
   }
   destroy_(&program);
 

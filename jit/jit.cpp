@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <mutex>
 
 #include "jit/compiler.hpp"
-#include "jit/worker_pool.hpp"
+#include "jit/installation.hpp"
+#include "jit/standard_headers.hpp"
 #include "support/env.hpp"
-#include "support/file.hpp"
 #include "support/log.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace attnjit::jit {
 namespace {
@@ -19,26 +19,8 @@ namespace fs = std::filesystem;
 // Of the versions that a node without NVRTC looks for.
 constexpr int kHighestNvrtcMinor = 15;
 
-// A value made by the first caller that succeeds. std::call_once would do, but it can hang after an
-// exception where the C++ runtime is linked statically.
-template <typename T>
-class Lazy {
- public:
-  template <typename Make>
-  T& get(Make make) {
-    if (!ready_.load(std::memory_order_acquire)) {
-      const std::lock_guard lock(mutex_);
-      if (!value_) value_.emplace(make());
-      ready_.store(true, std::memory_order_release);
-    }
-    return *value_;
-  }
-
- private:
-  std::atomic<bool> ready_ = false;
-  std::mutex mutex_;
-  std::optional<T> value_;
-};
+// Of one compile, each begun with the toolchain that the last one found changed.
+constexpr int kMaxCompileAttempts = 3;
 
 cache::Description describe(const Request& request, std::string version, std::string compiler) {
   return {.name = request.name,
@@ -62,11 +44,6 @@ Request adapted(Request request, const RuntimeVersion& version) {
   return request;
 }
 
-std::string trimmed(std::string text) {
-  text.erase(text.find_last_not_of(" \n") + 1);
-  return text;
-}
-
 }  // namespace
 
 Options Options::from_environment(const fs::path& cache_dir, bool strict) {
@@ -84,14 +61,18 @@ class Jit::Impl {
  public:
   explicit Impl(Options given) : options(std::move(given)), cache(options.cache) {}
 
-  const Toolchain& toolchain(Platform platform) {
-    return state(platform).toolchain.get([&] {
+  // As it was first found.
+  Installation& installation(Platform platform) {
+    return *installations_[static_cast<size_t>(platform)].get([&] {
       Toolchain found = find_toolchain(platform, options.toolchain_path);
       log(LogLevel::kDebug, "{}: {}", compiler_name(platform),
           found.compiler.empty() ? found.problem : found.compiler.string());
-      return found;
+      return std::make_unique<Installation>(
+          std::move(found), Installation::Context{options, cache, cancelled, workers_started});
     });
   }
+
+  const Toolchain& toolchain(Platform platform) { return installation(platform).toolchain(); }
 
   const RuntimeVersion* assumed(Platform platform) const {
     const auto found =
@@ -101,23 +82,7 @@ class Jit::Impl {
 
   const std::string& version(Platform platform) {
     if (const RuntimeVersion* other = assumed(platform)) return other->name;
-    return state(platform).version.get([&] { return find_version(platform); });
-  }
-
-  const std::string& fingerprint(Platform platform) {
-    return state(platform).fingerprint.get([&] {
-      if (assumed(platform) || toolchain(platform).compiler.empty()) return std::string();
-      cache::Hasher hasher;
-      try {
-        for (const fs::path& file : compiler_files(toolchain(platform)))
-          hasher.add(cache.fingerprint(file));
-      } catch (const Error& error) {
-        // Such a compiler cannot be loaded either, so it is as good as none.
-        log(LogLevel::kInfo, "cannot fingerprint the compiler: {}", error.what());
-        return std::string();
-      }
-      return hasher.finish().hex();
-    });
+    return installation(platform).version();
   }
 
   // Whether this node takes the entries of any NVRTC.
@@ -139,12 +104,16 @@ class Jit::Impl {
 
   std::optional<cache::Hit> look_up(const Request& request, const cache::Key& content) {
     const Platform platform = platform_of(request.target);
+    if (assumed(platform)) return cache.find(make_key(content, version(platform)));
     if (!borrows_version(platform)) {
-      return cache.find(make_key(content, version(platform)), [&](const cache::Entry& entry) {
-        if (entry.imported || entry.description.kind != cache::Kind::kCode) return true;
-        const std::string& current = fingerprint(platform);
-        return current.empty() || entry.description.compiler == current;
-      });
+      for (Installation* tools = &installation(platform); tools; tools = tools->successor()) {
+        auto hit = cache.find(make_key(content, tools->version()), [&](const cache::Entry& entry) {
+          if (entry.imported || entry.description.kind != cache::Kind::kCode) return true;
+          return tools->fingerprint().empty() || entry.description.compiler == tools->fingerprint();
+        });
+        if (hit) return hit;
+      }
+      return std::nullopt;
     }
     if (!request.borrowed_version.empty()) {
       return cache.find(make_key(content, request.borrowed_version));
@@ -172,7 +141,8 @@ class Jit::Impl {
     const Platform platform = platform_of(request.target);
     std::string wanted = borrows_version(platform) ? request.borrowed_version : version(platform);
     if (wanted.empty()) wanted = fmt::format("NVRTC {} or earlier", cuda_driver_major.load());
-    const auto miss = cache.explain_miss(describe(request, wanted, fingerprint(platform)));
+    const std::string compiler = assumed(platform) ? "" : installation(platform).fingerprint();
+    const auto miss = cache.explain_miss(describe(request, wanted, compiler));
     return fmt::format("no kernel {} for {} under {}: {}", request.name, request.target, wanted,
                        miss ? miss->message() : "the cache holds no kernels");
   }
@@ -191,41 +161,29 @@ class Jit::Impl {
     }
   }
 
-  Code compile_and_store(const Request& request, const cache::Key& key, WithoutWorker fallback) {
-    const Platform platform = platform_of(request.target);
-    const auto start = std::chrono::steady_clock::now();
-    const Request order = adapted(request, parse_runtime_version(version(platform)));
-    Reply reply;
-    bool in_worker = true;
-    try {
-      reply = compile_in_worker(order);
-    } catch (const WorkerUnavailable& error) {
-      if (fallback == WithoutWorker::kFail || options.cache.must_store) {
-        ++compile_failures;
-        throw;
-      }
-      if (!warned_in_process.exchange(true)) {
-        log(LogLevel::kWarn, "{}; compiling in this process, and storing nothing", error.what());
-      }
-      reply = Compiler(toolchain(platform)).compile(order);
-      in_worker = false;
-    }
-    reply.log = trimmed(std::move(reply.log));
-    if (!reply.error.empty()) {
-      ++compile_failures;
-      fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}{}{}", request.name,
-           request.target, version(platform), toolchain(platform).compiler.string(), reply.error,
-           reply.log.empty() ? "" : "\n", reply.log);
-    }
-    ++compiles;
-    log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
-        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+  Code compile_and_store(const Request& request, const cache::Key& content,
+                         WithoutWorker fallback) {
+    for (int attempt = 0; attempt < kMaxCompileAttempts; ++attempt) {
+      Installation& tools = installation(platform_of(request.target)).current();
+      const auto start = std::chrono::steady_clock::now();
+      cache::Description description = describe(request, tools.version(), tools.fingerprint());
+      auto [reply, in_worker] = compile(tools, request, fallback);
+      if (tools.changed()) continue;
+      if (!reply.error.empty()) report_failure(tools, request, reply);
+      ++compiles;
+      log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
+          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
 
-    auto entry = std::make_shared<const cache::Entry>(cache::Entry{
-        key, describe(request, version(platform), fingerprint(platform)), std::move(reply.result)});
-    // The host's environment may have changed the code in ways that the key does not show.
-    if (in_worker) cache.put(*entry);
-    return {std::move(entry), Origin::kCompiled, std::move(reply.log)};
+      auto entry = std::make_shared<const cache::Entry>(
+          cache::Entry{make_key(content, tools.version()), std::move(description),
+                       entry_bytes(request, std::move(reply))});
+      // The host's files and environment may have changed the code, which the key would not show.
+      if (in_worker) cache.put(*entry);
+      return {std::move(entry), Origin::kCompiled};
+    }
+    ++compile_failures;
+    fail(ErrorCode::kCompiler, "cannot compile {}: the files of {} keep changing", request.name,
+         toolchain(platform_of(request.target)).compiler.string());
   }
 
   const Options options;
@@ -237,25 +195,37 @@ class Jit::Impl {
   std::atomic<uint64_t> compiles = 0, compile_failures = 0, workers_started = 0;
 
  private:
-  struct PlatformState {
-    Lazy<Toolchain> toolchain;
-    Lazy<std::string> version;
-    Lazy<std::string> fingerprint;
-    Lazy<std::unique_ptr<WorkerPool>> pool;
-  };
-
-  PlatformState& state(Platform platform) { return states_[static_cast<size_t>(platform)]; }
-
-  WorkerPool& pool(Platform platform) {
-    return *state(platform).pool.get([&] {
-      return std::make_unique<WorkerPool>(WorkerPool::Settings{
-          options.worker.empty() ? default_worker() : options.worker, toolchain(platform),
-          options.workers, options.timeout, &cancelled, &workers_started});
-    });
+  // The reply, and whether a worker gave it.
+  std::pair<Reply, bool> compile(Installation& tools, const Request& request,
+                                 WithoutWorker fallback) {
+    const Request order = adapted(request, parse_runtime_version(tools.version()));
+    try {
+      return {compile_in_worker(tools.workers(), order), true};
+    } catch (const WorkerUnavailable& error) {
+      if (fallback == WithoutWorker::kFail || options.cache.must_store) {
+        ++compile_failures;
+        throw;
+      }
+      if (!warned_in_process.exchange(true)) {
+        log(LogLevel::kWarn, "{}; compiling in this process, and storing nothing", error.what());
+      }
+    }
+    const ScratchFolder scratch;
+    return {Compiler(tools.toolchain()).compile(order, scratch.path() / "headers"), false};
   }
 
-  Reply compile_in_worker(Request request) {
-    WorkerPool& workers = pool(platform_of(request.target));
+  [[noreturn]] void report_failure(Installation& tools, const Request& request,
+                                   const Reply& reply) {
+    ++compile_failures;
+    std::string message = reply.error;
+    for (const std::string& more : {reply.log, missing_header_advice(reply.log)}) {
+      if (!more.empty()) message += "\n" + more;
+    }
+    fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}", request.name,
+         request.target, tools.version(), tools.toolchain().compiler.string(), message);
+  }
+
+  static Reply compile_in_worker(WorkerPool& workers, Request request) {
     Reply reply = workers.run(encode_compile_order(request));
     // A comgr that crashes on bitcode may still compile the source whole.
     const size_t marker = request.source.rfind(kLinkMarker);
@@ -266,40 +236,7 @@ class Jit::Impl {
     return workers.run(encode_compile_order(request));
   }
 
-  // Loading a library to ask it is slow, and a broken one may crash, so a worker asks, once for
-  // each file.
-  std::string find_version(Platform platform) {
-    const Toolchain& tools = toolchain(platform);
-    const fs::path& library = platform == Platform::kHip ? tools.runtime : tools.compiler;
-    if (library.empty()) fail(ErrorCode::kCompiler, "{}", no_compiler_message(tools));
-    if (tools.runtime_loaded) return query_version(tools);
-    if (auto named = version_from_file_names(tools)) return *named;
-
-    const FileStatus status = file_status(library).value_or(FileStatus{});
-    const std::string memo =
-        fmt::format("version {} {} {}", library.string(), status.size, status.modified_ns);
-    if (auto known = cache.memo(memo)) return *known;
-    const std::string asked = ask_version(tools, library);
-    cache.set_memo(memo, asked);
-    return asked;
-  }
-
-  std::string ask_version(const Toolchain& tools, const fs::path& library) {
-    if (!options.may_compile) return query_version(tools);
-    Reply reply;
-    try {
-      reply = pool(tools.platform).run(encode_version_order());
-    } catch (const WorkerUnavailable&) {
-      return query_version(tools);
-    }
-    if (reply.error.empty()) return reply.result;
-    if (reply.error.find(library) == std::string::npos) {
-      reply.error = fmt::format("cannot read the version of {}: {}", library.string(), reply.error);
-    }
-    fail(ErrorCode::kCompiler, "{}", trimmed(reply.error + "\n" + reply.log));
-  }
-
-  std::array<PlatformState, 2> states_;
+  std::array<Lazy<std::unique_ptr<Installation>>, 2> installations_;
 };
 
 Jit::Jit(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
@@ -332,6 +269,7 @@ Code Jit::get(const Request& request, WithoutWorker fallback) {
   if (auto code = impl_->find(request, content)) return *code;
 
   impl_->require_compiler(request);
+  impl_->installation(platform_of(request.target)).current();  // so that the look below sees it
   const std::string& version = impl_->version(platform_of(request.target));
   impl_->cache.check_bundles_fit(request.target, version);
   if (log_enabled(LogLevel::kInfo)) log_message(LogLevel::kInfo, explain_miss(request));
@@ -340,7 +278,7 @@ Code Jit::get(const Request& request, WithoutWorker fallback) {
   const cache::KeyLock lock =
       impl_->cache.lock(key, impl_->options.timeout, [this] { return cancelled(); });
   if (auto code = impl_->find(request, content)) return *code;
-  return impl_->compile_and_store(request, key, fallback);
+  return impl_->compile_and_store(request, content, fallback);
 }
 
 Code Jit::replace(const Request& request, const Code& rejected) {
@@ -349,7 +287,7 @@ Code Jit::replace(const Request& request, const Code& rejected) {
   if (!impl_->options.may_compile) fail(ErrorCode::kNotCached, "The miss policy is `never`");
   if (tools.compiler.empty()) fail(ErrorCode::kCompiler, "{}", no_compiler_message(tools));
   impl_->cache.remove(rejected.key());
-  return impl_->compile_and_store(request, key(request), WithoutWorker::kFail);
+  return impl_->compile_and_store(request, content_digest(request), WithoutWorker::kFail);
 }
 
 std::string Jit::explain_miss(const Request& request) { return impl_->explain_miss(request); }

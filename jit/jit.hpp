@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "cache/cache.hpp"
+#include "jit/code.hpp"
 #include "jit/request.hpp"
 #include "jit/runtime_version.hpp"
 #include "jit/toolchain.hpp"
@@ -31,17 +32,6 @@ struct Options {
   // Reads the cache's variables and ATTNJIT_COMPILE_TIMEOUT. `cache_dir`, unless empty, beats the
   // environment. Warnings go to the log, and there is a worker for each core.
   static Options from_environment(const std::filesystem::path& cache_dir = {}, bool strict = false);
-};
-
-enum class Origin { kMemory, kStore, kBundle, kCompiled };
-
-struct Code {
-  std::shared_ptr<const cache::Entry> entry;
-  Origin origin;
-  std::string log;  // the compiler's warnings, if it has just run
-
-  const cache::Key& key() const { return entry->key; }
-  std::string_view bytes() const { return entry->bytes; }
 };
 
 struct Counters {

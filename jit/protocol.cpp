@@ -24,6 +24,11 @@ class Writer {
     number(text.size()).bytes_ += text;
     return *this;
   }
+  Writer& list(const std::vector<std::string>& texts) {
+    number(texts.size());
+    for (const std::string& text : texts) field(text);
+    return *this;
+  }
   std::string message() const {
     return std::string(kMagic) + Writer().number(bytes_.size()).bytes_ + bytes_;
   }
@@ -57,6 +62,11 @@ class Reader {
     return value;
   }
   std::string field() { return std::string(take(number())); }
+  std::vector<std::string> list() {
+    std::vector<std::string> texts;
+    for (uint32_t left = number(); left > 0; --left) texts.push_back(field());
+    return texts;
+  }
   bool done() const { return rest_.empty(); }
 
  private:
@@ -77,9 +87,8 @@ std::string encode_version_order() { return Writer().field("version").message();
 
 std::string encode_compile_order(const Request& request) {
   Writer writer;
-  writer.field("compile").field(request.target).field(request.arch).field(request.source);
-  writer.number(request.options.size());
-  for (const std::string& option : request.options) writer.field(option);
+  writer.field("compile 2").field(request.target).field(request.arch).field(request.source);
+  writer.list(request.options).list(request.include_dirs).list(request.expressions);
   for (const Header& header : request.headers) writer.field(header.name).field(header.text);
   return writer.message();
 }
@@ -88,21 +97,28 @@ Order decode_order(std::string_view message) {
   Reader reader = Reader::of_message(message);
   const std::string kind = reader.field();
   if (kind == "version" && reader.done()) return {Order::Kind::kVersion};
-  if (kind != "compile") malformed_message();
-  Request request{.target = reader.field(), .arch = reader.field(), .source = reader.field()};
-  for (uint32_t left = reader.number(); left > 0; --left) request.options.push_back(reader.field());
+  if (kind != "compile 2") malformed_message();
+  Request request{.target = reader.field(),
+                  .arch = reader.field(),
+                  .source = reader.field(),
+                  .options = reader.list(),
+                  .include_dirs = reader.list(),
+                  .expressions = reader.list()};
   while (!reader.done()) request.headers.push_back({reader.field(), reader.field()});
   return {Order::Kind::kCompile, std::move(request)};
 }
 
 std::string encode_reply(const Reply& reply) {
-  return Writer().field(reply.error).field(reply.result).field(reply.log).message();
+  Writer writer;
+  writer.field(reply.error).field(reply.result).field(reply.log);
+  for (const std::string& symbol : reply.symbols) writer.field(symbol);
+  return writer.message();
 }
 
 Reply decode_reply(std::string_view message) {
   Reader reader = Reader::of_message(message);
   Reply reply{reader.field(), reader.field(), reader.field()};
-  if (!reader.done()) malformed_message();
+  while (!reader.done()) reply.symbols.push_back(reader.field());
   return reply;
 }
 

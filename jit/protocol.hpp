@@ -13,8 +13,10 @@
 //   message = "AJW1" u32(size of the rest) field*
 //   field   = u32(size) bytes                             (integers are little-endian)
 //   order   = "version"
-//           | "compile" target arch source u32(options) option* (header-name header-text)*
-//   reply   = error result log
+//           | "compile 2" target arch source list(option) list(include-dir) list(expression)
+//             (header-name header-text)*
+//   list(x) = u32(count) x*
+//   reply   = error result log symbol*
 //
 // The decoders throw Error(kCompiler) for anything else.
 namespace attnjit::jit {
@@ -33,7 +35,8 @@ struct Reply {
   std::string error;  // empty on success
   std::string result;
   std::string log;
-  bool crashed = false;  // never sent: the worker ended in place of replying
+  std::vector<std::string> symbols;  // one for each of the request's expressions
+  bool crashed = false;              // never sent: the worker ended in place of replying
 };
 
 std::string encode_version_order();

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <filesystem>
+#include <set>
 
+#include "jit/standard_headers.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::jit {
@@ -11,17 +13,31 @@ namespace {
 // Changes whenever Compiler makes other code of the same request.
 constexpr int kRecipeVersion = 1;
 
-constexpr size_t kMaxSourceBytes = 32 << 20;
+constexpr int kMaxLevelsUp = 64;
 
 void validate_option(std::string_view option) {
   const auto starts_with_any = [&](std::initializer_list<std::string_view> prefixes) {
     return std::ranges::any_of(prefixes, [&](auto prefix) { return option.starts_with(prefix); });
   };
+  // The worker would find none of these files, but the compilers are silent about some.
   if (starts_with_any({"-I", "-include", "--include", "--pre-include", "-imacros", "-isystem",
                        "-iquote", "-idirafter", "@"})) {
     fail(ErrorCode::kInvalidArgument,
-         "the option '{}' reads files that the cache key would not cover: pass them as headers",
+         "the option '{}' reads files that the cache key would not cover: pass them as headers, or "
+         "give their folder with the command's own -I or in the C API's include_dirs",
          option);
+  }
+  if (starts_with_any({"-fplugin", "-fpass-plugin", "--hipspv-pass-plugin", "-load", "--load"})) {
+    fail(ErrorCode::kInvalidArgument,
+         "the option '{}' loads a plugin, which the cache key would not cover", option);
+  }
+  if (starts_with_any({"-Wp,", "-Wl,", "-Xclang=", "-mllvm="})) {
+    option.remove_prefix(option.find_first_of(",=") + 1);
+    for (size_t end = 0; end != std::string_view::npos; option.remove_prefix(end + 1)) {
+      end = option.find(',');
+      validate_option(option.substr(0, end));
+    }
+    return;
   }
   if (starts_with_any({"--offload-arch", "--gpu-architecture", "-arch", "-mcpu"})) {
     fail(ErrorCode::kInvalidArgument, "the option '{}' names an architecture: use the target",
@@ -29,16 +45,19 @@ void validate_option(std::string_view option) {
   }
 }
 
-// hiprtc writes each header to a file of that name in its temporary folder.
+// The worker writes each header to a file of that name.
 void validate_header_name(const std::string& name) {
-  const std::filesystem::path path(name);
-  if (!path.has_filename() || path.is_absolute() || std::ranges::count(path, "..") != 0) {
-    fail(ErrorCode::kInvalidArgument, "the header name '{}' must be a relative path without '..'",
-         name);
+  if (!std::filesystem::path(name).lexically_normal().has_filename() ||
+      levels_up(name) > kMaxLevelsUp) {
+    fail(ErrorCode::kInvalidArgument, "the header name '{}' is not a file's", name);
   }
 }
 
 }  // namespace
+
+int levels_up(const std::string& name) {
+  return static_cast<int>(std::ranges::count(std::filesystem::path(name).lexically_normal(), ".."));
+}
 
 void validate(const Request& request) {
   if (request.target.empty()) fail(ErrorCode::kInvalidArgument, "no target was given");
@@ -54,11 +73,25 @@ void validate(const Request& request) {
     check_text(option, "an option");
     validate_option(option);
   }
+  for (const std::string& expression : request.expressions) {
+    check_text(expression, "a name expression");
+    if (expression.find_first_not_of(" &") == std::string::npos ||
+        expression.find_first_of("\r\n") != std::string::npos) {
+      fail(ErrorCode::kInvalidArgument,
+           "'{}' is no name expression: give one such as 'scale<float>', on one line", expression);
+    }
+  }
+  for (const std::string& folder : request.include_dirs) {
+    if (folder.starts_with('/') || levels_up(folder) != 0) {
+      fail(ErrorCode::kInvalidArgument, "the folder '{}' is not among the headers", folder);
+    }
+  }
+  std::set<std::string_view> names;
   for (const Header& header : request.headers) {
     check_text(header.name, "a header's name");
     check_text(header.text, header.name);
     validate_header_name(header.name);
-    if (std::ranges::count(request.headers, header.name, &Header::name) > 1) {
+    if (!names.insert(header.name).second) {
       fail(ErrorCode::kInvalidArgument, "two headers are named '{}'", header.name);
     }
   }
@@ -76,6 +109,10 @@ cache::Key content_digest(const Request& request) {
   for (const Header& header : request.headers) hasher.add(header.name).add(header.text);
   hasher.add(std::ssize(request.options));
   for (const std::string& option : request.options) hasher.add(option);
+  // Each only if it is used, which leaves other requests the keys that they have in bundles.
+  for (const std::string& folder : request.include_dirs) hasher.add("folder").add(folder);
+  for (const std::string& expression : request.expressions) hasher.add("name").add(expression);
+  if (request.open_includes) hasher.add("standard").add(standard_headers_digest());
   return hasher.finish();
 }
 

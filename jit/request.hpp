@@ -8,6 +8,8 @@
 
 namespace attnjit::jit {
 
+constexpr size_t kMaxSourceBytes = 32 << 20;  // with the headers
+
 struct Header {
   std::string name;  // as an #include spells it
   std::string text;
@@ -23,6 +25,9 @@ struct Request {
   std::vector<Header> headers;
   std::vector<std::string> options;  // in order, without the one that names the architecture
   int abi_version = 0;
+  std::vector<std::string> include_dirs;  // among the headers' names; searched after their root
+  std::vector<std::string> expressions;   // such as "scale<float>", to instantiate and to name
+  bool open_includes = false;  // it may include more than `headers`, so the standard ones are keyed
 
   // One of Jit::borrowable_versions(), to look under that alone. Kernels that work together must
   // come from one NVRTC. A node that has a version of its own ignores it.
@@ -37,6 +42,9 @@ struct Request {
 inline const std::string& arch_of(const Request& request) {
   return request.arch.empty() ? request.target : request.arch;
 }
+
+// How many ".." a header's name starts with, once the others are resolved.
+int levels_up(const std::string& name);
 
 // Throws Error(kInvalidArgument) for a request that no compiler should be given, such as one whose
 // options would read files that the key does not cover.

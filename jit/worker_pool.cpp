@@ -6,8 +6,10 @@
 #include "support/dynamic_library.hpp"
 #include "support/env.hpp"
 #include "support/file.hpp"
+#include "support/limits.hpp"
 #include "support/log.hpp"
 #include "support/process.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace attnjit::jit {
 namespace {
@@ -38,6 +40,11 @@ std::vector<std::string> worker_command(const WorkerPool::Settings& settings,
   return command;
 }
 
+// As LLVM and the C++ library report a thread that could not be started.
+bool lacked_a_thread(const Reply& reply) {
+  return reply.crashed && reply.log.find("Resource temporarily unavailable") != std::string::npos;
+}
+
 [[noreturn]] void fail_cancelled() { fail(ErrorCode::kCompiler, "the compile was cancelled"); }
 
 }  // namespace
@@ -58,6 +65,7 @@ struct WorkerPool::Worker {
   ScratchFolder scratch;  // a compiler that crashes leaves files behind
   ChildProcess process;
   int orders = 0;
+  int limit = 0;  // the pool's, when it was last taken
   std::thread::id last_user;
 };
 
@@ -67,7 +75,7 @@ struct WorkerPool::Attempt {
 };
 
 WorkerPool::WorkerPool(Settings settings)
-    : settings_(std::move(settings)), limit_(std::max(settings_.max_workers, 1)) {}
+    : settings_(std::move(settings)), limit_(affordable_compiles(settings_.max_workers)) {}
 
 WorkerPool::~WorkerPool() = default;
 
@@ -82,15 +90,34 @@ Reply WorkerPool::run(std::string_view order) {
       release(nullptr);
       throw;
     }
+    Reply& reply = result.reply;
+    const bool cramped = !reply.error.empty() && !worker->scratch.has_room();
+    if (cramped) {
+      reply.log += fmt::format("\nThe temporary folder {} is gone or nearly full: set TMPDIR",
+                               worker->scratch.path().string());
+    }
     // Asking for the version starts the HIP runtime, which then holds on to the GPUs.
     const bool keep = result.outcome == Outcome::kReplied && worker->orders < kOrdersPerWorker &&
-                      order != encode_version_order();
+                      order != encode_version_order() && !cramped;
+    const bool crowded = lacked_a_thread(reply) && worker->limit > 1;
+    if (crowded) make_room(worker->limit);
     if (!keep) worker.reset();
     release(std::move(worker));
     if (result.outcome == Outcome::kCancelled) fail_cancelled();
     // A used worker may have left when idle, or have been harmed by an earlier order.
-    if (result.outcome != Outcome::kEnded || !reused) return std::move(result.reply);
+    const bool worn = result.outcome == Outcome::kEnded && reused;
+    const bool may_move = cramped && !fresh && result.outcome != Outcome::kTimedOut;
+    if (worn || crowded || may_move) continue;
+    reply.log.erase(reply.log.find_last_not_of(" \n") + 1);
+    return std::move(reply);
   }
+}
+
+void WorkerPool::make_room(int failed_limit) {
+  const std::lock_guard lock(mutex_);
+  const int others = busy_ - 1 + static_cast<int>(idle_.size());
+  idle_.clear();
+  limit_ = std::clamp(std::min(others, failed_limit - 1), 1, limit_);
 }
 
 WorkerPool::Attempt WorkerPool::attempt(Worker& worker, std::string_view order) const {
@@ -141,7 +168,7 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
     } catch (const Error& error) {
       const int alive = busy_ + static_cast<int>(idle_.size());
       if (alive == 0) throw WorkerUnavailable(error.what());
-      if (limit_ == settings_.max_workers) {
+      if (!std::exchange(warned_, true)) {
         log(LogLevel::kWarn, "{}; going on with fewer compile workers", error.what());
       }
       limit_ = alive;
@@ -154,6 +181,7 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
     if (!fresh && own != idle_.end()) std::swap(*own, idle_.back());
     std::unique_ptr<Worker> worker = std::move(idle_.back());
     worker->last_user = user;
+    worker->limit = limit_;
     idle_.pop_back();
     ++busy_;
     return worker;

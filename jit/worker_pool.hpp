@@ -49,6 +49,7 @@ class WorkerPool {
   std::unique_ptr<Worker> acquire(bool fresh);
   void release(std::unique_ptr<Worker> worker);  // null for one that is gone
   Attempt attempt(Worker& worker, std::string_view order) const;
+  void make_room(int failed_limit);
 
   const Settings settings_;
   std::mutex mutex_;
@@ -56,6 +57,7 @@ class WorkerPool {
   std::vector<std::unique_ptr<Worker>> idle_;
   int busy_ = 0;
   int limit_;  // falls if the system refuses more processes
+  bool warned_ = false;
 };
 
 }  // namespace attnjit::jit

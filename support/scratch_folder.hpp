@@ -4,8 +4,9 @@
 
 namespace attnjit {
 
-// A new private folder in the first of $TMPDIR, /tmp, /dev/shm and /var/tmp that takes a file.
-// Destruction removes it. Throws Error(kCompiler) if none does.
+// A new private folder in the first of $TMPDIR, /tmp, /dev/shm and /var/tmp that has room for a
+// compile, or else in the roomiest. Destruction removes it. Throws Error(kCompiler) if none takes a
+// file.
 class ScratchFolder {
  public:
   ScratchFolder();
@@ -14,6 +15,9 @@ class ScratchFolder {
   ScratchFolder& operator=(const ScratchFolder&) = delete;
 
   const std::filesystem::path& path() const { return path_; }
+
+  // False once it has been cleaned away, or its disk is nearly full.
+  bool has_room() const;
 
   // Whether the folder's name is one that this class gives.
   static bool is_one(const std::filesystem::path& folder);

@@ -302,8 +302,9 @@ TEST_CASE_METHOD(Node, "requests that would escape the key or the scratch folder
   };
   refused({.options = {"-I/usr/include"}}, "pass them as headers");
   refused({.options = {"--offload-arch=gfx90a"}}, "use the target");
-  refused({.headers = {{"../up.h", ""}}}, "relative path");
-  refused({.headers = {{"/abs.h", ""}}}, "relative path");
+  refused({.headers = {{"folder/", ""}}}, "not a file's");
+  refused({.include_dirs = {"../up"}}, "not among the headers");
+  refused({.include_dirs = {"/usr/include"}}, "not among the headers");
   refused({.headers = {{"a.h", "1"}, {"a.h", "2"}}}, "two headers");
   refused({.source = std::string("a\0b", 3)}, "zero byte");
   CHECK(tools.compiles().empty());

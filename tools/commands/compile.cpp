@@ -1,5 +1,6 @@
-#include <algorithm>
 #include <filesystem>
+#include <optional>
+#include <set>
 
 #include "command.hpp"
 #include "frame/output.hpp"
@@ -7,6 +8,7 @@
 #include "jit/includes.hpp"
 #include "jit/jit.hpp"
 #include "runtime/user_request.hpp"
+#include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
 
@@ -20,26 +22,32 @@ struct Options {
   std::vector<std::string> defines;
   std::vector<std::string> include_folders;
   std::vector<std::string> compiler_options;
+  std::vector<std::string> expressions;
+  std::vector<std::string> more_expressions;
   std::string output;
 };
 
 std::vector<jit::Request> read_requests(const Options& options) {
   const fs::path path = options.source;
-  const std::string source = jit::read_source(path);
-  const auto headers = jit::gather_headers(source, path.parent_path(), options.include_folders);
-  std::vector<std::string> compiler_options;
-  for (const std::string& define : options.defines) compiler_options.push_back("-D" + define);
-  for (const std::string& option : options.compiler_options) compiler_options.push_back(option);
+  jit::Request request{.source = jit::read_source(path),
+                       .expressions = options.expressions,
+                       .name = path == "-" ? "stdin" : path.filename()};
+  for (const std::string& more : options.more_expressions) request.expressions.push_back(more);
+  for (const std::string& define : options.defines) request.options.push_back("-D" + define);
+  for (const std::string& option : options.compiler_options) request.options.push_back(option);
+  const jit::SearchPath search{path == "-" ? "<stdin>" : path,
+                               {options.include_folders.begin(), options.include_folders.end()}};
+  request = runtime::user_request(std::move(request), search);
 
   std::vector<jit::Request> requests;
   for (const std::string& arch : options.archs) {
-    requests.push_back(runtime::user_request(arch, path == "-" ? "stdin" : path.filename(), source,
-                                             headers, compiler_options));
+    requests.push_back(runtime::for_target(request, arch));
   }
   return requests;
 }
 
-int run(const Options& options, const Context& context) {
+// Adds to `results` as it goes.
+void compile_all(const Options& options, const Context& context, Json& results) {
   if (!options.output.empty() && options.archs.size() > 1) {
     fail(ErrorCode::kInvalidArgument, "--output takes one code object: give one --arch");
   }
@@ -49,15 +57,15 @@ int run(const Options& options, const Context& context) {
   const std::vector<jit::Request> requests = read_requests(options);
 
   jit::Jit jit(jit::Options::from_environment(context.cache_dir, /*strict=*/true));
-  Json results = Json::array();
   Table table({"target", "kernel", "registers", "shared", "scratch", "code", "from"});
+  std::set<std::pair<std::string, std::string>> symbols;
   for (const jit::Request& request : requests) {
     const jit::Code code = jit.get(request);
     const bool compiled = code.origin == jit::Origin::kCompiled;
     if (!code.log.empty()) print_status(code.log);
     if (options.output == "-") {
       write_result(code.bytes());
-      return kExitDone;
+      return;
     }
     if (!options.output.empty()) write_file(options.output, code.bytes());
 
@@ -74,17 +82,35 @@ int run(const Options& options, const Context& context) {
                  format_bytes(kernel.lds_bytes), format_bytes(kernel.scratch_bytes),
                  format_bytes(kernel.code_bytes), compiled ? "compiler" : "cache"});
     }
+    symbols.insert(code.symbols.begin(), code.symbols.end());
     results.push_back(Json::object({{"target", request.target},
                                     {"key", code.key().hex()},
                                     {"compiled", compiled},
                                     {"bytes", code.bytes().size()},
-                                    {"kernels", kernels}}));
+                                    {"kernels", kernels},
+                                    {"symbols", code.symbols},
+                                    {"log", code.log}}));
   }
-  if (context.json) {
-    print_json(Json::object({{"code_objects", results}}));
-  } else {
-    table.print();
+  if (context.json) return;
+  table.print();
+  if (symbols.empty()) return;
+  Table names({"expression", "symbol"});
+  for (const auto& [expression, symbol] : symbols) names.add({expression, symbol});
+  write_result("\n");
+  names.print();
+}
+
+int run(const Options& options, const Context& context) {
+  Json report = Json::object({{"code_objects", Json::array()}});
+  try {
+    compile_all(options, context, report["code_objects"]);
+    if (context.json) report["symbols"] = Json(report["code_objects"][0]["symbols"]);
+  } catch (const std::exception& error) {
+    report["error"] = error.what();
+    if (context.json) print_json(report);
+    throw;
   }
+  if (context.json) print_json(report);
   return kExitDone;
 }
 
@@ -93,7 +119,8 @@ const Registration kRegistration(
       Options& options = define_action(
           command, run,
           {"attnjit compile saxpy.hip --arch gfx942 -D BLOCK=256 --output saxpy.hsaco",
-           "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include"});
+           "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include",
+           "attnjit compile scale.hip --arch gfx942:xnack+ --instantiate 'scale<float>' --json"});
       command.add_option("SOURCE", options.source, "The source file, or - for stdin")->required();
       command.add_option("--arch", options.archs, "Targets, such as gfx942 or H100")
           ->option_text("TARGET")
@@ -107,6 +134,13 @@ const Registration kRegistration(
           .add_option("-X,--option", options.compiler_options,
                       "Pass an option to the compiler, as in --option=-ffast-math")
           ->option_text("OPTION");
+      CLI::Option* instantiate =
+          command
+              .add_option("--instantiate", options.expressions,
+                          "Instantiate a template, such as 'scale<float>', and give its symbol")
+              ->option_text("EXPRESSION");
+      command.add_option("EXPRESSION", options.more_expressions, "More for --instantiate")
+          ->needs(instantiate);
       command
           .add_option("-o,--output", options.output,
                       "Write the code object to a file, or - for stdout")

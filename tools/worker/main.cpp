@@ -6,9 +6,11 @@
 #include <cstdlib>
 #include <optional>
 
+#include "confinement.hpp"
 #include "jit/compiler.hpp"
+#include "support/channel.hpp"
 #include "support/error.hpp"
-#include "support/process.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace attnjit::jit {
 namespace {
@@ -28,7 +30,8 @@ std::optional<std::string> read_message(const Channel& channel) {
   return message;
 }
 
-void serve(const Channel& channel, const Toolchain& toolchain) {
+void serve(const Channel& channel, const Toolchain& toolchain,
+           const std::filesystem::path& scratch) {
   std::optional<Compiler> compiler;
   while (const auto message = read_message(channel)) {
     Reply reply;
@@ -38,7 +41,9 @@ void serve(const Channel& channel, const Toolchain& toolchain) {
         reply.result = query_version(toolchain);
       } else {
         if (!compiler) compiler.emplace(toolchain);
-        reply = compiler->compile(order.request);
+        const Confinement confinement(scratch);
+        // By a relative path, which is the same in every worker and so may end up in the code.
+        reply = compiler->compile(order.request, "headers");
       }
     } catch (const Error& error) {
       reply.error = error.what();
@@ -56,7 +61,7 @@ void serve(const Channel& channel, const Toolchain& toolchain) {
   };
   const Channel channel = parent_channel(clean_up);
   if (arguments.empty()) fail(ErrorCode::kInvalidArgument, "no arguments were given");
-  serve(channel, parse_worker_arguments({arguments.begin() + 1, arguments.end()}));
+  serve(channel, parse_worker_arguments({arguments.begin() + 1, arguments.end()}), scratch);
   clean_up();
   std::_Exit(0);  // the compilers' destructors are slow, and some crash
 }

@@ -177,16 +177,22 @@ typedef struct attnjit_header {
   const char* text;
 } attnjit_header;
 
-/* One HIP or CUDA translation unit. It can include only the headers given here. */
+/* One HIP or CUDA translation unit. It can include the headers given here, files in
+ * `include_dirs` or with absolute names, and the standard headers that docs/compile.md lists. The
+ * key covers all of them, and the compiler sees nothing else. */
 typedef struct attnjit_source {
   size_t struct_size;
   const char* text;
-  const char* target; /* such as "gfx942", "MI300X" or "sm_90" */
+  const char* target; /* such as "gfx942", "gfx942:sramecc+:xnack-", "MI300X" or "sm_90" */
   const char* name;   /* optional; labels the cache entry */
   const attnjit_header* headers;
   size_t header_count;
   const char* const* options; /* for hiprtc or NVRTC, such as "-DBLOCK=256" */
   size_t option_count;
+  const char* const* include_dirs; /* searched in order, after `headers`, on every call */
+  size_t include_dir_count;
+  const char* const* expressions; /* to instantiate and to name, such as "scale<float>" */
+  size_t expression_count;
 } attnjit_source;
 
 typedef struct attnjit_code attnjit_code;
@@ -200,6 +206,14 @@ ATTNJIT_API attnjit_status attnjit_compile(attnjit_runtime* runtime, const attnj
  * may be after its runtime is. */
 ATTNJIT_API const void* attnjit_code_data(const attnjit_code* code);
 ATTNJIT_API size_t attnjit_code_size(const attnjit_code* code);
+
+/* The lowered name of one of the source's `expressions`, for hipModuleGetFunction and the like, or
+ * NULL for any other text. Valid as long as the bytes are, and so is the log. */
+ATTNJIT_API const char* attnjit_code_symbol(const attnjit_code* code, const char* expression);
+
+/* The compiler's warnings, also for code from the cache. Never NULL. */
+ATTNJIT_API const char* attnjit_code_log(const attnjit_code* code);
+
 ATTNJIT_API void attnjit_code_destroy(attnjit_code* code);
 
 #ifdef __cplusplus

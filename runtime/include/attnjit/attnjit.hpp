@@ -47,6 +47,10 @@ class Code {
 
   const void* data() const noexcept { return attnjit_code_data(code_.get()); }
   std::size_t size() const noexcept { return attnjit_code_size(code_.get()); }
+  const char* symbol(const char* expression) const noexcept {
+    return attnjit_code_symbol(code_.get(), expression);
+  }
+  const char* log() const noexcept { return attnjit_code_log(code_.get()); }
 
  private:
   std::unique_ptr<attnjit_code, void (*)(attnjit_code*)> code_;

@@ -1,0 +1,105 @@
+#include "jit/standard_headers.hpp"
+
+#include <algorithm>
+
+#include "support/embedded.hpp"
+#include "support/error.hpp"
+
+namespace attnjit {
+std::span<const EmbeddedFile> standard_files();
+}
+
+namespace attnjit::jit {
+namespace {
+
+// Each is <name.h> and <cname>. The other files of standard/ have C++ names alone.
+constexpr std::string_view kCHeaders[] = {"assert", "float", "limits", "math", "stddef", "stdint"};
+
+// All that device code can use of these is built in, or is in <stddef.h>.
+constexpr std::string_view kBuiltInC[] = {"stdbool", "stdio", "stdlib", "string"};
+constexpr std::string_view kBuiltInHip[] = {
+    "channel_descriptor", "device_functions", "driver_types",           "hip_bfloat16",
+    "hip_common",         "hip_complex",      "hip_cooperative_groups", "hip_fp16",
+    "hip_math_constants", "hip_runtime",      "hip_runtime_api",        "hip_texture_types",
+    "hip_vector_types",   "hip_version",      "library_types",          "math_functions",
+    "surface_types",      "texture_types"};
+constexpr std::string_view kBuiltInCuda[] = {"cuda",
+                                             "cuda_runtime",
+                                             "cuda_runtime_api",
+                                             "device_launch_parameters",
+                                             "vector_functions",
+                                             "vector_types"};
+
+std::string_view between(std::string_view text, std::string_view before, std::string_view after) {
+  const size_t start = text.find(before);
+  if (start == std::string_view::npos) return {};
+  text.remove_prefix(start + before.size());
+  text = text.substr(0, text.find('\n'));
+  const size_t end = text.find(after);
+  return text.substr(0, end == std::string_view::npos ? 0 : end);
+}
+
+}  // namespace
+
+std::vector<Header> standard_headers(Platform platform) {
+  std::vector<Header> headers;
+  const auto add_c = [&](std::string_view name, std::string_view text) {
+    headers.push_back({fmt::format("{}.h", name), std::string(text)});
+    headers.push_back({fmt::format("c{}", name), fmt::format("#include <{}.h>\n", name)});
+  };
+  // They are named "cstdint.h" and "utility.h" here, for the sake of editors and the formatter.
+  for (const auto& [file, text] : standard_files()) {
+    const std::string_view name = file.substr(0, file.size() - 2);
+    if (name[0] == 'c' && std::ranges::count(kCHeaders, name.substr(1)) != 0) {
+      add_c(name.substr(1), text);
+    } else {
+      headers.push_back({std::string(name), std::string(text)});
+    }
+  }
+  for (const std::string_view name : kBuiltInC) add_c(name, "#include <stddef.h>\n");
+  if (platform == Platform::kCuda) {
+    for (const std::string_view name : kBuiltInCuda) headers.push_back({fmt::format("{}.h", name)});
+    return headers;
+  }
+  for (const std::string_view name : kBuiltInHip) {
+    headers.push_back({fmt::format("hip/{}.h", name), "#include <attnjit_integers>\n"});
+  }
+  return headers;
+}
+
+const cache::Key& standard_headers_digest() {
+  static const cache::Key digest = [] {
+    cache::Hasher hasher;
+    for (const Platform platform : {Platform::kHip, Platform::kCuda}) {
+      for (const Header& header : standard_headers(platform)) {
+        hasher.add(header.name).add(header.text);
+      }
+    }
+    return hasher.finish();
+  }();
+  return digest;
+}
+
+bool is_runtime_header(std::string_view name) {
+  return name == "hip/hip_runtime.h" || name == "hip/hip_fp16.h" || name == "hip/hip_bfloat16.h" ||
+         name == "cuda_runtime.h";
+}
+
+std::string missing_header_advice(std::string_view log) {
+  std::string_view name = between(log, "fatal error: '", "' file not found");
+  if (name.empty()) name = between(log, " open source file \"", "\"");
+  if (name.empty()) return {};
+  if (name.find_first_of("./") == std::string_view::npos) {
+    return fmt::format(
+        "<{}> is not among the standard headers that attnjit has for device code, and the host's "
+        "are out of reach: leave it out under __HIPCC_RTC__ or __CUDACC_RTC__, or supply your own",
+        name);
+  }
+  return fmt::format(
+      "The compiler sees only files that the cache key covers. Give the folder that holds {} with "
+      "-I, or in include_dirs in the C API; for a header of ROCm or CUDA, that is the toolkit's "
+      "include folder. If the compiler's own macros make up the name, also include it under #if 0",
+      name);
+}
+
+}  // namespace attnjit::jit
