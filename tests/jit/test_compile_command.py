@@ -254,6 +254,30 @@ def test_the_compiler_sees_no_file_that_the_scan_missed(cli, arch):
     assert "in sight" not in error and f"holds {cli.folder}/6/size.h" in error
 
 
+def test_a_record_holds_all_that_a_compile_read(cli):
+    write(cli, {"t/src/k.hip": '#include "../a.h"\n#include <b.h>\n#include <cstdint>\n' + SIZED})
+    write(cli, {"t/include/b.h": ""})
+    (cli.folder / "t/a.h").write_bytes(b"// caf\xe9 %41\r\n#define SIZE 16 ")
+    args = ["t/src/k.hip", "-I", "t/include"]
+    cli("compile", *args, "--arch", "gfx942", env={"ATTNJIT_RECORD": "own.record"})
+    (cli.folder / "t").rename(cli.folder / "away")
+
+    replay = ["prewarm", "own.record", "--arch", "gfx942,gfx1100"]
+    check = cli(*replay, "--check", status=1)
+    assert "1 cached, 1 missing" in check.stdout and "k.hip for gfx1100" in check.stderr
+    shards = [cli.json(*replay, "--shard", f"{i}/2") for i in range(2)]
+    assert sorted((s["requested"], s["compiled"]) for s in shards) == [(1, 0), (1, 1)]
+    assert "skipping 1 " in cli(*replay[:-1], "sm_80").stderr
+    (cli.folder / "away").rename(cli.folder / "t")
+    assert size_of(cli, *args, arch="gfx1100") == (16, False)
+
+    whole = (cli.folder / "own.record").read_text()
+    without_a_text = "".join(line for line in whole.splitlines(True) if "caf" not in line)
+    for text, cause in [(whole[:-40], "cut short"), (without_a_text, "lacks a `text` line")]:
+        write(cli, {"own.record": text})
+        assert cause in cli(*replay, status=2).stderr
+
+
 def test_a_plain_source_keeps_the_key_that_bundles_have_for_it(cli):
     write(cli, {"k.hip": '#include <hip/hip_runtime.h>\n#include "a/b.h"\n' + SIZED})
     write(cli, {"a/b.h": '#include "c.h"', "a/c.h": "#define SIZE N"})

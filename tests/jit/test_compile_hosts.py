@@ -84,6 +84,21 @@ def test_headers_folders_and_expressions(cli, target):
     host(cli, script)
 
 
+def test_prewarm_replays_what_a_host_compiled_for_another_target(cli, mock):
+    script = """
+    for number in 1, 2, 1:
+        compile(f"generated {number}", TARGET, {"a b.h": "100% \\r\\n"}, ["-DA=x y"], (), ["k<1>"])
+    """
+    host(cli, script.replace("TARGET", "'gfx90a:xnack+'"), ATTNJIT_RECORD="job.record")
+    assert (cli.folder / "job.record").read_text().count("\nsource ") == 2
+    (mock / "version").write_text("70253211")
+    cli.env["ATTNJIT_CACHE_DIR"] = str(cli.folder / "other")
+    targets = "gfx942,gfx1100,gfx950:xnack-"
+    assert cli.json("prewarm", "job.record", "--arch", targets)["compiled"] == 6
+    for target in "gfx942:xnack+", "gfx1100", "gfx950:xnack-":
+        host(cli, script.replace("TARGET", repr(target)), ATTNJIT_ON_MISS="never")
+
+
 UPGRADE = """
     for name in "libamdhip64.so.6", "libhiprtc.so.6":
         Path("new").write_bytes(Path("mock/lib", name).read_bytes() + b"upgraded")

@@ -7,6 +7,7 @@
 #include "jit/code_object.hpp"
 #include "jit/includes.hpp"
 #include "jit/jit.hpp"
+#include "runtime/recorder.hpp"
 #include "runtime/user_request.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
@@ -57,10 +58,13 @@ void compile_all(const Options& options, const Context& context, Json& results) 
   const std::vector<jit::Request> requests = read_requests(options);
 
   jit::Jit jit(jit::Options::from_environment(context.cache_dir, /*strict=*/true));
+  std::optional<runtime::Recorder> recorder;
+  if (const auto file = get_env("ATTNJIT_RECORD")) recorder.emplace(*file);
   Table table({"target", "kernel", "registers", "shared", "scratch", "code", "from"});
   std::set<std::pair<std::string, std::string>> symbols;
   for (const jit::Request& request : requests) {
     const jit::Code code = jit.get(request);
+    if (recorder) recorder->note(request);
     const bool compiled = code.origin == jit::Origin::kCompiled;
     if (!code.log.empty()) print_status(code.log);
     if (options.output == "-") {

@@ -9,6 +9,7 @@
 #include "frame/output.hpp"
 #include "job_options.hpp"
 #include "prewarm/selection.hpp"
+#include "prewarm/sources.hpp"
 #include "prewarm/warm.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
@@ -35,6 +36,9 @@ struct Work : prewarm::Plan {
   std::vector<const templates::Target*> targets;
   std::vector<jit::RuntimeVersion> runtimes;
   std::vector<Variant> kernels;
+  prewarm::Sources sources;
+
+  int64_t requested() const { return std::ssize(kernels) + sources.size(); }
 };
 
 struct Result {
@@ -85,6 +89,7 @@ Work plan_work(const Options& options) {
          version.name);
   }
   work.kernels = prewarm::select_kernels(work.targets, work.calls, shard);
+  work.sources = {work.source_lines, work.targets, options.targets, shard, print_warning};
   return work;
 }
 
@@ -102,9 +107,10 @@ void explain_missing(jit::Jit& jit, const std::vector<Variant>& missing) {
 }
 
 // Shows a progress bar, and clears it for each message.
-prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels, int threads) {
+prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels,
+                       const prewarm::Sources& sources, int threads) {
   std::mutex mutex;
-  Progress progress("compiling", kernels.size());
+  Progress progress("compiling", kernels.size() + sources.size());
   const auto say = [&](void (*print)(std::string_view), std::string_view message) {
     const std::lock_guard lock(mutex);
     progress.clear();
@@ -118,9 +124,11 @@ prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels, int t
     say(level == LogLevel::kWarn ? print_warning : print_status, message);
   });
   const std::shared_ptr<void> restore(nullptr, [](void*) { set_log_sink({}); });
-  return prewarm::warm(
-      jit, kernels, threads,
-      {show, std::bind_front(say, print_warning), std::bind_front(say, print_error)});
+  const prewarm::Listener listener{show, std::bind_front(say, print_warning),
+                                   std::bind_front(say, print_error)};
+  prewarm::Tally tally = prewarm::warm(jit, kernels, threads, listener);
+  sources.warm(jit, threads, listener, tally);
+  return tally;
 }
 
 Result carry_out(const Options& options, const Context& context, const Work& work) {
@@ -134,7 +142,7 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   if (compiles) {
     const InterruptScope interrupts([&jit] { jit.cancel(); });
     const std::vector<Variant> missing = prewarm::find_missing(jit, work.kernels);
-    result.tally = compile(jit, missing, options.threads);
+    result.tally = compile(jit, missing, work.sources, options.threads);
     result.tally.cached += std::ssize(work.kernels) - std::ssize(missing);
     result.interrupted = jit.cancelled();
   } else {
@@ -151,6 +159,7 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
         result.unknown += static_cast<int64_t>(std::erase_if(result.missing, is_its));
     }
     if (options.check) explain_missing(jit, result.missing);
+    result.tally.cached += work.sources.count_cached(jit, options.check ? print_error : nullptr);
   }
   return result;
 }
@@ -163,11 +172,11 @@ Words target_names(const Work& work) {
 
 void report_json(const Options& options, const Work& work, const Result& result) {
   const prewarm::Tally& tally = result.tally;
-  Json report = Json::object({{"requested", work.kernels.size()},
+  Json report = Json::object({{"requested", work.requested()},
                               {"compiled", tally.compiled},
                               {"cached", tally.cached},
                               {"failed", tally.failed},
-                              {"missing", std::ssize(work.kernels) - tally.cached - tally.compiled},
+                              {"missing", work.requested() - tally.cached - tally.compiled},
                               {"seconds", result.seconds},
                               {"targets", target_names(work)},
                               {"lengths", work.lengths},
@@ -219,15 +228,15 @@ void report_text(const Options& options, const Work& work, const Result& result)
                       count_of(work.lengths.size(), "length"));
   }
   const prewarm::Tally& tally = result.tally;
+  const int64_t missing = work.requested() - tally.cached - result.unknown;
   std::string outcome;
   if (options.check) {
     Words parts;
-    if (!result.missing.empty() || result.unknown == 0)
-      parts.push_back(fmt::format("{} missing", result.missing.size()));
+    if (missing > 0 || result.unknown == 0) parts.push_back(fmt::format("{} missing", missing));
     if (result.unknown > 0) parts.push_back(fmt::format("{} unknown", result.unknown));
     outcome = fmt::to_string(fmt::join(parts, ", "));
   } else if (options.dry_run) {
-    outcome = fmt::format("{} to compile", result.missing.size());
+    outcome = fmt::format("{} to compile", missing);
     const prewarm::Estimate estimate = prewarm::estimate(result.missing, options.threads);
     if (!result.missing.empty()) {
       outcome += fmt::format(", in roughly {} and {}", format_seconds(estimate.seconds),
@@ -237,7 +246,7 @@ void report_text(const Options& options, const Work& work, const Result& result)
     outcome = fmt::format("{} compiled, {} failed, in {}", tally.compiled, tally.failed,
                           format_seconds(result.seconds));
   }
-  print_line("{} for {}: {} cached, {}", count_of(work.kernels.size(), "kernel"),
+  print_line("{} for {}: {} cached, {}", count_of(work.requested(), "kernel"),
              fmt::join(target_names(work), ", "), tally.cached, outcome);
 }
 
@@ -251,7 +260,7 @@ int run(const Options& options, const Context& context) {
   if (result.interrupted) print_status("interrupted; run the same command again to go on");
   exit_if_interrupted();
   const bool failed =
-      result.tally.failed > 0 || (options.check && result.tally.cached < std::ssize(work.kernels));
+      result.tally.failed > 0 || (options.check && result.tally.cached < work.requested());
   return failed ? kExitFailed : kExitDone;
 }
 
