@@ -20,9 +20,9 @@ from typing import Literal
 
 from attnjit._locations import NATIVE
 
-Precision = Literal["full", "bf16"]
+Precision = Literal["full", "tf32", "bf16"]
 
-_PRECISIONS = {"full": 0, "bf16": 1}
+_PRECISIONS = {"full": 0, "bf16": 1, "tf32": 2}
 _STATUSES = {
     1: "invalid_argument",
     2: "unsupported",
@@ -138,5 +138,5 @@ def check(status: int) -> None:
 
 def precision_code(precision: str) -> int:
     if precision not in _PRECISIONS:
-        raise ValueError(f"precision is {precision!r}; it must be 'full' or 'bf16'")
+        raise ValueError(f"precision is {precision!r}; it must be 'full', 'tf32' or 'bf16'")
     return _PRECISIONS[precision]

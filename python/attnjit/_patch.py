@@ -24,13 +24,14 @@ class Patch:
         self.undo()
 
 
-def patch(*, precision: Precision = "full", quiet: bool = False) -> Patch:
+def patch(*, precision: Precision | None = None, quiet: bool = False) -> Patch:
     """Sends every attention call of OpenFold3 to attnjit, in models already built too.
 
-    With `precision="bf16"`, float32 calls are rounded to bfloat16 inside the kernel, except where
-    the model asks for high precision. Unless `quiet`, says on stderr what was replaced.
+    `precision` is that of float32 calls. By default it is "tf32" whenever PyTorch's own matrix
+    products use TF32, and else "full". Calls for which the model asks for high precision take that
+    default in place of "bf16". Unless `quiet`, says on stderr what was replaced.
     """
-    precision_code(precision)
+    precision_code("full" if precision is None else precision)
     try:
         attention = importlib.import_module(_MODULE).Attention
     except (ImportError, AttributeError) as error:

@@ -93,9 +93,19 @@ calls:
     assert kernels(cli, "--preset", "mine.yaml", "--backward") == expected
 
 
+def test_a_presets_precisions_hold_for_its_fp32_calls_unless_the_user_names_one(cli):
+    (cli.folder / "mine.yaml").write_text("""
+{dtypes: [fp16, fp32], precisions: [bf16, full], lengths: 76, calls: [{heads: 2, head_dim: 8}]}""")
+    full = call(2, 8, "fp16"), call(2, 8, "fp32")
+    rounded = call(2, 8, "fp32", more="precision=bf16")
+    assert kernels(cli, "--preset", "mine.yaml") == recorded(cli, *full, rounded)
+    assert kernels(cli, "--preset", "mine.yaml", "--precision", "full") == recorded(cli, *full)
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("precisions: [full, fast]", "mine.yaml:1: a precision must be one of"),
         (
             "calls:\n- {heads: 2, head_dim: 8, maks: pair}",
             "mine.yaml:2: a field of a call",

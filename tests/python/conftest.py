@@ -1,6 +1,7 @@
 """Tests of the Python package. Those that need PyTorch, OpenFold3 or a GPU skip without it."""
 
 import os
+import sys
 
 import pytest
 
@@ -16,14 +17,27 @@ def shared_cache(tmp_path_factory):
 
 @pytest.fixture
 def gpu(shared_cache):
-    """The GPU, with fresh counters, exact kernels and PyTorch at full float32 precision."""
+    """The GPU, with fresh counters and exact kernels."""
     torch = pytest.importorskip("torch")
     if not torch.cuda.is_available():
         pytest.skip("needs a GPU")
     attnjit.configure(cache_dir=shared_cache, on_miss="block")
-    torch.backends.cuda.matmul.allow_tf32 = False
     torch.manual_seed(0)
     return "cuda"
+
+
+@pytest.fixture(autouse=True)
+def full_precision():
+    if "torch" in sys.modules:
+        sys.modules["torch"].set_float32_matmul_precision("highest")
+
+
+@pytest.fixture
+def tf32_gpu(gpu):
+    """A GPU on which PyTorch uses TF32 once it is allowed to."""
+    if not sys.modules["torch"].cuda.is_tf32_supported():
+        pytest.skip("needs a GPU with TF32")
+    return gpu
 
 
 @pytest.fixture(params=["cpu", "gpu"])

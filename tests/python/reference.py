@@ -4,6 +4,7 @@ import torch
 
 BF16, FP16, FP32 = torch.bfloat16, torch.float16, torch.float32
 BOUNDS = {BF16: 4e-3, FP16: 6e-4, FP32: 1e-5}
+TF32_BOUND = 1e-3
 
 
 def dtype_name(value):

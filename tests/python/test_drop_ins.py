@@ -7,7 +7,18 @@ import pytest
 torch = pytest.importorskip("torch")
 
 from attnjit.torch import cuequivariance, deepspeed, openfold3, trifast
-from reference import BF16, BOUNDS, FP32, error, exact, gradients, in_float64, make, stock
+from reference import (
+    BF16,
+    BOUNDS,
+    FP32,
+    TF32_BOUND,
+    error,
+    exact,
+    gradients,
+    in_float64,
+    make,
+    stock,
+)
 
 
 def call_openfold3(q, k, v, bias, mask):
@@ -71,6 +82,15 @@ def test_gradients(device, call):
     ours, theirs = gradients(call, x, grad_out), gradients(stock, x, grad_out)
     for name, expected in gradients(stock, in_float64(x), grad_out).items():
         assert error(ours[name], expected) <= 2 * error(theirs[name], expected), name
+
+
+@pytest.mark.parametrize("call", [call_openfold3, call_cuequivariance])
+def test_float32_follows_pytorchs_precision_where_the_peer_does(tf32_gpu, call):
+    x = triangle(tf32_gpu, FP32)
+    full = call(**x)
+    assert error(full, exact(**x)) <= BOUNDS[FP32]
+    torch.set_float32_matmul_precision("high")
+    assert error(call(**x), exact(**x)) <= TF32_BOUND and not torch.equal(call(**x), full)
 
 
 def test_openfold3_returns_a_contiguous_result_for_any_strides(device):

@@ -15,7 +15,7 @@ from openfold3.core.model.layers import attention_pair_bias, triangular_attentio
 from openfold3.core.model.primitives.attention import Attention
 
 import attnjit
-from reference import BF16, FP32, dtype_name, error
+from reference import BF16, FP32, TF32_BOUND, dtype_name, error
 
 pytestmark = pytest.mark.filterwarnings("ignore:OpenFold3 Triton evoformer kernel")
 TOKENS = 76
@@ -167,8 +167,28 @@ def test_calls_that_triton_does_not_serve_match_the_stock_path(gpu, name):
     assert attnjit.counters().calls > 0
 
 
+@pytest.mark.parametrize("build", [triangle, pair_bias, diffusion, atom_local])
 @torch.no_grad()
-def test_a_patched_layer_compiles_with_no_graph_break(gpu):
+def test_the_default_precision_is_tf32_while_pytorch_allows_it(tf32_gpu, build, record_property):
+    module, inputs = build(tf32_gpu)
+
+    def patched(**options):
+        with attnjit.patch(quiet=True, **options):
+            return run(module, inputs)
+
+    assert torch.equal(patched(), patched(precision="full"))
+    found = error(patched(precision="tf32"), run(module, inputs))
+    record_property("tf32", f"{found:.2e}")
+    assert found <= TF32_BOUND
+    torch.set_float32_matmul_precision("high")
+    assert torch.equal(patched(), patched(precision="tf32"))
+    assert not torch.equal(patched(), patched(precision="full"))
+
+
+@pytest.mark.parametrize("setting", ["highest", "high"])
+@torch.no_grad()
+def test_a_patched_layer_compiles_with_no_graph_break(gpu, setting):
+    torch.set_float32_matmul_precision(setting)
     module, inputs = triangle(gpu)
     x, biases = inputs["x"], [torch.randn(1, 1, 4, TOKENS, TOKENS, device=gpu)]
     with attnjit.patch(quiet=True):
@@ -180,6 +200,7 @@ def test_a_patched_layer_compiles_with_no_graph_break(gpu):
 @pytest.mark.parametrize("dtype", ["fp32", "bf16"])
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 def test_a_prewarmed_job_needs_no_compile_and_no_generic_launch(gpu, tmp_path, dtype, training):
+    torch.set_float32_matmul_precision("highest" if training else "high")  # as run_openfold does
     chain = {"molecule_type": "protein", "chain_ids": ["A", "B"], "sequence": "GA" * (TOKENS // 4)}
     job = tmp_path / "query.json"
     job.write_text(json.dumps({"queries": {"dimer": {"chains": [chain]}}}))

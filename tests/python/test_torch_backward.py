@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -6,7 +8,18 @@ from torch.utils.checkpoint import checkpoint
 
 import attnjit
 from attnjit.torch import attention, prepare
-from reference import BF16, BOUNDS, FP32, dtype_name, error, gradients, in_float64, make, stock
+from reference import (
+    BF16,
+    BOUNDS,
+    FP32,
+    TF32_BOUND,
+    dtype_name,
+    error,
+    gradients,
+    in_float64,
+    make,
+    stock,
+)
 
 ALL = ("q", "k", "v", "bias", "gate")
 
@@ -43,6 +56,16 @@ SHAPES = {
 @pytest.mark.parametrize("shape", SHAPES)
 def test_gradients(gpu, check, shape, dtype):
     check(make(gpu, dtype, **SHAPES[shape]))
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_tf32_gradients(gpu, shape, record_property):
+    x = make(gpu, FP32, **SHAPES[shape])
+    grad_out = torch.randn_like(x["q"])
+    ours = gradients(functools.partial(attention, precision="tf32"), x, grad_out)
+    errors = {n: error(ours[n], g) for n, g in gradients(stock, in_float64(x), grad_out).items()}
+    record_property("ours", " ".join(f"{name} {value:.1e}" for name, value in errors.items()))
+    assert all(value <= TF32_BOUND for value in errors.values()), errors
 
 
 def test_gradients_on_the_cpu(check):

@@ -1,14 +1,17 @@
+import importlib
+import inspect
 import math
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
 
 torch = pytest.importorskip("torch")
 
 import attnjit
-from attnjit.torch import attention, prepare
-from reference import BF16, BOUNDS, FP16, FP32, dtype_name, error, exact, make
+from attnjit.torch import _launch, attention, prepare
+from reference import BF16, BOUNDS, FP16, FP32, TF32_BOUND, dtype_name, error, exact, make
 
 SHAPES = {
     "triangle": {},
@@ -112,6 +115,32 @@ def test_lower_precision_is_a_choice(gpu):
     assert BOUNDS[FP32] < error(out, exact(**x)) <= 2 * BOUNDS[BF16]
 
 
+@pytest.mark.parametrize("shape", SHAPES)
+def test_tf32_keeps_ten_bits(gpu, shape):
+    x = make(gpu, FP32, **SHAPES[shape])
+    out = attention(**x, precision="tf32")
+    assert out.dtype == FP32 and not torch.equal(out, attention(**x))
+    assert error(out, exact(**x)) <= TF32_BOUND
+
+
+@pytest.mark.parametrize("size", [2.0**-40, 2.0**40], ids=["tiny", "huge"])
+def test_tf32_has_the_range_of_float32(gpu, size):
+    x = make(gpu, FP32)
+    x |= {"q": x["q"] * size, "k": x["k"] / size, "v": x["v"] * size}
+    assert error(attention(**x, precision="tf32"), exact(**x)) <= TF32_BOUND
+
+
+def test_tf32_changes_nothing_for_16_bit_tensors(device):
+    x = make(device)
+    assert torch.equal(attention(**x, precision="tf32"), attention(**x))
+
+
+def test_full_precision_ignores_pytorchs_setting(gpu):
+    x = make(gpu, FP32)
+    torch.set_float32_matmul_precision("high")
+    assert error(attention(**x), exact(**x)) <= BOUNDS[FP32]
+
+
 def test_a_repeated_layout_reads_the_new_tensors(gpu):
     calls = [make(gpu) for _ in range(3)]
     shifted = torch.empty(calls[2]["q"].numel() + 1, dtype=BF16, device=gpu)[1:]
@@ -175,6 +204,24 @@ def test_a_graph_captures_a_prepared_call(gpu):
         x[name].copy_(fresh)
     graph.replay()
     assert error(out, exact(**x)) <= BOUNDS[BF16]
+
+
+def test_the_launch_path_finds_pytorchs_private_functions(gpu):
+    found = [_launch._current_device, _launch._current_stream, _launch._allocate, _launch._free]
+    found += [_launch._empty, _launch._in_dispatch_mode, _launch._in_function_mode]
+    assert all(inspect.isbuiltin(function) for function in [*found, _launch._in_transform])
+
+
+def test_public_functions_serve_in_place_of_private_ones(gpu):
+    x = make(gpu)
+    expected = attention(**x)
+    try:
+        with mock.patch.object(torch, "_C", object()):
+            importlib.reload(_launch)
+        assert torch.equal(attention(**x), expected)
+        assert _launch._empty((2, 3), (1, 2), BF16).device == expected.device
+    finally:
+        importlib.reload(_launch)
 
 
 def test_an_empty_cache_is_an_error_if_nothing_may_compile(gpu, tmp_path):

@@ -126,7 +126,8 @@ Call read_call(const Node& fields) {
 Preset parse(std::string_view text, std::string_view source, std::string_view name) {
   const auto document = jobs::Document::from_yaml(text, source);
   const Node& root = document.root();
-  allow_fields(root, "a preset", {"description", "token_rule", "dtypes", "lengths", "calls"});
+  allow_fields(root, "a preset",
+               {"description", "token_rule", "dtypes", "precisions", "lengths", "calls"});
   Preset preset{std::string(name)};
   if (const Node* rule = root.find("token_rule")) {
     preset.token_rule = jobs::parse_token_rule(rule->text("'token_rule'"), rule->where);
@@ -135,6 +136,13 @@ Preset parse(std::string_view text, std::string_view source, std::string_view na
     preset.dtypes.clear();
     for (const Node* dtype : at_least_one(*dtypes, "'dtypes'"))
       preset.dtypes.push_back(read_dtype(*dtype));
+  }
+  if (const Node* precisions = root.find("precisions")) {
+    preset.precisions.clear();
+    for (const Node* item : at_least_one(*precisions, "'precisions'")) {
+      preset.precisions.push_back(
+          templates::parse_precision(one_of(*item, "a precision", {"full", "tf32", "bf16"})));
+    }
   }
   if (const Node* lengths = root.find("lengths")) {
     for (const Node* item : lengths->one_or_many()) {
@@ -207,17 +215,21 @@ Signature signature_of(const Call& call, DType dtype, templates::Precision preci
 
 std::vector<Signature> signatures(const Preset& preset, const Run& run, int tokens) {
   std::vector<Signature> result;
+  const auto precisions = run.precision ? std::vector{*run.precision} : preset.precisions;
   for (const Call& call : preset.calls) {
-    const auto add = [&](DType dtype, templates::Precision precision) {
-      const Signature s = signature_of(call, dtype, precision, tokens);
-      const auto complete = s.operation->model_calls;
-      std::ranges::copy(complete ? complete(s, run.backward) : std::vector{s},
-                        std::back_inserter(result));
+    const auto add = [&](DType dtype, const std::vector<templates::Precision>& all) {
+      for (const templates::Precision precision : all) {
+        const Signature s = signature_of(call, dtype, precision, tokens);
+        const auto complete = s.operation->model_calls;
+        std::ranges::copy(complete ? complete(s, run.backward) : std::vector{s},
+                          std::back_inserter(result));
+      }
     };
     // What the user names applies to every call, and what the model insists on stays as well.
     const std::vector<DType> usual = call.dtype ? std::vector{*call.dtype} : preset.dtypes;
-    for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) add(dtype, run.precision);
-    if (call.dtype) add(*call.dtype, templates::Precision::kFull);
+    for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) add(dtype, precisions);
+    const bool rounds = run.precision == templates::Precision::kBF16;
+    if (call.dtype) add(*call.dtype, rounds ? preset.precisions : precisions);
   }
   return result;
 }

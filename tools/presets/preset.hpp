@@ -45,6 +45,7 @@ struct Preset {
   std::string name;
   std::optional<jobs::TokenRule> token_rule;
   std::vector<templates::DType> dtypes = {templates::DType::kBF16};  // that the model runs in
+  std::vector<templates::Precision> precisions = {templates::Precision::kFull};  // of fp32 calls
   std::vector<int> lengths;  // to use when the user gives none
   std::vector<Call> calls;
 };
@@ -56,8 +57,8 @@ Preset load(const std::string& name);
 
 // How the user runs the model.
 struct Run {
-  std::vector<templates::DType> dtypes;  // if empty, the preset's
-  templates::Precision precision = templates::Precision::kFull;
+  std::vector<templates::DType> dtypes;           // if empty, the preset's
+  std::optional<templates::Precision> precision;  // likewise
   bool backward = false;
 };
 

@@ -90,14 +90,15 @@ def dispatch(
 
 
 def dispatch_heads_inside(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None
+    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, precision: Precision
 ) -> Tensor:
     """`dispatch` on q, k and v of `[..., length, heads, dim]`. The result is contiguous."""
     inputs = (q, k, v, bias, mask, None)
-    out = try_eager(eager_entry, inputs, 0.0, "full", True) if on_gpu(q) else None
+    out = try_eager(eager_entry, inputs, 0.0, precision, True) if on_gpu(q) else None
     if out is not None:
         return out
-    out, _ = dispatch(q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3), bias, mask)
+    q, k, v = q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3)
+    out, _ = dispatch(q, k, v, bias, mask, precision=precision)
     return out.transpose(-2, -3).contiguous()
 
 
@@ -153,7 +154,8 @@ def attention(
         mask: As bias, or boolean, where True keeps a key.
         gate: As q.
         scale: By default `1 / sqrt(dim)`.
-        precision: With "bf16", float32 tensors are rounded to bfloat16 inside the kernel.
+        precision: For float32 tensors. With "tf32", the products keep at least 10 bits of mantissa.
+            With "bf16", their operands are rounded to bfloat16 inside the kernel.
         return_lse: Also return the scores' log-sum-exp, `[..., heads, queries]` in float32. It has
             no gradient.
 

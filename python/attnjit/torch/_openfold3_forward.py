@@ -10,6 +10,7 @@ from torch import Tensor
 
 from attnjit._library import Precision
 from attnjit.torch import _attention
+from attnjit.torch._precision import matmul_precision
 
 _MAX_HEAD_DIM = 128
 
@@ -32,7 +33,7 @@ def _attend(
     kv_x: Tensor,
     biases: Sequence[Tensor],
     high_precision: bool,
-    precision: Precision,
+    precision: Precision | None,
 ) -> Tensor:
     def heads(x: Tensor) -> Tensor:
         x = x.unflatten(-1, (module.no_heads, -1)).transpose(-2, -3)
@@ -43,16 +44,19 @@ def _attend(
     k, v = heads(module.linear_k(kv_x)), heads(module.linear_v(kv_x))
     gate = None if module.linear_g is None else heads(module.linear_g(q_x))
     bias, mask = split_biases(biases)
-    if high_precision:
-        precision = "full"
-        bias = None if bias is None else bias.float()
+    if high_precision and bias is not None:
+        bias = bias.float()
+    if precision is None or (high_precision and precision == "bf16"):
+        precision = matmul_precision(k)
     out, _ = _attention.dispatch(heads(q), k, v, bias, mask, gate, None, precision)
     del q, k, v, gate  # lowers the peak of the projection below
     result: Tensor = module.linear_o(out.transpose(-2, -3).flatten(-2).to(dtype))
     return result
 
 
-def make_forward(previous: Callable[..., Tensor], precision: Precision) -> Callable[..., Tensor]:
+def make_forward(
+    previous: Callable[..., Tensor], precision: Precision | None
+) -> Callable[..., Tensor]:
     """A forward method that ignores the arguments which choose among OpenFold3's own kernels."""
     stock = inspect.unwrap(previous)
     parameters = list(inspect.signature(stock).parameters)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from attnjit.torch import _plain
 from attnjit.torch._attention import attention
+from attnjit.torch._precision import matmul_precision
 
 __all__ = ["triangle_attention"]
 
@@ -51,9 +52,10 @@ def triangle_attention(
     q, k, v, bias = _with_batch(q), _with_batch(k), _with_batch(v), _with_batch(bias)
     if mask is not None:
         mask = _with_batch(mask).to(torch.bool)
+    precision = matmul_precision(q)
     if not return_aux:
-        return attention(q, k, v, bias, mask, scale=scale)
+        return attention(q, k, v, bias, mask, scale=scale, precision=precision)
     if mask is not None:
         mask = torch.zeros_like(mask, dtype=torch.float32).masked_fill(~mask, _MASKED)
-    out, lse = attention(q, k, v, bias, mask, scale=scale, return_lse=True)
+    out, lse = attention(q, k, v, bias, mask, scale=scale, precision=precision, return_lse=True)
     return out, lse, _largest_scores(q.to(out.dtype), k.to(out.dtype), bias, mask, scale)

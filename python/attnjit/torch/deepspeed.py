@@ -20,4 +20,4 @@ def DS4Sci_EvoformerAttention(
     if len(biases) > 2:
         raise ValueError(f"biases holds {len(biases)} terms; the limit is 2")
     mask, bias, *_ = *biases, None, None
-    return dispatch_heads_inside(q, k, v, bias, mask)
+    return dispatch_heads_inside(q, k, v, bias, mask, "full")

@@ -3,6 +3,7 @@
 from torch import Tensor
 
 from attnjit.torch._attention import dispatch_heads_inside
+from attnjit.torch._precision import matmul_precision
 
 __all__ = ["TritonEvoformer"]
 
@@ -22,4 +23,4 @@ def TritonEvoformer(
     """
     bias = pair_bias if has_pair_bias else None
     mask = res_mask.detach() if res_mask.requires_grad else res_mask
-    return dispatch_heads_inside(q, k, v, bias, mask)
+    return dispatch_heads_inside(q, k, v, bias, mask, matmul_precision(q))
