@@ -147,7 +147,8 @@ void DocumentBuilder::count(const Node& node, int depth, const Location& where) 
   if (depth > kMaxNesting) fail_at(where, "nested deeper than the limit of {}", kMaxNesting);
   const std::string_view cause = aliases_ > 0 ? "its aliases take the file" : "the file is";
   if (++values_ > kMaxValues) fail_at(where, "{} over the limit of {} values", cause, kMaxValues);
-  if ((bytes_ += std::ssize(node.scalar)) > kMaxFileBytes) {
+  bytes_ += std::ssize(node.scalar);
+  if (bytes_ > kMaxFileBytes) {
     fail_at(where, "{} over the limit of {}", cause, cli::format_bytes(kMaxFileBytes));
   }
   for (const Node* child : node.children) count(*child, depth + 1, where);

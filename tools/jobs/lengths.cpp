@@ -43,10 +43,11 @@ void add_item(std::string_view item, const Location& where, std::vector<int>& le
 // "3.12E+02", as a spreadsheet or NumPy writes it.
 std::optional<int64_t> parse_scientific(std::string_view cell) {
   double value = 0;
-  const char* end = cell.data() + cell.size();
-  const auto parsed = std::from_chars(cell.data(), end, value, std::chars_format::scientific);
-  if (parsed.ec != std::errc() || parsed.ptr != end || cell.find('+') == std::string_view::npos ||
-      std::abs(value) > 1e15 || value != std::floor(value)) {
+  const auto [end, error] =
+      std::from_chars(cell.data(), cell.data() + cell.size(), value, std::chars_format::scientific);
+  if (error != std::errc() || end != cell.data() + cell.size() ||
+      cell.find('+') == std::string_view::npos || std::abs(value) > 1e15 ||
+      value != std::floor(value)) {
     return std::nullopt;
   }
   return static_cast<int64_t>(value);
@@ -76,7 +77,8 @@ std::optional<std::string> thousands_warning(std::string_view list, bool is_cell
   };
   const auto items = split(list, ",; \t\n\"");
   for (size_t i = 1; i < items.size(); ++i) {
-    const std::string_view both(items[i - 1].data(), items[i].data() + items[i].size());
+    const std::string_view both =
+        list.substr(items[i - 1].data() - list.data(), items[i - 1].size() + 1 + items[i].size());
     const bool leads = is_digits(items[i - 1], 1) || (is_cell && is_digits(items[i - 1], 2));
     const char mark = both[items[i - 1].size()];
     if (leads && is_digits(items[i], 3) && (mark == ',' || mark == ' ')) {
