@@ -102,6 +102,12 @@ Reply Compiler::compile(Request request, const std::filesystem::path& header_fol
   if (std::string problem = target_problem(arch_of(request)); !problem.empty()) {
     return {.error = std::move(problem)};
   }
+  // NVRTC takes a byte order mark for a token.
+  const auto drop_mark = [](std::string& text) {
+    if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  };
+  drop_mark(request.source);
+  for (Header& header : request.headers) drop_mark(header.text);
   const HeaderFolder headers(request, header_folder);
   request.options.insert(request.options.begin(), headers.options().begin(),
                          headers.options().end());

@@ -199,6 +199,11 @@ def test_a_header_named_by_a_macro_is_never_stale(cli, arch):
     assert size_of(cli, *args, arch=arch) == (32, False)
 
 
+def test_files_saved_on_windows_compile(cli):
+    write(cli, {"k.hip": '\ufeff#include "a.h"\r\n' + SIZED, "a.h": "\ufeff#define SIZE 16\r\n"})
+    assert [size_of(cli, "k.hip", arch=arch) for arch in ("gfx942", "sm_80")] == [(16, True)] * 2
+
+
 def test_macros_build_names_by_pasting_and_by_target(cli):
     source = """
 #include "macros.h"
