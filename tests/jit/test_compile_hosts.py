@@ -30,7 +30,7 @@ def compile(text, target="gfx942", headers={}, options=(), folders=(), expressio
     head = array([text, target, "probe"])
     fields = [96, *c.cast(head, c.POINTER(c.c_size_t))[:3]]
     for items, count in zip(lists, map(len, (headers, options, folders, expressions))):
-        fields += [c.addressof(items), count]
+        fields += [c.addressof(items) if count else 0, count]
     code = c.c_void_p()
     if lib.attnjit_compile(runtime, (c.c_size_t * 12)(*fields), c.byref(code)) != 0:
         raise RuntimeError(lib.attnjit_last_error().decode())
@@ -73,7 +73,7 @@ def test_headers_folders_and_expressions(cli, target):
     os.makedirs("include/lib")
     Path("include/lib/a.h").write_text('#include "../b.h"\\n#include "given.h"')
     Path("include/b.h").write_text("#warning take care\\nusing B = short;")
-    text = '#include <lib/a.h>\\n#include "../up.h"\\ntemplate <class, int> __global__ void k() {{}}'
+    text = '#include <lib/a.h>\\n#include "../up.h"\\ntemplate<class, int> __global__ void k() {{}}'
     headers = {{"given.h": "", "../up.h": "constexpr int N = 3;"}}
     for _ in "miss", "hit":
         code = compile(text, "{target}", headers, folders=["include"], expressions=["k<B, N>"])
@@ -118,21 +118,21 @@ def test_code_of_an_upgraded_toolchain_is_stored_under_its_own_version(cli, mock
     for text in "new", "newer", "new", "old":
         compile(text)
     """
-    assert host(cli, script).count("from HIP 6.3.42134 to HIP 6.4.43482") == 1
+    warnings = host(cli, script)
     assert runtimes(cli) == ["HIP 6.3.42134", "HIP 6.4.43482", "HIP 6.4.43482"]
+    assert warnings.count("from HIP 6.3.42134 to HIP 6.4.43482") == 1
     assert len((mock / "compiles").read_text().split()) == 3
 
 
 def test_an_upgrade_before_the_first_compile_is_seen(cli, mock):
-    # The host has loaded the runtime, which will go on telling its old version.
-    (mock / "version").write_text("60342134")
+    # A runtime that the host has loaded goes on telling its old version.
     script = f"""
-    c.CDLL(os.path.abspath("mock/lib/libamdhip64.so.6")).hipRuntimeGetVersion(c.byref(c.c_int()))
+    c.CDLL(os.path.abspath("mock/lib/libamdhip64.so.6"))
     {UPGRADE}
     Path("mock/lib/version").write_text("60443482")
     compile("new")
     """
-    host(cli, script)
+    host(cli, script, MOCK_LOADED_VERSION=60342134)
     assert runtimes(cli) == ["HIP 6.4.43482"]
 
 

@@ -1,7 +1,7 @@
 // The HIP runtime and the CUDA driver in one, for tests. It refuses what the real ones refuse: a
 // launch on another device than the module's, with no context, of an unloaded module, with an empty
 // grid, or with more shared memory than the function was allowed. A file named "version" beside it
-// sets HIP's version.
+// sets HIP's version, unless $MOCK_LOADED_VERSION does, which workers do not get.
 //
 // A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name. A forward
 // kernel copies $MOCK_COPY bytes from v to out, which is attention on one key, unless $MOCK_IDLE is
@@ -191,6 +191,7 @@ BOTH(hipModuleLaunchKernel, cuLaunchKernel,
 // clang-format on
 
 int hipRuntimeGetVersion(int* version) {
+  if (const char* own = std::getenv("MOCK_LOADED_VERSION")) return give(version, std::stoi(own));
   Dl_info info;
   dladdr(&state, &info);
   const std::string self = info.dli_fname;
