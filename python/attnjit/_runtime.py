@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from attnjit import _library
-from attnjit._library import DLTensor, check
+from attnjit._library import DLTensor, ScalarStruct, TensorStruct, check
 from attnjit._locations import toolchain_folders
 
 StrPath = str | os.PathLike[str]
@@ -83,14 +83,14 @@ class Call:
     def __init__(
         self, operation: str, tensors: Mapping[str, DLTensor], scalars: Scalars, precision: str
     ) -> None:
-        pointers = [(name.encode(), ctypes.pointer(tensor)) for name, tensor in tensors.items()]
-        values = [(name.encode(), value) for name, value in scalars]
+        pointers = [TensorStruct(name.encode(), ctypes.pointer(t)) for name, t in tensors.items()]
+        values = [ScalarStruct(name.encode(), value) for name, value in scalars]
         self._struct = _library.CallStruct(
             struct_size=ctypes.sizeof(_library.CallStruct),
             operation=operation.encode(),
-            tensors=(_library.TensorStruct * len(pointers))(*pointers),
+            tensors=(TensorStruct * len(pointers))(*pointers),
             tensor_count=len(pointers),
-            scalars=(_library.ScalarStruct * len(values))(*values),
+            scalars=(ScalarStruct * len(values))(*values),
             scalar_count=len(values),
             precision=_library.precision_code(precision),
         )

@@ -56,7 +56,7 @@ int cuda_device() {
   return context != nullptr ? static_cast<int>(context - contexts) : -1;
 }
 
-bool take_one(std::atomic<int>& count) { return count > 0 && count-- > 0; }
+bool take_one(std::atomic<int>& count) { return count > 0 && count.fetch_sub(1) > 0; }
 
 int load(int device, Module** module, const char* image) {
   if (device < 0) return kNoContext;

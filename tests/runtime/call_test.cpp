@@ -13,7 +13,7 @@
 namespace {
 thread_local long allocations = 0;
 }
-extern "C" void* __libc_malloc(size_t);
+extern "C" void* __libc_malloc(size_t);  // NOLINT(bugprone-reserved-identifier)
 extern "C" ATTNJIT_API void* malloc(size_t bytes) noexcept {
   ++allocations;
   return __libc_malloc(bytes);

@@ -403,7 +403,8 @@ TEST_CASE_METHOD(Host, "attnjit_compile passes options and uses the cache") {
   CHECK_THROWS_WITH(create(ATTNJIT_ON_MISS_NEVER).compile(source), ContainsSubstring("never"));
   const Code code = create().compile(source);
   CHECK_THAT(static_cast<const char*>(code.data()),
-             ContainsSubstring("--gpu-architecture=sm_90a --no-cache -DBLOCK=256"));
+             ContainsSubstring("--gpu-architecture=sm_90a --no-cache ") &&
+                 ContainsSubstring(" -DBLOCK=256\n"));
   tools.remove_compilers();
   CHECK(create(ATTNJIT_ON_MISS_NEVER).compile(source).size() == code.size());
 }
