@@ -44,7 +44,8 @@ class Elf {
   template <typename T>
   static T field(std::string_view bytes, uint64_t offset) {
     T value;
-    std::memcpy(&value, slice(bytes, offset, sizeof value).data(), sizeof value);
+    const std::string_view part = slice(bytes, offset, sizeof value);
+    std::memcpy(&value, part.data(), part.size());
     return value;
   }
   static std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size);

@@ -22,18 +22,18 @@ class Lazy {
   T& get(Make make) {
     if (!ready_.load(std::memory_order_acquire)) {
       const std::lock_guard lock(mutex_);
-      if (!value_) value_.emplace(make());
+      if (!ready_) value_ = make();
       ready_.store(true, std::memory_order_release);
     }
-    return *value_;
+    return value_;
   }
 
-  T* peek() { return ready_.load(std::memory_order_acquire) ? &*value_ : nullptr; }
+  T* peek() { return ready_.load(std::memory_order_acquire) ? &value_ : nullptr; }
 
  private:
   std::atomic<bool> ready_ = false;
   std::mutex mutex_;
-  std::optional<T> value_;
+  T value_{};
 };
 
 // A toolchain as its files were when it was found, with its version and its workers. An upgrade in

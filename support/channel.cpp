@@ -78,7 +78,7 @@ Channel parent_channel(std::function<void()> on_orphaned) {
       on_orphaned();
       _exit(1);
     }).detach();
-  } catch (const std::system_error&) {
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
     // At the process limit. The end of the channel still stops a worker that is not stuck.
   }
   return Channel(kChannelDescriptor);
