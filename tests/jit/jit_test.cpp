@@ -263,7 +263,7 @@ TEST_CASE_METHOD(Node, "with no worker, a strict Jit fails and a lenient one com
   const CapturedErrors errors;
   CHECK(wait_for(start_child([&] {
           Jit jit(options);
-          for (int i = 0; i < 2; ++i) jit.get(request(i), WithoutWorker::kCompileInProcess);
+          for (const int i : {0, 1}) jit.get(request(i), WithoutWorker::kCompileInProcess);
           return tools.compiles() == std::vector{getpid(), getpid()} ? 0 : 1;
         })) == 0);
   CHECK(errors.messages() == 1);

@@ -22,12 +22,12 @@ int check_protocol_message(std::string_view message) {
       std::abort();
     }
     ++accepted;
-  } catch (const attnjit::Error&) {
+  } catch (const attnjit::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right too
   }
   try {
     if (encode_reply(decode_reply(message)) != message) std::abort();
     ++accepted;
-  } catch (const attnjit::Error&) {
+  } catch (const attnjit::Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right too
   }
   return accepted;
 }
