@@ -199,7 +199,7 @@ jit::Code Dispatcher::compile(const jit::Request& request) {
   if (platform == jit::Platform::kCuda && jit_.toolchain(platform).compiler.empty()) {
     try {
       jit_.set_cuda_driver_major(Driver::get(platform).major_version());
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // With no driver either, get() says that NVRTC is missing.
     }
   }

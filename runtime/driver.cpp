@@ -48,7 +48,7 @@ Device::Device(const Driver& driver, int ordinal, DeviceInfo info)
     : driver_(driver), ordinal_(ordinal), info_(std::move(info)) {
   try {
     target_ = &templates::find_target(info_.arch);
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Only using this GPU is an error; the others in the machine may be fine.
   }
 }
@@ -70,7 +70,7 @@ Handle Device::own(void* object, int (*release)(void*)) const {
               const Scope scope(*this);
               const RelaxedCapture relaxed(driver_.api_);
               release(released);
-            } catch (const Error&) {
+            } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
               // The device is lost, and the object with it.
             }
           }};
@@ -200,7 +200,7 @@ std::vector<const Device*> all_devices() {
   for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
     try {
       for (const Device& device : Driver::get(platform).devices()) devices.push_back(&device);
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // Most machines have one vendor's driver at most.
     }
   }

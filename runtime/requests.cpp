@@ -57,7 +57,7 @@ Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
     templates::Variant tuned = untuned;
     tuned.tile = templates::parse_tile(*text);
     if (tuned == untuned || templates::tile_fits(tuned)) return {tuned, borrowed_version};
-  } catch (const Error&) {
+  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Reported below.
   }
   static std::atomic<bool> warned;

@@ -67,7 +67,7 @@ std::vector<templates::Variant> variants_of(const std::vector<Case>& cases,
   for (const Case& c : cases) {
     try {
       std::ranges::copy(variants_needed(target, c, lengths), std::back_inserter(variants));
-    } catch (const Error&) {
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // The case reports this when it runs.
     }
   }
