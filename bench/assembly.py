@@ -3,12 +3,14 @@
 import dataclasses
 import math
 import re
+import sys
 from collections.abc import Iterator
 
 _LABEL = re.compile(r"^([\w.$]+):")
 _INSTRUCTION = re.compile(r"^\s+((?:[sv]|ds|global|buffer|flat|scratch)_\w+)\s*([^\s,;]*)")
 _OFFSET = re.compile(r"// ([0-9a-f]+)$")
 _MATRIX_SHAPE = re.compile(r"^v_(?:mfma|wmma)_\w+?_(\d+)x(\d+)x(\d+)")
+_COPIES = ("global_", "buffer_", "flat_", "ds_write", "ds_store", "s_barrier")
 
 
 @dataclasses.dataclass
@@ -52,29 +54,6 @@ def _reachable(start: int, edges: list[list[int]]) -> set[int]:
     return seen
 
 
-def _rescaling(instructions: list[Instruction], loop: set[int]) -> set[int]:
-    """The sides of the loop's branches that run only when a row's maximum rises.
-
-    Such a side has exponentials, but no matrix product or barrier, and is longer than the other.
-    """
-    edges = [
-        [] if _MATRIX_SHAPE.match(instruction.name) else instruction.successors
-        for instruction in instructions
-    ]
-    rare: set[int] = set()
-    for branch in loop:
-        sides = instructions[branch].successors
-        if len(sides) < 2 or not loop.issuperset(sides):
-            continue
-        cut = [[] if index == branch else onward for index, onward in enumerate(edges)]
-        one, other = (({side} | _reachable(side, cut)) & loop - {branch} for side in sides)
-        longer = max(one - other, other - one, key=len)
-        names = [instructions[index].name for index in longer]
-        if count(names, "v_exp") and not count(names, "v_mfma", "v_wmma", "s_barrier"):
-            rare |= longer
-    return rare
-
-
 def _loops(instructions: list[Instruction], outer: set[int] | None) -> Iterator[set[int]]:
     """The loops with an exponential that are directly inside `outer`, or inside no other."""
     inside = set(range(len(instructions)))
@@ -95,11 +74,42 @@ def _loops(instructions: list[Instruction], outer: set[int] | None) -> Iterator[
                 yield loop
 
 
-def key_loop(instructions: list[Instruction]) -> tuple[list[str], list[str]]:
-    """The loop over stages: its common path, and its rescaling.
+def _common_path(instructions: list[Instruction], loop: set[int], exponentials: int) -> list[str]:
+    outside = set(range(len(instructions))) - loop
+    head = min(
+        loop.intersection([0]).union(*(set(instructions[i].successors) & loop for i in outside))
+    )
+    # For each instruction and each count of exponentials from there on: the best way to the head.
+    best: dict[int, dict[int, tuple[tuple[int, int, int], list[str]]]] = {}
 
-    It is the loop with the most exponentials, or the innermost one in that which has a barrier too.
-    The common path has each other instruction once, on any branch and in any inner loop.
+    def visit(index: int) -> None:
+        best[index] = {}  # an inner loop finds it so, and is not taken again
+        name, ways = instructions[index].name, {}
+        for successor in loop.intersection(instructions[index].successors):
+            if successor not in best:
+                visit(successor)
+            onward = {0: ((0, 0, 0), [])} if successor == head else best[successor]
+            for before, ((products, copies, brevity), names) in onward.items():
+                products += bool(_MATRIX_SHAPE.match(name))
+                copies += name.startswith(_COPIES)
+                way = ((products, copies, brevity - 1), [name, *names])
+                total = before + name.startswith("v_exp")
+                ways[total] = max(way, ways.get(total, way))
+        best[index] = ways
+
+    sys.setrecursionlimit(len(instructions) + 1000)
+    visit(head)
+    if exponentials and exponentials not in best[head]:
+        raise ValueError(f"no way through the loop has {exponentials} exponentials")
+    return best[head][exponentials or max(best[head])][1]
+
+
+def key_loop(instructions: list[Instruction], exponentials: int = 0) -> list[str]:
+    """The common path through the loop over stages, which passes any inner loop once.
+
+    The loop is the one with the most exponentials, or the innermost in that with a barrier too.
+    The path has the given number of exponentials, else the most. Among those it has the most
+    products, then the most copies, and then the fewest instructions.
     """
 
     def names(indices: set[int]) -> list[str]:
@@ -112,8 +122,7 @@ def key_loop(instructions: list[Instruction]) -> tuple[list[str], list[str]]:
         candidates = [c for c in _loops(instructions, loop) if count(names(c), "s_barrier")]
     if loop is None:
         raise ValueError("the kernel has no loop with an exponential")
-    rare = _rescaling(instructions, loop)
-    return names(loop - rare), names(rare)
+    return _common_path(instructions, loop, exponentials)
 
 
 def count(names: list[str], *prefixes: str) -> int:

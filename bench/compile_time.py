@@ -19,7 +19,6 @@ import static_counts
 
 TARGET = "gfx942"
 LENGTHS = [256, 297, 353, 384, 443, 505]
-KERNELS = 2  # of a length: one for calls of many rows, and one for few
 
 
 @dataclasses.dataclass(order=True)
@@ -61,7 +60,7 @@ def exact_kernels(program: str, lengths: list[int]) -> Cost:
     with tempfile.TemporaryDirectory() as cache:
         prewarm(program, [76], 1, cache)
         cost, compiled = prewarm(program, lengths, 1, cache)
-    if compiled != KERNELS * len(lengths):
+    if compiled != len(lengths):
         raise SystemExit(f"{len(lengths)} lengths took {compiled} kernels")
     return cost
 

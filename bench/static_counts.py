@@ -1,8 +1,8 @@
 """Counts the key loop's instructions on AMD targets, beside OpenFold3's Triton kernel.
 
 These are static counts from the compilers' output, for triangle attention with 4 heads of 32. They
-need no GPU, and are not timings. Only the loop's common path counts: the branch that rescales when
-a row's maximum rises is rarely taken, and has a column of its own. Triton's loop always rescales.
+need no GPU, and are not timings. Only the loop's common path counts: a step that has no mask and
+does not raise a row's maximum. Triton's loop always adds the mask and rescales.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import assembly
 
 HEADS, HEAD_DIM = 4, 32
 PER_SCORES = 1024
-KERNELS = ("forward", "backward_query", "backward_key", "backward_bias")
+KERNELS = ("forward", "backward_query", "backward_key")
 SIMDS = 4  # in a CDNA compute unit or an RDNA work-group processor
 
 
@@ -52,6 +52,7 @@ class Kernel:
     spills: int
     lds_bytes: int
     tile_scores: int = 1  # a wave's scores in the loop are a multiple of this
+    step_exponentials: int = 0  # of a wave in one step, if that is known
 
 
 def attnjit_kernel(program: str, target: str, length: int, dtype: str, name: str) -> Kernel | None:
@@ -65,13 +66,14 @@ def attnjit_kernel(program: str, target: str, length: int, dtype: str, name: str
     if result.returncode:
         raise SystemExit(result.stderr or result.stdout)
     info = json.loads(result.stdout)
-    waves, row_groups = map(int, re.findall(r"\d+", info["tile"])[:2])
+    waves, row_groups, rows, tiles = map(int, re.findall(r"\d+", info["tile"])[:4])
     return Kernel(
         text=info["asm"],
         waves=waves * row_groups,
         vgprs=info["vgprs"],
         spills=info["vgpr_spills"] + info["sgpr_spills"],
         lds_bytes=info["lds_bytes"],
+        step_exponentials=16 * rows * tiles,
     )
 
 
@@ -124,7 +126,7 @@ def waves_per_simd(kernel: Kernel, chip: Chip) -> float:
 
 
 def counts_of(kernel: Kernel, chip: Chip) -> dict[str, float]:
-    loop, rescaling = assembly.key_loop(assembly.parse(kernel.text))
+    loop = assembly.key_loop(assembly.parse(kernel.text), kernel.step_exponentials)
     scores = assembly.scores_in(loop, chip.wave_size, HEAD_DIM)
     weight = PER_SCORES / (scores - scores % kernel.tile_scores)
     barriers = assembly.count(loop, "s_barrier") - assembly.count(loop, "s_barrier_signal")
@@ -132,7 +134,6 @@ def counts_of(kernel: Kernel, chip: Chip) -> dict[str, float]:
         "instructions": len(loop) * weight,
         "lds_ops": assembly.count(loop, "ds_") * weight,
         "barriers": barriers * weight,
-        "rescaling": len(rescaling) * weight,
         "vgprs": kernel.vgprs,
         "spills": kernel.spills,
         "lds_bytes": kernel.lds_bytes,
@@ -167,9 +168,8 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()
 
-    print(f"Static counts. The first four are a wave's for every {PER_SCORES} scores;", end=" ")
-    print("the first three leave out the rarely taken rescaling branch, which is the fourth.")
-    print("target  length dtype kernel            instructions LDS ops barriers rescaling", end="")
+    print(f"Static counts. The first three are a wave's for every {PER_SCORES} scores.")
+    print("target  length dtype kernel            instructions LDS ops barriers", end="")
     print(" VGPRs spills    LDS waves/SIMD over gfx942")
     rows = []
     instructions = {}
@@ -181,7 +181,7 @@ def main() -> None:
             base = instructions.get(("gfx942", length, dtype, name))
             print(
                 f"{target:8}{length:6} {dtype:6}{name:18}{c['instructions']:12.0f}"
-                f"{c['lds_ops']:8.1f}{c['barriers']:9.2f}{c['rescaling']:10.0f}{c['vgprs']:6}"
+                f"{c['lds_ops']:8.1f}{c['barriers']:9.2f}{c['vgprs']:6}"
                 f"{c['spills']:7}{c['lds_bytes']:7}{c['waves_per_simd']:11g}",
                 f"{c['instructions'] / base:11.2f}" if base else "",
                 flush=True,

@@ -1,7 +1,8 @@
-# Script behind attnjit_embed: writes FILES to OUTPUT as string literals.
+# Script behind attnjit_embed: writes FILES to OUTPUT as string literals, named by their paths from
+# BASE.
 set(entries "")
 foreach(path IN LISTS FILES)
-  cmake_path(GET path FILENAME name)
+  cmake_path(RELATIVE_PATH path BASE_DIRECTORY ${BASE} OUTPUT_VARIABLE name)
   file(SIZE ${path} size)
   file(READ ${path} hex HEX)
   string(REGEX REPLACE "(..)" "\\\\x\\1" literal "${hex}")

@@ -12,14 +12,14 @@ function(attnjit_layer name)
   target_link_libraries(attnjit_${name} PUBLIC ${arg_USES})
 endfunction()
 
-# attnjit_embed(TARGET FUNCTION FILE...) compiles files into TARGET. It defines
+# attnjit_embed(TARGET FUNCTION BASE FILE...) compiles files into TARGET. It defines
 # `std::span<const EmbeddedFile> attnjit::FUNCTION()`; see support/embedded.hpp.
-function(attnjit_embed target function)
+function(attnjit_embed target function base)
   set(output ${CMAKE_CURRENT_BINARY_DIR}/${function}.cpp)
   add_custom_command(
     OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} -DOUTPUT=${output} -DFUNCTION=${function} "-DFILES=${ARGN}"
-            -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
+            -DBASE=${base} -P ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     DEPENDS ${ARGN} ${PROJECT_SOURCE_DIR}/cmake/Embed.cmake
     VERBATIM)
   target_sources(${target} PRIVATE ${output})

@@ -150,12 +150,8 @@ std::optional<Reply> Compiler::compile_halves(const Request& request) {
   const Reply own = compile_unit(request, request.source.substr(marker), Output::kOwnBitcode);
   if (!own.error.empty()) return std::nullopt;
 
-  std::string optimisation = "-O3";
-  for (const std::string& option : request.options) {
-    if (option.starts_with("-O")) optimisation = option;
-  }
   const std::string_view modules[] = {shared_bitcode_[digest], own.result};
-  std::optional<std::string> code = linker_->link(modules, arch_of(request), optimisation);
+  std::optional<std::string> code = linker_->link(modules, arch_of(request));
   if (!code) return std::nullopt;
   return Reply{.result = std::move(*code)};
 }

@@ -73,8 +73,7 @@ std::optional<Linker> Linker::create(const DynamicLibrary& comgr) try {
 }
 
 std::optional<std::string> Linker::link(std::span<const std::string_view> modules,
-                                        const std::string& arch,
-                                        const std::string& optimisation) const {
+                                        const std::string& arch) const {
   Owned inputs(destroy_set_), linked(destroy_set_), object(destroy_set_), executable(destroy_set_);
   if (create_set_(&inputs.handle) != 0) return std::nullopt;
   for (size_t i = 0; i < modules.size(); ++i) {
@@ -99,8 +98,7 @@ std::optional<std::string> Linker::link(std::span<const std::string_view> module
   Owned code(release_data_);
   size_t size = 0;
   if (!act(link_bitcode_, inputs, linked, {}) ||
-      !act(generate_code_, linked, object,
-           {optimisation.c_str(), "-mllvm", "-amdgpu-internalize-symbols"}) ||
+      !act(generate_code_, linked, object, {"-O1", "-mllvm", "-amdgpu-internalize-symbols"}) ||
       !act(link_executable_, object, executable, {}) ||
       get_from_set_(executable.handle, kExecutable, 0, &code.handle) != 0 ||
       get_data_(code.handle, &size, nullptr) != 0) {

@@ -20,10 +20,10 @@ class Linker {
   // Empty for a comgr that lacks a function, or whose actions may have other numbers.
   static std::optional<Linker> create(const DynamicLibrary& comgr);
 
-  // Links, optimises and assembles. Only kernels stay visible. Empty if any step fails, or if
-  // the result is no complete code object.
+  // Links modules that are optimised already, tidies up and assembles. Only kernels stay visible.
+  // Empty if any step fails, or if the result is no complete code object.
   std::optional<std::string> link(std::span<const std::string_view> modules,
-                                  const std::string& arch, const std::string& optimisation) const;
+                                  const std::string& arch) const;
 
  private:
   struct Handle {

@@ -18,6 +18,16 @@ struct Shorthand {
 struct Resources {
   int threads = 0;
   int shared_bytes = 0;
+  int blocks = 1;  // that must fit one compute unit
+};
+
+// What the generator makes a kernel's text from.
+struct Source {
+  const Layer& layer;
+  std::string file;                // defines run_kernel(const Args&)
+  std::string configuration;       // stands for `#include <configuration>`; the same for any length
+  std::array<int, 4> fixed_sizes;  // what the kernel's fixed_size() gives
+  size_t parameter_bytes;
 };
 
 // All that the planner, the runtime and the tools know of an operation. Its folder in ops/ defines
@@ -37,8 +47,7 @@ struct Operation {
   std::vector<Variant> (*variants)(const Target&, const Signature&);
 
   std::string (*kernel_name)(const Variant&);
-  std::string (*source)(const Variant&);
-  std::string (*template_text)(const Variant&);
+  Source (*source)(const Variant&);
   Resources (*resources)(const Variant&);
   double (*blocks)(const Variant&, const Arguments&);
 

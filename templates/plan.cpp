@@ -4,7 +4,6 @@
 #include <limits>
 
 #include "support/error.hpp"
-#include "templates/kernels/config.hpp"
 #include "templates/operation.hpp"
 
 namespace attnjit::templates {

@@ -9,7 +9,7 @@ namespace attnjit::templates {
 namespace {
 
 constexpr std::string_view kDTypeNames[] = {"none", "bf16", "fp16", "fp32", "bool"};
-constexpr std::string_view kPrecisionNames[] = {"full", "bf16"};
+constexpr std::string_view kPrecisionNames[] = {"full", "bf16", "tf32"};
 
 }  // namespace
 
@@ -27,7 +27,7 @@ DType parse_dtype(std::string_view name) {
 Precision parse_precision(std::string_view name) {
   const auto* found = std::ranges::find(kPrecisionNames, name);
   if (found != std::end(kPrecisionNames)) return static_cast<Precision>(found - kPrecisionNames);
-  fail(ErrorCode::kInvalidArgument, "unknown precision '{}': use full or bf16", name);
+  fail(ErrorCode::kInvalidArgument, "unknown precision '{}': use full, tf32 or bf16", name);
 }
 
 void check_memory(const Tensor& tensor, std::string_view name, bool written) {

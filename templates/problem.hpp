@@ -9,7 +9,7 @@ namespace attnjit::templates {
 struct Operation;
 
 enum class DType : int32_t { kNone, kBF16, kF16, kF32, kBool };
-enum class Precision : int32_t { kFull, kBF16 };
+enum class Precision : int32_t { kFull, kBF16, kTF32 };
 
 std::string_view name_of(DType dtype);  // "none", "bf16", "fp16", "fp32", "bool"
 DType parse_dtype(std::string_view name);

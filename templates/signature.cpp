@@ -64,6 +64,7 @@ std::string to_string(const Signature& signature) {
   if (&operation != operations().front())
     line = fmt::format("{}{} ", kOperationKey, operation.name);
   for (const Field& field : operation.fields) {
+    if (field.optional && signature[field] == field.usual) continue;
     line += fmt::format("{}={} ", field.name, text_of(field, signature[field]));
   }
   line.pop_back();

@@ -30,6 +30,7 @@ struct Field {
   std::string_view title;                // of a size or length, in errors
   std::array<std::string_view, 2> says;  // of a switch, off and on
   int32_t usual = 0;                     // where a record leaves it out
+  bool optional = false;                 // a record does so if it can
 };
 
 // All that decides which kernels a call needs, apart from the target and the row count. Presets

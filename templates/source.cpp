@@ -1,12 +1,107 @@
 #include "templates/source.hpp"
 
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <ranges>
+
+#include "support/embedded.hpp"
+#include "support/error.hpp"
 #include "templates/operation.hpp"
 
+namespace attnjit {
+std::span<const EmbeddedFile> kernel_files();
+}
+
 namespace attnjit::templates {
+namespace {
+
+// Joins a kernel's files, each once, where their #include lines stand.
+class Joiner {
+ public:
+  Joiner(const Source& source, std::string head, std::string_view configuration,
+         std::string_view entry)
+      : text(std::move(head)), layer_(source.layer), configuration_(configuration), entry_(entry) {
+    text.reserve(112 * 1024);  // above any source, and below where malloc maps fresh pages
+    include("templates/device/shapes.hpp");
+    const kernels::Arch& a = layer_.arch;
+    text += fmt::format(
+        "using namespace attnjit::kernels;\nconstexpr Arch kArch = {{{}, {}, {}, {}, {}, {}, {}, "
+        "{}, {}, {}, {}}};\n"
+        "#define WAVE_SIZE {}\n\n",
+        a.wave_size, a.mma_m, a.mma_n, a.warpgroup_waves, a.matrix_cores, a.transposing_loads,
+        a.doubled_operands, a.sums_by_mma, a.async_copies, a.packs_bf16, a.flushes_f16,
+        a.wave_size);
+    if (!include(source.file)) fail(ErrorCode::kInternal, "{} is not embedded", source.file);
+    include("templates/device/entry.hpp");
+  }
+
+  std::string text;
+
+ private:
+  bool include(std::string_view name) {
+    const auto files = kernel_files();
+    const auto file = std::ranges::find(files, name, &EmbeddedFile::name);
+    if (file == files.end()) return false;
+    if (std::ranges::count(included_, &*file) != 0) return true;
+    included_.push_back(&*file);
+    std::string_view rest = file->bytes;
+    for (size_t at; (at = rest.find('#')) != rest.npos;) {
+      const std::string_view line = rest.substr(at, rest.find('\n', at) - at);
+      text += rest.substr(0, at);
+      rest.remove_prefix(at + line.size());
+      if (line.starts_with("#include ")) {
+        follow(line.substr(10, line.size() - 11));
+      } else if (line != "#pragma once") {
+        text += line;
+      }
+    }
+    text += rest;
+    return true;
+  }
+
+  void follow(std::string_view name) {
+    if (name == "configuration") text += configuration_;
+    if (name == "entry configuration") text += entry_;
+    if (!name.starts_with("arch/")) return static_cast<void>(include(name));
+    name.remove_prefix(5);
+    for (const auto folder : std::views::split(layer_.folders, ' ')) {
+      const std::string_view word(folder.begin(), folder.end());
+      if (include(fmt::format("templates/arch/{}/{}.hpp", word, name))) return;
+    }
+    include(fmt::format("templates/device/{}.hpp", name));
+  }
+
+  const Layer& layer_;
+  std::string_view configuration_, entry_;
+  std::vector<const EmbeddedFile*> included_;
+};
+
+}  // namespace
 
 std::string kernel_name(const Variant& v) { return v.signature.operation->kernel_name(v); }
-std::string source(const Variant& v) { return v.signature.operation->source(v); }
-std::string template_text(const Variant& v) { return v.signature.operation->template_text(v); }
+
+std::string source(const Variant& variant) {
+  const Source source = variant.signature.operation->source(variant);
+  const Resources block = variant.signature.operation->resources(variant);
+  const bool amd = variant.target->vendor == Vendor::kAmd;
+  // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
+  const int waves = block.blocks * block.threads / source.layer.arch.wave_size;
+  const std::string vendor = fmt::format("#define AMD {:d}\n", amd);
+  // The first line is jit::kLinkMarker. Linking costs more than it saves unless lengths follow.
+  const std::string entry = fmt::format(
+      "{}{}#define KERNEL_NAME {}\n#define FIXED_SIZES {}\n#define THREADS {}\n#define OCCUPANCY "
+      "{}\n"
+      "#define PARAMETER_BYTES {}\n",
+      variant.generic() ? "" : "\n// ---- attnjit: a unit of its own ----\n", vendor,
+      kernel_name(variant), fmt::join(source.fixed_sizes, ", "), block.threads,
+      amd ? kernels::ceil_div(waves, 4) : block.blocks, source.parameter_bytes);
+  return Joiner(source, vendor, source.configuration, entry).text;
+}
+
+std::string template_text(const Variant& variant) {
+  return Joiner(variant.signature.operation->source(variant), "", "", "").text;
+}
 
 std::vector<std::string> compile_options(const Target& target) {
   // Nothing is fused unless the source says so: exact and generic variants must round alike.

@@ -2,55 +2,89 @@
 
 #include <algorithm>
 #include <cctype>
+#include <map>
+#include <mutex>
 #include <string>
 
 #include "support/error.hpp"
+#include "support/log.hpp"
 
 namespace attnjit::templates {
 namespace {
 
 constexpr int kKiB = 1024;
 
-constexpr Target amd(std::string_view name, Family family, int wave_size, int shared_kib,
+constexpr Layer kCdna2 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .flushes_f16 = true},
+                          "cdna3 amd"};
+constexpr Layer kCdna3 = {{64, 32, 32}, "cdna3 amd"};
+constexpr Layer kCdna4 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .packs_bf16 = true},
+                          "cdna4 amd"};
+constexpr Layer kRdna3 = {{.wave_size = 32, .mma_m = 16, .mma_n = 16, .doubled_operands = true},
+                          "rdna3 amd"};
+constexpr Layer kRdna4 = {{32, 16, 16}, "rdna4 amd"};
+constexpr Layer vector(int wave_size) {
+  return {{.wave_size = wave_size,
+           .mma_m = wave_size / 2,
+           .mma_n = 16,
+           .matrix_cores = false,
+           .transposing_loads = true,
+           .doubled_operands = true},
+          "vector amd"};
+}
+constexpr Layer cuda(int mma_n, int warpgroup_waves, std::string_view folders) {
+  return {{.wave_size = 32,
+           .mma_m = 16,
+           .mma_n = mma_n,
+           .warpgroup_waves = warpgroup_waves,
+           .transposing_loads = true,
+           .sums_by_mma = true,
+           .async_copies = true,
+           .packs_bf16 = true},
+          folders};
+}
+constexpr Layer kSm80 = cuda(16, 1, "sm80"), kSm90 = cuda(32, 4, "sm90 sm80");
+
+constexpr Target amd(std::string_view name, const Layer& layer, int units, int shared_kib,
                      std::string_view products) {
-  return {name, name, Vendor::kAmd, family, wave_size, 1024, shared_kib * kKiB, products};
+  return {name, name, Vendor::kAmd, layer, nullptr, units, shared_kib * kKiB, products};
 }
 
-constexpr Target nvidia(std::string_view name, int shared_kib, std::string_view products) {
-  return {name, name, Vendor::kNvidia, Family::kMma, 32, 1024, shared_kib * kKiB, products};
+constexpr Target nvidia(std::string_view name, int units, int shared_kib,
+                        std::string_view products) {
+  return {name, name, Vendor::kNvidia, kSm80, nullptr, units, shared_kib * kKiB, products};
 }
 
 constexpr Target kTargets[] = {
-    amd("gfx908", Family::kVector, 64, 64, "mi100"),
-    amd("gfx90a", Family::kCdna, 64, 64, "mi210 mi250 mi250x"),
-    amd("gfx942", Family::kCdna, 64, 64, "mi300 mi300a mi300x mi308x mi325x"),
-    amd("gfx950", Family::kCdna, 64, 160, "mi350x mi355x"),
-    amd("gfx1030", Family::kVector, 32, 64, "rx6800 rx6800xt rx6900xt w6800 v620"),
-    amd("gfx1031", Family::kVector, 32, 64, "rx6700 rx6700xt rx6750xt"),
-    amd("gfx1032", Family::kVector, 32, 64, "rx6600 rx6600xt rx6650xt w6600"),
-    amd("gfx1033", Family::kVector, 32, 64, ""),
-    amd("gfx1034", Family::kVector, 32, 64, "rx6400 rx6500xt"),
-    amd("gfx1035", Family::kVector, 32, 64, "660m 680m"),
-    amd("gfx1036", Family::kVector, 32, 64, ""),
-    amd("gfx1100", Family::kRdna3, 32, 64, "rx7900xt rx7900xtx rx7900gre w7800 w7900"),
-    amd("gfx1101", Family::kRdna3, 32, 64, "rx7700xt rx7800xt w7700 v710"),
-    amd("gfx1102", Family::kRdna3, 32, 64, "rx7600 rx7600xt"),
-    amd("gfx1103", Family::kRdna3, 32, 64, "740m 760m 780m"),
-    amd("gfx1150", Family::kRdna3, 32, 64, "880m 890m"),
-    amd("gfx1151", Family::kRdna3, 32, 64, "8050s 8060s"),
-    amd("gfx1152", Family::kRdna3, 32, 64, "840m 860m"),
-    amd("gfx1153", Family::kRdna3, 32, 64, ""),
-    amd("gfx1200", Family::kRdna4, 32, 64, "rx9060 rx9060xt"),
-    amd("gfx1201", Family::kRdna4, 32, 64, "rx9070 rx9070xt r9700"),
-    nvidia("sm_80", 163, "a100 a30"),
-    nvidia("sm_86", 99, "a10 a10g a40 a6000 rtx3090"),
-    nvidia("sm_87", 163, "orin"),
-    nvidia("sm_89", 99, "l4 l40 l40s rtx4090"),
-    {"sm_90", "sm_90a", Vendor::kNvidia, Family::kHopper, 32, 1024, 227 * kKiB, "h100 h200 gh200"},
-    nvidia("sm_100", 227, "b100 b200 gb200"),
-    nvidia("sm_103", 227, "b300 gb300"),
-    nvidia("sm_110", 227, "thor"),
-    nvidia("sm_120", 99, "rtx5080 rtx5090"),
+    amd("gfx908", vector(64), 120, 64, "mi100"),
+    amd("gfx90a", kCdna2, 104, 64, "mi210 mi250 mi250x"),
+    amd("gfx942", kCdna3, 304, 64, "mi300 mi300a mi300x mi308x mi325x"),
+    amd("gfx950", kCdna4, 256, 160, "mi350x mi355x"),
+    amd("gfx1030", vector(32), 80, 64, "rx6800 rx6800xt rx6900xt w6800 v620"),
+    amd("gfx1031", vector(32), 40, 64, "rx6700 rx6700xt rx6750xt"),
+    amd("gfx1032", vector(32), 32, 64, "rx6600 rx6600xt rx6650xt w6600"),
+    amd("gfx1033", vector(32), 16, 64, ""),
+    amd("gfx1034", vector(32), 16, 64, "rx6400 rx6500xt"),
+    amd("gfx1035", vector(32), 16, 64, "660m 680m"),
+    amd("gfx1036", vector(32), 16, 64, ""),
+    amd("gfx1100", kRdna3, 96, 64, "rx7900xt rx7900xtx rx7900gre w7800 w7900"),
+    amd("gfx1101", kRdna3, 60, 64, "rx7700xt rx7800xt w7700 v710"),
+    amd("gfx1102", kRdna3, 32, 64, "rx7600 rx7600xt"),
+    amd("gfx1103", kRdna3, 16, 64, "740m 760m 780m"),
+    amd("gfx1150", kRdna3, 16, 64, "880m 890m"),
+    amd("gfx1151", kRdna3, 40, 64, "8050s 8060s"),
+    amd("gfx1152", kRdna3, 16, 64, "840m 860m"),
+    amd("gfx1153", kRdna3, 16, 64, ""),
+    amd("gfx1200", kRdna4, 32, 64, "rx9060 rx9060xt"),
+    amd("gfx1201", kRdna4, 64, 64, "rx9070 rx9070xt r9700"),
+    nvidia("sm_80", 108, 163, "a100 a30"),
+    nvidia("sm_86", 84, 99, "a10 a10g a40 a6000 rtx3090"),
+    nvidia("sm_87", 16, 163, "orin"),
+    nvidia("sm_89", 142, 99, "l4 l40 l40s rtx4090"),
+    {"sm_90", "sm_90a", Vendor::kNvidia, kSm90, &kSm80, 132, 227 * kKiB, "h100 h200 gh200"},
+    nvidia("sm_100", 148, 227, "b100 b200 gb200"),
+    nvidia("sm_103", 160, 227, "b300 gb300"),
+    nvidia("sm_110", 20, 227, "thor"),
+    nvidia("sm_120", 170, 99, "rtx5080 rtx5090"),
 };
 
 // Lower case, with no feature flags and no separators: "SM_90" and "sm90" are the same name.
@@ -60,6 +94,26 @@ std::string normalise(std::string_view name) {
     if (c != ' ' && c != '-' && c != '_') result += static_cast<char>(std::tolower(c));
   }
   return result;
+}
+
+// From Vega (gfx9 and two more digits) on. Whether the compiler knows it shows at the first
+// compile.
+const Target* unlisted_target(const std::string& name) {
+  const bool is_gfx9 = name.starts_with("gfx9") && name.size() == 6;
+  if (!(is_gfx9 || (name.starts_with("gfx1") && name.size() == 7)) ||
+      name.find_first_not_of("0123456789abcdef", 3) != name.npos) {
+    return nullptr;
+  }
+  static std::mutex mutex;
+  static auto& made = *new std::map<std::string, Target>;
+  const std::scoped_lock lock(mutex);
+  const auto [entry, is_new] = made.try_emplace(name);
+  if (is_new) {
+    entry->second = amd(entry->first, vector(is_gfx9 ? 64 : 32), 64, 64, "");
+    log(LogLevel::kWarn,
+        "{} is not a listed target, so its kernels use no matrix cores and are slow", name);
+  }
+  return &entry->second;
 }
 
 }  // namespace
@@ -77,6 +131,7 @@ const Target& find_target(std::string_view name) {
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", target.name);
   }
+  if (const Target* target = unlisted_target(wanted)) return *target;
   fail(ErrorCode::kInvalidArgument,
        "unknown target '{}': use a product name such as MI300X or H100, or one of {}", name, known);
 }

@@ -4,20 +4,27 @@
 #include <span>
 #include <string_view>
 
+#include "templates/device/shapes.hpp"
+
 namespace attnjit::templates {
 
 enum class Vendor : uint8_t { kAmd, kNvidia };
 
-// Which architecture layer the kernels are built on.
-enum class Family : uint8_t { kCdna, kRdna3, kRdna4, kVector, kMma, kHopper };
+// What kernels are built on. `#include <arch/x>` is x.hpp in the first of the folders that has one.
+struct Layer {
+  kernels::Arch arch;
+  std::string_view folders;
+};
+
+constexpr int kMaxThreads = 1024;  // in a block
 
 struct Target {
   std::string_view name;           // "gfx942", "sm_90"
   std::string_view compiler_arch;  // what the compiler is given: "gfx942", "sm_90a"
   Vendor vendor;
-  Family family;
-  int wave_size;
-  int max_threads;            // in a block
+  Layer layer;
+  const Layer* wave_layer;    // for work too small for a warpgroup, if `layer` has those
+  int compute_units;          // of a typical product
   int max_shared_bytes;       // in a block
   std::string_view products;  // space-separated product names
 };
@@ -26,7 +33,7 @@ struct Target {
 std::span<const Target> targets();
 
 // Accepts "gfx942", "gfx942:sramecc+:xnack-", "MI300X", "sm_90" or "h100", in any case.
-// Throws for an unknown name.
+// An AMD GPU that is not listed gets the vector layer and a warning. Throws for any other name.
 const Target& find_target(std::string_view name);
 
 }  // namespace attnjit::templates

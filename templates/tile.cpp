@@ -22,8 +22,8 @@ bool tile_fits(const Variant& variant) {
   }
   const Target& target = *variant.target;
   const Resources block = operation.resources(variant);
-  return block.threads <= target.max_threads && block.shared_bytes <= target.max_shared_bytes &&
-         block.threads * variant.tile.blocks <= 2 * target.max_threads;
+  return block.threads <= kMaxThreads && block.shared_bytes <= target.max_shared_bytes &&
+         block.threads * variant.tile.blocks <= 2 * kMaxThreads;
 }
 
 std::vector<Tile> tile_candidates(const Variant& variant) {

@@ -41,12 +41,12 @@ std::vector<double> time_calls(const std::vector<std::function<void()>>& functio
 }
 
 templates::Variant triangle_attention(int length) {
-  const templates::Signature signature{.heads = 4,
-                                       .head_dim = 32,
-                                       .queries = length,
-                                       .keys = length,
-                                       .bias = templates::DType::kBF16};
-  return templates::variants_for(templates::find_target("gfx942"), signature).front();
+  const templates::attention::Fields fields{.heads = 4,
+                                            .head_dim = 32,
+                                            .queries = length,
+                                            .keys = length,
+                                            .bias = templates::DType::kBF16};
+  return templates::variants_for(templates::find_target("gfx942"), fields.signature()).front();
 }
 
 // Memory then holds only the last entry, so a hit on any other reads the store.

@@ -118,7 +118,7 @@ const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
     }
     read_tensor(*tensor, names[i], data, problem.tensors[i]);
   }
-  if (call.precision < 0 || call.precision > ATTNJIT_PRECISION_BF16) {
+  if (call.precision < 0 || call.precision > ATTNJIT_PRECISION_TF32) {
     fail(ErrorCode::kInvalidArgument, "precision is {}, which is no attnjit_precision",
          call.precision);
   }

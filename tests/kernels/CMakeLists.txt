@@ -31,8 +31,14 @@ foreach(target gfx942 sm_90)
   simulated(${target} "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)
   simulated(${target} "offsets past 2^31" --tier large far-rows far-keys --skip many-rows)
 endforeach()
-simulated(sm_90 "blocks that walk over rows" --tier default --variants exact walk/flagged walk/fp16)
-simulated(gfx1201 "more flagged blocks than are launched" --tier default many-blocks --skip backward)
+simulated(gfx950 "its own product" length/76 length/65/many-rows dtype/fp16 dtype/fp32 padding/many-rows)
+simulated(gfx90a "subnormal float16 is flushed" dtype/fp16 small-gradient masked/184/fp16 tf32/gate
+  logits/wide/fp16 --tier default --skip many-rows)
+simulated(sm_90 "NVRTC before 12.5" --old-nvrtc length/129 length/70x1100/bf16 length/65/many-rows
+  dtype/fp16 tf32/dim-48 padding/bf16 --skip backward/tf32)
+simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
+  persistent/bf16)
+simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
 
 # A sample of the presets' kernels, through the real compilers. docs/testing.md has the full check.
 add_executable(spills spills.cpp)

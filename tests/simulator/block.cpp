@@ -34,7 +34,7 @@ namespace attnjit::simulator {
 namespace {
 
 constexpr size_t kMaxThreads = 1024, kMaxWaveSize = 64, kSavedRegisters = 6;
-constexpr uint32_t kTeamThreads = 128;
+constexpr uint32_t kWarpgroupThreads = 128;
 constexpr size_t kStackBytes = 512 << 10, kPageBytes = 4096;
 
 enum class State : uint8_t { kReady, kPolling, kInWaveOperation, kAtBarrier, kEnded };
@@ -100,13 +100,14 @@ class Scheduler {
   Lane* current = nullptr;
   std::array<uint32_t, 2> block{};
   std::map<const void*, PhaseBarrier> phase_barriers;
+  Votes votes;
   bool progressed = false;  // a lane did more than poll in vain
 
  private:
   void start(uint32_t thread);
   State run_wave(uint32_t wave);
   void run_to_barrier();
-  void check_teams();
+  void check_warpgroups();
   [[noreturn]] void throw_fault() const;
 
   std::vector<Lane> lanes_;
@@ -136,7 +137,8 @@ void Scheduler::start(uint32_t thread) {
   lane.state = State::kReady;
   lane.in_flight.copies.started.clear();
   lane.in_flight.products.started.clear();
-  lane.in_flight.team_history = 0;
+  lane.in_flight.warpgroup_history = 0;
+  lane.in_flight.votes = 0;
 }
 
 // Runs the wave until it polls in vain, reaches a barrier or ends, and returns which.
@@ -188,12 +190,13 @@ void Scheduler::run_to_barrier() {
   }
 }
 
-void Scheduler::check_teams() {
+void Scheduler::check_warpgroups() {
   for (uint32_t thread = 0; thread < launch.threads; thread += launch.wave_size) {
-    const Lane& leader = lanes_[thread - thread % kTeamThreads];
-    const bool whole = leader.thread + kTeamThreads <= launch.threads;
-    if (lanes_[thread].in_flight.team_history != (whole ? leader.in_flight.team_history : 0)) {
-      abandon(fmt::format("thread {} did not issue the same wgmma as its team", thread));
+    const Lane& leader = lanes_[thread - thread % kWarpgroupThreads];
+    const bool whole = leader.thread + kWarpgroupThreads <= launch.threads;
+    if (lanes_[thread].in_flight.warpgroup_history !=
+        (whole ? leader.in_flight.warpgroup_history : 0)) {
+      abandon(fmt::format("thread {} did not issue the same wgmma as its warpgroup", thread));
     }
   }
 }
@@ -201,11 +204,12 @@ void Scheduler::check_teams() {
 void Scheduler::run_block(uint32_t x, uint32_t y) {
   block = {x, y};
   phase_barriers.clear();
+  votes.clear();
   if (shared_) std::memset(shared_.get(), kPoisonByte, shared_bytes_);
   for (uint32_t thread = 0; thread < launch.threads; ++thread) start(thread);
   do {
     run_to_barrier();
-    check_teams();
+    check_warpgroups();
   } while (release(lanes_));
   for (const auto& [address, barrier] : phase_barriers) {
     if (!barrier.copies.empty()) abandon("the block ended with a bulk copy under way");
@@ -285,6 +289,7 @@ void require_global(const void* address, size_t bytes, const char* instruction) 
 }
 
 std::map<const void*, PhaseBarrier>& phase_barriers() { return scheduler->phase_barriers; }
+Votes& warpgroup_votes() { return scheduler->votes; }
 InFlight& in_flight() { return scheduler->current->in_flight; }
 
 unsigned thread_x() { return scheduler->current->thread; }

@@ -74,11 +74,12 @@ struct Copy {
 
 struct InFlight {
   Queue<Copy> copies;
-  Queue<TeamProduct> products;
+  Queue<WarpgroupProduct> products;
 
   // A digest of the wgmma instructions so far. At each barrier it must be the same in the four
-  // waves of a team.
-  uint64_t team_history = 0;
+  // waves of a warpgroup.
+  uint64_t warpgroup_history = 0;
+  int votes = 0;  // of its warpgroup, so far
 };
 
 InFlight& in_flight();  // of the running lane
@@ -91,6 +92,10 @@ struct PhaseBarrier {
 };
 
 std::map<const void*, PhaseBarrier>& phase_barriers();  // of the running block
+
+// For each warpgroup and vote of the running block: how many have voted, and whether any said yes.
+using Votes = std::map<std::pair<unsigned, int>, std::pair<int, bool>>;
+Votes& warpgroup_votes();
 
 // As bf16, fp16 or fp32, memory full of this byte is NaN.
 constexpr int kPoisonByte = 0xff;

@@ -20,7 +20,10 @@ void require_whole_wave(Lanes lanes, size_t size) {
   }
 }
 
+thread_local bool flushes_f16 = false;
+
 float widen(uint16_t x, bool f16) {
+  if (f16 && flushes_f16 && (x & 0x7c00) == 0) return 0;
   return f16 ? _cvtsh_ss(x) : std::bit_cast<float>(uint32_t{x} << 16);
 }
 
@@ -72,10 +75,10 @@ WaveOperation product_of(bool f16) {
   return f16 ? multiply<Layout, true> : multiply<Layout, false>;
 }
 
-using DueProducts = std::span<const std::pair<int, TeamProduct>>;
+using DueProducts = std::span<const std::pair<int, WarpgroupProduct>>;
 
 // Eight neighbouring elements of B, `offset` bytes after the descriptor's start.
-const uint16_t* swizzled_line(const TeamProduct& product, unsigned offset) {
+const uint16_t* swizzled_line(const WarpgroupProduct& product, unsigned offset) {
   const unsigned address = (product.descriptor & 0x3fff) * 16 + offset;
   const char* line = shared_memory(0) + (address ^ (address >> 3 & 0x30));
   require_shared_line(line, "wgmma");
@@ -83,12 +86,12 @@ const uint16_t* swizzled_line(const TeamProduct& product, unsigned offset) {
 }
 
 // A wave's 16 rows of a wgmma are laid out like mma's, once for every 8 columns.
-void finish_team_product(Lanes lanes, size_t number) {
+void finish_warpgroup_product(Lanes lanes, size_t number) {
   using Layout = MatrixLayout<MatrixInstruction::kMmaM16N8K16>;
-  const auto of_lane = [&](int lane) -> const TeamProduct& {
+  const auto of_lane = [&](int lane) -> const WarpgroupProduct& {
     return (*static_cast<const DueProducts*>(lanes[lane]))[number].second;
   };
-  const TeamProduct& product = of_lane(0);
+  const WarpgroupProduct& product = of_lane(0);
   double a[16][16];
   for (int lane = 0; lane < 32; ++lane) {
     if (of_lane(lane).descriptor != product.descriptor) fault("lanes differ in a descriptor");
@@ -114,7 +117,7 @@ void finish_team_product(Lanes lanes, size_t number) {
       }
     }
     for (int lane = 0; lane < 32; ++lane) {
-      const TeamProduct& own = of_lane(lane);
+      const WarpgroupProduct& own = of_lane(lane);
       float* sums = first < 32 ? own.sums + first / 2 : own.more_sums + (first - 32) / 2;
       for (int i = 0; i < 4; ++i) {
         const double term = d[Layout::d(lane, i).row][Layout::d(lane, i).column];
@@ -124,13 +127,13 @@ void finish_team_product(Lanes lanes, size_t number) {
   }
 }
 
-void finish_team_products(Lanes lanes) {
+void finish_warpgroup_products(Lanes lanes) {
   require_whole_wave(lanes, 32);
   const auto count = [](void* lane) { return static_cast<const DueProducts*>(lane)->size(); };
   for (void* lane : lanes) {
     if (count(lane) != count(lanes[0])) fault("lanes diverged at a wgmma");
   }
-  for (size_t i = 0; i < count(lanes[0]); ++i) finish_team_product(lanes, i);
+  for (size_t i = 0; i < count(lanes[0]); ++i) finish_warpgroup_product(lanes, i);
 }
 
 struct MatrixLoad {
@@ -206,10 +209,21 @@ float flush(float x) { return std::fabs(x) < 0x1p-126F ? std::copysign(0.0F, x) 
 unsigned long long ballot(bool value) { return exchange(vote, value, 0); }
 unsigned read_lane(unsigned value, unsigned lane) { return exchange(permute, value, lane); }
 
+// A vote has a number, so that a wave may start the next while another has yet to read this one.
+bool warpgroup_vote(bool value) {
+  auto& [count, any] = warpgroup_votes()[{thread_x() / 128, in_flight().votes++}];
+  ++count;
+  any |= value;
+  wait_until([&] { return count == 128; });
+  return any;
+}
+
 int read_first_lane(int value) {
   exchange(require_uniform, value, 0);
   return value;
 }
+
+void flush_f16_operands(bool flush) { flushes_f16 = flush; }
 
 void matrix_product(MatrixInstruction instruction, bool f16, const void* a, const void* b,
                     void* d) {
@@ -219,6 +233,8 @@ void matrix_product(MatrixInstruction instruction, bool f16, const void* a, cons
   switch (instruction) {
     case kMfma32x32x8:
       return join_wave(product_of<kMfma32x32x8>(f16), &operands);
+    case kMfma32x32x16:
+      return join_wave(product_of<kMfma32x32x16>(f16), &operands);
     case kWmmaRdna3:
       return join_wave(product_of<kWmmaRdna3>(f16), &operands);
     case kWmmaRdna4:
@@ -253,20 +269,20 @@ void wait_for_copy_groups(int pending) {
   copies.retire(due);
 }
 
-void start_team_product(const TeamProduct& product) {
+void start_warpgroup_product(const WarpgroupProduct& product) {
   InFlight& lane = in_flight();
   lane.products.start(product);
-  lane.team_history = (lane.team_history + product.descriptor + 1) * 0x9e3779b97f4a7c15;
+  lane.warpgroup_history = (lane.warpgroup_history + product.descriptor + 1) * 0x9e3779b97f4a7c15;
 }
 
-void commit_team_products() { ++in_flight().products.groups; }
+void commit_warpgroup_products() { ++in_flight().products.groups; }
 
-void wait_for_team_products(int pending) {
-  Queue<TeamProduct>& products = in_flight().products;
+void wait_for_warpgroup_products(int pending) {
+  Queue<WarpgroupProduct>& products = in_flight().products;
   const size_t due = products.due(pending);
   if (due == 0) return;
   DueProducts operands = std::span(products.started).first(due);
-  join_wave(finish_team_products, &operands);
+  join_wave(finish_warpgroup_products, &operands);
   products.retire(due);
 }
 

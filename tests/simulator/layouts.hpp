@@ -22,6 +22,14 @@ struct MatrixLayout<MatrixInstruction::kMfma32x32x8> {
   static Element d(int lane, int i) { return {i / 4 * 8 + lane / 32 * 4 + i % 4, lane % 32}; }
 };
 
+template <>
+struct MatrixLayout<MatrixInstruction::kMfma32x32x16>
+    : MatrixLayout<MatrixInstruction::kMfma32x32x8> {
+  static constexpr int kK = 16, kACount = 8, kBCount = 8;
+  static Element a(int lane, int i) { return {lane % 32, lane / 32 * 8 + i}; }
+  static Element b(int lane, int i) { return {lane / 32 * 8 + i, lane % 32}; }
+};
+
 // The two halves of the wave must hold the same A and B.
 template <>
 struct MatrixLayout<MatrixInstruction::kWmmaRdna3> {

@@ -19,12 +19,13 @@ using selftest::Tier;
 
 constexpr const char* kUsage =
     "usage: simulate TARGET [--tier small|default|large] [--variants generic|exact|both]\n"
-    "                [--tiles] [--random FIRST LAST] [--skip NAME]... [NAME...]";
+    "                [--tiles] [--old-nvrtc] [--random FIRST LAST] [--skip NAME]... [NAME...]";
 
 struct Options {
   const templates::Target* target = nullptr;
   Lengths lengths = Lengths::kGeneric;
   bool tiles = false;
+  std::string preamble;
   std::vector<Case> cases;
 };
 
@@ -53,6 +54,8 @@ Options parse(std::vector<std::string> words) {
       options.lengths = static_cast<Lengths>(choice({"exact", "generic", "both"}));
     } else if (word == "--tiles") {
       options.tiles = true;
+    } else if (word == "--old-nvrtc") {
+      options.preamble = "#define __CUDACC_VER_MAJOR__ 12\n";
     } else if (word == "--skip") {
       skips.push_back(next());
     } else if (word == "--random") {
@@ -100,7 +103,7 @@ selftest::Result run_tiles(Simulator& simulator, const Case& c) {
 }
 
 int simulate(const Options& options) {
-  Simulator simulator(*options.target);
+  Simulator simulator(*options.target, options.preamble);
   size_t failed = 0;
   for (const Case& c : options.cases) {
     fmt::print("{:<42}", c.name);

@@ -129,7 +129,7 @@ void Simulator::download(std::byte* to, const std::byte* from, size_t bytes) {
 void Simulator::launch(const templates::Variant& variant, const templates::Arguments& arguments) {
   HostKernel& kernel = kernels_[variant];
   if (kernel.entry == nullptr) {
-    kernel = build(target_.vendor, source(variant), kernel_name(variant));
+    kernel = build(target_.vendor, preamble_ + source(variant), kernel_name(variant));
   }
   const templates::LaunchShape shape = launch_shape(variant, arguments);
   if (shape.threads != kernel.declared_threads) {
@@ -138,10 +138,11 @@ void Simulator::launch(const templates::Variant& variant, const templates::Argum
   }
   // A struct of any size is passed on the stack, from the same first byte.
   using Parameter = std::remove_cvref_t<decltype(arguments.bytes())>;
+  flush_f16_operands(target_.name == "gfx90a");
   try {
     run({.grid = shape.grid,
          .threads = shape.threads,
-         .wave_size = static_cast<uint32_t>(target_.wave_size),
+         .wave_size = static_cast<uint32_t>(target_.layer.arch.wave_size),
          .dynamic_shared_bytes = dynamic_shared_bytes(variant),
          .max_shared_bytes = static_cast<uint32_t>(target_.max_shared_bytes),
          .seed = launches_++,

@@ -22,7 +22,9 @@ HostKernel build(templates::Vendor vendor, const std::string& source, const std:
 // a signed overflow, ends the process with the sanitizer's report.
 class Simulator final : public selftest::Executor {
  public:
-  explicit Simulator(const templates::Target& target) : target_(target) {}
+  // `preamble` comes before each kernel's source.
+  explicit Simulator(const templates::Target& target, std::string preamble = {})
+      : target_(target), preamble_(std::move(preamble)) {}
 
   const templates::Target& target() const override { return target_; }
   std::byte* allocate(size_t bytes) override;
@@ -35,6 +37,7 @@ class Simulator final : public selftest::Executor {
 
  private:
   const templates::Target& target_;
+  std::string preamble_;
 
   std::unordered_map<templates::Variant, HostKernel, templates::VariantHash> kernels_;
   std::map<std::byte*, size_t> sizes_;

@@ -188,9 +188,9 @@ TEST_CASE("the variants for any length are the generic ones of every length") {
 
 bool within_limits(const Variant& variant) {
   if (!is_tiled(variant.kernel)) return true;
-  const kernels::Config config = config_of(variant);
-  return config.threads() > 0 && config.threads() <= variant.target->max_threads &&
-         config.shared_bytes() <= variant.target->max_shared_bytes && tile_fits(variant);
+  const Config config = config_of(variant);
+  return config.threads() > 0 && config.threads() <= kMaxThreads &&
+         config.stage().shared_bytes() <= variant.target->max_shared_bytes && tile_fits(variant);
 }
 
 TEST_CASE("no tile exceeds its target's threads or shared memory, at any head dim") {

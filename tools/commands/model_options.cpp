@@ -10,7 +10,7 @@ namespace attnjit::cli {
 void ModelOptions::define(CLI::App& command) {
   command
       .add_option("--preset", presets,
-                  fmt::format("The model: {}, or a file (default: openfold3)",
+                  fmt::format("The model: {}, or a file (default: each job's own, else openfold3)",
                               fmt::join(presets::builtin_names(), ", ")))
       ->option_text("NAME")
       ->check(suggest(presets::builtin_names()));
@@ -26,9 +26,9 @@ void ModelOptions::define(CLI::App& command) {
       ->check(suggest({"bf16", "fp16", "fp32"}));
   command
       .add_option("--precision", precision,
-                  "full, or bf16 if fp32 calls ask for that (default: full)")
+                  "What fp32 calls ask for: full, tf32 or bf16 (default: full)")
       ->option_text("NAME")
-      ->check(CLI::IsMember({"full", "bf16"}));
+      ->check(CLI::IsMember({"full", "tf32", "bf16"}));
   command.add_flag("--backward", backward, "Add the kernels for training");
 }
 

@@ -93,7 +93,8 @@ ATTNJIT_API attnjit_status attnjit_get_counters(attnjit_runtime* runtime,
 
 typedef enum attnjit_precision {
   ATTNJIT_PRECISION_FULL = 0, /* the accuracy of the tensors' dtype */
-  ATTNJIT_PRECISION_BF16 = 1  /* float32 tensors are rounded to bfloat16 inside the kernel */
+  ATTNJIT_PRECISION_BF16 = 1, /* float32 tensors are rounded to bfloat16 inside the kernel */
+  ATTNJIT_PRECISION_TF32 = 2  /* they keep at least 10 bits of mantissa, and their range */
 } attnjit_precision;
 
 /* One call of  out = softmax(scale * q k^T + bias + mask) v * sigmoid(gate).

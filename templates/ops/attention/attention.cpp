@@ -9,9 +9,8 @@ constexpr std::string_view kTensorNames[kRoles] = {
     "q",   "k",     "v",      "bias",   "mask",   "gate",      "grad_out", "out",
     "lse", "stats", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate"};
 constexpr std::string_view kScalarNames[] = {"scale"};
-constexpr std::string_view kKernelNames[] = {
-    "pack",           "forward",      "forward_online", "backward_prepare",
-    "backward_query", "backward_key", "backward_bias",  "backward_reduce"};
+constexpr std::string_view kKernelNames[] = {"pack",           "forward",      "backward_prepare",
+                                             "backward_query", "backward_key", "backward_reduce"};
 
 #define FIELD(name, kind) #name, offsetof(Fields, name), Field::kind
 constexpr Field kFields[] = {
@@ -26,7 +25,8 @@ constexpr Field kFields[] = {
     {FIELD(pair_mask, kSwitch), "mask", 0, "", {"per key", "per query and key"}},
     {FIELD(aligned, kSwitch), "layout", 0, "", {"unaligned", "aligned"}, true},
     {FIELD(backward, kSwitch)},
-    {FIELD(bias_gradient, kSwitch)}};
+    {FIELD(bias_gradient, kSwitch)},
+    {FIELD(stats, kSwitch), "", 0, "", {}, false, true}};
 #undef FIELD
 
 constexpr Shorthand kShorthands[] = {{"bias", "shared", ""},
@@ -46,6 +46,9 @@ std::vector<Signature> calls_of_model(const Signature& signature, bool backward)
   auto s = signature.as<Fields>();
   s.aligned = s.can_be_aligned();  // the models' tensors are dense
   std::vector<Signature> calls = {s.signature()};
+  s.stats = backward && s.precision == Precision::kTF32;
+  if (s.stats) calls.push_back(s.signature());
+  s.stats = false;
   s.backward = true;
   s.bias_gradient = s.bias != DType::kNone;
   if (backward) calls.push_back(s.signature());
@@ -63,8 +66,7 @@ constexpr Operation kOperation = {.name = "attention",
                                   .plan = plan_call,
                                   .variants = all_variants,
                                   .kernel_name = name_kernel,
-                                  .source = write_source,
-                                  .template_text = write_template,
+                                  .source = source_of,
                                   .resources = resources_of,
                                   .blocks = block_count,
                                   .validate = check_fields,

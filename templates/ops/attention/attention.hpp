@@ -1,18 +1,19 @@
 // What the host side of attention shares.
 #pragma once
 
-#include "templates/kernels/config.hpp"
 #include "templates/operation.hpp"
+#include "templates/ops/attention/kernels/config.hpp"
 
 namespace attnjit::templates::attention {
 
-using kernels::Args;
-using kernels::Config;
-using enum kernels::KernelCode;
+using namespace kernels::attention;
 
 extern const Operation kOperation;
 
 constexpr int kMaxHeadDim = 128, kMaxHeads = 256, kMaxLength = 1 << 20;
+
+// From this many heads on, the models' calls have a single row or a few.
+constexpr int kManyHeads = 16;
 
 // The tensors: inputs, then the forward pass's outputs, then the backward pass's.
 // clang-format off
@@ -37,6 +38,7 @@ struct Fields {
   int32_t aligned = true;      // q, k, v and the like can be read in 16-byte pieces
   int32_t backward = false;
   int32_t bias_gradient = false;
+  int32_t stats = false;  // a forward pass at tf32 precision saves them for a backward one
 
   // Whether a head's dimensions divide into such pieces.
   bool can_be_aligned() const { return head_dim % 8 == 0; }
@@ -62,9 +64,17 @@ constexpr bool is_tiled(int kernel) {
   return kernel != kPack && kernel != kBackwardPrepare && kernel != kBackwardReduce;
 }
 
+// Whether a forward pass works on float16 copies of k and v.
+bool converts(const Target& target, const Fields& call);
+
 // The variant as its kernel sees it.
+const Layer& layer_of(const Variant& variant);
 Config config_of(const Variant& variant);
 Resources resources_of(const Variant& variant);
+
+// Keeps only what the kernel's source depends on. In a variant, `shared_bias` is the row class.
+Variant make_variant(const Target& target, const Fields& call, int kernel, bool many_rows,
+                     bool exact);
 
 // Adds the variants of one call, in launch order. `many_rows` says that enough rows share the bias
 // to fill tiles of several rows.
@@ -81,7 +91,6 @@ bool takes_tile(const Variant& variant);
 // ---- source.cpp ----
 
 std::string name_kernel(const Variant& variant);
-std::string write_source(const Variant& variant);
-std::string write_template(const Variant& variant);
+Source source_of(const Variant& variant);
 
 }  // namespace attnjit::templates::attention

@@ -10,11 +10,9 @@
 namespace attnjit::templates::attention {
 namespace {
 
+using kernels::BatchShape;
 using kernels::ceil_div;
 using kernels::kHelperThreads;
-using kernels::kStep;
-using kernels::Packed;
-using kernels::Planes;
 using kernels::round_up;
 using kernels::View;
 
@@ -24,21 +22,21 @@ constexpr int kManyRows = 16;
 // A packed bias up to this size stays in the last-level cache while all its heads are in use.
 constexpr int64_t kResidentBiasBytes = 12 << 20;
 
-// The rows are split for the bias gradient until there are about this many 128 x 64 tiles.
-constexpr int kBiasGradientTiles = 2048, kFewestRowsPerSplit = 16;
+// The partial sums of the bias gradient may take this much, or three quarters of the size of q.
+constexpr int64_t kPartialBytes = 64 << 20;
 
-// The last rows get blocks of one turn, until there are about this many: twice what a GPU runs at
-// once. They fill the gaps that the longer walks leave at the end.
-constexpr int kSingleRowBlocks = 768;
+// A persistent block of the forward pass takes this many sets of rows. The last rows get blocks of
+// one set, until there are twice as many as a GPU runs at once: they fill the gaps at the end.
+constexpr int kIterations = 4, kSingleRowBlocks = 768;
 
 static_assert(kWorkspacePeriod % kernels::kMapBytes == 0);
 
 constexpr double kSmallestScale = 1e-12, kLargestScale = 1e12;
 
-int64_t count(const Planes& p) { return int64_t{p.outers} * p.inners * p.rows * p.heads; }
+int64_t count(const BatchShape& p) { return int64_t{p.outers} * p.inners * p.rows * p.heads; }
 
-// The planes in which a tensor really differs.
-Planes distinct_planes(const Args& args, const View& view) {
+// The matrices in which a tensor really differs.
+BatchShape distinct_matrices(const Args& args, const View& view) {
   return {view.outer != 0 ? args.outers : 1, view.inner != 0 ? args.inners : 1,
           view.row != 0 ? args.rows : 1, view.head != 0 ? args.heads : 1};
 }
@@ -48,14 +46,14 @@ bool is_aligned(const View& view, const Args& args, const Fields& signature) {
   if (view.data == nullptr) return true;
   const int size = size_of(signature.dtype);
   const int64_t steps = (view.outer | view.inner | view.row | view.head | view.position) * size;
-  // Offsets between planes must fit a tensor map's coordinate.
-  const double last_plane = 1.0 * view.outer * (args.outers - 1) +
-                            1.0 * view.inner * (args.inners - 1) +
-                            1.0 * view.row * (args.rows - 1) + 1.0 * view.head * (args.heads - 1);
+  // Offsets between matrices must fit a tensor map's coordinate.
+  const double last_matrix = 1.0 * view.outer * (args.outers - 1) +
+                             1.0 * view.inner * (args.inners - 1) +
+                             1.0 * view.row * (args.rows - 1) + 1.0 * view.head * (args.heads - 1);
   return signature.can_be_aligned() && view.column == 1 && steps >= 0 &&
          ((reinterpret_cast<uintptr_t>(view.data) | steps) & 15) == 0 &&
          view.position * size <= std::numeric_limits<uint32_t>::max() &&
-         last_plane * size / kernels::kMapUnitBytes < std::numeric_limits<int32_t>::max();
+         last_matrix * size / kernels::kMapUnitBytes < std::numeric_limits<int32_t>::max();
 }
 
 Fields fields_of(const Problem& problem, const Args& args) {
@@ -72,6 +70,7 @@ Fields fields_of(const Problem& problem, const Args& args) {
            .pair_mask = args.mask.position != 0,
            .backward = static_cast<bool>(t[kGradOut]),
            .bias_gradient = static_cast<bool>(t[kGradBias])};
+  s.stats = s.precision == Precision::kTF32 && t[kStats] && !s.backward;
   validate(s.signature());
   for (const View* view : {&args.q, &args.k, &args.v, &args.out, &args.gate, &args.grad_q,
                            &args.grad_k, &args.grad_v}) {
@@ -80,49 +79,53 @@ Fields fields_of(const Problem& problem, const Args& args) {
   return s;
 }
 
-void set_scale(Args& args, double scale, int head_dim) {
-  if (scale == 0) scale = 1 / std::sqrt(head_dim);
+void set_scale(Args& args, double scale, bool converts) {
+  if (scale == 0) scale = 1 / std::sqrt(args.head_dim);
   if (!(std::abs(scale) >= kSmallestScale && std::abs(scale) <= kLargestScale)) {
     fail(std::isfinite(scale) ? ErrorCode::kUnsupported : ErrorCode::kInvalidArgument,
          "the scale is {}, but its magnitude must be from {} to {}", scale, kSmallestScale,
          kLargestScale);
   }
   args.scale = static_cast<float>(scale);
-  args.inverse_scale = static_cast<float>(1 / scale);
-  args.score_scale = static_cast<float>(scale * std::numbers::log2e);
+  // Converted, q takes in the scale, and this unit puts usual queries amid the range of float16.
+  const double unit = converts ? std::numbers::ln2 / 256 : std::abs(scale);
+  args.to_units = static_cast<float>(1 / unit);
+  args.to_base_2 = static_cast<float>(unit * std::numbers::log2e);
+  args.query_factor = static_cast<float>(scale / unit);
 }
 
-// A walk reads one bias for all its rows.
-int walked_rows(const Args& args) {
-  const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
-  return args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
+// A dense tensor like q, with its heads inside its positions.
+void plan_copy(Plan& plan, const Args& args, View& view, int positions, int element_bytes) {
+  const int64_t position = int64_t{args.heads} * args.head_dim, row = position * positions;
+  view = {nullptr, row * args.rows * args.inners, row * args.rows, row, args.head_dim, position, 1};
+  plan.reserve(view.data, view.outer * args.outers * element_bytes);
 }
 
 // An array in fragment order, as the kernels' Piece divides it.
 struct PairArray {
-  Planes planes;
+  BatchShape shape;
   int tiles, owned, streamed;
 
-  int64_t elements() const { return count(planes) * tiles * owned * round_up(streamed, kStep); }
+  int64_t elements() const { return count(shape) * tiles * owned * round_up(streamed, kStep); }
   uint32_t blocks() const {
     // A thread has half of the 32 elements that one owned position has in a step.
-    const int64_t tile_threads = int64_t{owned} * ceil_div(streamed, kStep) * 2 * planes.heads;
-    return checked_blocks(1.0 * planes.outers * planes.inners * planes.rows * tiles *
+    const int64_t tile_threads = int64_t{owned} * ceil_div(streamed, kStep) * 2 * shape.heads;
+    return checked_blocks(1.0 * shape.outers * shape.inners * shape.rows * tiles *
                           static_cast<double>(ceil_div<int64_t>(tile_threads, kHelperThreads)));
   }
 };
 
 void plan_pairs(Plan& plan, const Args& args, const View& view, DType source, DType type, int owned,
                 Packed& packed) {
-  packed = {.planes = distinct_planes(args, view),
+  packed = {.shape = distinct_matrices(args, view),
             .query_tiles = view.position != 0 ? ceil_div(args.queries, owned) : 1,
             .source_type = static_cast<int>(source)};
   const int overrun = owned * kStep;  // the kernels read one step ahead
-  const PairArray by_query{packed.planes, packed.query_tiles, owned, args.keys};
+  const PairArray by_query{packed.shape, packed.query_tiles, owned, args.keys};
   packed.query_blocks = by_query.blocks();
   plan.reserve(packed.by_query, (by_query.elements() + overrun) * size_of(type));
   if (plan.signature.as<Fields>().backward) {
-    const PairArray by_key{packed.planes, ceil_div(args.keys, owned), owned, args.queries};
+    const PairArray by_key{packed.shape, ceil_div(args.keys, owned), owned, args.queries};
     packed.key_blocks = by_key.blocks();
     plan.reserve(packed.by_key, (by_key.elements() + overrun) * size_of(type));
   }
@@ -130,70 +133,73 @@ void plan_pairs(Plan& plan, const Args& args, const View& view, DType source, DT
 
 // A call with no mask has one too: it is what keeps the padding out of the softmax.
 void plan_key_mask(Plan& plan, Args& args, DType source) {
-  const Planes planes = distinct_planes(args, args.mask);
+  const BatchShape shape = distinct_matrices(args, args.mask);
   const int padded = round_up(args.keys, kStep);
-  args.packed_mask = {.planes = planes,
+  args.packed_mask = {.shape = shape,
                       .source_type = static_cast<int>(source),
                       .query_blocks = checked_blocks(
-                          static_cast<double>(count(planes) * ceil_div(padded, kHelperThreads)))};
-  plan.reserve(args.packed_mask.by_query, count(planes) * padded * 4);
+                          static_cast<double>(count(shape) * ceil_div(padded, kHelperThreads)))};
+  plan.reserve(args.packed_mask.by_query, count(shape) * padded * 4);
 }
 
-void plan_bias_gradient(Plan& plan, Args& args, DType dtype, int owned) {
+// Splits the rows so that the blocks end soonest. That follows from the target and the problem
+// alone, so that no tile changes the order of the sum.
+void plan_bias_gradient(Plan& plan, Args& args, const Config& config, DType dtype) {
   args.grad_bias_type = static_cast<int>(dtype);
-  args.grad_bias_planes = distinct_planes(args, args.grad_bias);
-  // The split follows from the problem alone, so that no tile changes the order of the sum.
-  const int64_t tiles = count({args.outers, args.inners, 1, args.heads}) *
-                        ceil_div(args.queries, 128) * ceil_div(args.keys, 64);
-  const int splits = static_cast<int>(std::max<int64_t>(kBiasGradientTiles / tiles, 1));
-  const bool rows_are_summed = args.grad_bias.row == 0 && args.bias.row == 0;
-  args.rows_per_split =
-      rows_are_summed ? std::max(ceil_div(args.rows, splits), kFewestRowsPerSplit) : 1;
-  args.splits = ceil_div(args.rows, args.rows_per_split);
-  const PairArray partials{{args.outers, args.inners, args.splits, args.heads},
-                           ceil_div(args.queries, owned),
-                           owned,
-                           args.keys};
-  plan.reserve(args.bias_partials, partials.elements() * 4);
+  args.grad_bias_shape = distinct_matrices(args, args.grad_bias);
+  const int owned = config.arch.mma_m, sets = ceil_div(args.rows, config.rows);
+  const PairArray split{
+      {args.outers, args.inners, 1, args.heads}, ceil_div(args.queries, owned), owned, args.keys};
+  args.splits = sets;
+  if (args.grad_bias.row == 0 && args.bias.row == 0) {
+    const int64_t blocks = count(split.shape) * ceil_div(args.queries, config.block_owned());
+    const int64_t at_once = int64_t{plan.launches[0].target->compute_units} * config.blocks;
+    const double room = std::max<double>(
+        kPartialBytes, 1.5 * static_cast<double>(count(args)) * args.queries * args.head_dim);
+    const auto most =
+        static_cast<int>(std::clamp<double>(room / 4 / static_cast<double>(split.elements()), 1,
+                                            static_cast<double>(std::min<int64_t>(sets, at_once))));
+    int64_t shortest = std::numeric_limits<int64_t>::max();
+    for (int splits = 1; splits <= most; ++splits) {
+      const int64_t time = ceil_div(blocks * splits, at_once) * ceil_div(sets, splits);
+      if (time < shortest) args.splits = splits;
+      shortest = std::min(shortest, time);
+    }
+  }
+  plan.reserve(args.bias_partials, split.elements() * args.splits * 4);
+  const int own_sets = ceil_div<int>(args.rows, plan.launches[2].tile.rows);
+  args.iterations = ceil_div(own_sets, args.splits);
+  args.splits = ceil_div(own_sets, args.iterations);
 }
 
 void plan_backward(Plan& plan, Args& args, const Fields& s) {
-  const int64_t planes = count({args.outers, args.inners, args.rows, args.heads});
-  plan.reserve(args.query_stats, planes * kernels::kStatCount * round_up(args.queries, kStep) * 4);
-
+  plan.reserve(args.query_stats, count(args) * kStatCount * round_up(args.queries, kStep) * 4);
   args.gradients_aligned =
       s.aligned && is_aligned(args.grad_out, args, s) && is_aligned(args.grad_gate, args, s);
-  const int64_t position = int64_t{args.heads} * s.head_dim, row = position * args.queries;
-  args.grad_ungated = {
-      nullptr, row * args.rows * args.inners, row * args.rows, row, s.head_dim, position, 1};
-  plan.reserve(args.grad_ungated.data, planes * args.queries * s.head_dim * size_of(s.dtype));
+  plan_copy(plan, args, args.grad_ungated, args.queries, size_of(s.dtype));
 }
 
 }  // namespace
 
 double block_count(const Variant& variant, const Arguments& arguments) {
   const Args& args = arguments.as<Args>();
-  const kernels::Config config = config_of(variant);
+  const Config config = config_of(variant);
   const double batches = 1.0 * args.outers * args.inners;
   switch (variant.kernel) {
     case kPack:
       return 1.0 * args.packed_bias.query_blocks + args.packed_bias.key_blocks +
-             args.packed_mask.query_blocks + args.packed_mask.key_blocks;
+             args.packed_mask.query_blocks + args.packed_mask.key_blocks +
+             (config.converts() ? 2 * batches * args.rows * args.heads : 0);
     case kBackwardPrepare:
       return batches * args.rows *
              ceil_div(round_up(args.queries, kStep) * args.heads, kHelperThreads);
     case kBackwardReduce:
-      return PairArray{args.grad_bias_planes, ceil_div(args.queries, config.owned()),
-                       config.owned(), args.keys}
+      return PairArray{args.grad_bias_shape, ceil_div(args.queries, config.arch.mma_m),
+                       config.arch.mma_m, args.keys}
           .blocks();
-    case kBackwardBias:
-      return batches * args.splits * args.heads * ceil_div(args.queries, config.block_owned()) *
-             ceil_div(args.keys, config.block_streamed());
     default:
       const int owned = variant.kernel == kBackwardKey ? args.keys : args.queries;
-      const uint32_t blocks = checked_blocks(batches * args.heads * config.row_blocks(args) *
-                                             ceil_div(owned, config.block_owned()));
-      return config.is_redo() ? std::min(blocks, kernels::kRedoBlocks) : blocks;
+      return batches * args.heads * config.row_blocks(args) * ceil_div(owned, config.block_owned());
   }
 }
 
@@ -204,30 +210,41 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   const Fields s = fields_of(problem, args);
   plan.signature = s.signature();
   args.head_dim = s.head_dim;
-  set_scale(args, problem.scalars[0], s.head_dim);
-  add_launches(target, s, s.shared_bias && args.rows >= kManyRows, plan);
+  const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
+  add_launches(target, s, many_rows, plan);
+  set_scale(args, problem.scalars[0], config_of(plan.launches[0]).converts());
 
-  const int owned = config_of(plan.launches[0]).owned();
+  const int owned = target.layer.arch.mma_m;
   if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias);
   args.heads_adjacent =
       int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
       !t[kBias] || !s.shared_bias;
-  args.walked_rows = walked_rows(args);
+  // A persistent block reads one bias for all its rows.
+  const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
+  args.persistent_rows = args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
+  args.iterations = kIterations;
   if (s.pair_mask) {
     plan_pairs(plan, args, args.mask, t[kMask].dtype, DType::kF32, owned, args.packed_mask);
   } else {
     plan_key_mask(plan, args, t[kMask].dtype);
   }
-  if (s.backward) {
-    plan_backward(plan, args, s);
-    if (s.bias_gradient) plan_bias_gradient(plan, args, t[kGradBias].dtype, owned);
+  if (s.backward) plan_backward(plan, args, s);
+  // What follows is taken even if unused, so that the workspace's size depends on no address.
+  Fields if_aligned = s;
+  if_aligned.aligned = s.can_be_aligned();
+  if (s.bias_gradient) {
+    const Variant summing = make_variant(target, if_aligned, kBackwardQuery, many_rows, false);
+    plan_bias_gradient(plan, args, config_of(summing), t[kGradBias].dtype);
   }
-  // The room is taken even if unused, so that the workspace's size depends on no address.
+  if (converts(target, if_aligned)) {
+    plan_copy(plan, args, args.converted_k, args.keys, 2);
+    plan_copy(plan, args, args.converted_v, args.keys, 2);
+    plan.reserve(args.column_scales, count(args) * 2 * s.head_dim * 4);
+  }
   const size_t end = plan.workspace_bytes + 1024;
-  if (config_of(plan.variants().back()).is_redo()) plan.reserve(args.any_flag, 4);
-  if (target.family == Family::kHopper && s.aligned && s.dtype != DType::kF32) {
+  if (config_of(plan.launches[s.backward ? 2 : 1]).stage().uses_tensor_maps()) {
     plan.workspace_bytes += -plan.workspace % kernels::kMapBytes;
-    plan.reserve(args.tensor_maps, kernels::kMapCount * kernels::kMapBytes);
+    plan.reserve(args.tensor_maps, kMapCount * kernels::kMapBytes);
   }
   plan.workspace_bytes = end;
 }

@@ -9,70 +9,73 @@ namespace {
 
 using kernels::ceil_div;
 
-Config config_with(Variant variant, const Tile& tile) {
+int shared_bytes_with(Variant variant, const Tile& tile) {
   variant.tile = tile;
-  return config_of(variant);
+  return config_of(variant).stage().shared_bytes();
 }
 
 // How much a wave holds for each owned position, in units of a 32-wide 16-bit head.
 int weight(const Config& config) {
-  return ceil_div(config.padded_dim() * (config.terms == 1 ? 1 : 2), 32);
+  return ceil_div(kernels::round_up(config.head_dim, kernels::kMmaK) * std::min(config.terms, 2),
+                  32);
 }
-
-// The waves that multiply together.
-int team_waves(const Config& config) { return config.layer == kernels::kHopper ? 4 : 1; }
 
 // A stage is whole boxes of a tensor map.
 int fewest_steps(const Config& config) {
-  return config.uses_tensor_maps() ? kernels::kBoxPositions / kernels::kStep : 1;
+  return config.stage().uses_tensor_maps() ? kernels::kBoxPositions / kStep : 1;
 }
 
-Tile tile(int waves, int row_groups, int rows, int tiles, int steps, int stages, int blocks) {
+Tile tile(int waves, int rows, int tiles, int steps, int stages, int blocks) {
   const auto byte = [](int x) { return static_cast<uint8_t>(x); };
-  return {byte(waves), byte(row_groups), byte(rows),  byte(tiles),
-          byte(steps), byte(stages),     byte(blocks)};
+  return {byte(waves), 1, byte(rows), byte(tiles), byte(steps), byte(stages), byte(blocks)};
 }
 
-Tile nvidia_tile(const Config& config, bool many_rows) {
-  const int load = weight(config);
-  const int stages = config.asynchronous() ? 3 : 2;
-  if (config.kernel == kernels::kBackwardBias) {
-    return tile(4, 1, 1, load == 1 ? 2 : 1, 2, stages, 2);
-  }
-  if (!config.asynchronous() || config.pair_mask) {
-    return tile(4, 1, 1, load <= 2 && config.is_forward() ? 2 : 1, 1, stages, 2);
-  }
-  if (load > 1) return tile(4, 1, 1, load == 2 && config.is_forward() ? 2 : 1, 2, stages, 2);
-  if (!config.is_forward()) return tile(4, 1, 1, 2, 2, stages, 2);
-  return many_rows ? tile(4, 1, 2, 2, 2, stages, 2) : tile(4, 1, 1, 2, 2, stages, 3);
+// The bias gradient goes through memory once for each set of rows, so a wave takes all that it can.
+int summed_rows(const Config& config, bool many_rows) {
+  if (!many_rows || !config.bias_gradient || config.terms > 1 || !config.aligned ||
+      config.pair_mask)
+    return 1;
+  // Copies through registers leave room for three.
+  return std::max((config.stage().async() ? 4 : 3) / weight(config), 1);
 }
 
-// These tiles were timed. Those of mma and AMD follow from registers and static counts.
-Tile hopper_tile(const Config& config, bool many_rows, int keys) {
-  const int load = weight(config);
-  if (!config.asynchronous()) {
-    return tile(8, 1, 1, 1, 2, 2, config.padded_dim() <= 32 && config.is_forward() ? 2 : 1);
-  }
-  if (load > 1) return tile(8, 1, 1, 1, 2, 3, load == 2 && config.is_forward() ? 2 : 1);
-  if (config.kernel == kernels::kBackwardBias) return tile(4, 1, 1, 1, 2, 3, 3);
-  if (config.kernel == kernels::kBackwardKey && keys > 1000) return tile(8, 1, 1, 1, 8, 2, 2);
-  if (!config.is_forward()) return tile(4, 1, 1, 1, 4, 2, 4);
-  if (config.kernel == kernels::kForwardOnline) return tile(8, 1, 1, 1, 4, 3, 2);
-  // Two rows halve the bias's traffic and its unpacking, which counts once the GPU runs at its
-  // power limit. Until then a third block gains more, as it hides the others' first and last steps.
-  if (many_rows && keys > 1000) return tile(8, 1, 2, 1, 6, 2, 2);
-  return tile(8, 1, 1, 1, 4, keys > 256 ? 4 : 3, 3);
+// These tiles were timed. The others follow from registers and static counts.
+Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
+  const int load = weight(config), rows = summed_rows(config, many_rows);
+  const bool forward = config.kernel == kForward;
+  if (!config.stage().async()) return tile(8, 1, 1, 2, 2, config.head_dim <= 32 && forward ? 2 : 1);
+  if (rows > 1) return tile(8, rows, 1, 2, 3, 1);
+  if (load > 1) return load == 2 && forward ? tile(8, 1, 1, 4, 3, 2) : tile(8, 1, 1, 2, 3, 1);
+  if (config.kernel == kBackwardKey && keys > 1000) return tile(8, 1, 1, 8, 2, 2);
+  if (!forward) return tile(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
+  if (config.converts()) return tile(8, 1, 1, 4, 3, 2);
+  // Two rows halve the bias's traffic and its unpacking. With few keys a fifth block gains more, as
+  // it hides the others' first and last steps.
+  return many_rows && keys > 512 ? tile(8, 2, 1, 4, 3, 2) : tile(4, 1, 1, 4, 2, 5);
 }
 
-Tile amd_tile(const Config& config, bool many_rows) {
-  const bool light =
-      weight(config) == 1 && config.terms == 1 && config.aligned && !config.pair_mask;
-  const int rows = many_rows && light && config.is_forward() ? 2 : 1;
-  if (config.layer == kernels::kCdna) {
-    return tile(4, 1, rows, 1, light ? 2 : 1, 2, light ? 2 : 1);
+Tile async_tile(const Config& config, bool many_rows) {
+  const int load = weight(config), rows = summed_rows(config, many_rows);
+  const bool forward = config.kernel == kForward, async = config.stage().async();
+  const int stages = async ? 3 : 2;
+  if (rows > 1) return tile(8, rows, 1, 1, stages, 1);
+  if (!async || config.pair_mask) return tile(4, 1, load <= 2 && forward ? 2 : 1, 1, stages, 2);
+  if (load > 1) return tile(4, 1, load == 2 && forward ? 2 : 1, 2, stages, 2);
+  if (!forward) return tile(4, 1, 2, 2, stages, 2);
+  return many_rows ? tile(4, 2, 2, 2, stages, 2) : tile(4, 1, 2, 2, stages, 3);
+}
+
+Tile plain_tile(const Config& config, bool many_rows) {
+  if (!config.arch.matrix_cores) return tile(4, 1, 1, 1, 2, 1);
+  const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
+  const int waves = 128 / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
+  int rows = summed_rows(config, many_rows);
+  // Where weights are cheap to round, the bias and the copies count for more, and rows share them.
+  if (many_rows && light && config.kernel == kForward) {
+    rows = config.arch.packs_bf16 && config.storage != kernels::kF32 ? 3 : 2;
   }
-  if (config.layer == kernels::kVector) return tile(4, 1, 1, 1, 1, 2, 1);
-  return tile(8, 1, rows, 1, light ? 2 : 1, 2, 1);
+  // With more steps in a stage, a step's wait for its bias would wait for the next stage too.
+  return tile(waves, rows, 1, 1, 2, blocks);
 }
 
 }  // namespace
@@ -80,32 +83,38 @@ Tile amd_tile(const Config& config, bool many_rows) {
 Tile default_tile(const Variant& variant) {
   const Config config = config_of(variant);
   const auto s = variant.signature.as<Fields>();
-  const bool many_rows = s.shared_bias;
-  Tile t = config.layer == kernels::kHopper ? hopper_tile(config, many_rows, s.keys)
-           : config.layer == kernels::kMma  ? nvidia_tile(config, many_rows)
-                                            : amd_tile(config, many_rows);
+  const Target& target = *variant.target;
+  const int group = config.arch.warpgroup_waves;
+  Tile t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
+           : config.arch.async_copies ? async_tile(config, s.shared_bias)
+                                      : plain_tile(config, s.shared_bias);
 
   // A short sequence needs no more than covers it.
   if (!variant.generic()) {
     const bool owns_keys = variant.kernel == kBackwardKey;
-    const int owned_tiles = ceil_div(owns_keys ? s.keys : s.queries, config.owned());
-    const int steps = ceil_div(owns_keys ? s.queries : s.keys, kernels::kStep);
+    const int owned_tiles = ceil_div(owns_keys ? s.keys : s.queries, config.arch.mma_m);
+    const int steps = ceil_div(owns_keys ? s.queries : s.keys, kStep);
     t.tiles = std::min<int>(t.tiles, owned_tiles);
     t.steps = std::min<int>(t.steps, kernels::round_up(steps, fewest_steps(config)));
-    const int waves = kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), team_waves(config));
+    const int waves = kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), group);
     if (weight(config) <= 2) t.waves = std::min<int>(t.waves, waves);
+    // Many small heads come as a single row, which must fill the compute units by itself.
+    const bool single =
+        s.heads >= kManyHeads && weight(config) == 1 && !s.shared_bias && !config.arch.async_copies;
+    while (single && t.waves > 1 &&
+           s.heads * ceil_div<int>(owned_tiles, t.waves) < target.compute_units) {
+      t.waves /= 2;
+    }
   }
 
-  const int fewest_stages = config.asynchronous() ? 2 : 1;
-  while (config_with(variant, t).shared_bytes() * t.blocks > variant.target->max_shared_bytes) {
+  const int fewest_stages = config.stage().async() ? 2 : 1;
+  while (shared_bytes_with(variant, t) * t.blocks > target.max_shared_bytes) {
     if (t.stages > fewest_stages) {
       --t.stages;
     } else if (t.steps > fewest_steps(config)) {
       t.steps -= fewest_steps(config);
-    } else if (t.blocks > 1) {
-      --t.blocks;
     } else {
-      t.waves -= team_waves(config);
+      --t.blocks;
     }
   }
   return t;
@@ -113,12 +122,16 @@ Tile default_tile(const Variant& variant) {
 
 bool takes_tile(const Variant& variant) {
   const Config config = config_of(variant);
-  // wgmma's operands cannot be spilled, and with more threads they have too few registers.
-  return is_tiled(variant.kernel) &&
-         (variant.signature.as<Fields>().shared_bias || config.block_rows() == 1) &&
-         config.waves % team_waves(config) == 0 && config.steps % fewest_steps(config) == 0 &&
-         (config.stages >= 2 || !config.asynchronous()) &&
-         (config.layer != kernels::kHopper || config.threads() * config.blocks <= 1024);
+  if (!is_tiled(variant.kernel)) return false;
+  // The rows of a wave decide the order in which the bias gradient is summed.
+  if (config.bias_gradient && (config.row_groups != 1 || config.rows != default_tile(variant).rows))
+    return false;
+  // A warpgroup's operands cannot be spilled, and with more threads they have too few registers.
+  const int group = config.arch.warpgroup_waves;
+  return (variant.signature.as<Fields>().shared_bias || config.block_rows() == 1) &&
+         config.waves % group == 0 && config.steps % fewest_steps(config) == 0 &&
+         (config.stages >= 2 || !config.stage().async()) &&
+         (group == 1 || config.threads() * config.blocks <= 1024);
 }
 
 }  // namespace attnjit::templates::attention

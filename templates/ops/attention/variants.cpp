@@ -4,65 +4,90 @@
 #include "templates/ops/attention/attention.hpp"
 
 namespace attnjit::templates::attention {
-namespace {
-
-// Keeps only what the kernel's source depends on. In a variant, `shared_bias` is the row class.
 Variant make_variant(const Target& target, const Fields& call, int kernel, bool many_rows,
                      bool exact) {
   Fields s{.shared_bias = false};
-  if (kernel != kPack && kernel != kBackwardReduce) {
+  const bool typed = kernel == kPack ? converts(target, call) : kernel != kBackwardReduce;
+  if (typed) {
     s.dtype = call.dtype;
     s.head_dim = call.head_dim;
+    if (call.dtype == DType::kF32 && kernel != kBackwardPrepare) s.precision = call.precision;
   }
   if (!is_tiled(kernel)) return {&target, s.signature(), {}, kernel};
 
-  s.precision = call.dtype == DType::kF32 ? call.precision : Precision::kFull;
+  s.backward = kernel != kForward;
+  s.bias_gradient = call.bias_gradient && kernel == kBackwardQuery;
+  s.stats = call.stats && converts(target, s) && call.aligned && !call.pair_mask;
   s.bias = call.bias;
   s.pair_mask = call.pair_mask;
   s.aligned = call.aligned;
+  // Where lengths are linked, few rows of a call that models make with many are not worth a second
+  // kernel for each length.
+  if (exact && kernel == kForward && target.vendor == Vendor::kAmd && !many_rows &&
+      call.heads < kManyHeads) {
+    exact = !make_variant(target, call, kernel, true, false).signature.as<Fields>().shared_bias;
+  }
   if (exact && call.keys != 0) {
     s.heads = call.heads;
     s.queries = call.queries;
     s.keys = call.keys;
   }
-  s.shared_bias = many_rows && call.bias != DType::kNone && kernel != kBackwardBias;
+  s.shared_bias = many_rows && call.bias != DType::kNone;
   const Tile tile = default_tile({&target, s.signature(), {}, kernel});
   // Where the tile has one row anyway, one kernel serves both classes.
   s.shared_bias = s.shared_bias && tile.rows * tile.row_groups > 1;
   return {&target, s.signature(), tile, kernel};
 }
 
-}  // namespace
+// Where that does not pay, or a backward pass must find the same scores, tf32 takes two terms.
+bool converts(const Target& target, const Fields& call) {
+  return call.dtype == DType::kF32 && call.precision == Precision::kTF32 && call.aligned &&
+         !call.pair_mask && !call.backward && !call.stats && !target.layer.arch.flushes_f16;
+}
+
+// A warpgroup needs 64 queries to fill it, and masks of pairs come with 32.
+const Layer& layer_of(const Variant& variant) {
+  const Target& target = *variant.target;
+  const bool small = variant.signature.as<Fields>().pair_mask && target.wave_layer != nullptr;
+  return small ? *target.wave_layer : target.layer;
+}
 
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Tile& t = variant.tile;
-  // wgmma needs 64 queries to fill it, and masks of pairs come with 32.
-  const bool suits_wgmma = is_tiled(variant.kernel) && !s.pair_mask;
-  const Family family = variant.target->family;
-  return {
-      .layer = static_cast<int>(family == Family::kHopper && !suits_wgmma ? Family::kMma : family),
-      .wave_size = variant.target->wave_size,
-      .kernel = variant.kernel,
-      .storage = static_cast<int>(s.dtype),
-      .terms = s.dtype == DType::kF32 && s.precision == Precision::kFull ? 3 : 1,
-      .bias = static_cast<int>(s.bias),
-      .pair_mask = s.pair_mask != 0,
-      .aligned = s.aligned != 0,
-      .head_dim = s.head_dim,
-      .waves = t.waves,
-      .row_groups = t.row_groups,
-      .rows = t.rows,
-      .tiles = t.tiles,
-      .steps = t.steps,
-      .stages = t.stages,
-      .blocks = t.blocks};
+  const kernels::Arch& arch = layer_of(variant).arch;
+  // Small float16 gradients would be flushed, and two terms of bfloat16 hold any float16.
+  const bool widened = s.dtype == DType::kF16 && s.backward && arch.flushes_f16;
+  const bool f16 = (s.dtype == DType::kF16 && !widened) || converts(*variant.target, s);
+  const int f32_terms = s.precision == Precision::kFull   ? 3
+                        : s.precision == Precision::kTF32 ? 2
+                                                          : 1;
+  return {.arch = arch,
+          .kernel = variant.kernel,
+          .storage = static_cast<int>(s.dtype),
+          .type = f16 ? kernels::kF16 : kernels::kBF16,
+          .terms = widened                          ? 2
+                   : s.dtype == DType::kF32 && !f16 ? f32_terms
+                                                    : 1,
+          .bias = static_cast<int>(s.bias),
+          .pair_mask = s.pair_mask != 0,
+          .aligned = s.aligned != 0,
+          .bias_gradient = s.bias_gradient != 0,
+          .head_dim = s.head_dim,
+          .waves = t.waves,
+          .row_groups = t.row_groups,
+          .rows = t.rows,
+          .tiles = t.tiles,
+          .steps = t.steps,
+          .stages = t.stages,
+          .blocks = t.blocks};
 }
 
 Resources resources_of(const Variant& variant) {
-  if (!is_tiled(variant.kernel)) return {kernels::kHelperThreads};
   const Config config = config_of(variant);
-  return {config.threads(), config.shared_bytes()};
+  if (is_tiled(variant.kernel))
+    return {config.threads(), config.stage().shared_bytes(), config.blocks};
+  return {kernels::kHelperThreads, config.converts() ? kMaxHeadDim * 4 : 0};
 }
 
 void add_launches(const Target& target, const Fields& call, bool many_rows, Plan& plan) {
@@ -74,15 +99,9 @@ void add_launches(const Target& target, const Fields& call, bool many_rows, Plan
     add(kBackwardPrepare, false);
     add(kBackwardQuery, true);
     add(kBackwardKey, true);
-    if (call.bias_gradient) {
-      add(kBackwardBias, true);
-      add(kBackwardReduce, false);
-    }
-  } else if (call.dtype == DType::kF16) {
-    add(kForwardOnline, true);
+    if (call.bias_gradient) add(kBackwardReduce, false);
   } else {
     add(kForward, true);
-    if (!config_of(plan.variants().back()).redoes_itself()) add(kForwardOnline, false);
   }
 }
 

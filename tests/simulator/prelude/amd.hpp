@@ -56,6 +56,8 @@ using Registers = T __attribute__((ext_vector_type(kCount)));
   }
 SIMULATED_PRODUCT(__builtin_amdgcn_mfma_f32_32x32x8f16, kMfma32x32x8, true, _Float16, 4, 16)
 SIMULATED_PRODUCT(__builtin_amdgcn_mfma_f32_32x32x8bf16_1k, kMfma32x32x8, false, short, 4, 16)
+SIMULATED_PRODUCT(__builtin_amdgcn_mfma_f32_32x32x16_f16, kMfma32x32x16, true, _Float16, 8, 16)
+SIMULATED_PRODUCT(__builtin_amdgcn_mfma_f32_32x32x16_bf16, kMfma32x32x16, false, __bf16, 8, 16)
 SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32, kWmmaRdna3, true, _Float16, 16, 8)
 SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32, kWmmaRdna3, false, short, 16, 8)
 SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, kWmmaRdna4, true, _Float16, 8,

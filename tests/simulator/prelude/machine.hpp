@@ -14,6 +14,9 @@ char* shared_memory(unsigned bytes);
 
 void block_barrier();
 
+// A barrier of 128 threads, which returns whether any of them voted yes.
+bool warpgroup_vote(bool vote);
+
 // ---- Wave operations. Every lane that has not ended must make the same call. ----
 
 unsigned long long ballot(bool vote);
@@ -23,11 +26,15 @@ unsigned read_lane(unsigned value, unsigned lane);
 int read_first_lane(int value);
 
 enum class MatrixInstruction {
-  kMfma32x32x8,  // v_mfma_f32_32x32x8 on CDNA
-  kWmmaRdna3,    // v_wmma_f32_16x16x16
+  kMfma32x32x8,   // v_mfma_f32_32x32x8 on CDNA
+  kMfma32x32x16,  // on CDNA4
+  kWmmaRdna3,     // v_wmma_f32_16x16x16
   kWmmaRdna4,
   kMmaM16N8K16,  // mma.sync.aligned.m16n8k16.row.col
 };
+
+// On MI200, whose products take subnormal fp16 as zero. It holds for the calling thread.
+void flush_f16_operands(bool flush);
 
 // d += a b. `a` and `b` are this lane's bf16 or fp16 elements, in register order.
 void matrix_product(MatrixInstruction instruction, bool f16, const void* a, const void* b, void* d);
@@ -44,7 +51,7 @@ void wait_for_copy_groups(int pending);
 // ---- wgmma, with A in registers and B in shared memory under the 64-byte swizzle. A product
 // reads B and changes its sums only when it is waited for. ----
 
-struct TeamProduct {
+struct WarpgroupProduct {
   bool f16, transposed, accumulate;
   int width;
   unsigned descriptor;  // its low half; the high half is taken to give 512 bytes for 8 lines
@@ -53,9 +60,9 @@ struct TeamProduct {
 };
 
 unsigned shared_offset(const char* address);
-void start_team_product(const TeamProduct& product);
-void commit_team_products();
-void wait_for_team_products(int pending);
+void start_warpgroup_product(const WarpgroupProduct& product);
+void commit_warpgroup_products();
+void wait_for_warpgroup_products(int pending);
 
 // ---- Bulk copies, and the barriers that they report to. The destination is poison from the start
 // of a copy until a thread waits for the phase and all have arrived. ----

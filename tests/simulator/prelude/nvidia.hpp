@@ -1,14 +1,13 @@
-// Stands in for the wrappers of PTX in templates/kernels/intrinsics_nvidia.hpp.
+// Stands in for the wrappers of PTX in templates/arch/sm80/ and sm90/.
 #pragma once
 
 #include "common.hpp"
 
-// The source defines COMPUTE_F16 later, so the kernel's declaration passes it on.
-bool computes_f16();
-#define KERNEL(threads, blocks)               \
-  bool computes_f16() { return COMPUTE_F16; } \
-  EXPORTED_KERNEL(threads)
+// A source may begin with another version.
+#define __CUDACC_VER_MAJOR__ 13
+#define __CUDACC_VER_MINOR__ 0
 
+#define KERNEL(threads, blocks) EXPORTED_KERNEL(threads)
 #define SHARED_MEMORY(name, bytes) char* const name = sim::shared_memory(0)
 #define ARGS const Args parameter
 
@@ -16,17 +15,9 @@ inline int thread_index() { return static_cast<int>(sim::thread_x()); }
 #define block_index() (sim::block_y() * kGridWidth + sim::block_x())
 inline void await_earlier_kernels() {}
 inline void barrier() { sim::block_barrier(); }
-inline bool any_thread(bool vote) {
-  static bool any;  // one block runs at a time
-  any |= vote;
-  barrier();
-  const bool result = any;
-  barrier();
-  any = false;
-  barrier();
-  return result;
-}
+inline void atomic_max(unsigned* shared, unsigned x) { *shared = *shared > x ? *shared : x; }
 inline bool any_lane(bool vote) { return sim::ballot(vote) != 0; }
+inline int first_lane(bool vote) { return __builtin_ctzll(sim::ballot(vote) | 1ULL << 32); }
 inline int uniform(int x) { return sim::read_first_lane(x); }
 
 inline float as_float(unsigned x) { return __builtin_bit_cast(float, x); }
@@ -53,9 +44,17 @@ inline unsigned pack_f16(float a, float b) { return f16_bits(a) | f16_bits(b) <<
 inline unsigned pack_bf16(float a, float b) { return bf16_bits(a) | bf16_bits(b) << 16; }
 inline float widen_f16(unsigned short x) { return __builtin_bit_cast(_Float16, x); }
 
-inline void mma(float* d, const unsigned* a, unsigned b0, unsigned b1) {
+inline unsigned larger_halves(unsigned a, unsigned b) {
+  const auto half = [&](unsigned mask) { return (a & mask) > (b & mask) ? a & mask : b & mask; };
+  return half(0xffff) | half(0xffff0000);
+}
+
+constexpr int kSimulatedF16 = 2;  // kernels::kF16
+
+template <int kType>
+void mma_m16n8(float* d, const unsigned* a, unsigned b0, unsigned b1) {
   const unsigned b[] = {b0, b1};
-  sim::matrix_product(sim::MatrixInstruction::kMmaM16N8K16, computes_f16(), a, b, d);
+  sim::matrix_product(sim::MatrixInstruction::kMmaM16N8K16, kType == kSimulatedF16, a, b, d);
 }
 
 inline void load_matrices(unsigned* words, const char* line) {
@@ -72,34 +71,32 @@ void wait_for_copies() {
   sim::wait_for_copy_groups(kPending);
 }
 
-// Those of intrinsics_hopper.hpp. The fences order accesses and change no value.
+// Those of wgmma.hpp. The fences order accesses and change no value.
 inline unsigned shared_address(const char* address) { return sim::shared_offset(address); }
 inline void wgmma_fence() {}
 inline void async_proxy_fence() {}
 inline void pin(float&) {}
 inline void pin(unsigned&) {}
-inline void wgmma_commit() { sim::commit_team_products(); }
-template <int kPending = 0>
-void wgmma_wait() {
-  sim::wait_for_team_products(kPending);
-}
+inline void wgmma_commit() { sim::commit_warpgroup_products(); }
+inline void wgmma_wait() { sim::wait_for_warpgroup_products(0); }
 
-template <int kWidth, bool kTransposed, bool kAccumulate>
+template <int kType, int kWidth, bool kTransposed, bool kAccumulate>
 void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullptr) {
-  sim::start_team_product({computes_f16(),
-                           kTransposed,
-                           kAccumulate,
-                           kWidth,
-                           descriptor,
-                           {a[0], a[1], a[2], a[3]},
-                           d,
-                           more ? more : d + 16});
+  sim::start_warpgroup_product({kType == kSimulatedF16,
+                                kTransposed,
+                                kAccumulate,
+                                kWidth,
+                                descriptor,
+                                {a[0], a[1], a[2], a[3]},
+                                d,
+                                more ? more : d + 16});
 }
-inline void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descriptor) {
-  wgmma<40, true, true>(d, a, descriptor, sums);
+template <int kType>
+void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descriptor) {
+  wgmma<kType, 40, true, true>(d, a, descriptor, sums);
 }
 
-// Those of intrinsics_tma.hpp. The macro reads constants that the source defines later.
+// Those of tma.hpp. The macro reads constants that the source defines later.
 #define build_tensor_map(map, ...) \
   sim::store_tensor_map(map, {__VA_ARGS__, kMapUnitBytes, kSlabDims, kBoxPositions})
 inline void acquire_tensor_map(const void*) {}

@@ -255,14 +255,59 @@ void add_logits(Catalogue& list, const Spec& base) {
     list.add(many_rows(square(c, 35)), "logits/{}/many-rows", name);
     list.add(many_rows(square(c, 300)), "logits/{}/300", name);
   }
-  // More blocks than the online kernel is launched with.
-  list.add({.tier = Tier::kDefault,
-            .rows = 1100,
-            .queries = 6,
-            .keys = 9,
-            .logits = Logits::kShiftedByQuery,
-            .backward = base.backward},
-           "logits/many-blocks");
+}
+
+Spec tf32(Spec c) {
+  c.precision = Precision::kTF32;
+  return with_dtype(c, kF32);
+}
+
+void add_tf32(Catalogue& list, const Spec& base) {
+  Spec c = tf32(square(base, 76));
+  c.gate = c.lse = true;
+  list.add(c, "tf32/gate");
+  list.add(many_rows(tf32(base)), "tf32/many-rows");
+  c.mask_spread = kPairMask;
+  list.add(c, "tf32/per-pair");
+  for (const int dim : {20, 24, 48, 128}) {
+    c = tf32(base);
+    c.dim = dim;
+    c.tier = small_if(dim == 48);
+    list.add(c, "tf32/dim-{}", dim);
+  }
+  c = tf32(base);
+  c.scale = -0.2;
+  list.add(c, "tf32/negative-scale");
+  for (const auto& [logits, name] : {std::pair{Logits::kShiftedByBias, "shifted-by-bias"},
+                                     {Logits::kScaledColumns, "scaled-columns"},
+                                     {Logits::kOutlier, "outlier"}}) {
+    if (base.backward && logits != Logits::kShiftedByBias) continue;
+    c = tf32(base);
+    c.keys = 100;
+    c.logits = logits;
+    list.add(c, "tf32/{}", name);
+  }
+}
+
+// Whole steps of masked keys: before the others, after them, and with no others.
+void add_padding(Catalogue& list, const Spec& base) {
+  Spec c = base;
+  c.rows = 6;
+  c.heads = 1;
+  c.queries = 70;
+  c.keys = 200;
+  c.masking = Masking::kFullRows;
+  c.lse = true;
+  for (const DType dtype : {kBF16, kF16, kF32}) {
+    c.mask_value = dtype == kF16 ? -kInfinity : -1e9F;
+    list.add(with_dtype(c, dtype), "padding/{}", name_of(dtype));
+  }
+  list.add(tf32(c), "padding/tf32");
+  c.logits = Logits::kBiasHoles;
+  list.add(c, "padding/bias-of-minus-inf");
+  c.logits = Logits::kPlain;
+  c.queries = 20;
+  list.add(many_rows(c), "padding/many-rows");
 }
 
 void add_options(Catalogue& list, const Spec& base) {
@@ -290,31 +335,31 @@ void add_options(Catalogue& list, const Spec& base) {
   list.add({.queries = 0, .keys = 0, .backward = base.backward}, "empty/no-tokens");
 }
 
-// Enough blocks for Hopper's to walk over several rows each.
-void add_walks(Catalogue& list) {
+// Enough blocks for Hopper's to be persistent.
+void add_persistent(Catalogue& list) {
   const Spec base{
       .tier = Tier::kDefault, .rows = 13, .heads = 192, .queries = 3, .keys = 130, .dim = 8};
   Spec c = base;
   c.logits = Logits::kShiftedByQuery;
   c.lse = true;
-  list.add(c, "walk/flagged");
+  list.add(c, "persistent/shifted");
   c = base;
   c.gate = true;
   c.keys = 20;
-  list.add(with_dtype(c, kF16), "walk/fp16");
+  list.add(with_dtype(c, kF16), "persistent/fp16");
   c.batch = 2;
   c.bias_spread = kBiasPerBatch;
   c.mask_spread = kSharedMask;
   c.queries = 140;
   c.dim = 48;
-  list.add(c, "walk/idle-waves");
+  list.add(c, "persistent/idle-waves");
   // Long enough for tiles of two rows.
   c = base;
   c.rows = 23;
   c.keys = 1030;
   c.logits = Logits::kShiftedByQuery;
   c.sampled = true;
-  list.add(c, "walk/two-rows");
+  list.add(c, "persistent/two-rows");
 }
 
 void add_nans(Catalogue& list) {
@@ -329,6 +374,7 @@ void add_nans(Catalogue& list) {
       list.add(with_dtype(c, dtype), "nan/{}/{}", name, name_of(dtype));
     }
     if (nan == Nan::kInK || nan == Nan::kInV) list.add(many_rows(c), "nan/{}/many-rows", name);
+    list.add(tf32(c), "nan/{}/tf32", name);
     c.precision = Precision::kBF16;
     list.add(with_dtype(c, kF32), "nan/{}/fp32-as-bf16", name);
   }
@@ -340,6 +386,20 @@ void add_gradients(Catalogue& list) {
            "no-bias-gradient/many-rows");
   list.add({.backward = true, .transposed_gradient = true}, "transposed-gradient");
   list.add({.backward = true, .gradient_size = 1e-12F}, "tiny-gradient");
+  // Its dS are mostly subnormal in float16, or close to that.
+  list.add(with_dtype(square({.backward = true, .gradient_size = 0.01F}, 76), kF16),
+           "small-gradient/fp16");
+  // More sets of rows than there are splits, so that a block adds to its sums.
+  for (const DType dtype : {kBF16, kF32}) {
+    const Spec c{.tier = Tier::kDefault,
+                 .rows = 18,
+                 .heads = 160,
+                 .queries = 3,
+                 .keys = 40,
+                 .dim = 8,
+                 .backward = true};
+    list.add(with_dtype(c, dtype), "persistent/{}", name_of(dtype));
+  }
   for (const DType dtype : {kBF16, kF16, kF32}) {
     list.add(with_dtype({.nan = Nan::kInGradOut, .backward = true}, dtype), "nan/grad-out/{}",
              name_of(dtype));
@@ -394,11 +454,11 @@ std::vector<Case> catalogue() {
   Catalogue list;
   for (const bool backward : {false, true}) {
     for (const auto add : {add_lengths, add_models, add_types, add_dims, add_layouts, add_biases,
-                           add_masks, add_logits, add_options, add_large}) {
+                           add_masks, add_logits, add_tf32, add_padding, add_options, add_large}) {
       add(list, Spec{.backward = backward});
     }
     (backward ? add_gradients : add_nans)(list);
-    if (!backward) add_walks(list);
+    if (!backward) add_persistent(list);
     for (uint64_t seed = 1; seed <= (backward ? 12 : 24); ++seed) {
       Spec& c = list.all.emplace_back(random_spec(seed, backward));
       c.tier = small_if(seed <= 3);

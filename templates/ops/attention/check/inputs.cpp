@@ -16,20 +16,19 @@ constexpr float kInfinity = std::numeric_limits<float>::infinity();
 constexpr float kNegligible = 0x1p-40F;
 
 // A number that differs between neighbouring rows, heads and queries.
-int64_t turn_of(const Index& i) {
+int64_t variety_of(const Index& i) {
   return i[kBatch] + i[kSample] + i[kRow] + 2 * i[kHead] + i[kPosition];
 }
 
-// How far the scores of a query are moved. exp(69) and exp(-48) are at the edges of the range that
-// the kernel without a running maximum accepts. The second half of every 128 queries stays in
-// place, so that blocks with and without such queries lie side by side.
+// How far the scores of a query are moved. The second half of every 128 queries stays in place, so
+// that tiles with and without such queries lie side by side.
 float shift_of(const Index& index) {
   constexpr float kShifts[] = {0, 1000, 0, -1000, 0, 0, 88, -104, 0, 64, 68, 0, -48, -52, 0, 30, 0};
-  return index[kPosition] % 128 < 64 ? kShifts[turn_of(index) % std::size(kShifts)] : 0;
+  return index[kPosition] % 128 < 64 ? kShifts[variety_of(index) % std::size(kShifts)] : 0;
 }
 
 void shape_logits(const Spec& c, Role role, const Index& index, std::span<float> line) {
-  const bool chosen = turn_of(index) % 3 == 1;
+  const bool chosen = variety_of(index) % 3 == 1;
   const auto inverse_scale = static_cast<float>(1 / c.effective_scale());
   if (c.logits == Logits::kShiftedByQuery) {
     if (role == kQ) line.front() = shift_of(index) * inverse_scale;
@@ -38,24 +37,32 @@ void shape_logits(const Spec& c, Role role, const Index& index, std::span<float>
     if (role == kQ) line.front() = chosen ? 150 * inverse_scale : 0;
     if (role == kK)
       line.front() = static_cast<float>(index[kPosition]) / static_cast<float>(c.keys);
+  } else if (c.logits == Logits::kScaledColumns && role <= kV) {
+    const float exponent = role == kQ ? 5 : role == kK ? -5 : 10;
+    for (size_t i = 0; i < line.size(); ++i) {
+      line[i] *= std::pow(10.0F, exponent * (static_cast<float>(i % 7) - 3));
+    }
+  } else if (c.logits == Logits::kOutlier) {
+    if (role == kQ) line.front() = -0.5F - std::abs(line.front());
+    if (role == kK && index[kPosition] == c.keys - 1) line.front() = 1e7F;
   } else if (c.logits == Logits::kWide && role == kQ && chosen) {
     for (float& value : line) value *= 40;
   } else if (c.logits == Logits::kShiftedByBias && role == kBias && shift_of(index) != 0) {
     std::ranges::fill(line, shift_of(index));
   } else if (c.logits == Logits::kBiasHoles && role == kBias && chosen) {
     const float depths[] = {-kInfinity, -kInfinity, -2e4F, lowest(c.bias)};
-    const int64_t kind = turn_of(index) % 4;
+    const int64_t kind = variety_of(index) % 4;
     std::fill_n(line.begin(), kind == 0 ? line.size() : line.size() * 9 / 10, depths[kind]);
   }
 }
 
 void draw_mask(const Spec& c, const Index& index, Random& random, std::span<float> line) {
-  const int64_t turn = turn_of(index);
+  const int64_t variety = variety_of(index);
   for (int key = 0; key < c.keys; ++key) {
     const bool mixed[] = {key + 1 < c.keys && random.chance(30), key >= c.keys - c.keys / 5, false,
                           key < c.keys * 3 / 4};
-    bool off = mixed[c.masking == Masking::kScattered ? 0 : turn % 4];
-    if (c.masking == Masking::kFullRows && turn % 3 == 1) off = true;
+    bool off = mixed[c.masking == Masking::kScattered ? 0 : variety % 4];
+    if (c.masking == Masking::kFullRows && variety % 3 == 1) off = true;
     if (c.masking == Masking::kPadding) off = key >= c.keys - std::min(20, c.keys / 4);
     if (c.mask == DType::kBool) {
       line[key] = off ? 0 : 1;
@@ -63,7 +70,7 @@ void draw_mask(const Spec& c, const Index& index, Random& random, std::span<floa
       line[key] = random.normal();
     } else {
       line[key] = off ? c.mask_value : -0.0F;  // inf * (mask - 1) is +0 or -0, by the sign of inf
-      if (!off && turn % 2 == 0) line[key] = 0;
+      if (!off && variety % 2 == 0) line[key] = 0;
     }
   }
 }
@@ -96,9 +103,11 @@ void fill_inputs(const Spec& c, Tensors& tensors) {
   if (c.nan == Nan::kNone) return;
   constexpr Role kTargets[] = {kRoles, kQ, kK, kV, kBias, kMask, kGate, kGradOut};
   const Role role = kTargets[static_cast<int>(c.nan)];
-  // In the first row, whose last key is never masked.
+  // In the first row, whose last key is never masked. Other rows share the bias, and may skip the
+  // steps that they mask, but not the first.
   const Index& shape = tensors[role].placement().shape;
-  const Index index{0, 0, 0, shape[kHead] - 1, shape[kPosition] - 1, shape[kColumn] - 1};
+  const int64_t column = role == kBias ? kStep - 1 : shape[kColumn] - 1;
+  const Index index{0, 0, 0, shape[kHead] - 1, shape[kPosition] - 1, column};
   // With all bits of its payload set, careless rounding turns it into zero.
   tensors[role].write(index, std::bit_cast<float>(0x7fffffff));
 }

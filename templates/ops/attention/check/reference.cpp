@@ -205,6 +205,7 @@ double forward_bound(DType dtype) {
 
 double error_bound(const Spec& c, int role) {
   double bound = forward_bound(c.precision == Precision::kBF16 ? DType::kBF16 : c.dtype);
+  if (c.precision == Precision::kTF32) bound = 1e-3;
   if (role == kGradBias) bound = std::max(bound, forward_bound(c.bias));
   return role == kOut ? bound : 2 * bound;
 }

@@ -80,6 +80,10 @@ Spec random_spec(uint64_t seed, bool backward) {
   c.backward = backward;
   c.bias_gradient = random.chance(80) && c.bias_spread.query;
   c.transposed_gradient = random.chance(20);
+  // tf32 rounds a large score by more than the bounds allow for.
+  if (c.dtype == DType::kF32 && c.logits == Logits::kPlain && random.chance(40)) {
+    c.precision = Precision::kTF32;
+  }
   return c;
 }
 

@@ -52,6 +52,8 @@ enum class Logits : uint8_t {
   kShiftedByBias,   // the bias does
   kWide,            // scores spread over hundreds
   kRising,          // scores climb along the keys, so a running maximum keeps moving
+  kScaledColumns,   // the columns of q and k range from 1e-15 to 1e15, and those of v further
+  kOutlier,         // the last key is 1e7 times the others, and weighs nothing
   kBiasHoles,       // the bias holds a mask, and is -inf for all keys of some queries
 };
 

@@ -1,0 +1,123 @@
+// Which lane holds what on NVIDIA. A fragment is 16 owned by 16 streamed positions for mma,
+// and two such side by side for wgmma.
+// With lane = 4g + t, a fragment's elements are
+//
+//                 streamed 2t, 2t+1    streamed 8+2t, 9+2t
+//   owned g            0, 1                 4, 5
+//   owned 8 + g        2, 3                 6, 7
+//
+// which, packed in pairs, is also the layout of the next product's owned operand.
+#include "templates/device/matrix.hpp"
+
+constexpr int kOwners = 2;     // owned positions that a lane has elements of
+constexpr int kRun = 2;        // consecutive elements that are neighbours in memory
+constexpr int kVectorRun = 4;  // distinct streamed positions of a lane among kMmaK
+constexpr int kCopyGroup = 1;  // positions that one thread brings to shared memory together
+
+struct Fragment {
+  float values[kPerLane];
+
+  DEVICE float& operator[](int i) { return values[i]; }
+  DEVICE float operator[](int i) const { return values[i]; }
+};
+
+using Operand = Words<4>;
+
+DEVICE int owner_of(int element) { return element / 2 % 2; }
+DEVICE int owned_index(int lane, int owner) { return owner * 8 + lane / 4; }
+DEVICE int streamed_index(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
+DEVICE bool is_first_sharer(int lane) { return lane % 4 == 0; }
+
+// A vector has one float per streamed position. Where a position is kept, where a lane's run among
+// kMmaK starts, and which float of the run belongs to an element.
+DEVICE int vector_slot(int p) { return (p & ~14) | (p & 6) << 1 | (p & 8) >> 2; }
+DEVICE int vector_start(int lane) { return lane % 4 * 4; }
+DEVICE int vector_index(int element) { return element / 4 * 2 + element % 2; }
+
+// Over the lanes that share an owned position.
+DEVICE float shared_max(float x) {
+  x = larger(x, shuffle_xor(x, 1));
+  return larger(x, shuffle_xor(x, 2));
+}
+DEVICE float shared_sum(float x) {
+  x += shuffle_xor(x, 1);
+  return x + shuffle_xor(x, 2);
+}
+
+// x * factor + offset, with those of each owned position.
+DEVICE Fragment multiply_add(Fragment x, const float (&factors)[2], const float (&offsets)[2]) {
+#pragma unroll
+  for (int e = 0; e < kPerLane; ++e)
+    x[e] = multiply_add(x[e], factors[owner_of(e)], offsets[owner_of(e)]);
+  return x;
+}
+
+// Exchanges word j of lane t with word t of lane j, among the four lanes that share a position.
+// Pairs of dimensions 8j + 2t become the run 8t..8t+7, which one instruction stores.
+DEVICE void gather_run(Words<4>& run) {
+  u32(&words)[4] = run.words;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    const int bit = 1 + i / 2, low = i % 2 * (3 - bit), high = low + bit;
+    const bool upper = (lane_index() & bit) != 0;
+    const u32 other = as_bits(shuffle_xor(as_float(upper ? words[low] : words[high]), bit));
+    words[low] = upper ? other : words[low];
+    words[high] = upper ? words[high] : other;
+  }
+}
+
+// The owned operand of one product, from a lane's 8 elements.
+DEVICE Operand make_operand(const u32 (&words)[4]) {
+  return {{words[0], words[1], words[2], words[3]}};
+}
+
+template <int kType>
+DEVICE void mma(Fragment& sum, const Operand& owned, const Operand& streamed) {
+  mma_m16n8<kType>(sum.values, owned.words, streamed.words[0], streamed.words[1]);
+  mma_m16n8<kType>(sum.values + 4, owned.words, streamed.words[2], streamed.words[3]);
+}
+
+template <int kType>
+DEVICE void mma_with_ones(float (&sums)[4], const Operand& owned) {
+  mma_m16n8<kType>(sums, owned.words, kOnes<kType>, kOnes<kType>);
+}
+
+// One term of a tile in shared memory. For mma, lines are padded. For wgmma, the tile is slabs of
+// 64-byte lines, whose 16-byte units are exchanged by bits 1 and 2 of the position.
+template <TileShape kShape>
+struct SharedLayout {
+  static constexpr bool kSlabs = kWarpgroupWaves > 1;
+  static constexpr int kPitch = kSlabs ? kSlabDims * 2 : TileShape::pitch(kShape.padded_dim());
+  static constexpr int kSlabBytes = kShape.positions * kPitch;
+
+  static DEVICE int offset(u32 position, u32 dim) {
+    const u32 in_slab = (dim % kSlabDims * 2) ^ (position & 6) * 8;
+    return static_cast<int>(position * kPitch +
+                            (kSlabs ? dim / kSlabDims * kSlabBytes + in_slab : dim * 2));
+  }
+
+  // Four or eight dimensions of one position.
+  template <int kWords>
+  static DEVICE void store(char* tile, int position, int first_dim, const u32 (&words)[1][kWords]) {
+    Words<kWords> run;
+#pragma unroll
+    for (int w = 0; w < kWords; ++w) run.words[w] = words[0][w];
+    *reinterpret_cast<Words<kWords>*>(tile + offset(position, first_dim)) = run;
+  }
+
+  // The operand for 16 positions and 16 dimensions, which is summed over either.
+  static DEVICE Operand over_dim(const char* tile, int first_position, int first_dim) {
+    const int lane = lane_index();
+    Operand operand;
+    load_matrices(operand.words, tile + first_position * kPitch +
+                                     offset(lane / 16 * 8 + lane % 8, first_dim + (lane & 8)));
+    return operand;
+  }
+  static DEVICE Operand over_positions(const char* tile, int first_position, int first_dim) {
+    const int lane = lane_index();
+    Operand operand;
+    load_matrices_transposed(operand.words, tile + first_position * kPitch +
+                                                offset(lane % 16, first_dim + lane / 16 * 8));
+    return operand;
+  }
+};
