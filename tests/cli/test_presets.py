@@ -70,6 +70,17 @@ def test_calls_that_the_model_keeps_in_fp32_keep_full_precision_too(cli):
     assert recorded(cli, call(4, 16, "fp32", more="precision=bf16"), call(16, 48, "fp32")) < found
 
 
+@pytest.mark.parametrize("preset", ["openfold3", "protenix"])
+def test_models_that_infer_with_tf32_have_both_precisions_unless_one_is_named(cli, preset):
+    args = "--preset", preset, "--lengths", 76
+    both = kernels(cli, *args)
+    tf32, full = (kernels(cli, *args, "--precision", name) for name in ("tf32", "full"))
+    assert both == tf32 | full and tf32 < both and full < both
+    calls = [call(heads, dim, "fp32", more="precision=tf32") for heads, dim in [(4, 32), (16, 48)]]
+    assert recorded(cli, *calls) < tf32
+    assert recorded(cli, *calls) < kernels(cli, *args, "--precision", "bf16")
+
+
 def test_one_call_takes_bf16_or_the_given_dtype_and_precision(cli):
     args = "--heads", 3, "--head-dim", 20, "--lengths", 76
     assert kernels(cli, *args) == recorded(cli, call(3, 20, "bf16", more="aligned=0"))

@@ -3,7 +3,9 @@
 import ctypes
 import gc
 import importlib
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +16,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import attnjit
 import mock_gpu
 from attnjit import _library, _runtime
-from attnjit.torch import _launch, attention, openfold3, prepare
+from attnjit.torch import _launch, _precision, attention, cuequivariance, openfold3, prepare
 from reference import BF16, FP32, make
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -222,3 +224,111 @@ def test_bad_tensors_and_unknown_names_are_named(amd):
         _launch.launch("other", ("q",), [x["q"]], (), "full")
     with pytest.raises(attnjit.Error, match="no scalar named 'eps'"):
         _launch.launch("attention", ("q",), [x["q"]], (("eps", 1.0),), "full")
+
+
+class Attention(torch.nn.Module):
+    """As much of OpenFold3's layer as the patch reads."""
+
+    c_hidden, no_heads, linear_g = 32, 2, None
+
+    def __init__(self):
+        super().__init__()
+        for name in "qkvo":
+            self.add_module(f"linear_{name}", torch.nn.Linear(64, 64))
+
+    def forward(self, q_x, kv_x, biases=None, use_high_precision=False):
+        raise AssertionError("the stock path ran")
+
+
+@pytest.fixture
+def precision_of(drivers, monkeypatch):
+    """Runs a function of one float32 tensor, and says which precision's kernels it launched."""
+    module = SimpleNamespace(Attention=Attention)
+    monkeypatch.setitem(sys.modules, "openfold3.core.model.primitives.attention", module)
+    for gpu in start(drivers, monkeypatch, "hip", "all"):
+        x = torch.randn(1, 3, 24, 64)
+        q = x.unflatten(-1, (2, 32)).transpose(-2, -3)
+        tensors = dict(q=q, k=q, v=q, out=torch.empty_like(q))
+        known = {
+            names(launched_by_c(gpu, precision=code, **tensors)): name
+            for code, name in enumerate(["full", "bf16", "tf32"])
+        }
+        assert len(known) == 3
+
+        def run(function, gpu=gpu, x=x, known=known):
+            with torch.no_grad():
+                function(x)
+            return known[names(gpu.take_launches())]
+
+        yield run
+    torch.backends.fp32_precision = "none"
+    _precision._gpu_has_tf32.cache_clear()
+
+
+MATMUL = torch.backends.cuda.matmul
+WAYS_TO_ALLOW_TF32 = {
+    "level": lambda on: torch.set_float32_matmul_precision("high" if on else "highest"),
+    "flag": lambda on: setattr(MATMUL, "allow_tf32", on),
+    "name": lambda on: setattr(MATMUL, "fp32_precision", "tf32" if on else "ieee"),
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("way", WAYS_TO_ALLOW_TF32)
+def test_a_patched_layer_follows_pytorchs_precision_at_each_call(precision_of, way, compiled):
+    with attnjit.patch(quiet=True):
+        layer = Attention()
+        if compiled:
+            layer = torch.compile(layer, fullgraph=True, backend="aot_eager")
+        for allowed in (False, True, False):
+            WAYS_TO_ALLOW_TF32[way](allowed)
+            assert precision_of(lambda x: layer(x, x)) == ("tf32" if allowed else "full")
+
+
+@pytest.mark.parametrize(
+    ("given", "setting", "usual", "high"),
+    [
+        (None, "high", "tf32", "tf32"),
+        ("full", "high", "full", "full"),
+        ("tf32", "highest", "tf32", "tf32"),
+        ("bf16", "highest", "bf16", "full"),
+        ("bf16", "high", "bf16", "tf32"),
+    ],
+)
+def test_a_named_precision_wins_but_never_rounds_a_high_precision_call_to_bf16(
+    precision_of, given, setting, usual, high
+):
+    torch.set_float32_matmul_precision(setting)
+    with attnjit.patch(precision=given, quiet=True):
+        assert precision_of(lambda x: Attention()(x, x)) == usual
+        assert precision_of(lambda x: Attention()(x, x, use_high_precision=True)) == high
+
+
+@pytest.mark.parametrize(("arch", "expected"), [("gfx942", "tf32"), ("gfx1100", "full")])
+def test_an_amd_gpu_gets_tf32_only_if_pytorch_uses_it_there(
+    precision_of, monkeypatch, arch, expected
+):
+    _precision._gpu_has_tf32.cache_clear()
+    monkeypatch.setattr(torch.version, "hip", "7.2")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    properties = SimpleNamespace(gcnArchName=arch)
+    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *_: properties)
+    torch.set_float32_matmul_precision("high")
+    with attnjit.patch(quiet=True):
+        assert precision_of(lambda x: Attention()(x, x)) == expected
+
+
+def test_a_pytorch_before_2_9_is_asked_by_its_flag(precision_of, monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=True))
+    with attnjit.patch(quiet=True):
+        assert precision_of(lambda x: Attention()(x, x)) == "tf32"
+
+
+def test_drop_ins_follow_pytorchs_precision_as_their_peers_do(amd):
+    q, k, v, bias, mask, _ = make("cpu", FP32).values()
+    torch.set_float32_matmul_precision("high")
+    out = openfold3.TritonEvoformer(*(t.transpose(2, 3) for t in (q, k, v)), mask, bias)
+    tensors = dict(q=q, k=k, v=v, bias=bias, precision=2)
+    assert amd.take_launches() == launched_by_c(amd, **tensors, mask=mask, out=out.transpose(2, 3))
+    out = cuequivariance.triangle_attention(q, k, v, bias)
+    assert amd.take_launches() == launched_by_c(amd, **tensors, out=out)

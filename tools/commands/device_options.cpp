@@ -79,7 +79,7 @@ void CallOptions::define(CLI::App& command, const std::string& default_calls,
   command.add_option("--dtype", dtype, "The tensors' type (default: bf16)")
       ->option_text("TYPE")
       ->check(CLI::IsMember({"bf16", "fp16", "fp32"}));
-  command.add_option("--precision", precision, "tf32 and bf16 round fp32 tensors inside the kernel")
+  command.add_option("--precision", precision, "For fp32 tensors (default: full)")
       ->option_text("NAME")
       ->check(CLI::IsMember({"full", "tf32", "bf16"}));
   command.add_option("--mask", mask, "Masked keys: the last 20 (default), 30%, or no mask")

@@ -26,7 +26,7 @@ void ModelOptions::define(CLI::App& command) {
       ->check(suggest({"bf16", "fp16", "fp32"}));
   command
       .add_option("--precision", precision,
-                  "What fp32 calls ask for: full, tf32 or bf16 (default: full)")
+                  "Of fp32 calls: full, tf32 or bf16 (default: the preset's, else full)")
       ->option_text("NAME")
       ->check(CLI::IsMember({"full", "tf32", "bf16"}));
   command.add_flag("--backward", backward, "Add the kernels for training");

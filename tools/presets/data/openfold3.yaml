@@ -1,6 +1,7 @@
 description: OpenFold3 0.5, as attnjit.patch() runs it
 token_rule: openfold3
 dtypes: [fp32, bf16] # its inference, and bf16-mixed
+precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
 calls:
   - {name: triangle, heads: 4, head_dim: 32,
      bench: {name: triangle, rows: tokens}}

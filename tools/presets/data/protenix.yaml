@@ -1,6 +1,7 @@
 description: Protenix and Protenix-v2
 token_rule: protenix
 dtypes: [bf16]
+precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
 calls:
   # Protenix casts the bias to fp32 for the cuEquivariance function that attnjit replaces.
   - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32}
