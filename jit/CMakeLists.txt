@@ -2,7 +2,7 @@ attnjit_layer(jit USES attnjit_cache attnjit_support)
 target_link_libraries(attnjit_jit PRIVATE nlohmann_json::nlohmann_json)
 
 file(GLOB standard_headers CONFIGURE_DEPENDS standard/*.h)
-attnjit_embed(attnjit_jit standard_files ${standard_headers})
+attnjit_embed(attnjit_jit standard_files ${CMAKE_CURRENT_SOURCE_DIR}/standard ${standard_headers})
 
 file(RELATIVE_PATH lib_to_bin ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 target_compile_definitions(attnjit_jit PRIVATE

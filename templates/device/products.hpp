@@ -71,8 +71,9 @@ DEVICE void mma_nn(Sums& sums, Owned& a, const Ref& b, Totals&... totals) {
   });
 }
 
-// Waits until no product reads shared memory or writes a register, and makes these sums usable.
-template <typename... Sums>
+// Waits until no product but the last kPending reads shared memory or writes a register, and makes
+// these sums usable.
+template <int kPending = 0, typename... Sums>
 DEVICE void mma_wait(Sums&... /*sums*/) {}
 
 // Called by each thread once it has written its part of a stage.

@@ -12,13 +12,13 @@ namespace {
 
 using templates::Variant;
 
-// Two kernels for each length, of many rows and of one. No length fills its last tile.
+// Two kernels for each length, of many rows and of one.
 std::vector<Variant> kernels_for(const char* target) {
   std::vector<templates::Signature> calls;
-  for (const int length : {301, 302, 303, 304, 305}) {
+  for (const int length : {2401, 2402, 2403, 2404, 2405}) {
     const std::string lengths =
         "queries=" + std::to_string(length) + " keys=" + std::to_string(length);
-    calls.push_back(templates::parse_signature("heads=4 head_dim=32 bias=bf16 " + lengths));
+    calls.push_back(templates::parse_signature("heads=16 head_dim=32 bias=bf16 " + lengths));
   }
   return select_kernels({&templates::find_target(target)}, calls, {0, 1});
 }

@@ -40,7 +40,7 @@ def test_shards_cover_every_case_once(cli):
 def test_kernels_compile_ahead_for_a_gpu_that_is_not_here(cli):
     args = ["selftest", "--compile-for", "gfx942", "--filter", "dim/1", "--tier", "small"]
     args += ["--skip", "backward", "--variants", "generic"]
-    assert cli.json(*args) == {"cases": 1, "compiled": 3}
+    assert cli.json(*args) == {"cases": 1, "compiled": 2}
     assert cli.json(*args)["compiled"] == 0
 
 

@@ -67,11 +67,12 @@ TEST_CASE_METHOD(Host, "background serves the generic variant until the exact on
   CHECK(runtime.counters().compiles == 1);
 }
 
-TEST_CASE_METHOD(Host, "a prewarmed length runs exactly from the first call, in any chunk") {
+TEST_CASE_METHOD(Host, "a prewarmed length has its own kernels from the first call, in any chunk") {
   prewarm(590);
   Runtime runtime = create();
   for (const int rows : {1, 4, 128, 129, 516}) run(runtime, Call(590, kMi300, rows));
-  CHECK(hip.exact_forward_launches == 5);
+  CHECK(hip.exact_forward_launches == 3);  // on AMD, few rows have only a generic kernel
+  CHECK(runtime.counters().generic_launches == 0);
   CHECK(runtime.counters().store_hits == runtime.counters().loaded_modules);
   CHECK(tools.compiles().empty());
   CHECK_FALSE(has_children());
@@ -189,7 +190,8 @@ TEST_CASE_METHOD(Host, "after prepare, no row count loads anything") {
   const int loads = hip.loads;
   for (const int rows : {1, 4, 64, 516}) run(runtime, Call(590, kMi300, rows));
   CHECK(hip.loads == loads);
-  CHECK(hip.exact_forward_launches == 4);
+  CHECK(hip.exact_forward_launches == 2);
+  CHECK(runtime.counters().generic_launches == 0);
 }
 
 TEST_CASE_METHOD(Host, "loads on any thread leave a graph capture unspoiled") {

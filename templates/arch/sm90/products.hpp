@@ -11,9 +11,9 @@ DEVICE void pin_sums(Sums& sums) {
   }
 }
 
-template <typename... Sums>
+template <int kPending = 0, typename... Sums>
 DEVICE void mma_wait(Sums&... sums) {
-  wgmma_wait();
+  wgmma_wait<kPending>();
   (pin_sums(sums), ...);
 }
 

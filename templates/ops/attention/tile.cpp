@@ -49,6 +49,7 @@ Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
   if (config.kernel == kBackwardKey && keys > 1000) return tile(8, 1, 1, 8, 2, 2);
   if (!forward) return tile(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
   if (config.converts()) return tile(8, 1, 1, 4, 3, 2);
+  if (config.head_dim <= 16 || config.bias == kernels::kNone) return tile(8, 1, 1, 4, 3, 3);
   // Two rows halve the bias's traffic and its unpacking. With few keys a fifth block gains more, as
   // it hides the others' first and last steps.
   return many_rows && keys > 512 ? tile(8, 2, 1, 4, 3, 2) : tile(4, 1, 1, 4, 2, 5);

@@ -78,7 +78,10 @@ inline void async_proxy_fence() {}
 inline void pin(float&) {}
 inline void pin(unsigned&) {}
 inline void wgmma_commit() { sim::commit_warpgroup_products(); }
-inline void wgmma_wait() { sim::wait_for_warpgroup_products(0); }
+template <int kPending>
+void wgmma_wait() {
+  sim::wait_for_warpgroup_products(kPending);
+}
 
 template <int kType, int kWidth, bool kTransposed, bool kAccumulate>
 void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullptr) {

@@ -34,8 +34,6 @@ struct KeyRow {
 
 struct BackwardKey {
   static constexpr int kWidth = kMmaN;
-  static constexpr bool kSkips = false;
-  using Products = Gradients;
 
   const Args& args;
   const WorkTile& work;
@@ -43,23 +41,15 @@ struct BackwardKey {
   bool masked = false;
   KeyRow rows[kRows];
 
-  DEVICE int unmasked(const Slot& stage) const {
-    return masked ? 0 : leading_without(1, stage, work.first_row, kMinusDelta);
-  }
+  DEVICE int unmasked(const Slot& /*stage*/) const { return masked ? 0 : kBlockStreamed; }
   static DEVICE bool skips(const Unit& /*unit*/) { return false; }
 
-  static DEVICE auto statistics(const Unit& unit) {
-    return [&unit](int which, int /*tile*/, int e) LAMBDA { return unit.vector(which, e); };
-  }
-
-  DEVICE void start(const Unit& unit, Products& products) {
-    products.start(unit, args, rows[unit.row].k, rows[unit.row].v, bias, statistics(unit));
-  }
-
-  DEVICE void finish(const Unit& unit, Products& products) {
+  DEVICE void add(const Unit& unit) {
     KeyRow& row = rows[unit.row];
-    products.finish(unit, args, work, bias, statistics(unit),
-                    [&](int t, int e) LAMBDA { return row.masks[t][owner_of(e)]; });
+    const Gradients products(
+        unit, args, work, bias, row.k, row.v,
+        [&](int which, int /*tile*/, int e) LAMBDA { return unit.vector(which, e); },
+        [&](int t, int e) LAMBDA { return row.masks[t][owner_of(e)]; });
     add_weighted<1>(row.grad_v, products.p, unit);
     add_weighted<0>(row.grad_k, products.ds, unit);
   }

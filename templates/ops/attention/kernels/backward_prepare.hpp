@@ -1,9 +1,9 @@
-// What the backward kernels need for each query: the offset of its softmax, delta = grad_out . out,
+// What the backward kernels need for each query: the logarithm of its sum, delta = grad_out . out,
 // and the gradient before the gate. Also the gate's own gradient. One thread serves one query, and
 // neighbouring threads serve its heads.
 //
-// A far query's offset is only its maximum, which would absorb the logarithm of the sum. What the
-// offset leaves out goes into the gradient and delta, which every result is linear in.
+// In a fully masked row the maximum is so large that it absorbs the logarithm, and P comes out too
+// large. The factor that is lost goes into the gradient and delta, which every result is linear in.
 #include <arch/layout>
 
 #include "templates/ops/attention/kernels/constants.hpp"
@@ -61,19 +61,16 @@ DEVICE void run_kernel(const Args& args) {
   const int query = static_cast<int>(item);
   if (query >= padded || batch.outer >= args.outers) return;
 
-  // An offset of -infinity gives the queries past the end a softmax of zeros.
-  float offset = -infinity(), delta = 0;
-  bool far = false;
+  // An infinite sum gives the queries past the end a softmax of zeros.
+  float log_sum = infinity(), delta = 0;
   if (query < args.queries) {
     const float* stats = static_cast<const float*>(args.stats.data) +
                          matrix_offset(args.stats, batch) + query * args.stats.position;
     const float row_max = stats[0], inverse_sum = stats[args.stats.column];
     float lost = 0;
     if (inverse_sum != 0) {
-      offset = multiply_add(row_max, -args.to_base_2, log_2(inverse_sum));
-      far = magnitude(offset) > kFar;
-      lost = inverse_sum * (far ? 1 : power_of_2(-multiply_add(row_max, args.to_base_2, offset)));
-      if (far) offset = -row_max;
+      log_sum = row_max - log_2(inverse_sum) * kLn2 * args.to_units;
+      lost = power_of_2((log_sum - row_max) * args.to_base_2) * inverse_sum;
     }
 
     delta = args.gradients_aligned != 0 ? prepare_columns<true>(args, batch, query, lost)
@@ -81,6 +78,6 @@ DEVICE void run_kernel(const Args& args) {
   }
   float* stats =
       args.query_stats + matrix_number(batch, args) * kStatCount * padded + vector_slot(query);
-  stats[kOffset * padded] = tame_nan(offset);
-  stats[kMinusDelta * padded] = as_float((as_bits(tame_nan(-delta)) & ~1u) | u32{far});
+  stats[kLogSum * padded] = tame_nan(log_sum);
+  stats[kMinusDelta * padded] = tame_nan(-delta);
 }

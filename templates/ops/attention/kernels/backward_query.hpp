@@ -19,7 +19,7 @@ struct QueryRow {
       const int query = work.first + t * kMmaM + owned_index(lane_index(), o);
       const int slot = vector_slot(smaller(query, padded - 1));
       // A row past the last gets a softmax of zeros.
-      stats[kOffset][t][o] = work.has_row(r) ? all[slot] : -infinity();
+      stats[kLogSum][t][o] = work.has_row(r) ? all[slot] : infinity();
       stats[kMinusDelta][t][o] = all[padded + slot];
     }
     load_scaled(q, args, args.q, batch, work.first);
@@ -30,24 +30,10 @@ struct QueryRow {
     q.await();
     grad.await();
   }
-
-  DEVICE bool has_far_query() const {
-    u32 bits = 0;
-#pragma unroll
-    for (int i = 0; i < kTiles * kOwners; ++i)
-      bits |= as_bits(stats[kMinusDelta][i / kOwners][i % kOwners]);
-    return (bits & 1) != 0;
-  }
-
-  DEVICE auto statistics() const {
-    return [this](int which, int t, int e) LAMBDA { return stats[which][t][owner_of(e)]; };
-  }
 };
 
 struct BackwardQuery {
   static constexpr int kWidth = kMmaN;
-  static constexpr bool kSkips = false;
-  using Products = Gradients;
   using Partials = PairCursor<kF32>;
 
   const Args& args;
@@ -55,28 +41,23 @@ struct BackwardQuery {
   BiasStream bias;
   Partials partials;
   bool adds = false;  // earlier rows have written the partial sums
-  bool far = false;
   QueryRow rows[kRows];
   AccumulatorTile<kTiles, kWidth> grad_bias;
 
-  DEVICE int unmasked(const Slot& stage) const {
-    return far ? 0 : unmasked_keys(stage, work.first_row);
-  }
+  DEVICE int unmasked(const Slot& stage) const { return unmasked_keys(stage, work.first_row); }
   static DEVICE bool skips(const Unit& /*unit*/) { return false; }
 
-  DEVICE void start(const Unit& unit, Products& products) {
-    const QueryRow& row = rows[unit.row];
-    products.start(unit, args, row.q, row.grad, bias, row.statistics());
-  }
-
-  DEVICE void finish(const Unit& unit, Products& products) {
+  DEVICE void add(const Unit& unit) {
     QueryRow& row = rows[unit.row];
+    // Else each would be kept as a whole fragment.
 #pragma unroll
-    for (int i = 0; i < kStatCount * kTiles * kOwners; ++i) {
+    for (int i = 0; kRows > 1 && i < kStatCount * kTiles * kOwners; ++i) {
       complete(row.stats[i % kStatCount][i / kStatCount / kOwners][i / kStatCount % kOwners]);
     }
-    products.finish(unit, args, work, bias, row.statistics(),
-                    [&](int /*tile*/, int e) LAMBDA { return unit.vector(0, e); });
+    const Gradients products(
+        unit, args, work, bias, row.q, row.grad,
+        [&](int which, int t, int e) LAMBDA { return row.stats[which][t][owner_of(e)]; },
+        [&](int /*tile*/, int e) LAMBDA { return unit.vector(0, e); });
     add_weighted<0>(row.grad_q, products.ds, unit);
 #pragma unroll
     for (int t = 0; kConfig.bias_gradient && t < kTiles; ++t) {
@@ -85,6 +66,7 @@ struct BackwardQuery {
         const float ds = products.ds.get(t, e);
         grad_bias.set(t, e, unit.row == 0 ? ds : grad_bias.get(t, e) + ds);
       }
+      // Several rows leave no registers for sums that the compiler has put off.
       complete(grad_bias.fragments[t][0]);
       for (Fragment& sum : row.grad_q.fragments[t]) {
         if constexpr (kMmaN == kMmaK) complete(sum);
@@ -131,13 +113,8 @@ DEVICE void run_kernel(const Args& args) {
       {args, args.bias_partials, split, ceil_div(query_count(args), kMmaM), work.first}};
 #pragma unroll 1
   for (;; pass.adds = true) {
-    bool far = false;
 #pragma unroll
-    for (int r = 0; r < kRows; ++r) {
-      pass.rows[r].start(args, work, r);
-      far |= pass.rows[r].has_far_query();
-    }
-    pass.far = any_in_warpgroup<kWarpgroups>(far);
+    for (int r = 0; r < kRows; ++r) pass.rows[r].start(args, work, r);
     stream_sequence(args, work, ring, pass);
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {

@@ -20,11 +20,8 @@ enum MapIndex { kMapK, kMapV, kMapQ, kMapGrad, kMapCount };
 constexpr int kStep = 32;  // streamed positions that are padded, masked and skipped together
 constexpr int kMaxPosition = 1 << 21;  // above any in a block, even past the end
 
-// What the backward kernels know of a query. Its softmax is 2^(score * to_base_2 + offset), unless
-// the query is *far*: its scores are beyond kFar in base 2, where that would round badly. The
-// offset is then added to the score, and the lowest bit of -delta is set to say so.
-enum Statistic { kOffset, kMinusDelta, kStatCount };
-constexpr float kFar = 0x1p16f;
+// What the backward kernels know of a query. The logarithm is in the units of the scores.
+enum Statistic { kLogSum, kMinusDelta, kStatCount };
 
 // A mask this low absorbs any usual score in float32. bfloat16 rounds -1e9 to just below it.
 constexpr float kAbsorbingMask = -9e8f;

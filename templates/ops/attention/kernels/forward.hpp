@@ -88,8 +88,6 @@ struct Row {
 
 struct Forward {
   static constexpr int kWidth = kStep;
-  static constexpr bool kSkips = true;
-  using Products = Scores<kWidth>;
 
   const Args& args;
   const WorkTile& work;
@@ -120,12 +118,10 @@ struct Forward {
     return true;
   }
 
-  DEVICE void start(const Unit& unit, Products& scores) {
-    scores.start(unit, rows[unit.row].q, bias, rows[unit.row].units);
-  }
-
-  DEVICE void finish(const Unit& unit, Products& scores) {
+  DEVICE void add(const Unit& unit) {
     Row& row = rows[unit.row];
+    Scores<kWidth> scores;
+    scores.start(unit, row.q, bias, row.units);
     scores.finish(unit, work, bias, row.units,
                   [&](int /*tile*/, int e) LAMBDA { return unit.vector(0, e); });
     row.softmax.add(scores, unit, row.units);

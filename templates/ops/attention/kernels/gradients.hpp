@@ -7,7 +7,7 @@
 // same bits.
 #include "templates/ops/attention/kernels/scores.hpp"
 
-// statistic(which, tile, element) gives those of the queries.
+// P and dS of a unit.
 struct Gradients {
   // Products of one term start from -delta, unless that would keep a fragment of it for each row.
   static constexpr bool kStartsFromDelta =
@@ -16,40 +16,26 @@ struct Gradients {
   Scores<kMmaN> p;
   AccumulatorTile<kTiles, kMmaN> ds;
 
-  // `owned` is q or k, and `other` is g or v.
-  template <typename Statistics>
-  DEVICE void start(const Unit& unit, const Args& args, const HeadOperand& owned,
-                    const HeadOperand& other, BiasStream& bias, Statistics statistic) {
+  // `owned` is q or k, and `other` is g or v. statistic(which, tile, element) gives those of the
+  // queries, and key_mask is as for Scores.
+  template <typename Statistics, typename KeyMask>
+  DEVICE Gradients(const Unit& unit, const Args& args, const WorkTile& work, BiasStream& bias,
+                   const HeadOperand& owned, const HeadOperand& other, Statistics statistic,
+                   KeyMask key_mask) {
 #pragma unroll
     for (int i = 0; kStartsFromDelta && i < kTiles * kPerLane; ++i) {
       ds.set(i / kPerLane, i % kPerLane, statistic(kMinusDelta, i / kPerLane, i % kPerLane));
     }
     p.start(unit, owned, bias, {&args});
     mma_nt<kStartsFromDelta, kOwnsKeys>(ds, other, unit.tile<1>());
-  }
-
-  template <typename Statistics, typename KeyMask>
-  DEVICE void finish(const Unit& unit, const Args& args, const WorkTile& work, BiasStream& bias,
-                     Statistics statistic, KeyMask key_mask) {
-    mma_wait(ds);
-    p.finish(unit, work, bias, {&args}, key_mask);
+    p.finish<1>(unit, work, bias, {&args}, key_mask);
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      // Elements of one query share a slot.
-      const auto slot = [](int e) LAMBDA { return kOwnsKeys ? e : owner_of(e); };
-      float offsets[kPerLane];
-#pragma unroll
-      for (int e = 0; e < kPerLane; ++e) offsets[slot(e)] = statistic(kOffset, t, e);
-      if (unit.masked) {
-        p.map(t, [&](float score, int e) LAMBDA {
-          const bool far = (as_bits(statistic(kMinusDelta, t, e)) & 1) != 0;
-          offsets[slot(e)] = far ? 0 : statistic(kOffset, t, e);
-          return score + (far ? statistic(kOffset, t, e) : 0);
-        });
-      }
+      // A fused multiply-add would leave the rounding of a huge score in the exponent.
       p.map(t, [&](float score, int e) LAMBDA {
-        return power_of_2(multiply_add(score, args.to_base_2, offsets[slot(e)]));
+        return power_of_2((score - statistic(kLogSum, t, e)) * args.to_base_2);
       });
+      mma_wait(ds);
       ds.map(t, [&](float dp, int e) LAMBDA {
         return (kStartsFromDelta ? dp : dp + statistic(kMinusDelta, t, e)) * p.get(t, e);
       });

@@ -126,12 +126,13 @@ struct Scores : AccumulatorTile<kTiles, kWidth> {
     if (kTerms == 1) bias.used_by(unit);
   }
 
-  // key_mask(tile, element) gives the mask, unless that is one of pairs.
-  template <typename KeyMask>
+  // key_mask(tile, element) gives the mask, unless that is one of pairs. kLater products have been
+  // started since this one.
+  template <int kLater = 0, typename KeyMask>
   DEVICE void finish(const Unit& unit, const WorkTile& work, BiasStream& bias, const Units& units,
                      KeyMask key_mask) {
     const Args& args = *units.args;
-    mma_wait(*this);
+    mma_wait<kLater>(*this);
 #pragma unroll
     for (int t = 0; BiasStream::kPresent && !BiasStream::kStartsProduct && t < kTiles; ++t) {
       this->map(t, [&](float x, int e)

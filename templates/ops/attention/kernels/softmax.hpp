@@ -21,7 +21,7 @@ constexpr float exact_power(int n) {
 struct Softmax {
   using Weights = OperandTile<Numbers, kTiles, kStep>;
   static constexpr bool kSumsByMma = kConfig.sums_by_mma();
-  static constexpr float kLowest = -3.0e38f;
+  static constexpr float kLowest = -3.0e38f, kFar = 0x1p16f;
 
   HeadSums acc_o;
   LineSums row_sum[kTiles];

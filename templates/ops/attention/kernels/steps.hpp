@@ -9,7 +9,7 @@ struct Unit {
   int row;     // of the wave
   int stage_row;
   bool ends_step;
-  bool masked;  // false if the mask is known to be zero, and no query of a backward pass is far
+  bool masked;  // false if the mask is known to be zero
 
   DEVICE int position() const {
     __builtin_assume(first >= 0);
@@ -24,16 +24,16 @@ struct Unit {
   }
 };
 
-// How many of a stage's positions come before the first that has any of these bits set in a vector
-// of one of a wave's rows.
-DEVICE int leading_without(u32 wanted, const Slot& stage, int first_row, int which) {
+// How many of a stage's keys come before the first that has a mask in one of a wave's rows.
+DEVICE int unmasked_keys(const Slot& stage, int first_row) {
+  if constexpr (kConfig.pair_mask) return 0;
   constexpr int kQuads = kBlockStreamed / 4;
   if constexpr (kBlockStreamed == kStep) {
     u32 bits = 0;
 #pragma unroll
     for (int r = 0; r < kRows; ++r)
-      bits |= as_bits(stage.vector(first_row + r, which)[lane_index() % kStep]);
-    return any_lane((bits & wanted) != 0) ? 0 : kStep;
+      bits |= as_bits(stage.vector(first_row + r)[lane_index() % kStep]);
+    return any_lane(bits << 1 != 0) ? 0 : kStep;
   }
   int count = 0;
 #pragma unroll
@@ -41,26 +41,21 @@ DEVICE int leading_without(u32 wanted, const Slot& stage, int first_row, int whi
     u32 bits = 0;
 #pragma unroll
     for (int r = 0; r < kRows; ++r) {
-      const auto* quads = reinterpret_cast<const Words<4>*>(stage.vector(first_row + r, which));
+      const auto* quads = reinterpret_cast<const Words<4>*>(stage.vector(first_row + r));
       const Words<4> quad = quads[smaller(first + lane_index(), kQuads - 1)];
       bits |= quad.words[0] | quad.words[1] | quad.words[2] | quad.words[3];
     }
-    if (count == 4 * first) count += 4 * first_lane((bits & wanted) != 0);
+    if (count == 4 * first) count += 4 * first_lane(bits << 1 != 0);
   }
   return count;
 }
 
-DEVICE int unmasked_keys(const Slot& stage, int first_row) {
-  return kConfig.pair_mask ? 0 : leading_without(0x7fffffffu, stage, first_row, 0);
-}
-
 // A pass has these members. What unmasked() and skips() say holds for the whole warpgroup.
 //
-//   kWidth, Products         a unit's positions, and the sums of its first products
+//   kWidth                   a unit's positions
 //   unmasked(stage)          how many positions at the start of the stage need no mask
 //   skips(unit)              may deal with a masked unit without its products
-//   start(unit, products)    starts them
-//   finish(unit, products)   waits for them, and does the rest
+//   add(unit)                does the usual work
 //   bias, rows               its BiasStream, and what it holds of each row
 template <typename Pass>
 DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, Pass& pass) {
@@ -79,28 +74,33 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
         pass.bias.begin_step();
 #pragma unroll
         for (int i = 0; i < kUnits; ++i) {
-          const int row = i % kRows;
-          const Unit unit = {
-              stage,           first, step, i / kRows * Pass::kWidth, row, work.first_row + row,
-              i == kUnits - 1, masked};
+          const int row = i % kRows, offset = i / kRows * Pass::kWidth;
+          const bool last = i == kUnits - 1;
+          const Unit unit = {stage, first, step, offset, row, work.first_row + row, last, masked};
           if (masked && pass.skips(unit)) {
             pass.bias.used_by(unit);
             continue;
           }
-          typename Pass::Products products;
-          pass.start(unit, products);
-          pass.finish(unit, products);
-          if (masked && Pass::kSkips) mma_wait();
+          pass.add(unit);
+          // Else the registers of products under way would be kept across the next unit's branches.
+          if (masked && kConfig.kernel == kForward) mma_wait();
         }
       };
       const int end = even_streamed() ? kBlockStreamed : smaller(kBlockStreamed, length - first);
       const int unmasked = pass.unmasked(stage);
       __builtin_assume(end > 0);
-      int step = 0;
       __builtin_assume(end <= kBlockStreamed);
+      int step = 0;
 
-      // Asynchronous products gain from code of its own for the steps with no mask.
-      if constexpr (kWarpgroupWaves > 1) {
+      // Asynchronous products gain from code of its own for the steps with no mask. Where keys are
+      // owned, that has no branch, and gains from unrolling too.
+      if constexpr (kWarpgroupWaves > 1 && kOwnsKeys) {
+        if (smaller(end, unmasked) == kBlockStreamed) {
+#pragma unroll
+          for (int at = 0; at < kBlockStreamed; at += kStep) do_step(at, false);
+          return mma_wait();
+        }
+      } else if constexpr (kWarpgroupWaves > 1) {
         const int plain = smaller(round_up(end, kStep), unmasked / kStep * kStep);
 #pragma unroll 1
         for (; step < plain; step += kStep) do_step(step, false);
