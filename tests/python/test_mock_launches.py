@@ -93,7 +93,7 @@ def names(launches):
 
 
 def test_each_call_has_its_own_addresses_stream_and_workspace(mock):
-    calls = [make("cpu", queries=40) for _ in range(3)]
+    calls = [make("cpu", leading=(1, 16), queries=40) for _ in range(3)]
     for number, x in enumerate(calls):
         mock.streams[0] = stream = 0x7000 + 16 * number
         out = attention(**x, scale=0.25)
