@@ -60,7 +60,8 @@ Tile async_tile(const Config& config, bool many_rows) {
   const bool forward = config.kernel == kForward, async = config.stage().async();
   const int stages = async ? 3 : 2;
   if (rows > 1) return tile(8, rows, 1, 1, stages, 1);
-  if (!async || config.pair_mask) return tile(4, 1, load <= 2 && forward ? 2 : 1, 1, stages, 2);
+  if (!async || config.pair_mask)
+    return tile(4, 1, load <= 2 && forward && config.terms == 1 ? 2 : 1, 1, stages, 2);
   if (load > 1) return tile(4, 1, load == 2 && forward ? 2 : 1, 2, stages, 2);
   if (!forward) return tile(4, 1, 2, 2, stages, 2);
   return many_rows ? tile(4, 2, 2, 2, stages, 2) : tile(4, 1, 2, 2, stages, 3);
