@@ -58,19 +58,20 @@ void check_workspace(const Plan& plan, const void* workspace, size_t bytes) {
 
 void refuse_overlap(const templates::Problem& problem, const Plan& plan, void* workspace) {
   const auto names = problem.operation->tensors;
-  const auto check = [&](const templates::Tensor& written, std::string_view name) {
+  const auto check = [&](const templates::Tensor& written, std::string_view name, bool in_place) {
     for (size_t i = 0; i < names.size(); ++i) {
       const templates::Tensor& other = problem.tensors[i];
+      if (in_place && (plan.in_place >> i & 1) != 0 && other.data == written.data) continue;
       if (!other || &other == &written || !overlap(written, other)) continue;
       fail(ErrorCode::kInvalidArgument, "{} {} {}: give it memory of its own", name,
            written.data == other.data ? "is at the address of" : "overlaps", names[i]);
     }
   };
   for (size_t i = 0; i < names.size(); ++i) {
-    if ((plan.outputs >> i & 1) != 0) check(problem.tensors[i], names[i]);
+    if ((plan.outputs >> i & 1) != 0) check(problem.tensors[i], names[i], (plan.in_place >> i & 1) != 0);
   }
   const auto bytes = static_cast<int64_t>(plan.workspace_bytes);
-  if (bytes != 0) check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace");
+  if (bytes != 0) check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace", false);
 }
 
 }  // namespace
@@ -171,12 +172,13 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
                  .loaded_before = variants.size() - missing.size(),
                  .workspace_bytes = plan.workspace_bytes,
                  .outputs = plan.outputs,
+                 .in_place = plan.in_place,
                  .arguments = plan.arguments};
   for (const Variant& variant : variants) {
     const Kernel& kernel = *loader.find(variant);
     call.stands_in |= kernel.variant.generic() != variant.generic();
-    call.launches[call.launch_count++] = {&kernel.module,
-                                          launch_shape(kernel.variant, plan.arguments)};
+    const size_t i = call.launch_count++;
+    call.launches[i] = {&kernel.module, launch_shape(kernel.variant, plan.parameter(i)), plan.offsets[i]};
   }
   return call;
 }
@@ -184,8 +186,8 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
 void Dispatcher::launch(const ReadyCall& call, void* stream) {
   if (call.launch_count > 0) {
     const Device::Scope scope(*call.device);
-    for (const auto& [module, shape] : std::span(call.launches).first(call.launch_count)) {
-      call.device->launch(scope, *module, shape.grid, shape.threads, &call.arguments.bytes(),
+    for (const auto& [module, shape, offset] : std::span(call.launches).first(call.launch_count)) {
+      call.device->launch(scope, *module, shape.grid, shape.threads, call.arguments.at(offset).bytes,
                           stream);
     }
   }

@@ -37,6 +37,7 @@ struct ReadyCall {
   struct Launch {
     const Module* module;
     templates::LaunchShape shape;
+    uint16_t offset;  // of its parameter
   };
 
   const Device* device = nullptr;
@@ -45,7 +46,7 @@ struct ReadyCall {
   size_t loaded_before = 0;  // how many of the kernels were found loaded
   bool stands_in = false;    // a generic kernel serves for an exact one, which may yet arrive
   size_t workspace_bytes = 0;
-  uint32_t outputs = 0;
+  uint32_t outputs = 0, in_place = 0;
   templates::Arguments arguments;
 };
 

@@ -49,7 +49,7 @@ struct Operation {
   std::string (*kernel_name)(const Variant&);
   Source (*source)(const Variant&);
   Resources (*resources)(const Variant&);
-  double (*blocks)(const Variant&, const Arguments&);
+  double (*blocks)(const Variant&, Parameter);
 
   // The rest may be null.
 

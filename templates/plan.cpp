@@ -8,6 +8,19 @@
 
 namespace attnjit::templates {
 
+std::byte* Arguments::take(size_t bytes) {
+  if (end_ + kMaxParameterBytes > bytes_.size()) fail(ErrorCode::kInternal, "too many parameters");
+  newest_ = std::exchange(end_, end_ + (bytes + 15) / 16 * 16);
+  return &bytes_[newest_];
+}
+
+void Arguments::append(const Arguments& inner) {
+  std::memcpy(take(inner.end_), inner.bytes_.data(), inner.end_);
+  for (const Pointer pointer : std::span(inner.pointers_).first(inner.pointer_count_)) {
+    pointers_.at(pointer_count_++) = {static_cast<uint16_t>(newest_ + pointer.offset), kWorkspace};
+  }
+}
+
 void Arguments::relocate(const Addresses& from, const Addresses& to) {
   for (const auto [offset, source] : std::span(pointers_).first(pointer_count_)) {
     uintptr_t address;
@@ -20,7 +33,7 @@ void Arguments::relocate(const Addresses& from, const Addresses& to) {
 Plan make_plan(const Target& target, const Problem& problem, void* workspace) {
   Plan plan{.workspace = reinterpret_cast<uintptr_t>(workspace)};
   problem.operation->plan(target, problem, plan);
-  for (const Variant& variant : plan.variants()) launch_shape(variant, plan.arguments);
+  for (size_t i = 0; i < plan.launch_count; ++i) launch_shape(plan.launches[i], plan.parameter(i));
   for (size_t i = 0; i < problem.operation->tensors.size() && plan.launch_count != 0; ++i) {
     if (!problem.tensors[i]) continue;
     check_memory(problem.tensors[i], problem.operation->tensors[i], (plan.outputs >> i & 1) != 0);
@@ -37,9 +50,9 @@ uint32_t checked_blocks(double blocks) {
   return static_cast<uint32_t>(blocks);
 }
 
-LaunchShape launch_shape(const Variant& variant, const Arguments& arguments) {
+LaunchShape launch_shape(const Variant& variant, Parameter parameter) {
   const Operation& operation = *variant.signature.operation;
-  const uint32_t blocks = checked_blocks(operation.blocks(variant, arguments));
+  const uint32_t blocks = checked_blocks(operation.blocks(variant, parameter));
   return {
       {std::min(blocks, kernels::kGridWidth), kernels::ceil_div(blocks, kernels::kGridWidth), 1},
       static_cast<uint32_t>(operation.resources(variant).threads)};

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <new>
 #include <span>
+#include <utility>
 
 #include "templates/problem.hpp"
 #include "templates/variant.hpp"
@@ -17,21 +18,32 @@ using Addresses = std::array<uintptr_t, kWorkspace + 1>;
 // A plan depends on an address only through its remainder by one of these.
 constexpr uintptr_t kTensorPeriod = 16, kWorkspacePeriod = 128;
 
-// The one parameter of a call's kernels, and the places in it that point into a tensor or the
+// The one parameter of a kernel. This many bytes can be read at any.
+constexpr size_t kMaxParameterBytes = 1280;
+struct Parameter {
+  const std::byte* bytes;
+
+  template <typename Args>
+  const Args& as() const {
+    return *std::launder(reinterpret_cast<const Args*>(bytes));
+  }
+};
+
+// The parameters of a call's kernels, and the places in them that point into a tensor or the
 // workspace.
 class Arguments {
  public:
-  // Begins the operation's own struct, as zeros.
+  // Begins another parameter, as zeros.
   template <typename Args>
   Args& create() {
-    static_assert(sizeof(Args) <= sizeof bytes_);
-    return *new (bytes_.data()) Args{};
+    static_assert(sizeof(Args) <= kMaxParameterBytes);
+    return *new (take(sizeof(Args))) Args{};
   }
-  template <typename Args>
-  const Args& as() const {
-    return *std::launder(reinterpret_cast<const Args*>(bytes_.data()));
-  }
-  const auto& bytes() const { return bytes_; }
+  uint16_t newest() const { return newest_; }
+  Parameter at(uint16_t offset) const { return {&bytes_[offset]}; }
+
+  // Adds the one parameter of a call whose tensors all lie in this call's workspace.
+  void append(const Arguments& inner);
 
   // Notes that `member` of the struct points into the tensor number `source`, or into kWorkspace.
   template <typename T>
@@ -48,32 +60,51 @@ class Arguments {
     uint16_t offset, source;
   };
 
-  alignas(16) std::array<std::byte, 1280> bytes_{};
-  std::array<Pointer, 32> pointers_{};
-  size_t pointer_count_ = 0;
+  std::byte* take(size_t bytes);
+
+  alignas(16) std::array<std::byte, 5 * kMaxParameterBytes> bytes_{};
+  std::array<Pointer, 96> pointers_{};
+  uint16_t pointer_count_ = 0, newest_ = 0, end_ = 0;
 };
 
-constexpr size_t kMaxLaunches = 6;
+constexpr size_t kMaxLaunches = 10;
 
 // The kernels that one call launches, in order, on one stream. A call on empty tensors has none.
 struct Plan {
   Signature signature;
   Arguments arguments;
   uint32_t outputs = 0;  // a bit for each tensor that is written
+  uint32_t in_place = 0;  // and for an input and an output that may be at one address
   uintptr_t workspace = 0;
   size_t workspace_bytes = 0;
   std::array<Variant, kMaxLaunches> launches;
+  std::array<uint16_t, kMaxLaunches> offsets{};  // of their parameters
   size_t launch_count = 0;
 
   std::span<const Variant> variants() const { return {launches.data(), launch_count}; }
-  void add(const Variant& variant) { launches.at(launch_count++) = variant; }
+  Parameter parameter(size_t launch) const { return arguments.at(offsets[launch]); }
+
+  // Adds a launch, on the newest parameter unless another is given.
+  void add(const Variant& variant) { add(variant, arguments.newest()); }
+  void add(const Variant& variant, uint16_t offset) {
+    offsets.at(launch_count) = offset;
+    launches[launch_count++] = variant;
+  }
 
   // Points a member of the arguments at a new part of the workspace.
   template <typename T>
   void reserve(T*& member, int64_t bytes) {
-    member = reinterpret_cast<T*>(workspace + workspace_bytes);
-    arguments.note(member, kWorkspace);
-    workspace_bytes += (bytes + 255) / 256 * 256;
+    point(member, take(bytes));
+  }
+
+  // The two halves of that.
+  uintptr_t take(int64_t bytes) {
+    return workspace + std::exchange(workspace_bytes, workspace_bytes + (bytes + 255) / 256 * 256);
+  }
+  template <typename T>
+  void point(T*& member, uintptr_t address, int source = kWorkspace) {
+    member = reinterpret_cast<T*>(address);
+    arguments.note(member, source);
   }
 };
 
@@ -90,7 +121,7 @@ struct LaunchShape {
 };
 
 // How to launch a variant of the plan, its generic variant, or either with another tile.
-LaunchShape launch_shape(const Variant& variant, const Arguments& arguments);
+LaunchShape launch_shape(const Variant& variant, Parameter parameter);
 
 // The dynamic shared memory to launch with. Always 0 on AMD, where the kernel declares it.
 uint32_t dynamic_shared_bytes(const Variant& variant);

@@ -19,7 +19,7 @@ constexpr int size_of(DType dtype) {
   return dtype == DType::kF32 ? 4 : dtype == DType::kBool ? 1 : 2;
 }
 
-constexpr int kMaxRank = 8, kMaxTensors = 16, kMaxScalars = 4;
+constexpr int kMaxRank = 8, kMaxTensors = 16, kMaxScalars = 8;
 
 // A view of device memory. Strides count elements. The host never follows `data`.
 struct Tensor {
@@ -41,6 +41,8 @@ struct Problem {
   std::array<Tensor, kMaxTensors> tensors;
   std::array<double, kMaxScalars> scalars{};
   Precision precision = Precision::kFull;
+  int compute_units = 0;                   // of the device; 0 stands for the target's usual number
+  int64_t spare_bytes = int64_t{1} << 30;  // a call that would need more works in parts, if it can
 };
 
 }  // namespace attnjit::templates

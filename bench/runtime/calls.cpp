@@ -120,7 +120,7 @@ class BareLaunches {
       const jit::Request request = runtime::request_for(variant);
       launches_.emplace_back(
           bench.device.load(jit.get(request).bytes(), request.name, dynamic_shared_bytes(variant)),
-          launch_shape(variant, plan_.arguments));
+          launch_shape(variant, plan_.parameter(0)));
     }
   }
 
@@ -129,7 +129,7 @@ class BareLaunches {
   void run() const {
     for (const auto& [module, shape] : launches_) {
       bench_.device.launch(bench_.scope, module, shape.grid, shape.threads,
-                           &plan_.arguments.bytes(), bench_.stream.get());
+                           plan_.parameter(0).bytes, bench_.stream.get());
     }
   }
 

@@ -46,6 +46,7 @@ bool RecentCalls::Slot::may_overlap(const templates::Addresses& at) const {
   for (uint32_t written = call.outputs | 1U << kWorkspace; written != 0; written &= written - 1) {
     const int i = std::countr_zero(written);
     for (int j = 0; j <= kWorkspace; ++j) {
+      if (at[j] == at[i] && (call.in_place >> i & call.in_place >> j & 1) != 0) continue;
       if (j != i && at[j] != 0 && at[j] + footprints[j].begin < at[i] + footprints[i].end &&
           at[i] + footprints[i].begin < at[j] + footprints[j].end) {
         return true;

@@ -125,7 +125,9 @@ const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
   problem.operation = call.operation;
   problem.scalars = call.scalars;
   problem.precision = static_cast<templates::Precision>(call.precision);
-  return Driver::get(platform).device(ordinal);
+  const Device& device = Driver::get(platform).device(ordinal);
+  problem.compute_units = device.info().compute_units;
+  return device;
 }
 
 }  // namespace attnjit::runtime

@@ -79,6 +79,10 @@ DEVICE void mma_wait(Sums&... /*sums*/) {}
 // Called by each thread once it has written its part of a stage.
 DEVICE void publish_stage() {}
 
+// Called between computing an operand and the products that take it.
+template <typename Owned>
+DEVICE void publish_operand(Owned& /*a*/) {}
+
 template <int kGroups>
 DEVICE bool any_in_warpgroup(bool x) {
   return any_lane(x);

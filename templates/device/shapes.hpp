@@ -81,6 +81,10 @@ struct TileShape {
   }
 };
 
+// Weights come in square tiles.
+constexpr int kPanel = 64;
+constexpr TileShape panel_shape(const Arch& arch) { return {arch, kPanel, kPanel, 1, kOverDim}; }
+
 // A ring of stages. For each of its rows, a stage holds a tile of two tensors and some vectors,
 // which have a float for each position. A tile of ones may follow.
 struct StageShape {

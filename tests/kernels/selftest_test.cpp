@@ -33,7 +33,7 @@ class Saboteur final : public Executor {
     launched_.reset();
     simulator_.download(to, from, bytes);
   }
-  void launch(const Variant& variant, const Arguments& args) override {
+  void launch(const Variant& variant, Parameter args) override {
     simulator_.launch(variant, args);
     launched_ = args.as<Args>();
   }

@@ -126,18 +126,18 @@ void Simulator::download(std::byte* to, const std::byte* from, size_t bytes) {
   std::memcpy(to, from, bytes);
 }
 
-void Simulator::launch(const templates::Variant& variant, const templates::Arguments& arguments) {
+void Simulator::launch(const templates::Variant& variant, templates::Parameter parameter) {
   HostKernel& kernel = kernels_[variant];
   if (kernel.entry == nullptr) {
     kernel = build(target_.vendor, preamble_ + source(variant), kernel_name(variant));
   }
-  const templates::LaunchShape shape = launch_shape(variant, arguments);
+  const templates::LaunchShape shape = launch_shape(variant, parameter);
   if (shape.threads != kernel.declared_threads) {
     fail(ErrorCode::kDevice, "{} is launched with {} threads but built for {}",
          kernel_name(variant), shape.threads, kernel.declared_threads);
   }
   // A struct of any size is passed on the stack, from the same first byte.
-  using Parameter = std::remove_cvref_t<decltype(arguments.bytes())>;
+  using Bytes = std::array<std::byte, templates::kMaxParameterBytes>;
   flush_f16_operands(target_.name == "gfx90a");
   try {
     run({.grid = shape.grid,
@@ -147,7 +147,7 @@ void Simulator::launch(const templates::Variant& variant, const templates::Argum
          .max_shared_bytes = static_cast<uint32_t>(target_.max_shared_bytes),
          .seed = launches_++,
          .kernel = [&] {
-           reinterpret_cast<void (*)(Parameter)>(kernel.entry)(arguments.bytes());
+           reinterpret_cast<void (*)(Bytes)>(kernel.entry)(parameter.as<Bytes>());
          }});
   } catch (const Error& error) {
     fail(error.code(), "{}: {}", kernel_name(variant), error.what());

@@ -31,7 +31,7 @@ class Simulator final : public selftest::Executor {
   void release(std::byte* memory) noexcept override;
   void upload(std::byte* to, const std::byte* from, size_t bytes) override;
   void download(std::byte* to, const std::byte* from, size_t bytes) override;
-  void launch(const templates::Variant& variant, const templates::Arguments& arguments) override;
+  void launch(const templates::Variant& variant, templates::Parameter parameter) override;
 
   size_t kernel_count() const { return kernels_.size(); }
 

@@ -227,7 +227,7 @@ TEST_CASE("a grid stays within the hardware's limits when rows times heads pass 
       const Plan plan = dry_plan(target, make_case(c), pass);
       uint64_t most_blocks = 0;
       for (const Variant& variant : plan.variants()) {
-        const auto [grid, threads] = launch_shape(variant, plan.arguments);
+        const auto [grid, threads] = launch_shape(variant, plan.parameter(0));
         REQUIRE((grid[0] >= 1 && uint64_t{grid[0]} * threads <= UINT32_MAX));
         REQUIRE((grid[1] >= 1 && grid[1] <= 65535 && grid[2] >= 1 && grid[2] <= 65535));
         most_blocks = std::max(most_blocks, uint64_t{grid[0]} * grid[1] * grid[2]);

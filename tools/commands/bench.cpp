@@ -54,13 +54,13 @@ class Bench {
       failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, failure));
     }
 
-    const auto time = [&](std::span<const Variant> variants, double budget) {
-      return executor_.time([&] { trial.launch(pass, variants); }, budget);
+    const auto time = [&](std::span<const Variant> variants, double budget, size_t first = 0) {
+      return executor_.time([&] { trial.launch(pass, variants, first); }, budget);
     };
     const double ms = time(exact, budget_), generic_ms = time(generic, budget_);
     Json parts = Json::array();
-    for (const Variant& variant : exact) {
-      parts.push_back(report_kernel(call, variant, time({&variant, 1}, budget_ / 4)));
+    for (size_t i = 0; i < exact.size(); ++i) {
+      parts.push_back(report_kernel(call, exact[i], time(exact.subspan(i, 1), budget_ / 4, i)));
     }
 
     ++measured_;

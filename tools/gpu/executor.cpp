@@ -63,15 +63,15 @@ void DeviceExecutor::download(std::byte* to, const std::byte* from, size_t bytes
   device_.download(to, from, bytes);
 }
 
-void DeviceExecutor::launch(const Variant& variant, const templates::Arguments& arguments) {
+void DeviceExecutor::launch(const Variant& variant, templates::Parameter parameter) {
   const Kernels::Kernel& kernel = kernels_.at(variant);
   runtime::Module& module = modules_[variant];
   if (module.function == nullptr) {
     module = device_.load(kernel.code, kernel.name, dynamic_shared_bytes(kernel.variant));
   }
-  const templates::LaunchShape shape = launch_shape(kernel.variant, arguments);
+  const templates::LaunchShape shape = launch_shape(kernel.variant, parameter);
   device_.launch(runtime::Device::Scope(device_), module, shape.grid, shape.threads,
-                 &arguments.bytes(), nullptr);
+                 parameter.bytes, nullptr);
 }
 
 double DeviceExecutor::time(const std::function<void()>& enqueue, double budget) const {

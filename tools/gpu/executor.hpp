@@ -49,11 +49,12 @@ class DeviceExecutor final : public selftest::Executor {
       : device_(device), kernels_(kernels) {}
 
   const templates::Target& target() const override { return device_.target(); }
+  int compute_units() const override { return device_.info().compute_units; }
   std::byte* allocate(size_t bytes) override;
   void release(std::byte* memory) noexcept override { memory_.erase(memory); }
   void upload(std::byte* to, const std::byte* from, size_t bytes) override;
   void download(std::byte* to, const std::byte* from, size_t bytes) override;
-  void launch(const templates::Variant& variant, const templates::Arguments& arguments) override;
+  void launch(const templates::Variant& variant, templates::Parameter parameter) override;
 
   const Kernels& kernels() const { return kernels_; }
 

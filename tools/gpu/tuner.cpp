@@ -38,7 +38,7 @@ Timing measure(DeviceExecutor& executor, selftest::Trial& trial, int pass, size_
   trial.check(pass, plan.variants(), result);
   if (!result.passed())
     return {.tile = candidate.tile, .note = "WRONG: " + result.failures.back(), .wrong = true};
-  timing.ms = executor.time([&] { trial.launch(pass, {&candidate, 1}); }, budget);
+  timing.ms = executor.time([&] { trial.launch(pass, {&candidate, 1}, slot); }, budget);
   return timing;
 }
 

@@ -1,5 +1,6 @@
 attnjit_layer(selftest USES attnjit_templates attnjit_presets)
-file(GLOB checks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/templates/ops/*/check/*.cpp)
+file(GLOB checks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/templates/ops/*/check/*.cpp
+  ${PROJECT_SOURCE_DIR}/templates/pair/check/*.cpp)
 target_sources(attnjit_selftest PRIVATE ${checks})
 # The float64 references need their loops vectorised. The catalogues run once.
 set(references ${checks})

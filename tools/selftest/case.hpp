@@ -36,6 +36,7 @@ struct Case {
   std::string name, description;
   Tier tier = Tier::kSmall;
   bool sampled = false;  // only a few rows are compared with the reference
+  int in_place = -1;     // the output that starts as a copy of tensor 0, and is passed for it
   uint64_t seed = 1;
   templates::Problem problem;      // without its tensors
   std::vector<Placement> tensors;  // by role

@@ -13,6 +13,7 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual const templates::Target& target() const = 0;
+  virtual int compute_units() const { return target().compute_units; }
 
   // The memory is aligned to 256 bytes.
   virtual std::byte* allocate(size_t bytes) = 0;
@@ -21,7 +22,7 @@ class Executor {
   virtual void upload(std::byte* to, const std::byte* from, size_t bytes) = 0;
   virtual void download(std::byte* to, const std::byte* from, size_t bytes) = 0;
 
-  virtual void launch(const templates::Variant& variant, const templates::Arguments& arguments) = 0;
+  virtual void launch(const templates::Variant& variant, templates::Parameter parameter) = 0;
 };
 
 }  // namespace attnjit::selftest

@@ -93,7 +93,8 @@ std::byte* Operand::touch(int64_t offset) {
 
 const std::byte* Operand::at(int64_t offset) const {
   const size_t byte = offset * element_bytes_;
-  return &pages_[byte / kPageBytes][byte % kPageBytes];
+  const std::vector<std::byte>& page = pages_[byte / kPageBytes];
+  return &(page.empty() ? background_ : page)[byte % kPageBytes];
 }
 
 void Operand::write_line(const Index& index, std::span<const float> values) {

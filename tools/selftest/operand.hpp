@@ -54,6 +54,9 @@ class Operand {
   void touch_line(const Index& index);
   void write(const Index& index, float value);
 
+  // The host's copy of an element. The noise repeats, so untouched pages share theirs.
+  const std::byte* at(int64_t offset) const;
+
   // These four concern the touched pages only.
   void upload();
   void download();
@@ -72,7 +75,6 @@ class Operand {
 
  private:
   std::byte* touch(int64_t offset);
-  const std::byte* at(int64_t offset) const;
   int64_t count_written(std::span<const std::byte> bytes) const;
 
   Executor& executor_;

@@ -40,13 +40,15 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
     // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
     // It is aligned to 16 bytes and no more, which is all that a caller promises.
     const size_t spare = workspace_->size() - dry_plan(executor.target(), c, pass).workspace_bytes;
-    plans_[pass] =
-        make_plan(executor.target(), tensors_.problem(pass), workspace_->data() + spare / 16 * 16);
+    templates::Problem problem = tensors_.problem(pass);
+    if (problem.compute_units == 0) problem.compute_units = executor.compute_units();
+    if (c.in_place >= 0) problem.tensors[0] = problem.tensors[c.in_place];
+    plans_[pass] = make_plan(executor.target(), problem, workspace_->data() + spare / 16 * 16);
   }
 }
 
-void Trial::launch(int pass, std::span<const Variant> variants) {
-  for (const Variant& variant : variants) executor_.launch(variant, plan(pass).arguments);
+void Trial::launch(int pass, std::span<const Variant> variants, size_t first) {
+  for (const Variant& variant : variants) executor_.launch(variant, plan(pass).parameter(first++));
 }
 
 void Trial::check(int pass, std::span<const Variant> variants, Result& result) {
@@ -58,6 +60,11 @@ void Trial::check(int pass, std::span<const Variant> variants, Result& result) {
   for (const int role : outputs) {
     if (c.sampled && !first_bits_[role]) tensors_[role].poison_everywhere();
     tensors_[role].poison();
+  }
+  if (c.in_place >= 0) {
+    std::vector<std::byte> input(tensors_[0].allocation().size());
+    executor_.download(input.data(), tensors_[0].allocation().data(), input.size());
+    executor_.upload(tensors_[c.in_place].allocation().data(), input.data(), input.size());
   }
   // A kernel may count on neither: all ones are NaNs.
   const std::byte rubbish{static_cast<uint8_t>(runs_++ % 2 == 0 ? 0x00 : 0xff)};

@@ -26,8 +26,8 @@ class Trial {
 
   const templates::Plan& plan(int pass) const { return plans_[pass]; }
 
-  // Launches `variants` in place of the plan's own, and checks nothing.
-  void launch(int pass, std::span<const Variant> variants);
+  // Launches `variants` in place of the plan's own from number `first` on, and checks nothing.
+  void launch(int pass, std::span<const Variant> variants, size_t first = 0);
 
   // Poisons the outputs and the workspace, launches, and adds what it finds to `result`. The first
   // run of a pass is compared with the reference, and later ones with its bits. The backward pass

@@ -40,6 +40,12 @@ DEVICE void store_global(void* to, const Words<kCount>& from) {
   ((GLOBAL Words<kCount>*)to)->words = from.words;
 }
 
+// As many 16-bit numbers as a lane has owned positions.
+DEVICE u32 load_owned(const u16* from) { return *(const GLOBAL u16*)from; }
+DEVICE void store_owned(u16* to, u32 pair) { *(GLOBAL u16*)to = static_cast<u16>(pair); }
+
+DEVICE void prefetch(const void* /*address*/) {}
+
 // These belong to capabilities that no AMD target lists, so they are only named.
 DEVICE void commit_copies();
 template <int kPending>

@@ -35,6 +35,11 @@ DEVICE void await_earlier_kernels() {
 #endif
 }
 
+// Starts to bring 64 bytes or more to the last-level cache.
+DEVICE void prefetch(const void* p) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(p)));
+}
+
 // Tells the compiler that all lanes hold the same value.
 DEVICE int uniform(int x) { return __shfl_sync(~0u, x, 0); }
 
@@ -153,6 +158,10 @@ template <int kCount>
 DEVICE void store_global(void* to, const Words<kCount>& from) {
   *static_cast<Words<kCount>*>(to) = from;
 }
+
+// As many 16-bit numbers as a lane has owned positions.
+DEVICE u32 load_owned(const u16* from) { return *reinterpret_cast<const u32*>(from); }
+DEVICE void store_owned(u16* to, u32 pair) { *reinterpret_cast<u32*>(to) = pair; }
 
 template <typename T>
 DEVICE void complete(T& /*x*/) {}

@@ -19,6 +19,11 @@ DEVICE void mma_wait(Sums&... sums) {
 
 DEVICE void publish_stage() { async_proxy_fence(); }
 
+template <typename Owned>
+DEVICE void publish_operand(Owned& a) {
+  a.for_each_word([](u32& pair) { pin(pair); });
+}
+
 // Where one term of a tile has this position and dimension, from the start of the stage.
 template <typename Ref>
 DEVICE int operand_offset(const Ref& b, int term, int position, int dim) {
@@ -34,7 +39,7 @@ DEVICE u32 describe(const char* stage, u32 offset, u32 beyond = 16) {
 // Starts the products of one tile of `a`, smallest terms first, since the matrix core truncates as
 // it adds. offset(term, chunk) places the streamed operand.
 template <int kWidth, bool kTransposed, bool kMirrored, typename Owned, typename Locate>
-DEVICE void start_products(Fragment& sum, bool accumulate, const Owned& a, int tile,
+DEVICE void start_products(Fragment* sums, bool accumulate, const Owned& a, int tile,
                            const char* stage, Locate offset) {
   constexpr int kType = Owned::Numbers::kType, kTermCount = Owned::Numbers::kTerms;
 #pragma unroll
@@ -42,10 +47,11 @@ DEVICE void start_products(Fragment& sum, bool accumulate, const Owned& a, int t
     const int chunk = i % Owned::kChunks;
     for_each_product<kMirrored>(kTermCount - 1 - i / Owned::kChunks, [&](int o, int s) {
       const u32 *words = a.words[tile][chunk][o], descriptor = describe(stage, offset(s, chunk));
+      float *first = sums[0].values, *last = sums[(kWidth - 1) / kMmaN].values;
       if (accumulate) {
-        wgmma<kType, kWidth, kTransposed, true>(sum.values, words, descriptor);
+        wgmma<kType, kWidth, kTransposed, true>(first, last, words, descriptor);
       } else {
-        wgmma<kType, kWidth, kTransposed, false>(sum.values, words, descriptor);
+        wgmma<kType, kWidth, kTransposed, false>(first, last, words, descriptor);
       }
       accumulate = true;
     });
@@ -56,11 +62,12 @@ template <bool kAccumulate, bool kMirrored = false, typename Sums, typename Owne
 DEVICE void mma_nt(Sums& sums, const Owned& a, const Ref& b) {
   if constexpr (kAccumulate) pin_sums(sums);
   wgmma_fence();
+  constexpr int kAtOnce = 2 - Sums::kFragments % 2;
 #pragma unroll
-  for (int i = 0; i < Owned::kTileCount * Sums::kFragments; ++i) {
+  for (int i = 0; i < Owned::kTileCount * Sums::kFragments; i += kAtOnce) {
     const int t = i / Sums::kFragments, f = i % Sums::kFragments;
-    start_products<kMmaN, false, kMirrored>(
-        sums.fragments[t][f], kAccumulate, a, t, b.stage,
+    start_products<kAtOnce * kMmaN, false, kMirrored>(
+        &sums.fragments[t][f], kAccumulate, a, t, b.stage,
         [&](int term, int chunk) { return operand_offset(b, term, f * kMmaN, chunk * kMmaK); });
   }
   wgmma_commit();
@@ -70,7 +77,7 @@ DEVICE void mma_nt(Sums& sums, const Owned& a, const Ref& b) {
 template <int kOnesOffset = 0, typename Sums, typename Owned, typename Ref, typename... Totals>
 DEVICE void mma_nn(Sums& sums, Owned& a, const Ref& b, Totals&... totals) {
   constexpr int kTermCount = Owned::Numbers::kTerms, kCount = Owned::kTileCount;
-  a.for_each_word([](u32& pair) { pin(pair); });
+  publish_operand(a);
   // Float32 starts from zero and is added in afterwards, which rounds to nearest.
   constexpr bool kApart = kTermCount == 3;
   Sums fresh;
@@ -91,9 +98,9 @@ DEVICE void mma_nn(Sums& sums, Owned& a, const Ref& b, Totals&... totals) {
          ...);
       }
     } else if ((f + 1) * kPerLane > Sums::kElements) {
-      start_products<kMmaK, true, false>(sum, !kApart, a, t, b.stage, offset);
+      start_products<kMmaK, true, false>(&sum, !kApart, a, t, b.stage, offset);
     } else {
-      start_products<kMmaN, true, false>(sum, !kApart, a, t, b.stage, offset);
+      start_products<kMmaN, true, false>(&sum, !kApart, a, t, b.stage, offset);
     }
   }
   wgmma_commit();

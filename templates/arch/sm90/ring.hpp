@@ -23,20 +23,10 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
     bool is_second;
   };
 
-  struct Cursor {
-    int slot, parity;
-
-    DEVICE void advance() {
-      if (++slot < kStageCount) return;
-      slot = 0;
-      parity ^= 1;
-    }
-  };
-
   char* shared;
   StageSources from;
   Route<kRowCount, Slot::kPositions> route;
-  Cursor put = {0, 1}, get = {0, 0};
+  RingCursor<kStageCount> put = {0, 1}, get = {0, 0};
   u32 wave = wave_index();
   u32 units[kBoxRounds];
   const float* vectors[kVectorRounds];

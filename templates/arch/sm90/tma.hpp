@@ -7,6 +7,18 @@
 
 using Barrier = unsigned long long;
 
+// A place in a ring, and the parity of its barrier's phase.
+template <int kSlots>
+struct RingCursor {
+  int slot, parity;
+
+  DEVICE void advance() {
+    if (++slot < kSlots) return;
+    slot = 0;
+    parity ^= 1;
+  }
+};
+
 #ifndef ATTNJIT_SIMULATOR
 // Describes a 16-bit tensor to the accelerator, in 128 bytes of global memory. Element (dim,
 // position, unit) is at data + 2 dim + position_bytes * position + kMapUnitBytes * unit.

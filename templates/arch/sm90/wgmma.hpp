@@ -52,13 +52,18 @@ DEVICE unsigned long long whole_descriptor(u32 descriptor) {
 }
 
 // d = a b, or d += a b, for 64 x kWidth floats, 16 deep. A line of b in shared memory runs along
-// the depth, or along the width if kTransposed.
+// the depth, or along the width if kTransposed. Columns from 32 on go to `more`.
 template <int kType, int kWidth, bool kTransposed, bool kAccumulate>
-DEVICE void wgmma(float* d, const u32* a, u32 descriptor) {
+DEVICE void wgmma(float* d, [[maybe_unused]] float* more, const u32* a, u32 descriptor) {
 #define NARROW "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, %13, 1, 1, %14;"
 #define SUMS "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define WIDE SUMS "}, {%16, %17, %18, %19}, %20, %21, 1, 1, %22;"
-  if constexpr (kWidth == 16 && kAccumulate) {
+#define DOUBLE SUMS ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " "%31}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
+  if constexpr (kWidth == 64 && kAccumulate) {
+    WGMMA(64, DOUBLE : SIXTEEN("+f", d), SIXTEEN("+f", more) : OPERANDS, SWITCHES)
+  } else if constexpr (kWidth == 64) {
+    WGMMA(64, DOUBLE : SIXTEEN("=f", d), SIXTEEN("=f", more) : OPERANDS, SWITCHES)
+  } else if constexpr (kWidth == 16 && kAccumulate) {
     WGMMA(16, NARROW : EIGHT("+f", d) : OPERANDS, SWITCHES)
   } else if constexpr (kWidth == 16) {
     WGMMA(16, NARROW : EIGHT("=f", d) : OPERANDS, SWITCHES)

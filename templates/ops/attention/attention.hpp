@@ -12,6 +12,9 @@ extern const Operation kOperation;
 
 constexpr int kMaxHeadDim = 128, kMaxHeads = 256, kMaxLength = 1 << 20;
 
+// With fewer rows, tiles of one row fill the chip better.
+constexpr int kManyRows = 16;
+
 // From this many heads on, the models' calls have a single row or a few.
 constexpr int kManyHeads = 16;
 
@@ -55,7 +58,7 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args);
 // ---- plan.cpp ----
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan);
-double block_count(const Variant& variant, const Arguments& arguments);
+double block_count(const Variant& variant, Parameter parameter);
 
 // ---- variants.cpp ----
 

@@ -16,9 +16,6 @@ using kernels::kHelperThreads;
 using kernels::round_up;
 using kernels::View;
 
-// With fewer rows, tiles of one row fill the chip better.
-constexpr int kManyRows = 16;
-
 // A packed bias up to this size stays in the last-level cache while all its heads are in use.
 constexpr int64_t kResidentBiasBytes = 12 << 20;
 
@@ -181,8 +178,8 @@ void plan_backward(Plan& plan, Args& args, const Fields& s) {
 
 }  // namespace
 
-double block_count(const Variant& variant, const Arguments& arguments) {
-  const Args& args = arguments.as<Args>();
+double block_count(const Variant& variant, Parameter parameter) {
+  const Args& args = parameter.as<Args>();
   const Config config = config_of(variant);
   const double batches = 1.0 * args.outers * args.inners;
   switch (variant.kernel) {

@@ -14,6 +14,7 @@
 inline int thread_index() { return static_cast<int>(sim::thread_x()); }
 #define block_index() (sim::block_y() * kGridWidth + sim::block_x())
 inline void await_earlier_kernels() {}
+inline void prefetch(const void*) {}
 inline void barrier() { sim::block_barrier(); }
 inline void atomic_max(unsigned* shared, unsigned x) { *shared = *shared > x ? *shared : x; }
 inline bool any_lane(bool vote) { return sim::ballot(vote) != 0; }
@@ -84,7 +85,7 @@ void wgmma_wait() {
 }
 
 template <int kType, int kWidth, bool kTransposed, bool kAccumulate>
-void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullptr) {
+void wgmma(float* d, float* more, const unsigned* a, unsigned descriptor) {
   sim::start_warpgroup_product({kType == kSimulatedF16,
                                 kTransposed,
                                 kAccumulate,
@@ -92,11 +93,11 @@ void wgmma(float* d, const unsigned* a, unsigned descriptor, float* more = nullp
                                 descriptor,
                                 {a[0], a[1], a[2], a[3]},
                                 d,
-                                more ? more : d + 16});
+                                more});
 }
 template <int kType>
 void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descriptor) {
-  wgmma<kType, 40, true, true>(d, a, descriptor, sums);
+  wgmma<kType, 40, true, true>(d, sums, a, descriptor);
 }
 
 // Those of tma.hpp. The macro reads constants that the source defines later.

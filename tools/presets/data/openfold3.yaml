@@ -3,6 +3,16 @@ token_rule: openfold3
 dtypes: [fp32, bf16] # its inference, and bf16-mixed
 precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
 calls:
+  # The fused layers of inference: the trunk's, the template stack's and diffusion's transition.
+  - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,
+     bench: {name: triangle-attention}}
+  - {operation: trimul, channels: 128, hidden: 128, bench: {name: trimul}}
+  - {operation: transition, channels: 128, hidden: 512, bench: {name: transition}}
+  - {operation: triangle_attention, channels: 64, heads: 4, head_dim: 16}
+  - {operation: trimul, channels: 64, hidden: 64}
+  - {operation: transition, channels: 64, hidden: 128}
+  - {name: MSA transition, operation: transition, channels: 64, hidden: 256}
+  - {name: conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
   - {name: triangle, heads: 4, head_dim: 32,
      bench: {name: triangle, rows: tokens}}
   - {name: template triangle, heads: 4, head_dim: 16,

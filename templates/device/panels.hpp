@@ -1,0 +1,130 @@
+// Products with weights that global memory holds as panels: images of tiles in shared memory, in
+// the order of their use. A block goes through the same sequence of panels again and again.
+#include <arch/products>
+
+using PanelRef = SharedRef<panel_shape(kArch)>;
+using PanelSums = AccumulatorTile<1, kPanel>;
+using PanelOperand = OperandTile<Format<kF16, 1>, 1, kPanel>;
+constexpr int kPanelBytes = PanelRef::kTermBytes, kPanelUnits = kPanelBytes / 16;
+
+struct PanelSequence {
+  const char* panels;
+  int count, rounds;
+};
+
+// next() gives a panel once it has arrived, and release() gives back all that next() gave. A
+// constructor has a barrier.
+enum class Feed { kResident, kThroughRegisters, kBulk };
+template <int kSlots, int kThreadCount, Feed kHow>
+struct PanelRing;
+
+template <int kSlots, int kThreadCount>
+struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
+  const char* shared;
+  int count, slot = 0;
+
+  DEVICE PanelRing(char* memory, const PanelSequence& from) : shared(memory), count(from.count) {
+    constexpr int kBatch = 8;  // loads in flight
+    const int last = count * kPanelUnits - 1;
+#pragma unroll 1
+    for (int first = thread_index(); first <= last; first += kBatch * kThreadCount) {
+      Words<4> units[kBatch];
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        load_global(units[i], from.panels + smaller(first + i * kThreadCount, last) * 16);
+      }
+#pragma unroll
+      for (int i = 0; i < kBatch; ++i) {
+        const int unit = first + i * kThreadCount;
+        if (unit <= last) reinterpret_cast<Words<4>*>(memory)[unit].assign(units[i]);
+      }
+    }
+    publish_stage();
+    barrier();
+  }
+
+  DEVICE const char* next() {
+    const char* panel = shared + slot * kPanelBytes;
+    slot = slot + 1 == count ? 0 : slot + 1;
+    return panel;
+  }
+  DEVICE void release() {}
+};
+
+template <int kSlots, int kThreadCount>
+struct PanelRing<kSlots, kThreadCount, Feed::kThroughRegisters> {
+  static constexpr int kRounds = ceil_div(kPanelUnits, kThreadCount);
+
+  char* shared;
+  PanelSequence from;
+  int panel = 0, slot = 0;
+  Words<4> held[kRounds];
+
+  DEVICE PanelRing(char* memory, const PanelSequence& sequence) : shared(memory), from(sequence) {
+    fetch();
+    barrier();
+  }
+
+  // Threads past the end load too: behind a branch, the compiler would wait for the load at once.
+  DEVICE void fetch() {
+#pragma unroll
+    for (int round = 0; round < kRounds; ++round) {
+      const int unit = smaller(round * kThreadCount + thread_index(), kPanelUnits - 1);
+      load_global(held[round], from.panels + panel * kPanelBytes + static_cast<u32>(unit * 16));
+    }
+    panel = panel + 1 == from.count ? 0 : panel + 1;
+  }
+
+  DEVICE const char* next() {
+    mma_wait();
+    slot ^= 1;
+    char* to = shared + slot * kPanelBytes;
+    for_each_item<kPanelUnits, kThreadCount>([&](int round, u32 unit) LAMBDA {
+      reinterpret_cast<Words<4>*>(to)[unit].assign(held[round]);
+    });
+    publish_stage();
+    barrier();
+    fetch();
+    return to;
+  }
+  DEVICE void release() {}
+};
+
+constexpr Feed feed_for(bool resident) {
+#ifdef TMA
+  if (!resident) return Feed::kBulk;
+#endif
+  return resident ? Feed::kResident : Feed::kThroughRegisters;
+}
+
+// sums += a w^T, or sums = a w^T, for the ring's next panel. Left to itself, the compiler for AMD
+// would put off the products of several panels, and keep their operands in registers.
+template <bool kAccumulate, typename Ring>
+DEVICE void multiply_panel(Ring& ring, PanelSums& sums, const PanelOperand& a) {
+  mma_nt<kAccumulate>(sums, a, PanelRef{ring.next(), 0, 0});
+#pragma unroll
+  for (Fragment& fragment : sums.fragments[0]) complete(fragment);
+}
+
+// sums = a w^T, for the next panels of the ring side by side.
+template <typename Ring, int kCount>
+DEVICE void project(Ring& ring, PanelSums& sums, PanelOperand (&a)[kCount]) {
+#pragma unroll
+  for (PanelOperand& operand : a) publish_operand(operand);
+  multiply_panel<false>(ring, sums, a[0]);
+#pragma unroll
+  for (int i = 1; i < kCount; ++i) multiply_panel<true>(ring, sums, a[i]);
+  mma_wait(sums);
+  ring.release();
+}
+
+// sums += a w^T, for the next panels of the ring one below the other.
+template <typename Ring, int kCount>
+DEVICE void add_projection(Ring& ring, PanelSums (&sums)[kCount], PanelOperand& a) {
+  publish_operand(a);
+#pragma unroll
+  for (PanelSums& sum : sums) multiply_panel<true>(ring, sum, a);
+#pragma unroll
+  for (PanelSums& sum : sums) mma_wait(sum);
+  ring.release();
+}

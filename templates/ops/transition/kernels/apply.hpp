@@ -1,0 +1,49 @@
+// The whole transition. Its hidden values never leave the registers.
+#include "templates/ops/transition/kernels/args.hpp"
+#include "templates/pair/kernels/block.hpp"
+
+using namespace attnjit::kernels::transition;
+
+constexpr int kPasses = ceil_div(kChannels, kPassChannels), kPassPanels = kChannelPanels / kPasses;
+
+DEVICE void run_kernel(const Args& args) {
+  SHARED_MEMORY(shared, kSharedBytes);
+  Block block(args, shared);
+  block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
+    PanelOperand y[kChannelPanels];
+    block.read_input(y, strip, next);
+#pragma unroll 1
+    for (int pass = 0; pass < kPasses; ++pass) {
+      const int matrices = pass * kPassMatrices;
+      const float gate_unit = block.gate_unit(matrices + kMatrixA);
+      PanelSums sums[kPassPanels] = {};
+#pragma unroll 1
+      for (int step = 0; step < kHiddenPanels; ++step) {
+        constexpr int kHalf = kPanelElements / 2;
+        PanelOperand hidden;
+#pragma unroll
+        for (int half = 0; half < 2; ++half) {
+          PanelSums both;  // a, then b
+          project(block.ring, both, y);
+          set_elements<kHalf>(hidden, half * kHalf, [&](int e) LAMBDA {
+            return both.get(0, e) * both.get(0, kHalf + e) * gate_of(both.get(0, e), gate_unit);
+          });
+        }
+        add_projection(block.ring, sums, hidden);
+      }
+
+      float factors[kOwners];
+#pragma unroll
+      for (int o = 0; o < kOwners; ++o) {
+        factors[o] = block.unit(matrices + kMatrixA) * block.unit(matrices + kMatrixB) *
+                     block.unit(matrices + kMatrixOut) * strip.mask(args, o);
+      }
+#pragma unroll
+      for (int p = 0; p < kPassPanels; ++p) {
+        const int channel = pass * kPassChannels + p * kPanel;
+        block.write_output(strip, channel, block.residual(strip, channel), sums[p],
+                           [&](int e) LAMBDA { return factors[owner_of(e)]; });
+      }
+    }
+  });
+}

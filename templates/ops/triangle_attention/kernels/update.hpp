@@ -1,0 +1,38 @@
+// The gate, the projection and the residual. The gate comes from x again, which costs less than a
+// trip through memory.
+#include "templates/ops/triangle_attention/kernels/args.hpp"
+#include "templates/pair/kernels/block.hpp"
+
+using namespace attnjit::kernels::triangle_attention;
+
+DEVICE void run_kernel(const Args& args) {
+  SHARED_MEMORY(shared, kSharedBytes);
+  Block block(args, shared);
+  block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
+    PanelOperand y[kChannelPanels], gated[kHiddenPanels];
+    block.read_input(y, strip, next);
+    next.prefetch_lines<kF16, kHidden>(args.qkv[0]);
+    const float gate_unit = block.gate_unit(kMatrixGate);
+#pragma unroll
+    for (int p = 0; p < kHiddenPanels; ++p) {
+      Runs<kF16> runs;
+      strip.load(runs, args.qkv[0], p * kPanel);
+      PanelSums gate, values;
+      project(block.ring, gate, y);
+      runs.widen_to(values);
+      set_elements(gated[p], 0, [&](int e) LAMBDA {
+        return values.get(0, e) * gate_of(gate.get(0, e), gate_unit);
+      });
+    }
+
+    const float unit = block.unit(kMatrixV) * block.unit(kMatrixOut);
+#pragma unroll 1
+    for (int channel = 0; channel < kChannels; channel += kPanel) {
+      const Runs<kStorage> residual = block.residual(strip, channel);
+      PanelSums sums;
+      project(block.ring, sums, gated);
+      block.write_output(strip, channel, residual, sums,
+                         [&](int /*element*/) LAMBDA { return unit; });
+    }
+  });
+}

@@ -1,0 +1,17 @@
+#pragma once
+
+#include "templates/ops/triangle_attention/kernels/args.hpp"
+#include "templates/pair/pair.hpp"
+
+namespace attnjit::templates::triangle_attention {
+
+using namespace pair;
+using namespace kernels::triangle_attention;
+
+extern const Operation kOperation;
+
+// The matrices are in the order of Matrices.
+enum OwnRole : uint8_t { kQWeight = kOwnRoles, kKWeight, kVWeight, kBiasWeight, kGateWeight, kOutWeight };
+enum OwnScalar : uint8_t { kEnding = kOwnScalars, kTransposeBias, kInf };
+
+}  // namespace attnjit::templates::triangle_attention

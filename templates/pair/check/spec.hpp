@@ -1,0 +1,100 @@
+// What the checks of the pair layers share.
+#pragma once
+
+#include <functional>
+#include <map>
+
+#include "selftest/tensors.hpp"
+#include "templates/pair/pair.hpp"
+
+namespace attnjit::templates::pair {
+
+enum class Values : uint8_t {
+  kNormal,
+  kLarge,         // x of 1e4
+  kOutlier,       // one channel is 1,000 times the rest
+  kZeroRows,      // some positions are all zeros
+  kLargeWeights,  // a product or a hidden value would pass the range of float16
+  kSmallWeights,  // and would be subnormal there
+};
+enum class Masking : uint8_t { kNone, kPadding, kRandom };
+
+struct Spec {
+  std::string name;
+  Fields fields;  // `tokens` is N in every layer
+  int batch = 1, samples = 1;
+  bool other_way = false;  // the ending node, or incoming edges
+  bool transpose_bias = false;
+  bool residual = true, in_place = false;
+  bool strided = false;   // x is transposed and has gaps, and so have the weights
+  bool in_parts = false;  // as if memory were short
+  Values values = Values::kNormal;
+  Masking mask = Masking::kRandom;
+  DType mask_dtype = DType::kF32, weight_dtype = DType::kF32;
+  selftest::Tier tier = selftest::Tier::kSmall;
+  bool sampled = false;
+  uint64_t seed = 1;
+};
+
+using Line = std::vector<double>;
+
+// The inputs of a case in float64.
+class Inputs {
+ public:
+  explicit Inputs(const selftest::Tensors& tensors);
+
+  // The norm with the weight and bias from this role on, and the product with a matrix.
+  Line normalise(Line x, int weight_role) const;
+  Line project(const Line& x, int role) const;
+
+  // Equal lines of x have one number, so that a large case works out what follows from each once.
+  int line_number(const selftest::Index& row, int i, int j) const;
+  template <typename Derive>
+  std::vector<Line> for_each_line(Derive derive) const {
+    std::vector<Line> results;
+    for (const Line& x : lines_) results.push_back(derive(normalise(x, kNormWeight)));
+    return results;
+  }
+  const Line& x(int number) const { return lines_[number]; }
+  double mask(const selftest::Index& row, int i, int j) const;
+
+ private:
+  size_t position(const selftest::Index& row, int i, int j) const;
+
+  selftest::Index shape_;
+  std::vector<Line> lines_;
+  std::vector<int> numbers_;
+  Line masks_;
+  std::map<int, std::vector<Line>> weights_;
+};
+
+double sigmoid(double x);
+
+// What a layer adds to the checks.
+struct Checks {
+  const Operation& operation;
+  std::vector<Fields> widths;  // those of the models, the usual one first
+
+  // Rows and columns of each of its own tensors; one row makes a vector.
+  std::vector<std::array<int, 2>> (*shapes)(const Fields&);
+  void (*set_scalars)(const Spec&, Problem&);
+  double (*flops)(const Fields&);  // for one position
+
+  // Gives a function from a position to its update.
+  using Update = std::function<Line(const selftest::Index& row, int i, int j)>;
+  Update (*reference)(const Spec&, const Inputs&);
+};
+
+selftest::Case make_case(const Checks& layer, const Spec& spec);
+
+// The members of a Suite.
+std::vector<selftest::Case> all_cases(const Checks& layer);
+std::vector<selftest::Case> random_case(const Checks& layer, uint64_t seed);
+selftest::Case model_case(const Checks& layer, const selftest::ModelCall& call);
+
+template <const Checks& (*kLayer)()>
+constexpr selftest::Suite kSuiteOf = {
+    [] { return all_cases(kLayer()); }, [](uint64_t seed) { return random_case(kLayer(), seed); },
+    [](const selftest::ModelCall& call) { return model_case(kLayer(), call); }};
+
+}  // namespace attnjit::templates::pair

@@ -1,0 +1,60 @@
+// What the pair layers pass to their kernels, and what those are specialised on. The host and the
+// device both compile this file.
+#pragma once
+
+#include "templates/device/shapes.hpp"
+
+namespace attnjit::kernels::pair {
+
+constexpr int kMaxWidth = 256, kMaxWeights = 6;
+
+// A row of the pair tensor is worked on in strips of this many positions.
+constexpr int kStrip = 64;
+
+// Weights are scaled so that no sum of a product with a norm's result passes this.
+constexpr float kLargestSum = 128;
+
+// What packing leaves beside the panels.
+struct Constants {
+  float norms[2][2][kMaxWidth];  // the scaled weight and bias of the first norm and the second
+  float units[kMaxWeights + 2];  // what a sum of 1 stands for, in each matrix's product
+};
+
+// The `heads` of the shape count a row's strips.
+struct LayerArgs : BatchShape {
+  View x, mask, out;
+  int length;  // of a row
+  int mask_type;
+  int residual;
+  float eps;
+  int compute_units;
+  int panel_count;
+  const char* panels;
+  const Constants* constants;
+
+  constexpr int strips() const { return outers * inners * rows * heads; }
+};
+
+struct Config {
+  Arch arch;
+  int storage;  // the type of x and out
+  int channels, hidden;
+  int waves, blocks;  // see templates::Tile
+  int slots;          // for panels in shared memory
+  bool resident;      // they hold all that the kernel uses
+
+  constexpr int threads() const { return waves * arch.wave_size; }
+  constexpr int block_strips() const { return waves * arch.mma_m / kStrip; }
+
+  // Each slot has two barriers, after the last.
+  constexpr int constants_offset() const { return slots * (panel_shape(arch).term_bytes() + 16); }
+  constexpr int shared_bytes() const { return constants_offset() + int{sizeof(Constants)}; }
+
+  // Blocks are persistent, so that each copies its weights once, or keeps its ring full.
+  constexpr int block_count(const LayerArgs& args) const {
+    const int wanted = ceil_div(args.strips(), block_strips());
+    return wanted < args.compute_units * blocks ? wanted : args.compute_units * blocks;
+  }
+};
+
+}  // namespace attnjit::kernels::pair

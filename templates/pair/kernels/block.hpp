@@ -1,0 +1,125 @@
+// A persistent block of a pair layer: its weights, its strips, the norm and the residual.
+#include "templates/pair/kernels/strip.hpp"
+
+// The generator defines kConfig here.
+#include <configuration>
+
+constexpr int kStorage = kConfig.storage, kChannels = kConfig.channels, kHidden = kConfig.hidden;
+constexpr int kChannelPanels = kChannels / kPanel, kHiddenPanels = kHidden / kPanel;
+constexpr int kSharedBytes = kConfig.shared_bytes();
+
+// A gate's factor, from a sum and what gate_unit() gives for its matrix.
+DEVICE float gate_of(float sum, float unit) { return reciprocal(1 + power_of_2(sum * unit)); }
+
+struct Block {
+  using Ring = PanelRing<kConfig.slots, kConfig.threads(), feed_for(kConfig.resident)>;
+  static constexpr int kStrips = kConfig.block_strips();
+
+  const LayerArgs& args;
+  const Constants& constants;
+  int blocks;
+  Ring ring;
+
+  static DEVICE const Constants& copy_constants(const LayerArgs& args, char* shared) {
+    char* to = shared + kConfig.constants_offset();
+    for_each_item<sizeof(Constants) / 16, kConfig.threads()>([&](int /*round*/, u32 i) LAMBDA {
+      load_global(reinterpret_cast<Words<4>*>(to)[i],
+                  reinterpret_cast<const Words<4>*>(args.constants) + i);
+    });
+    return *reinterpret_cast<const Constants*>(to);
+  }
+
+  DEVICE Block(const LayerArgs& given, char* shared)
+      : args(given),
+        constants(copy_constants(given, shared)),
+        blocks(kConfig.block_count(given)),
+        ring(shared, {given.panels, given.panel_count, rounds()}) {}
+
+  DEVICE int rounds() const {
+    return ceil_div(args.strips() - static_cast<int>(block_index()), blocks * kStrips);
+  }
+  DEVICE float unit(int matrix) const { return constants.units[matrix]; }
+  DEVICE float gate_unit(int matrix) const { return unit(matrix) * -kLog2E; }
+
+  // Calls visit(strip, the next one). The last round's strips are spread over all blocks.
+  template <typename Visit>
+  DEVICE void for_each_strip(Visit visit) {
+    int number = wave_index() / (kStrip / kMmaM) * blocks + static_cast<int>(block_index());
+    Strip next(args, number);
+#pragma unroll 1
+    for (int left = rounds(); left > 0 && (next.real || !kConfig.resident); --left) {
+      const Strip strip = next;
+      number += blocks * kStrips;
+      next = Strip(args, number);
+      visit(strip, next);
+    }
+  }
+
+  template <int kCount>
+  DEVICE void normalise(PanelOperand (&y)[kCount], PanelSums (&x)[kCount], int norm,
+                        float eps) const {
+    constexpr float kShare = 1.0f / (kCount * kPanel);
+    float means[kOwners] = {}, factors[kOwners] = {};
+#pragma unroll
+    for (int i = 0; i < kCount * kPanelElements; ++i)
+      means[owner_of(i)] += x[i / kPanelElements].get(0, i % kPanelElements);
+#pragma unroll
+    for (float& mean : means) mean = shared_sum(mean) * kShare;
+#pragma unroll
+    for (PanelSums& part : x) {
+      part.map(0, [&](float value, int e) LAMBDA {
+        value -= means[owner_of(e)];
+        factors[owner_of(e)] = multiply_add(value, value, factors[owner_of(e)]);
+        return value;
+      });
+    }
+#pragma unroll
+    for (float& factor : factors)
+      factor = power_of_2(-0.5f * log_2(multiply_add(shared_sum(factor), kShare, eps)));
+#pragma unroll
+    for (int i = 0; i < kCount * kPanelRuns; ++i) {
+      const int p = i / kPanelRuns, r = i % kPanelRuns;
+      Run<kF32, 8> affine[2];
+#pragma unroll
+      for (int j = 0; j < 2; ++j) {
+        affine[j].assign(
+            *reinterpret_cast<const Run<kF32, 8>*>(constants.norms[norm][j] + first_channel(i)));
+      }
+      set_elements<8 * kOwners>(y[p], r * 8 * kOwners, [&](int e) LAMBDA {
+        const int c = e / (kRun * kOwners) * kRun + e % kRun;
+        const float value = x[p].get(0, r * 8 * kOwners + e) * factors[owner_of(e)];
+        return multiply_add(value, affine[0][c], affine[1][c]);
+      });
+    }
+  }
+
+  // The first norm's result.
+  DEVICE void read_input(PanelOperand (&y)[kChannelPanels], const Strip& strip,
+                         const Strip& next) const {
+    Runs<kStorage> runs[kChannelPanels];
+    PanelSums x[kChannelPanels];
+#pragma unroll
+    for (int p = 0; p < kChannelPanels; ++p) strip.load(runs[p], args.x, p * kPanel);
+    next.prefetch_lines<kStorage, kChannels>(args.x);
+#pragma unroll
+    for (int p = 0; p < kChannelPanels; ++p) runs[p].widen_to(x[p]);
+    normalise(y, x, 0, args.eps);
+  }
+
+  DEVICE Runs<kStorage> residual(const Strip& strip, int channel) const {
+    Runs<kStorage> runs = {};
+    if (args.residual != 0) strip.load(runs, args.x, channel);
+    return runs;
+  }
+
+  // out = residual + sums * factor(element)
+  template <typename Factor>
+  DEVICE void write_output(const Strip& strip, int channel, const Runs<kStorage>& residual,
+                           const PanelSums& sums, Factor factor) const {
+    PanelSums x;
+    residual.widen_to(x);
+    strip.store<kStorage>(args.out, channel, [&](int e) LAMBDA {
+      return multiply_add(sums.get(0, e), factor(e), x.get(0, e));
+    });
+  }
+};

@@ -1,0 +1,143 @@
+// How a wave reads and writes its part of a strip. A tensor has its channels side by side, or is
+// *planar*: float16, with its positions side by side and rows of whole strips.
+#include <arch/panels>
+
+#include "templates/pair/kernels/channels.hpp"
+
+// A lane's part of kPanel channels, as memory holds them.
+template <int kType>
+struct Runs {
+  Run<kType, 8> runs[kOwners][kPanelRuns];
+
+  DEVICE void widen_to(PanelSums& values) const {
+    for_each_channel_run([&](int o, int r) LAMBDA {
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values.set(0, element_of(o, r, i), runs[o][r][i]);
+    });
+  }
+};
+
+// Sets kCount elements of an operand from `first` on, to value(0), value(1) and so on. They are
+// computed here and no later, so that what they come from takes no more registers.
+template <int kCount = kPanelElements, typename Value>
+DEVICE void set_elements(PanelOperand& operand, int first, Value value) {
+#pragma unroll
+  for (int e = 0; e < kCount; e += 2) {
+    operand.words[0][(first + e) / 8][0][e % 8 / 2] = pack_f16(value(e), value(e + 1));
+  }
+#pragma unroll
+  for (int e = 0; e < kCount; e += 2) complete(operand.words[0][(first + e) / 8][0][e % 8 / 2]);
+}
+
+struct Strip {
+  template <int kType>
+  using Lines = Matrix<kType, kPanel, true>;
+
+  BatchIndex batch;
+  int first;   // the lane's position
+  int length;  // of the row
+  bool real;   // else it repeats the last strip, and nothing is stored
+
+  DEVICE Strip(const LayerArgs& args, int number)
+      : batch(nth_matrix(smaller(number, args.strips() - 1), args, true)),
+        first(batch.head * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
+              owned_index(lane_index(), 0) * kOwners),
+        length(args.length),
+        real(number < args.strips()) {
+    batch.head = 0;
+  }
+
+  // Positions past the end read as the last one.
+  DEVICE bool has(int owner) const { return first + owner < length; }
+  DEVICE int position(int owner) const { return smaller(first + owner, length - 1); }
+
+  template <int kType>
+  DEVICE void load(Runs<kType>& to, const View& view, int channel) const {
+    const Lines<kType> lines(view, batch);
+    for_each_channel_run([&](int o, int r) LAMBDA {
+      load_global(to.runs[o][r], lines.address(position(o), channel + first_channel(r)));
+    });
+  }
+
+  template <int kType, typename Value>
+  DEVICE void store(const View& view, int channel, Value value) const {
+    const Lines<kType> lines(view, batch);
+    for_each_channel_run([&](int o, int r) LAMBDA {
+      float values[8];
+#pragma unroll
+      for (int i = 0; i < 8; ++i) values[i] = value(element_of(o, r, i));
+      if (real && has(o)) lines.store(first + o, channel + first_channel(r), values);
+    });
+  }
+
+  template <int kType, int kWidth>
+  DEVICE void prefetch_lines(const View& view) const {
+    constexpr int kLineChannels = 64 / Lines<kType>::kElementBytes;
+    const Lines<kType> lines(view, batch);
+#pragma unroll
+    for (int i = 0; i < kOwners * ceil_div(kWidth / kLineChannels, kSharers); ++i) {
+      const int channel = (i / kOwners * kSharers + sharer_index()) * kLineChannels;
+      if (channel < kWidth) prefetch(lines.address(position(i % kOwners), channel));
+    }
+  }
+
+  DEVICE u16* planar(const View& view, int channel) const {
+    return static_cast<u16*>(view.data) + matrix_offset(view, batch) + first +
+           times(channel, view.column);
+  }
+
+  // From the lane's channel number c to its next one.
+  static DEVICE u16* next_plane(u16* plane, const View& view, int c) {
+    return settled(plane + (c % 8 == 7 ? kSharers * 8 - 7 : 1) * view.column);
+  }
+
+  DEVICE void load_planar(PanelSums& values, const View& view, int channel) const {
+    u16* from = planar(view, channel + first_channel(0));
+#pragma unroll
+    for (int c = 0; c < kPanelRuns * 8; ++c) {
+      const u32 bits = load_owned(from);
+      from = next_plane(from, view, c);
+#pragma unroll
+      for (int o = 0; o < kOwners; ++o)
+        values.set(0, element_of(o, c / 8, c % 8), widen<kF16>(bits, o));
+    }
+  }
+
+  // The waves of a strip share out its channels.
+  template <int kWidth>
+  DEVICE void prefetch_planar(const View& view) const {
+    constexpr int kStripThreads = kStrip / kMmaM * kWaveSize;
+#pragma unroll
+    for (int i = 0; i < kWidth; i += kStripThreads) {
+      const u16* line = planar(view, (i + thread_index() % kStripThreads) % kWidth);
+      prefetch(line - first % kStrip);
+      prefetch(line - first % kStrip + kStrip / 2);
+    }
+  }
+
+  // Writes kWidth channels from `channel` on, with zeros past the row's end. Unless `end` is 0,
+  // channels from there on are dropped.
+  template <int kWidth, typename Value>
+  DEVICE void store_planar(const View& view, int channel, int end, Value value) const {
+    u16* to = planar(view, channel + first_channel(0));
+    const u32 kept = (has(0) ? 0xffffu : 0) | (has(kOwners - 1) ? 0xffff0000u : 0);
+#pragma unroll
+    for (int c = 0; c < ceil_div(kWidth, 8 * kSharers) * 8; ++c) {
+      const int later = c / 8 * kSharers * 8 + c % 8;
+      const u32 bits = pack_f16(value(element_of(0, c / 8, c % 8)),
+                                value(element_of(kOwners - 1, c / 8, c % 8)));
+      if (real && (end == 0 || channel + first_channel(0) + later < end))
+        store_owned(to, bits & kept);
+      to = next_plane(to, view, c);
+    }
+  }
+
+  // A mask that is absent is all ones.
+  DEVICE float mask(const LayerArgs& args, int owner) const {
+    if (args.mask.data == nullptr) return 1;
+    const Offset at = matrix_offset(args.mask, batch) + times(position(owner), args.mask.position);
+    if (args.mask_type == kBool) return static_cast<const char*>(args.mask.data)[at] != 0 ? 1 : 0;
+    if (args.mask_type == kF32) return static_cast<const float*>(args.mask.data)[at];
+    return value_of(static_cast<const u16*>(args.mask.data)[at], args.mask_type);
+  }
+};

@@ -1,0 +1,129 @@
+// What the pair layers' kernels are specialised on, and how their blocks divide the work. No length
+// is among it: their loops are over channels.
+#include <algorithm>
+
+#include "support/error.hpp"
+#include "templates/pair/pair.hpp"
+
+namespace attnjit::templates::pair {
+namespace {
+
+// A ring on bulk copies fetches half of its slots ahead, and a product may take four.
+constexpr int kFewestBulkSlots = 8;
+
+Config config_of(const Variant& variant) {
+  const auto s = variant.signature.as<Fields>();
+  const Target& target = *variant.target;
+  Config config = {.arch = target.layer.arch,
+                   .storage = static_cast<int>(s.dtype),
+                   .channels = s.channels,
+                   .hidden = s.width(),
+                   .waves = variant.tile.waves,
+                   .blocks = variant.tile.blocks,
+                   .slots = 1};
+  const int room = target.max_shared_bytes / config.blocks - 1024 - int{sizeof(Constants)};
+  const int fitting = room / config.constants_offset();
+  config.resident = s.panels <= fitting;
+  config.slots = config.resident ? s.panels : config.arch.warpgroup_waves > 1 ? fitting : 2;
+  return config;
+}
+
+// Hopper's were timed. The others follow from registers.
+Tile default_tile(const Target& target, const Fields& s) {
+  const kernels::Arch& arch = target.layer.arch;
+  const bool wide = s.channels > 128;
+  int strips = 2, blocks = 1;
+  if (arch.warpgroup_waves > 1) {
+    strips = wide ? 2 : 3;
+  } else if (target.vendor == Vendor::kAmd && arch.matrix_cores) {
+    blocks = wide && arch.wave_size == 64 ? 1 : 2;
+  }
+  return {static_cast<uint8_t>(strips * kStrip / arch.mma_m), 1, 1, 1, 1, 1,
+          static_cast<uint8_t>(blocks)};
+}
+
+}  // namespace
+
+Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels) {
+  if (panels == 0) return {&target, Signature::of(*signature.operation, Fields{}), {}, kernel};
+  auto s = signature.as<Fields>();
+  s.tokens = 0;
+  s.precision = s.dtype == DType::kF32 ? Precision::kTF32 : Precision::kFull;
+  s.panels = panels;
+  return {&target, Signature::of(*signature.operation, s), default_tile(target, s), kernel};
+}
+
+void check_width(std::string_view title, int width) {
+  if (width == 64 || width == 128 || width == 256) return;
+  fail(ErrorCode::kUnsupported, "{} is {}, but must be 64, 128 or 256", title, width);
+}
+
+void check_fields(const Signature& signature) {
+  const auto s = signature.as<Fields>();
+  check_width("the number of channels", s.channels);
+  if (s.dtype == DType::kF32 && s.precision == Precision::kFull) {
+    fail(ErrorCode::kUnsupported, "{} has no full precision for fp32: ask for tf32",
+         signature.operation->name);
+  }
+}
+
+std::string name_kernel(const Variant& variant) {
+  const auto s = variant.signature.as<Fields>();
+  std::string name = fmt::format("attnjit_{}_{}", variant.signature.operation->name, variant.role());
+  if (s.panels == 0) return name;
+  return fmt::format("{}_{}_c{}_h{}_{}", name, name_of(s.dtype), s.channels, s.width(),
+                     to_string(variant.tile));
+}
+
+Source source_of(const Variant& variant, size_t parameter_bytes) {
+  const Layer& layer = variant.target->layer;
+  if (variant.kernel < kOwnKernels) {
+    return {layer, fmt::format("templates/pair/kernels/{}.hpp", variant.role()), "", {},
+            sizeof(weights::Args)};
+  }
+  Source source = {layer,
+                   fmt::format("templates/ops/{}/kernels/{}.hpp", variant.signature.operation->name,
+                               variant.role()),
+                   "", {}, parameter_bytes};
+  if (variant.tile == Tile{}) return source;
+  const Config c = config_of(variant);
+  source.configuration = fmt::format(R"(constexpr Config kConfig = {{
+    .arch = kArch, .storage = {}, .channels = {}, .hidden = {},
+    .waves = {}, .blocks = {}, .slots = {}, .resident = {}}};
+)", c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots, c.resident);
+  return source;
+}
+
+Resources resources_of(const Variant& variant) {
+  if (variant.kernel < kOwnKernels) return {kernels::kHelperThreads, weights::kScratchBytes};
+  const Config config = config_of(variant);
+  return {config.threads(), config.shared_bytes(), config.blocks};
+}
+
+double block_count(const Variant& variant, Parameter parameter) {
+  if (variant.kernel >= kOwnKernels) return config_of(variant).block_count(parameter.as<LayerArgs>());
+  int blocks = 0;
+  for (const weights::Weight& weight : parameter.as<weights::Args>().weights)
+    blocks += variant.kernel == kMeasure ? weight.measuring_blocks() : weight.packing_blocks();
+  return blocks;
+}
+
+bool takes_tile(const Variant& variant) {
+  const Tile& t = variant.tile;
+  if (variant.signature.as<Fields>().panels == 0 || t.blocks == 0) return false;
+  const Config config = config_of(variant);
+  const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
+  return t == Tile{t.waves, 1, 1, 1, 1, 1, t.blocks} && t.waves * config.arch.mma_m % kStrip == 0 &&
+         (!bulk || config.slots >= kFewestBulkSlots) &&
+         (config.arch.warpgroup_waves == 1 || config.threads() * config.blocks <= 512);
+}
+
+std::vector<Signature> calls_of_model(const Signature& signature, bool /*backward*/) {
+  auto s = signature.as<Fields>();
+  if (s.dtype != DType::kF32) return {signature};
+  if (s.precision == Precision::kFull) return {};
+  s.precision = Precision::kTF32;
+  return {Signature::of(*signature.operation, s)};
+}
+
+}  // namespace attnjit::templates::pair

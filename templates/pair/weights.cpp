@@ -1,0 +1,53 @@
+// Plans the packing of a layer's weights.
+#include "templates/pair/pair.hpp"
+
+namespace attnjit::templates::pair {
+
+Packing::Packing(const Problem& problem, Plan& plan)
+    : problem_(problem), plan_(plan), args_(plan.arguments.create<weights::Args>()) {}
+
+void Packing::describe(weights::Array& array, int role, int first_row) {
+  const Tensor& tensor = problem_.tensors[role];
+  array = {nullptr, tensor.strides[0], tensor.strides[tensor.rank - 1],
+           static_cast<int>(tensor.dtype)};
+  const auto address = reinterpret_cast<uintptr_t>(tensor.data);
+  plan_.point(array.data, address + first_row * array.row * size_of(tensor.dtype), role);
+}
+
+void Packing::add_norm(weights::Input norm, int weight_role, int width) {
+  for (int i = 0; i < 2; ++i) {
+    if (!problem_.tensors[weight_role + i]) continue;
+    require_shape(problem_, weight_role + i, {width});
+    describe(args_.norms[norm][i], weight_role + i, 0);
+  }
+}
+
+void Packing::add_matrix(int role, weights::Input input, const weights::Route& route, int first_row,
+                         int rows) {
+  weights::Weight& weight = args_.weights[count_++];
+  weight = {.rows = rows != 0 ? rows : extent_of(problem_, role, 1),
+            .depth = extent_of(problem_, role, 0),
+            .input = input,
+            .route = route};
+  describe(weight.values, role, first_row);
+}
+
+void Packing::finish(const Target& target, int panels, LayerArgs& layer) {
+  plan_.reserve(args_.panels, int64_t{panels} * kernels::panel_shape(target.layer.arch).term_bytes());
+  plan_.reserve(args_.constants, sizeof(Constants));
+  plan_.reserve(args_.measures, kMaxWeights * sizeof(weights::Measures));
+  layer.panels = args_.panels;
+  layer.constants = args_.constants;
+  for (const int kernel : {kMeasure, kPack}) plan_.add(make_variant(target, plan_.signature, kernel));
+}
+
+void bind(Plan& plan, LayerArgs& args, const LayerArgs& layer) {
+  args = layer;
+  for (const auto& [role, view] : {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
+    if (view->data != nullptr) plan.arguments.note(view->data, role);
+  }
+  plan.arguments.note(args.panels, kWorkspace);
+  plan.arguments.note(args.constants, kWorkspace);
+}
+
+}  // namespace attnjit::templates::pair
