@@ -130,12 +130,10 @@ std::string disassemble_amd(const Elf& elf) {
   }
   const DynamicLibrary comgr = load_with_neighbours(comgr_of(toolchain), ErrorCode::kCompiler);
   int (*create)(const char*, decltype(&Listing::read), decltype(&Listing::print),
-                decltype(&Listing::annotate), uint64_t*);
-  int (*decode)(uint64_t, uint64_t, void*, uint64_t*);
-  int (*destroy)(uint64_t);
-  comgr.bind(create, "amd_comgr_create_disassembly_info");
-  comgr.bind(decode, "amd_comgr_disassemble_instruction");
-  comgr.bind(destroy, "amd_comgr_destroy_disassembly_info");
+                decltype(&Listing::annotate), uint64_t*) =
+      comgr["amd_comgr_create_disassembly_info"];
+  int (*decode)(uint64_t, uint64_t, void*, uint64_t*) = comgr["amd_comgr_disassemble_instruction"];
+  int (*destroy)(uint64_t) = comgr["amd_comgr_destroy_disassembly_info"];
 
   const AmdMetadata metadata = read_amd(elf);
   const Elf::Section* section = elf.find(".text");

@@ -13,14 +13,10 @@ constexpr size_t kMaxSharedBitcodes = 512;  // of some 30 KB each
 // "gfx942" and the like, from names such as "amdgcn-amd-amdhsa--gfx942".
 std::map<std::string, Features> comgr_archs(const DynamicLibrary& comgr) {
   using Node = uint64_t;
-  int (*get_count)(size_t*);
-  int (*get_name)(size_t, const char**);
-  int (*get_metadata)(const char*, Node*);
-  int (*look_up)(Node, const char*, Node*);
-  comgr.bind(get_count, "amd_comgr_get_isa_count");
-  comgr.bind(get_name, "amd_comgr_get_isa_name");
-  comgr.bind(get_metadata, "amd_comgr_get_isa_metadata");
-  comgr.bind(look_up, "amd_comgr_metadata_lookup");
+  int (*get_count)(size_t*) = comgr["amd_comgr_get_isa_count"];
+  int (*get_name)(size_t, const char**) = comgr["amd_comgr_get_isa_name"];
+  int (*get_metadata)(const char*, Node*) = comgr["amd_comgr_get_isa_metadata"];
+  int (*look_up)(Node, const char*, Node*) = comgr["amd_comgr_metadata_lookup"];
   std::map<std::string, Features> archs;
   size_t count = 0;
   get_count(&count);
@@ -58,7 +54,7 @@ std::string without_temporary_paths(std::string log) {
 
 }  // namespace
 
-Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
+DynamicLibrary Compiler::load(const Toolchain& toolchain) {
   // The compiler opens these by name, and outside the loader's path would not find them.
   for (const std::filesystem::path& path : toolchain.helpers) {
     const DynamicLibrary helper = load_with_neighbours(path, ErrorCode::kCompiler);
@@ -66,33 +62,21 @@ Compiler::Compiler(const Toolchain& toolchain) : platform_(toolchain.platform) {
     known_archs_ = comgr_archs(helper);
     linker_ = Linker::create(helper);
   }
-  const DynamicLibrary library = load_with_neighbours(toolchain.compiler, ErrorCode::kCompiler);
-  const bool hip = platform_ == Platform::kHip;
-  const auto bind = [&](auto& function, std::string_view name) {
-    library.bind(function, fmt::format("{}{}", hip ? "hiprtc" : "nvrtc", name).c_str());
-  };
-  bind(create_, "CreateProgram");
-  bind(compile_, "CompileProgram");
-  bind(destroy_, "DestroyProgram");
-  bind(log_size_, "GetProgramLogSize");
-  bind(log_, "GetProgramLog");
-  bind(code_size_, hip ? "GetCodeSize" : "GetCUBINSize");
-  bind(code_, hip ? "GetCode" : "GetCUBIN");
-  bind(add_expression_, "AddNameExpression");
-  bind(lowered_name_, "GetLoweredName");
-  bind(error_string_, "GetErrorString");
-  if (linker_) {
-    bind(bitcode_size_, "GetBitcodeSize");
-    bind(bitcode_, "GetBitcode");
-  }
+  return load_with_neighbours(toolchain.compiler, ErrorCode::kCompiler);
+}
 
-  if (hip) {
+Compiler::Compiler(const Toolchain& toolchain)
+    : hip_(toolchain.platform == Platform::kHip), library_(load(toolchain)) {
+  if (linker_) {
+    bitcode_size_ = symbol("GetBitcodeSize");
+    bitcode_ = symbol("GetBitcode");
+  }
+  if (hip_) {
     fixed_options_ = {"-fuse-cuid=none"};  // or equal compiles give different bytes
     return;
   }
   // Since 12.9 NVRTC has a cache of its own, for which it starts the CUDA driver.
-  int (*get_version)(int*, int*);
-  bind(get_version, "Version");
+  int (*get_version)(int*, int*) = symbol("Version");
   int major = 0, minor = 0;
   get_version(&major, &minor);
   if (std::pair(major, minor) >= std::pair(12, 9)) fixed_options_ = {"--no-cache"};
@@ -158,16 +142,16 @@ std::optional<Reply> Compiler::compile_halves(const Request& request) {
 
 Reply Compiler::compile_unit(const Request& request, const std::string& source,
                              Output output) const {
-  const bool hip = platform_ == Platform::kHip, bitcode = output != Output::kCodeObject;
+  const bool bitcode = output != Output::kCodeObject;
   std::vector<const char*> names, texts;
   for (const Header& header : request.headers) {
-    if (hip || !header.name.starts_with('/')) continue;  // see HeaderFolder
+    if (hip_ || !header.name.starts_with('/')) continue;  // see HeaderFolder
     names.push_back(header.name.c_str());
     texts.push_back(header.text.c_str());
   }
 
   const std::string arch_option =
-      (hip ? "--offload-arch=" : "--gpu-architecture=") + arch_of(request);
+      (hip_ ? "--offload-arch=" : "--gpu-architecture=") + arch_of(request);
   std::vector<const char*> options{arch_option.c_str()};
   if (bitcode) {
     // Units that are linked need different ids, and fixed ones keep the bytes reproducible.
@@ -179,7 +163,7 @@ Reply Compiler::compile_unit(const Request& request, const std::string& source,
   for (const std::string& option : request.options) options.push_back(option.c_str());
 
   Program program = nullptr;
-  int status = create_(&program, source.c_str(), hip ? "kernel.hip" : "kernel.cu",
+  int status = create_(&program, source.c_str(), hip_ ? "kernel.hip" : "kernel.cu",
                        static_cast<int>(names.size()), texts.data(), names.data());
   if (status != 0) return {.error = error_string_(status)};
 
@@ -187,7 +171,7 @@ Reply Compiler::compile_unit(const Request& request, const std::string& source,
   // To hiprtc "&f" is "f", and it fails if it is given one twice.
   std::set<std::string> added;
   for (const std::string& expression : request.expressions) {
-    if (status == 0 && added.insert(expression.substr(hip && expression[0] == '&')).second) {
+    if (status == 0 && added.insert(expression.substr(hip_ && expression[0] == '&')).second) {
       status = add_expression_(program, expression.c_str());
     }
   }

@@ -48,26 +48,7 @@ std::optional<Linker> Linker::create(const DynamicLibrary& comgr) try {
   get_version(&major, &minor);
   // ROCm 6.2 and 6.3 have comgr 2.8. comgr 3 dropped some actions and numbered the rest anew.
   if (major != 3 && (major != 2 || minor != 8)) return std::nullopt;
-
-  Linker linker;
-  linker.link_bitcode_ = major == 3 ? 0x3 : 0x4;
-  linker.generate_code_ = major == 3 ? 0x4 : 0x6;
-  linker.link_executable_ = major == 3 ? 0x7 : 0x9;
-  comgr.bind(linker.create_data_, "amd_comgr_create_data");
-  comgr.bind(linker.set_data_, "amd_comgr_set_data");
-  comgr.bind(linker.set_data_name_, "amd_comgr_set_data_name");
-  comgr.bind(linker.get_data_, "amd_comgr_get_data");
-  comgr.bind(linker.release_data_, "amd_comgr_release_data");
-  comgr.bind(linker.create_set_, "amd_comgr_create_data_set");
-  comgr.bind(linker.add_to_set_, "amd_comgr_data_set_add");
-  comgr.bind(linker.get_from_set_, "amd_comgr_action_data_get_data");
-  comgr.bind(linker.destroy_set_, "amd_comgr_destroy_data_set");
-  comgr.bind(linker.create_info_, "amd_comgr_create_action_info");
-  comgr.bind(linker.set_isa_, "amd_comgr_action_info_set_isa_name");
-  comgr.bind(linker.set_options_, "amd_comgr_action_info_set_option_list");
-  comgr.bind(linker.destroy_info_, "amd_comgr_destroy_action_info");
-  comgr.bind(linker.do_action_, "amd_comgr_do_action");
-  return linker;
+  return Linker(comgr, major);
 } catch (const Error&) {
   return std::nullopt;
 }

@@ -368,8 +368,8 @@ std::optional<std::string> version_from_file_names(const Toolchain& toolchain) {
 std::string query_version(const Toolchain& toolchain) {
   int major = 0, minor = 0;
   if (toolchain.platform == Platform::kCuda) {
-    int (*get)(int*, int*);
-    DynamicLibrary(toolchain.compiler, ErrorCode::kCompiler).bind(get, "nvrtcVersion");
+    int (*get)(int*, int*) =
+        DynamicLibrary(toolchain.compiler, ErrorCode::kCompiler)["nvrtcVersion"];
     get(&major, &minor);
     return fmt::format("NVRTC {}.{}", major, minor);
   }

@@ -35,47 +35,32 @@ constexpr int kFirstVersionWithEarlyStarts = 12030;
 // Works in each device's primary context, which is the one that the CUDA runtime and PyTorch use.
 class CudaDriver final : public Driver {
  public:
-  CudaDriver() : Driver(jit::Platform::kCuda) {
-    const DynamicLibrary library("libcuda.so.1", ErrorCode::kDevice);
-    int (*init)(unsigned);
-    int (*get_version)(int*);
-    int (*get_count)(int*);
-    api_.bind(library, /*hip=*/false);
-    library.bind(init, "cuInit");
-    library.bind(get_version, "cuDriverGetVersion");
-    library.bind(get_count, "cuDeviceGetCount");
-    library.bind(error_name_, "cuGetErrorName");
-    library.bind(retain_context_, "cuDevicePrimaryCtxRetain");
-    library.bind(current_context_, "cuCtxGetCurrent");
-    library.bind(push_context_, "cuCtxPushCurrent_v2");
-    library.bind(pop_context_, "cuCtxPopCurrent_v2");
-    library.bind(set_function_attribute_, "cuFuncSetAttribute");
+  CudaDriver() : Driver(jit::Platform::kCuda, {"libcuda.so.1", ErrorCode::kDevice}) {
+    int (*init)(unsigned) = api_.library["cuInit"];
+    int (*get_version)(int*) = api_.library["cuDriverGetVersion"];
+    int (*get_count)(int*) = api_.library["cuDeviceGetCount"];
 
     int number = 0;
     get_version(&number);
     major_version_ = number / 1000;
     version_ = fmt::format("CUDA {}.{}", major_version_, number % 1000 / 10);
     if (number >= kFirstVersionWithEarlyStarts)
-      library.bind(launch_with_config_, "cuLaunchKernelEx");
+      launch_with_config_ = api_.library["cuLaunchKernelEx"];
 
     int count = 0;
     check(init(0), "find an NVIDIA GPU");
     check(get_count(&count), "count the GPUs");
     if (count == 0) fail(ErrorCode::kDevice, "{} finds no NVIDIA GPU", version_);
     contexts_ = std::vector<std::atomic<void*>>(count);
-    for (int ordinal = 0; ordinal < count; ++ordinal) add_device(library, ordinal);
+    for (int ordinal = 0; ordinal < count; ++ordinal) add_device(ordinal);
   }
 
  private:
-  void add_device(const DynamicLibrary& library, int ordinal) {
-    int (*get_device)(int*, int);
-    int (*get_name)(char*, int, int);
-    int (*get_memory)(size_t*, int);
-    int (*get_attribute)(int*, int, int);
-    library.bind(get_device, "cuDeviceGet");
-    library.bind(get_name, "cuDeviceGetName");
-    library.bind(get_memory, "cuDeviceTotalMem_v2");
-    library.bind(get_attribute, "cuDeviceGetAttribute");
+  void add_device(int ordinal) {
+    int (*get_device)(int*, int) = api_.library["cuDeviceGet"];
+    int (*get_name)(char*, int, int) = api_.library["cuDeviceGetName"];
+    int (*get_memory)(size_t*, int) = api_.library["cuDeviceTotalMem_v2"];
+    int (*get_attribute)(int*, int, int) = api_.library["cuDeviceGetAttribute"];
 
     constexpr std::string_view kAction = "describe a GPU";
     int& handle = handles_.emplace_back();
@@ -139,12 +124,12 @@ class CudaDriver final : public Driver {
     return fmt::format("{} ({})", name != nullptr ? name : "unknown error", status);
   }
 
-  int (*error_name_)(int, const char**);
-  int (*retain_context_)(void**, int);
-  int (*current_context_)(void**);
-  int (*push_context_)(void*);
-  int (*pop_context_)(void**);
-  int (*set_function_attribute_)(void*, int, int);
+  int (*error_name_)(int, const char**) = api_.library["cuGetErrorName"];
+  int (*retain_context_)(void**, int) = api_.library["cuDevicePrimaryCtxRetain"];
+  int (*current_context_)(void**) = api_.library["cuCtxGetCurrent"];
+  int (*push_context_)(void*) = api_.library["cuCtxPushCurrent_v2"];
+  int (*pop_context_)(void**) = api_.library["cuCtxPopCurrent_v2"];
+  int (*set_function_attribute_)(void*, int, int) = api_.library["cuFuncSetAttribute"];
   int (*launch_with_config_)(const LaunchConfig*, void*, void**, void**) = nullptr;
 
   std::vector<int> handles_;

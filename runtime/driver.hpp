@@ -117,7 +117,8 @@ class Driver {
   friend class Device;
   static constexpr int kAlreadyCurrent = -1;
 
-  explicit Driver(jit::Platform platform) : platform_(platform) {}
+  Driver(jit::Platform platform, const DynamicLibrary& library)
+      : platform_(platform), api_{library, platform == jit::Platform::kHip} {}
 
   // Makes a device current, and returns what leave() needs to undo that, or kAlreadyCurrent.
   virtual int enter(int ordinal) const = 0;

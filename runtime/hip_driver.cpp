@@ -22,25 +22,11 @@ static_assert(sizeof(Properties) == 1472 && offsetof(Properties, arch) == 1160);
 
 class HipDriver final : public Driver {
  public:
-  HipDriver() : Driver(jit::Platform::kHip) {
-    const jit::Toolchain toolchain = jit::find_toolchain(jit::Platform::kHip);
-    if (toolchain.runtime.empty()) fail(ErrorCode::kDevice, "{}", toolchain.problem);
-    const DynamicLibrary library = jit::load_hip_runtime(toolchain, ErrorCode::kDevice);
-    try {
-      version_ = jit::query_version(toolchain);
-    } catch (const Error& error) {
-      fail(ErrorCode::kDevice, "{}", error.what());
-    }
-
-    int (*get_count)(int*);
-    int (*get_properties)(Properties*, int);
-    api_.bind(library, /*hip=*/true);
-    library.bind(get_count, "hipGetDeviceCount");
-    library.bind(get_properties, "hipGetDevicePropertiesR0600");
-    library.bind(get_device_, "hipGetDevice");
-    library.bind(set_device_, "hipSetDevice");
-    library.bind(error_name_, "hipGetErrorName");
-    library.bind(take_last_error_, "hipGetLastError");
+  HipDriver(const DynamicLibrary& library, std::string version)
+      : Driver(jit::Platform::kHip, library) {
+    version_ = std::move(version);
+    int (*get_count)(int*) = api_.library["hipGetDeviceCount"];
+    int (*get_properties)(Properties*, int) = api_.library["hipGetDevicePropertiesR0600"];
 
     int count = 0;
     check(get_count(&count), "find an AMD GPU");
@@ -73,14 +59,21 @@ class HipDriver final : public Driver {
     return fmt::format("{} ({})", error_name_(status), status);
   }
 
-  int (*get_device_)(int*);
-  int (*set_device_)(int);
-  const char* (*error_name_)(int);
-  int (*take_last_error_)();
+  int (*get_device_)(int*) = api_.library["hipGetDevice"];
+  int (*set_device_)(int) = api_.library["hipSetDevice"];
+  const char* (*error_name_)(int) = api_.library["hipGetErrorName"];
+  int (*take_last_error_)() = api_.library["hipGetLastError"];
 };
 
 }  // namespace
 
-std::unique_ptr<Driver> open_hip_driver() { return std::make_unique<HipDriver>(); }
+std::unique_ptr<Driver> open_hip_driver() try {
+  const jit::Toolchain toolchain = jit::find_toolchain(jit::Platform::kHip);
+  if (toolchain.runtime.empty()) fail(ErrorCode::kDevice, "{}", toolchain.problem);
+  const DynamicLibrary library = jit::load_hip_runtime(toolchain, ErrorCode::kDevice);
+  return std::make_unique<HipDriver>(library, jit::query_version(toolchain));
+} catch (const Error& error) {
+  fail(ErrorCode::kDevice, "{}", error.what());
+}
 
 }  // namespace attnjit::runtime

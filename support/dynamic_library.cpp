@@ -11,12 +11,12 @@ DynamicLibrary::DynamicLibrary(const fs::path& path, ErrorCode code)
   if (handle_ == nullptr) fail(code, "cannot load {}: {}", path.string(), dlerror());
 }
 
-void* DynamicLibrary::require(const char* name) const {
-  void* symbol = dlsym(handle_, name);
+DynamicLibrary::Symbol DynamicLibrary::operator[](const std::string& name) const {
+  void* symbol = dlsym(handle_, name.c_str());
   if (symbol == nullptr) {
     fail(code_, "{} has no function {}: it is too old or damaged", path_.string(), name);
   }
-  return symbol;
+  return {symbol};
 }
 
 std::vector<fs::path> loaded_libraries() {

@@ -14,15 +14,24 @@ class DynamicLibrary {
   // Throws an Error of kind `code` with the loader's message. A bare name is searched for.
   DynamicLibrary(const std::filesystem::path& path, ErrorCode code);
 
-  // Sets `function` to the symbol. Throws if the library lacks it.
+  // Converts to a pointer to any function.
+  struct Symbol {
+    void* address;
+
+    template <typename Function>
+    operator Function*() const {
+      return reinterpret_cast<Function*>(address);
+    }
+  };
+
+  // Both throw if the library lacks the name.
+  Symbol operator[](const std::string& name) const;
   template <typename Function>
   void bind(Function*& function, const char* name) const {
-    function = reinterpret_cast<Function*>(require(name));
+    function = (*this)[name];
   }
 
  private:
-  void* require(const char* name) const;
-
   std::filesystem::path path_;
   ErrorCode code_;
   void* handle_;

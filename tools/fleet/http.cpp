@@ -19,15 +19,16 @@ namespace {
 constexpr std::size_t kMaxReplyBytes = 16 << 20;
 
 struct Curl {
-  decltype(curl_easy_init)* init;
-  decltype(curl_easy_cleanup)* cleanup;
-  decltype(curl_easy_reset)* reset;
-  CURLcode (*set)(CURL*, CURLoption, ...);
-  CURLcode (*get)(CURL*, CURLINFO, ...);
-  decltype(curl_easy_perform)* perform;
-  decltype(curl_easy_strerror)* describe;
-  decltype(curl_slist_append)* append;
-  decltype(curl_slist_free_all)* free_list;
+  DynamicLibrary library;
+  decltype(curl_easy_init)* init = library["curl_easy_init"];
+  decltype(curl_easy_cleanup)* cleanup = library["curl_easy_cleanup"];
+  decltype(curl_easy_reset)* reset = library["curl_easy_reset"];
+  CURLcode (*set)(CURL*, CURLoption, ...) = library["curl_easy_setopt"];
+  CURLcode (*get)(CURL*, CURLINFO, ...) = library["curl_easy_getinfo"];
+  decltype(curl_easy_perform)* perform = library["curl_easy_perform"];
+  decltype(curl_easy_strerror)* describe = library["curl_easy_strerror"];
+  decltype(curl_slist_append)* append = library["curl_slist_append"];
+  decltype(curl_slist_free_all)* free_list = library["curl_slist_free_all"];
 };
 
 DynamicLibrary load_libcurl() {
@@ -44,20 +45,7 @@ DynamicLibrary load_libcurl() {
 }
 
 const Curl& curl() {
-  static const Curl functions = [] {
-    const DynamicLibrary library = load_libcurl();
-    Curl api{};
-    library.bind(api.init, "curl_easy_init");
-    library.bind(api.cleanup, "curl_easy_cleanup");
-    library.bind(api.reset, "curl_easy_reset");
-    library.bind(api.set, "curl_easy_setopt");
-    library.bind(api.get, "curl_easy_getinfo");
-    library.bind(api.perform, "curl_easy_perform");
-    library.bind(api.describe, "curl_easy_strerror");
-    library.bind(api.append, "curl_slist_append");
-    library.bind(api.free_list, "curl_slist_free_all");
-    return api;
-  }();
+  static const Curl functions{load_libcurl()};
   return functions;
 }
 
