@@ -126,9 +126,7 @@ prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels,
   const std::shared_ptr<void> restore(nullptr, [](void*) { set_log_sink({}); });
   const prewarm::Listener listener{show, std::bind_front(say, print_warning),
                                    std::bind_front(say, print_error)};
-  prewarm::Tally tally = prewarm::warm(jit, kernels, threads, listener);
-  sources.warm(jit, threads, listener, tally);
-  return tally;
+  return prewarm::warm(jit, kernels, sources, threads, listener);
 }
 
 Result carry_out(const Options& options, const Context& context, const Work& work) {

@@ -1,14 +1,10 @@
 #include "prewarm/sources.hpp"
 
 #include <algorithm>
-#include <atomic>
-#include <exception>
 #include <map>
-#include <mutex>
 
 #include "runtime/user_request.hpp"
 #include "support/error.hpp"
-#include "support/threads.hpp"
 
 namespace attnjit::prewarm {
 namespace {
@@ -65,56 +61,20 @@ Sources::Sources(const std::vector<std::string>& lines,
   }
 }
 
-jit::Request Sources::request_of(const Item& item) const {
-  return runtime::for_target(reader_.read(item.line), item.target);
-}
-
-void Sources::warm(jit::Jit& jit, int threads, const Listener& listener, Tally& tally) const {
-  std::atomic<size_t> next = 0;
-  std::mutex mutex;
-  std::exception_ptr fatal;
-  const auto advance = [&](int64_t& count, const char* failure = nullptr) {
-    const std::lock_guard lock(mutex);
-    if (failure != nullptr) listener.failure(failure);
-    ++count;
-    listener.progress(tally.cached + tally.compiled + tally.failed);
-  };
-  const auto compile = [&](const Item& item) {
-    try {
-      const jit::Origin origin = jit.get(request_of(item)).origin;
-      advance(origin == jit::Origin::kCompiled ? tally.compiled : tally.cached);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kCompiler) throw;
-      if (!jit.cancelled()) advance(tally.failed, error.what());
-    }
-  };
-  const auto work = [&] {
-    try {
-      for (size_t i = 0; !jit.cancelled() && (i = next++) < items_.size();) compile(items_[i]);
-    } catch (...) {
-      const std::lock_guard lock(mutex);
-      if (!fatal) fatal = std::current_exception();
-      jit.cancel();
-    }
-  };
-  run_on_compile_threads(static_cast<int>(std::min<int64_t>(threads, size())), work,
-                         [&](std::string_view message) {
-                           const std::lock_guard lock(mutex);
-                           listener.warning(message);
-                         });
-  if (fatal) std::rethrow_exception(fatal);
+jit::Request Sources::request(int64_t index) const {
+  return runtime::for_target(reader_.read(items_[index].line), items_[index].target);
 }
 
 int64_t Sources::count_cached(jit::Jit& jit, const Say& explain) const {
-  int64_t cached = 0, seen = 0;
-  for (const Item& item : items_) {
-    const bool tell = explain && cached == seen++;
-    const jit::Request request = request_of(item);
+  int64_t cached = 0;
+  for (int64_t index = 0; index < size(); ++index) {
+    const bool tell = explain && cached == index;
+    const jit::Request wanted = request(index);
     try {
-      if (jit.is_cached(request)) {
+      if (jit.is_cached(wanted)) {
         ++cached;
       } else if (tell) {
-        explain(jit.explain_miss(request));
+        explain(jit.explain_miss(wanted));
       }
     } catch (const Error& error) {
       if (error.code() != ErrorCode::kCompiler) throw;

@@ -3,8 +3,8 @@
 #include <string>
 #include <vector>
 
+#include "jit/jit.hpp"
 #include "prewarm/selection.hpp"
-#include "prewarm/warm.hpp"
 #include "runtime/source_record.hpp"
 
 namespace attnjit::prewarm {
@@ -24,20 +24,17 @@ class Sources {
 
   int64_t size() const { return std::ssize(items_); }
 
-  // As prewarm::warm(). It adds to `tally`, whose sum is the progress.
-  void warm(jit::Jit& jit, int threads, const Listener& listener, Tally& tally) const;
+  // Requests are made as they are needed, since each has a copy of its headers.
+  jit::Request request(int64_t index) const;
 
   // How many are cached. `explain`, if set, is told why the first that is not is missing.
   int64_t count_cached(jit::Jit& jit, const Say& explain) const;
 
  private:
-  // Requests are made as they are needed, since each has a copy of its headers.
   struct Item {
     std::string line;
     std::string target;
   };
-
-  jit::Request request_of(const Item& item) const;
 
   runtime::SourceReader reader_;
   std::vector<Item> items_;

@@ -1,6 +1,7 @@
 #include "prewarm/warm.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <exception>
 #include <map>
 #include <mutex>
@@ -23,84 +24,94 @@ constexpr int kFailuresToGiveUp = 3;
 
 class Warmer {
  public:
-  Warmer(jit::Jit& jit, const std::vector<Variant>& kernels, const Listener& listener)
-      : jit_(jit), kernels_(kernels), listener_(listener), queue_(kernels) {}
+  Warmer(jit::Jit& jit, int threads, const Listener& listener)
+      : jit_(jit), threads_(threads), listener_(listener) {}
 
-  Tally run(int threads) {
+  void warm(const std::vector<Variant>& kernels) {
+    Queue queue(kernels);
     listener_.progress(0);
-    run_on_compile_threads(
-        static_cast<int>(std::min<int64_t>(threads, std::ssize(kernels_))), [this] { work(); },
-        [this](std::string_view message) {
-          const std::lock_guard lock(mutex_);
-          listener_.warning(message);
-        });
-    if (fatal_) std::rethrow_exception(fatal_);
-    return tally_;
+    on_threads(std::ssize(kernels), [&] {
+      Queue::Group* group = nullptr;
+      while (const Variant* kernel = jit_.cancelled() ? nullptr : queue.take(group)) {
+        if (skip(*kernel)) continue;
+        compile([&] { return runtime::resolve(jit_, *kernel).request; },
+                [&] { failures_in_a_row_[kernel->target] = 0; },
+                [&](const char* message) { report(*kernel, message); });
+      }
+    });
   }
+
+  void warm(const Sources& sources) {
+    std::atomic<int64_t> next = 0;
+    on_threads(sources.size(), [&] {
+      for (int64_t i = 0; !jit_.cancelled() && (i = next++) < sources.size();) {
+        compile([&] { return sources.request(i); }, [] {}, listener_.failure);
+      }
+    });
+  }
+
+  Tally tally;
 
  private:
-  void work() {
-    Queue::Group* group = nullptr;
-    while (const Variant* kernel = jit_.cancelled() ? nullptr : queue_.take(group)) {
+  // The first exception cancels the other threads' compiles, and is thrown when all have stopped.
+  void on_threads(int64_t most, const std::function<void()>& work) {
+    std::exception_ptr fatal;
+    const auto guarded = [&] {
       try {
-        compile(*kernel);
+        work();
       } catch (...) {
         const std::lock_guard lock(mutex_);
-        if (!fatal_) fatal_ = std::current_exception();
+        if (!fatal) fatal = std::current_exception();
         jit_.cancel();
       }
-    }
+    };
+    run_on_compile_threads(std::min<int64_t>(threads_, most), guarded, listener_.warning);
+    if (fatal) std::rethrow_exception(fatal);
   }
 
-  void compile(const Variant& kernel) {
-    if (skip(kernel)) return;
-    try {
-      const jit::Origin origin = jit_.get(runtime::resolve(jit_, kernel).request).origin;
-      const std::lock_guard lock(mutex_);
-      failures_in_a_row_[kernel.target] = 0;
-      advance(origin == jit::Origin::kCompiled ? tally_.compiled : tally_.cached);
-    } catch (const Error& error) {
-      if (error.code() != ErrorCode::kCompiler) throw;
-      if (!jit_.cancelled()) report(kernel, error.what());
-    }
+  // `succeeded` and `failed` run with the mutex held.
+  void compile(const auto& make_request, const auto& succeeded, const auto& failed) try {
+    const jit::Origin origin = jit_.get(make_request()).origin;
+    const std::lock_guard lock(mutex_);
+    succeeded();
+    advance(origin == jit::Origin::kCompiled ? tally.compiled : tally.cached);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCompiler) throw;
+    if (jit_.cancelled()) return;
+    const std::lock_guard lock(mutex_);
+    failed(error.what());
+    advance(tally.failed);
   }
 
   bool skip(const Variant& kernel) {
     const std::lock_guard lock(mutex_);
     if (!given_up_.contains(kernel.target)) return false;
-    advance(tally_.failed);
+    advance(tally.failed);
     return true;
   }
 
   void report(const Variant& kernel, const std::string& message) {
-    const std::lock_guard lock(mutex_);
-    if (!given_up_.contains(kernel.target)) {
-      if (messages_.insert(message).second) listener_.failure(message);
-      if (++failures_in_a_row_[kernel.target] == kFailuresToGiveUp) {
-        given_up_.insert(kernel.target);
-        listener_.failure(fmt::format("giving up on {} after {} failures in a row",
-                                      kernel.target->name, kFailuresToGiveUp));
-      }
-    }
-    advance(tally_.failed);
+    if (given_up_.contains(kernel.target)) return;
+    if (messages_.insert(message).second) listener_.failure(message);
+    if (++failures_in_a_row_[kernel.target] < kFailuresToGiveUp) return;
+    given_up_.insert(kernel.target);
+    listener_.failure(fmt::format("giving up on {} after {} failures in a row", kernel.target->name,
+                                  kFailuresToGiveUp));
   }
 
   void advance(int64_t& count) {
     ++count;
-    listener_.progress(tally_.cached + tally_.compiled + tally_.failed);
+    listener_.progress(tally.cached + tally.compiled + tally.failed);
   }
 
   jit::Jit& jit_;
-  const std::vector<Variant>& kernels_;
+  int threads_;
   const Listener& listener_;
-  Queue queue_;
 
-  std::mutex mutex_;  // guards the rest
-  Tally tally_;
+  std::mutex mutex_;  // guards the tally and the rest
   std::map<const Target*, int> failures_in_a_row_;
   std::set<const Target*> given_up_;
   std::set<std::string> messages_;
-  std::exception_ptr fatal_;
 };
 
 }  // namespace
@@ -122,7 +133,7 @@ std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& ker
   return missing;
 }
 
-Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads,
+Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, const Sources& sources, int threads,
            const Listener& listener) {
   std::vector<Variant> possible;
   std::set<jit::Platform> without_compiler;
@@ -134,9 +145,11 @@ Tally warm(jit::Jit& jit, const std::vector<Variant>& kernels, int threads,
       listener.failure(jit::no_compiler_message(toolchain));
     }
   }
-  Tally tally = Warmer(jit, possible, listener).run(threads);
-  tally.failed += std::ssize(kernels) - std::ssize(possible);
-  return tally;
+  Warmer warmer(jit, threads, listener);
+  warmer.warm(possible);
+  warmer.tally.failed += std::ssize(kernels) - std::ssize(possible);
+  warmer.warm(sources);
+  return warmer.tally;
 }
 
 std::optional<std::string> why_unknown(jit::Jit& jit, jit::Platform platform) {

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "jit/jit.hpp"
+#include "prewarm/sources.hpp"
 #include "templates/variant.hpp"
 
 namespace attnjit::prewarm {
@@ -18,16 +19,16 @@ struct Tally {
   int64_t failed = 0;
 };
 
-// Called on any thread, one call at a time.
+// Called on any thread.
 struct Listener {
   std::function<void(int64_t done)> progress;
   std::function<void(std::string_view message)> warning, failure;
 };
 
-// Compiles and stores the kernels. It returns early if `jit` is cancelled, and throws if the cache
-// cannot take a kernel.
-Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, int threads,
-           const Listener& listener);
+// Compiles and stores the kernels, then the sources. It returns early if `jit` is cancelled, and
+// throws if the cache cannot take one.
+Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, const Sources& sources,
+           int threads, const Listener& listener);
 
 // The kernels that the cache lacks.
 std::vector<templates::Variant> find_missing(jit::Jit& jit,
