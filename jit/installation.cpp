@@ -2,6 +2,7 @@
 
 #include <fstream>
 
+#include "jit/jit.hpp"
 #include "support/log.hpp"
 
 namespace attnjit::jit {

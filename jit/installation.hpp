@@ -7,11 +7,13 @@
 #include <string>
 #include <vector>
 
-#include "jit/jit.hpp"
+#include "cache/cache.hpp"
 #include "jit/worker_pool.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::jit {
+
+struct Options;
 
 // A value made by the first caller that succeeds. std::call_once would do, but it can hang after an
 // exception where the C++ runtime is linked statically.

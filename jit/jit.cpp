@@ -1,11 +1,8 @@
 #include "jit/jit.hpp"
 
 #include <algorithm>
-#include <array>
-#include <atomic>
 
 #include "jit/compiler.hpp"
-#include "jit/installation.hpp"
 #include "jit/standard_headers.hpp"
 #include "support/env.hpp"
 #include "support/log.hpp"
@@ -44,6 +41,17 @@ Request adapted(Request request, const RuntimeVersion& version) {
   return request;
 }
 
+Reply compile_in_worker(WorkerPool& workers, Request request) {
+  Reply reply = workers.run(encode_compile_order(request));
+  // A comgr that crashes on bitcode may still compile the source whole.
+  const size_t marker = request.source.rfind(kLinkMarker);
+  if (!reply.crashed || marker == std::string::npos ||
+      platform_of(request.target) != Platform::kHip)
+    return reply;
+  request.source.replace(marker, kLinkMarker.size(), "\n\n");
+  return workers.run(encode_compile_order(request));
+}
+
 }  // namespace
 
 Options Options::from_environment(const fs::path& cache_dir, bool strict) {
@@ -57,265 +65,210 @@ Options Options::from_environment(const fs::path& cache_dir, bool strict) {
   return options;
 }
 
-class Jit::Impl {
- public:
-  explicit Impl(Options given) : options(std::move(given)), cache(options.cache) {}
+Installation& Jit::installation(Platform platform) {
+  return *installations_[static_cast<size_t>(platform)].get([&] {
+    Toolchain found = find_toolchain(platform, options_.toolchain_path);
+    log(LogLevel::kDebug, "{}: {}", compiler_name(platform),
+        found.compiler.empty() ? found.problem : found.compiler.string());
+    return std::make_unique<Installation>(
+        std::move(found), Installation::Context{options_, cache_, cancelled_, workers_started_});
+  });
+}
 
-  // As it was first found.
-  Installation& installation(Platform platform) {
-    return *installations_[static_cast<size_t>(platform)].get([&] {
-      Toolchain found = find_toolchain(platform, options.toolchain_path);
-      log(LogLevel::kDebug, "{}: {}", compiler_name(platform),
-          found.compiler.empty() ? found.problem : found.compiler.string());
-      return std::make_unique<Installation>(
-          std::move(found), Installation::Context{options, cache, cancelled, workers_started});
-    });
-  }
+const Toolchain& Jit::toolchain(Platform platform) { return installation(platform).toolchain(); }
 
-  const Toolchain& toolchain(Platform platform) { return installation(platform).toolchain(); }
+const RuntimeVersion* Jit::assumed(Platform platform) const {
+  const auto found =
+      std::ranges::find(options_.assumed_runtimes, platform, &RuntimeVersion::platform);
+  return found == options_.assumed_runtimes.end() ? nullptr : &*found;
+}
 
-  const RuntimeVersion* assumed(Platform platform) const {
-    const auto found =
-        std::ranges::find(options.assumed_runtimes, platform, &RuntimeVersion::platform);
-    return found == options.assumed_runtimes.end() ? nullptr : &*found;
-  }
+std::string Jit::runtime_version(Platform platform) {
+  if (const RuntimeVersion* other = assumed(platform)) return other->name;
+  return installation(platform).version();
+}
 
-  const std::string& version(Platform platform) {
-    if (const RuntimeVersion* other = assumed(platform)) return other->name;
-    return installation(platform).version();
-  }
+bool Jit::borrows_version(Platform platform) {
+  return platform == Platform::kCuda && cuda_driver_major_ != 0 && !assumed(platform) &&
+         toolchain(platform).compiler.empty();
+}
 
-  // Whether this node takes the entries of any NVRTC.
-  bool borrows_version(Platform platform) {
-    return platform == Platform::kCuda && cuda_driver_major != 0 && !assumed(platform) &&
-           toolchain(platform).compiler.empty();
-  }
-
-  std::vector<std::string> borrowable_versions(Platform platform) {
-    std::vector<std::string> versions;
-    if (!borrows_version(platform)) return versions;
-    for (int major = cuda_driver_major; major >= kOldestNvrtcMajor; --major) {
-      for (int minor = kHighestNvrtcMinor; minor >= 0; --minor) {
-        versions.push_back(fmt::format("NVRTC {}.{}", major, minor));
-      }
+std::vector<std::string> Jit::borrowable_versions(Platform platform) {
+  std::vector<std::string> versions;
+  if (!borrows_version(platform)) return versions;
+  for (int major = cuda_driver_major_; major >= kOldestNvrtcMajor; --major) {
+    for (int minor = kHighestNvrtcMinor; minor >= 0; --minor) {
+      versions.push_back(fmt::format("NVRTC {}.{}", major, minor));
     }
-    return versions;
   }
+  return versions;
+}
 
-  std::optional<cache::Hit> look_up(const Request& request, const cache::Key& content) {
-    const Platform platform = platform_of(request.target);
-    if (assumed(platform)) return cache.find(make_key(content, version(platform)));
-    if (!borrows_version(platform)) {
-      for (Installation* tools = &installation(platform); tools; tools = tools->successor()) {
-        auto hit = cache.find(make_key(content, tools->version()), [&](const cache::Entry& entry) {
-          if (entry.imported || entry.description.kind != cache::Kind::kCode) return true;
-          return tools->fingerprint().empty() || entry.description.compiler == tools->fingerprint();
-        });
-        if (hit) return hit;
-      }
-      return std::nullopt;
-    }
-    if (!request.borrowed_version.empty()) {
-      return cache.find(make_key(content, request.borrowed_version));
-    }
-    for (const std::string& version : borrowable_versions(platform)) {
-      if (auto hit = cache.find(make_key(content, version))) return hit;
+std::optional<cache::Hit> Jit::look_up(const Request& request, const cache::Key& content) {
+  const Platform platform = platform_of(request.target);
+  if (assumed(platform)) return cache_.find(make_key(content, runtime_version(platform)));
+  if (!borrows_version(platform)) {
+    for (Installation* tools = &installation(platform); tools; tools = tools->successor()) {
+      auto hit = cache_.find(make_key(content, tools->version()), [&](const cache::Entry& entry) {
+        if (entry.imported || entry.description.kind != cache::Kind::kCode) return true;
+        return tools->fingerprint().empty() || entry.description.compiler == tools->fingerprint();
+      });
+      if (hit) return hit;
     }
     return std::nullopt;
   }
-
-  std::optional<Code> find(const Request& request, const cache::Key& content) {
-    const auto hit = look_up(request, content);
-    if (!hit) return std::nullopt;
-    const auto found = [&](std::atomic<uint64_t>& counter, Origin origin, std::string_view place) {
-      ++counter;
-      log(LogLevel::kDebug, "found {} for {} in {}", request.name, request.target, place);
-      return Code{hit->entry, origin};
-    };
-    if (hit->layer == cache::Layer::kMemory) return found(memory_hits, Origin::kMemory, "memory");
-    if (hit->layer == cache::Layer::kStore) return found(store_hits, Origin::kStore, "the store");
-    return found(bundle_hits, Origin::kBundle, "a bundle");
+  if (!request.borrowed_version.empty()) {
+    return cache_.find(make_key(content, request.borrowed_version));
   }
-
-  std::string explain_miss(const Request& request) {
-    const Platform platform = platform_of(request.target);
-    std::string wanted = borrows_version(platform) ? request.borrowed_version : version(platform);
-    if (wanted.empty()) wanted = fmt::format("NVRTC {} or earlier", cuda_driver_major.load());
-    const std::string compiler = assumed(platform) ? "" : installation(platform).fingerprint();
-    const auto miss = cache.explain_miss(describe(request, wanted, compiler));
-    return fmt::format("no kernel {} for {} under {}: {}", request.name, request.target, wanted,
-                       miss ? miss->message() : "the cache holds no kernels");
+  for (const std::string& version : borrowable_versions(platform)) {
+    if (auto hit = cache_.find(make_key(content, version))) return hit;
   }
+  return std::nullopt;
+}
 
-  void require_compiler(const Request& request) {
-    if (!options.may_compile) {
-      fail(ErrorCode::kNotCached,
-           "{}. The miss policy is `never`: run `attnjit prewarm --arch {}` with this toolchain",
-           explain_miss(request), request.target);
+std::optional<Code> Jit::find(const Request& request, const cache::Key& content) {
+  const auto hit = look_up(request, content);
+  if (!hit) return std::nullopt;
+  const auto found = [&](std::atomic<uint64_t>& counter, Origin origin, std::string_view place) {
+    ++counter;
+    log(LogLevel::kDebug, "found {} for {} in {}", request.name, request.target, place);
+    return Code{hit->entry, origin};
+  };
+  if (hit->layer == cache::Layer::kMemory) return found(memory_hits_, Origin::kMemory, "memory");
+  if (hit->layer == cache::Layer::kStore) return found(store_hits_, Origin::kStore, "the store");
+  return found(bundle_hits_, Origin::kBundle, "a bundle");
+}
+
+std::string Jit::explain_miss(const Request& request) {
+  const Platform platform = platform_of(request.target);
+  std::string wanted =
+      borrows_version(platform) ? request.borrowed_version : runtime_version(platform);
+  if (wanted.empty()) wanted = fmt::format("NVRTC {} or earlier", cuda_driver_major_.load());
+  const std::string compiler = assumed(platform) ? "" : installation(platform).fingerprint();
+  const auto miss = cache_.explain_miss(describe(request, wanted, compiler));
+  return fmt::format("no kernel {} for {} under {}: {}", request.name, request.target, wanted,
+                     miss ? miss->message() : "the cache holds no kernels");
+}
+
+void Jit::require_compiler(const Request& request) {
+  if (!options_.may_compile) {
+    fail(ErrorCode::kNotCached,
+         "{}. The miss policy is `never`: run `attnjit prewarm --arch {}` with this toolchain",
+         explain_miss(request), request.target);
+  }
+  const Platform platform = platform_of(request.target);
+  if (assumed(platform)) fail(ErrorCode::kNotCached, "{}", explain_miss(request));
+  const Toolchain& tools = toolchain(platform);
+  if (tools.compiler.empty()) {
+    fail(ErrorCode::kCompiler, "{}. {}", explain_miss(request), no_compiler_message(tools));
+  }
+}
+
+Code Jit::compile_and_store(const Request& request, const cache::Key& content,
+                            WithoutWorker fallback) {
+  for (int attempt = 0; attempt < kMaxCompileAttempts; ++attempt) {
+    Installation& tools = installation(platform_of(request.target)).current();
+    const auto start = std::chrono::steady_clock::now();
+    cache::Description description = describe(request, tools.version(), tools.fingerprint());
+    auto [reply, in_worker] = compile(tools, request, fallback);
+    if (tools.changed()) continue;
+    if (!reply.error.empty()) report_failure(tools, request, reply);
+    ++compiles_;
+    log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+
+    auto entry = std::make_shared<const cache::Entry>(
+        cache::Entry{make_key(content, tools.version()), std::move(description),
+                     entry_bytes(request, std::move(reply))});
+    // The host's files and environment may have changed the code, which the key would not show.
+    if (in_worker) cache_.put(*entry);
+    return {std::move(entry), Origin::kCompiled};
+  }
+  ++compile_failures_;
+  fail(ErrorCode::kCompiler, "cannot compile {}: the files of {} keep changing", request.name,
+       toolchain(platform_of(request.target)).compiler.string());
+}
+
+std::pair<Reply, bool> Jit::compile(Installation& tools, const Request& request,
+                                    WithoutWorker fallback) {
+  const Request order = adapted(request, parse_runtime_version(tools.version()));
+  try {
+    return {compile_in_worker(tools.workers(), order), true};
+  } catch (const WorkerUnavailable& error) {
+    if (fallback == WithoutWorker::kFail || options_.cache.must_store) {
+      ++compile_failures_;
+      throw;
     }
-    const Platform platform = platform_of(request.target);
-    if (assumed(platform)) fail(ErrorCode::kNotCached, "{}", explain_miss(request));
-    const Toolchain& tools = toolchain(platform);
-    if (tools.compiler.empty()) {
-      fail(ErrorCode::kCompiler, "{}. {}", explain_miss(request), no_compiler_message(tools));
+    if (!warned_in_process_.exchange(true)) {
+      log(LogLevel::kWarn, "{}; compiling in this process, and storing nothing", error.what());
     }
   }
+  const ScratchFolder scratch;
+  return {Compiler(tools.toolchain()).compile(order, scratch.path() / "headers"), false};
+}
 
-  Code compile_and_store(const Request& request, const cache::Key& content,
-                         WithoutWorker fallback) {
-    for (int attempt = 0; attempt < kMaxCompileAttempts; ++attempt) {
-      Installation& tools = installation(platform_of(request.target)).current();
-      const auto start = std::chrono::steady_clock::now();
-      cache::Description description = describe(request, tools.version(), tools.fingerprint());
-      auto [reply, in_worker] = compile(tools, request, fallback);
-      if (tools.changed()) continue;
-      if (!reply.error.empty()) report_failure(tools, request, reply);
-      ++compiles;
-      log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
-          std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
-
-      auto entry = std::make_shared<const cache::Entry>(
-          cache::Entry{make_key(content, tools.version()), std::move(description),
-                       entry_bytes(request, std::move(reply))});
-      // The host's files and environment may have changed the code, which the key would not show.
-      if (in_worker) cache.put(*entry);
-      return {std::move(entry), Origin::kCompiled};
-    }
-    ++compile_failures;
-    fail(ErrorCode::kCompiler, "cannot compile {}: the files of {} keep changing", request.name,
-         toolchain(platform_of(request.target)).compiler.string());
+void Jit::report_failure(Installation& tools, const Request& request, const Reply& reply) {
+  ++compile_failures_;
+  std::string message = reply.error;
+  for (const std::string& more : {reply.log, missing_header_advice(reply.log)}) {
+    if (!more.empty()) message += "\n" + more;
   }
-
-  const Options options;
-  cache::Cache cache;
-  std::atomic<bool> cancelled = false;
-  std::atomic<bool> warned_in_process = false;
-  std::atomic<int> cuda_driver_major = 0;
-  std::atomic<uint64_t> memory_hits = 0, store_hits = 0, bundle_hits = 0;
-  std::atomic<uint64_t> compiles = 0, compile_failures = 0, workers_started = 0;
-
- private:
-  // The reply, and whether a worker gave it.
-  std::pair<Reply, bool> compile(Installation& tools, const Request& request,
-                                 WithoutWorker fallback) {
-    const Request order = adapted(request, parse_runtime_version(tools.version()));
-    try {
-      return {compile_in_worker(tools.workers(), order), true};
-    } catch (const WorkerUnavailable& error) {
-      if (fallback == WithoutWorker::kFail || options.cache.must_store) {
-        ++compile_failures;
-        throw;
-      }
-      if (!warned_in_process.exchange(true)) {
-        log(LogLevel::kWarn, "{}; compiling in this process, and storing nothing", error.what());
-      }
-    }
-    const ScratchFolder scratch;
-    return {Compiler(tools.toolchain()).compile(order, scratch.path() / "headers"), false};
-  }
-
-  [[noreturn]] void report_failure(Installation& tools, const Request& request,
-                                   const Reply& reply) {
-    ++compile_failures;
-    std::string message = reply.error;
-    for (const std::string& more : {reply.log, missing_header_advice(reply.log)}) {
-      if (!more.empty()) message += "\n" + more;
-    }
-    fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}", request.name,
-         request.target, tools.version(), tools.toolchain().compiler.string(), message);
-  }
-
-  static Reply compile_in_worker(WorkerPool& workers, Request request) {
-    Reply reply = workers.run(encode_compile_order(request));
-    // A comgr that crashes on bitcode may still compile the source whole.
-    const size_t marker = request.source.rfind(kLinkMarker);
-    if (!reply.crashed || marker == std::string::npos ||
-        platform_of(request.target) != Platform::kHip)
-      return reply;
-    request.source.replace(marker, kLinkMarker.size(), "\n\n");
-    return workers.run(encode_compile_order(request));
-  }
-
-  std::array<Lazy<std::unique_ptr<Installation>>, 2> installations_;
-};
-
-Jit::Jit(Options options) : impl_(std::make_unique<Impl>(std::move(options))) {}
-Jit::~Jit() = default;
-
-cache::Cache& Jit::cache() { return impl_->cache; }
-const Toolchain& Jit::toolchain(Platform platform) { return impl_->toolchain(platform); }
-std::string Jit::runtime_version(Platform platform) { return impl_->version(platform); }
-void Jit::set_cuda_driver_major(int major) { impl_->cuda_driver_major = major; }
-
-std::vector<std::string> Jit::borrowable_versions(Platform platform) {
-  return impl_->borrowable_versions(platform);
+  fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}", request.name,
+       request.target, tools.version(), tools.toolchain().compiler.string(), message);
 }
 
 cache::Key Jit::key(const Request& request) {
-  return make_key(content_digest(request), impl_->version(platform_of(request.target)));
+  return make_key(content_digest(request), runtime_version(platform_of(request.target)));
 }
 
 std::optional<Code> Jit::find(const Request& request) {
   return find(request, content_digest(request));
 }
 
-std::optional<Code> Jit::find(const Request& request, const cache::Key& content) {
-  return impl_->find(request, content);
-}
-
 Code Jit::get(const Request& request, WithoutWorker fallback) {
   validate(request);
   const cache::Key content = content_digest(request);
-  if (auto code = impl_->find(request, content)) return *code;
+  if (auto code = find(request, content)) return *code;
 
-  impl_->require_compiler(request);
-  impl_->installation(platform_of(request.target)).current();  // so that the look below sees it
-  const std::string& version = impl_->version(platform_of(request.target));
-  impl_->cache.check_bundles_fit(request.target, version);
+  require_compiler(request);
+  installation(platform_of(request.target)).current();  // so that the look below sees it
+  const std::string version = runtime_version(platform_of(request.target));
+  cache_.check_bundles_fit(request.target, version);
   if (log_enabled(LogLevel::kInfo)) log_message(LogLevel::kInfo, explain_miss(request));
 
   const cache::Key key = make_key(content, version);
-  const cache::KeyLock lock =
-      impl_->cache.lock(key, impl_->options.timeout, [this] { return cancelled(); });
-  if (auto code = impl_->find(request, content)) return *code;
-  return impl_->compile_and_store(request, content, fallback);
+  const cache::KeyLock lock = cache_.lock(key, options_.timeout, [this] { return cancelled(); });
+  if (auto code = find(request, content)) return *code;
+  return compile_and_store(request, content, fallback);
 }
 
 Code Jit::replace(const Request& request, const Code& rejected) {
   const Toolchain& tools = toolchain(platform_of(request.target));
   // Without a compiler the entry is all there is, and the fault may lie with the driver.
-  if (!impl_->options.may_compile) fail(ErrorCode::kNotCached, "The miss policy is `never`");
+  if (!options_.may_compile) fail(ErrorCode::kNotCached, "The miss policy is `never`");
   if (tools.compiler.empty()) fail(ErrorCode::kCompiler, "{}", no_compiler_message(tools));
-  impl_->cache.remove(rejected.key());
-  return impl_->compile_and_store(request, content_digest(request), WithoutWorker::kFail);
+  cache_.remove(rejected.key());
+  return compile_and_store(request, content_digest(request), WithoutWorker::kFail);
 }
-
-std::string Jit::explain_miss(const Request& request) { return impl_->explain_miss(request); }
 
 std::optional<std::string> Jit::find_value(const Request& request, const cache::Key& content,
                                            std::string_view label) {
-  const auto hit = impl_->look_up(request, value_digest(content, label));
+  const auto hit = look_up(request, value_digest(content, label));
   if (!hit) return std::nullopt;
   return hit->entry->bytes;
 }
 
 void Jit::put_value(const Request& request, std::string_view label, std::string value) {
-  const std::string& version = impl_->version(platform_of(request.target));
+  const std::string version = runtime_version(platform_of(request.target));
   cache::Description description = describe(request, version, "");
   description.kind = cache::Kind::kValue;
   description.name = fmt::format("{} of {}", label, request.name);
-  impl_->cache.put({make_key(value_digest(content_digest(request), label), version),
-                    std::move(description), std::move(value)});
+  cache_.put({make_key(value_digest(content_digest(request), label), version),
+              std::move(description), std::move(value)});
 }
 
-void Jit::cancel() noexcept { impl_->cancelled = true; }
-bool Jit::cancelled() const noexcept { return impl_->cancelled; }
-
-bool Jit::compiled_in_process() const { return impl_->warned_in_process; }
-
 Counters Jit::counters() const {
-  return {impl_->memory_hits, impl_->store_hits,       impl_->bundle_hits,
-          impl_->compiles,    impl_->compile_failures, impl_->workers_started};
+  return {memory_hits_, store_hits_, bundle_hits_, compiles_, compile_failures_, workers_started_};
 }
 
 }  // namespace attnjit::jit

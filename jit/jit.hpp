@@ -1,5 +1,7 @@
 #pragma once
 
+#include <array>
+#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
@@ -11,6 +13,7 @@
 
 #include "cache/cache.hpp"
 #include "jit/code.hpp"
+#include "jit/installation.hpp"
 #include "jit/request.hpp"
 #include "jit/runtime_version.hpp"
 #include "jit/toolchain.hpp"
@@ -50,10 +53,9 @@ enum class WithoutWorker { kFail, kCompileInProcess };
 // Options::workers compiles run at once. Creating one looks for no toolchain and starts nothing.
 class Jit {
  public:
-  explicit Jit(Options options);
-  ~Jit();
+  explicit Jit(Options options) : options_(std::move(options)), cache_(options_.cache) {}
 
-  cache::Cache& cache();
+  cache::Cache& cache() { return cache_; }
   const Toolchain& toolchain(Platform platform);
 
   // What keys hold on this node: "HIP 6.3.42134" or "NVRTC 13.0". Throws Error(kCompiler) if the
@@ -62,7 +64,7 @@ class Jit {
 
   // A node with a CUDA driver but no NVRTC has no version of its own. It takes the entries of any
   // NVRTC, newest first, up to the major version given here.
-  void set_cuda_driver_major(int major);
+  void set_cuda_driver_major(int major) { cuda_driver_major_ = major; }
 
   // The versions that such a node takes, newest first. Empty on any other node.
   std::vector<std::string> borrowable_versions(Platform platform);
@@ -92,17 +94,34 @@ class Jit {
 
   // Kills the workers. Waiting and later compiles throw Error(kCompiler). It only sets a flag, so
   // a signal handler may call it.
-  void cancel() noexcept;
-  bool cancelled() const noexcept;
+  void cancel() noexcept { cancelled_ = true; }
+  bool cancelled() const noexcept { return cancelled_; }
 
   // Whether get() has had to compile in this process, and has warned of it.
-  bool compiled_in_process() const;
+  bool compiled_in_process() const { return warned_in_process_; }
 
   Counters counters() const;
 
  private:
-  class Impl;
-  std::unique_ptr<Impl> impl_;
+  Installation& installation(Platform platform);  // as it was first found
+  const RuntimeVersion* assumed(Platform platform) const;
+  bool borrows_version(Platform platform);  // whether this node takes the entries of any NVRTC
+  std::optional<cache::Hit> look_up(const Request& request, const cache::Key& content);
+  void require_compiler(const Request& request);
+  Code compile_and_store(const Request& request, const cache::Key& content, WithoutWorker fallback);
+  // The reply, and whether a worker gave it.
+  std::pair<Reply, bool> compile(Installation& tools, const Request& request,
+                                 WithoutWorker fallback);
+  [[noreturn]] void report_failure(Installation& tools, const Request& request, const Reply& reply);
+
+  const Options options_;
+  cache::Cache cache_;
+  std::atomic<bool> cancelled_ = false;
+  std::atomic<bool> warned_in_process_ = false;
+  std::atomic<int> cuda_driver_major_ = 0;
+  std::atomic<uint64_t> memory_hits_ = 0, store_hits_ = 0, bundle_hits_ = 0;
+  std::atomic<uint64_t> compiles_ = 0, compile_failures_ = 0, workers_started_ = 0;
+  std::array<Lazy<std::unique_ptr<Installation>>, 2> installations_;
 };
 
 }  // namespace attnjit::jit
