@@ -42,8 +42,7 @@ class Linker::Owned {
 };
 
 std::optional<Linker> Linker::create(const DynamicLibrary& comgr) try {
-  void (*get_version)(size_t*, size_t*);
-  comgr.bind(get_version, "amd_comgr_get_version");
+  void (*get_version)(size_t*, size_t*) = comgr["amd_comgr_get_version"];
   size_t major = 0, minor = 0;
   get_version(&major, &minor);
   // ROCm 6.2 and 6.3 have comgr 2.8. comgr 3 dropped some actions and numbered the rest anew.
