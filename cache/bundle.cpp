@@ -219,8 +219,7 @@ bool is_store(const fs::path& path) try {
 }
 
 std::vector<fs::path> bundle_files(const fs::path& path, const Warn& unreadable, Naming naming) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return {path};
+  if (!is_folder(path)) return {path};
   std::vector<fs::path> files;
   const Warn refuse = [](const std::string& text) { throw Error(ErrorCode::kStorage, text); };
   collect_bundles(path, 0, naming, unreadable ? unreadable : refuse, files);

@@ -30,8 +30,7 @@ Channel::~Channel() {
 
 bool Channel::read_exactly(char* bytes, size_t size) const {
   while (size > 0) {
-    const ssize_t count = recv(descriptor_, bytes, size, 0);
-    if (count < 0 && errno == EINTR) continue;
+    const ssize_t count = TEMP_FAILURE_RETRY(recv(descriptor_, bytes, size, 0));
     if (count <= 0) return false;
     bytes += count;
     size -= count;
@@ -41,8 +40,8 @@ bool Channel::read_exactly(char* bytes, size_t size) const {
 
 bool Channel::write_all(std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL);
-    if (count < 0 && errno == EINTR) continue;
+    const ssize_t count =
+        TEMP_FAILURE_RETRY(send(descriptor_, bytes.data(), bytes.size(), MSG_NOSIGNAL));
     if (count < 0) return false;
     bytes.remove_prefix(count);
   }

@@ -23,13 +23,6 @@ namespace {
   fail(ErrorCode::kStorage, "cannot {} {}: {}", action, name, reason);
 }
 
-template <typename Call>
-auto retry_interrupted(Call call) {
-  auto result = call();
-  while (result < 0 && errno == EINTR) result = call();
-  return result;
-}
-
 fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
@@ -64,8 +57,7 @@ File File::standard_output() {
 void File::read_chunks(const std::function<void(std::string_view)>& consume) {
   std::string buffer(1 << 16, '\0');
   while (true) {
-    const ssize_t count =
-        retry_interrupted([&] { return ::read(descriptor_, buffer.data(), buffer.size()); });
+    const ssize_t count = TEMP_FAILURE_RETRY(::read(descriptor_, buffer.data(), buffer.size()));
     if (count < 0) fail_errno("read", name_);
     if (count == 0) return;
     consume({buffer.data(), static_cast<std::size_t>(count)});
@@ -76,9 +68,8 @@ std::string File::read_at(std::int64_t offset, std::size_t size) const {
   std::string bytes(size, '\0');
   std::size_t done = 0;
   while (done < size) {
-    const ssize_t count = retry_interrupted([&] {
-      return ::pread(descriptor_, &bytes[done], size - done, offset + static_cast<off_t>(done));
-    });
+    const ssize_t count = TEMP_FAILURE_RETRY(
+        ::pread(descriptor_, &bytes[done], size - done, offset + static_cast<off_t>(done)));
     if (count < 0) fail_errno("read", name_);
     if (count == 0) break;
     done += count;
@@ -89,8 +80,7 @@ std::string File::read_at(std::int64_t offset, std::size_t size) const {
 
 void File::write(std::string_view bytes) {
   while (!bytes.empty()) {
-    const ssize_t count =
-        retry_interrupted([&] { return ::write(descriptor_, bytes.data(), bytes.size()); });
+    const ssize_t count = TEMP_FAILURE_RETRY(::write(descriptor_, bytes.data(), bytes.size()));
     if (count < 0) fail_errno("write", name_);
     bytes.remove_prefix(count);
   }
@@ -171,6 +161,11 @@ std::optional<FileStatus> file_status(const fs::path& path) {
                     .changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
 }
 
+bool is_folder(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_directory(path, ignored);
+}
+
 bool is_absent(const fs::path& path) {
   if (struct stat status{}; ::stat(path.c_str(), &status) == 0) return false;
   if (errno != ENOENT && errno != ENOTDIR) fail_errno("read", path);
@@ -188,10 +183,7 @@ void make_private_directories(const fs::path& path) {
     if (file_status(partial)) continue;
     if (::mkdir(partial.c_str(), 0700) != 0 && errno != EEXIST) fail_errno("create", path);
   }
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) {
-    fail(ErrorCode::kStorage, "{} is not a folder", path.string());
-  }
+  if (!is_folder(path)) fail(ErrorCode::kStorage, "{} is not a folder", path.string());
 }
 
 fs::path make_user_directory(const fs::path& parent, std::string_view prefix) {

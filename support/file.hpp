@@ -80,6 +80,7 @@ struct FileStatus {
 
 // Follows links. Gives nothing if the file is absent or out of reach.
 std::optional<FileStatus> file_status(const std::filesystem::path& path);
+bool is_folder(const std::filesystem::path& path);
 
 // Whether there is no such file. Throws if a folder on the way is closed to this process.
 bool is_absent(const std::filesystem::path& path);

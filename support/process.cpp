@@ -163,9 +163,7 @@ ChildProcess::Ending ChildProcess::finish(std::chrono::milliseconds grace) {
   if (state_of(pid) == ChildState::kReapedByHost) return {false, "ended"};
   kill(-pid, SIGKILL);
   int status = 0;
-  while (waitpid(pid, &status, 0) < 0) {
-    if (errno != EINTR) return {false, "ended"};
-  }
+  if (TEMP_FAILURE_RETRY(waitpid(pid, &status, 0)) < 0) return {false, "ended"};
   if (WIFSIGNALED(status)) {
     const int signal = WTERMSIG(status);
     return {false, fmt::format("was killed by signal {} ({})", signal, strsignal(signal))};

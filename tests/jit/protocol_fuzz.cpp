@@ -1,7 +1,7 @@
 // The libFuzzer target for the worker protocol. CI runs it on seeded mutations. To fuzz by hand:
 //
 //   ./dev exec clang++ -std=c++20 -O1 -g -fsanitize=fuzzer,address,undefined -DFMT_HEADER_ONLY -I.
-//       -I.env/include tests/jit/protocol_fuzz.cpp jit/protocol.cpp support/error.cpp -o fuzz
+//       -I.env/include tests/jit/protocol_fuzz.cpp jit/protocol.cpp -o fuzz
 //   ./fuzz -max_total_time=60
 
 #include <cstdint>

@@ -120,8 +120,7 @@ int merge_bundles(const Options& options, const Context& context) {
 }
 
 int inspect_bundle(const Options& options, const Context& context) {
-  std::error_code ignored;
-  if (fs::is_directory(options.place, ignored)) {
+  if (is_folder(options.place)) {
     fail(ErrorCode::kInvalidArgument, "{} is a folder, not a bundle", options.place);
   }
   Inputs inputs(cache_options(context));

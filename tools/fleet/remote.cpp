@@ -87,8 +87,7 @@ std::unique_ptr<Remote> open_remote(const std::string& url) {
          "cannot use '{}': give a folder or s3://BUCKET/PREFIX; pull also takes https://",
          without_secrets(url));
   }
-  std::error_code ignored;
-  if (file_status(folder) && !fs::is_directory(folder, ignored)) {
+  if (file_status(folder) && !is_folder(folder)) {
     fail(ErrorCode::kInvalidArgument, "{} is not a folder", folder.string());
   }
   return std::make_unique<Folder>(folder);

@@ -77,8 +77,7 @@ void Inputs::add_stream(const std::string& name) {
 std::pair<cache::Manifest, std::int64_t> write_bundle(
     const std::string& name, const cache::Options& options,
     const std::function<void(const cache::Visit&)>& source) {
-  std::error_code ignored;
-  if (fs::is_directory(name, ignored)) {
+  if (is_folder(name)) {
     fail(ErrorCode::kInvalidArgument, "'{}' is a folder; name a file, or use bundle push", name);
   }
   if (cache::is_store(name)) {

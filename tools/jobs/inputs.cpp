@@ -153,7 +153,7 @@ Inputs read_inputs(const std::vector<std::string>& paths, const ReadOptions& opt
   Inputs inputs;
   FileReader files(options, inputs);
   for (const std::string& path : paths) {
-    if (std::error_code error; path != "-" && fs::is_directory(path, error)) {
+    if (path != "-" && is_folder(path)) {
       FolderReader(path, options, files, inputs).read();
     } else {
       files.read(path, /*in_folder=*/false);
