@@ -83,8 +83,6 @@ Bundle::Bundle(const fs::path& path, std::string name)
   read([](Database&) {});
 }
 
-int Bundle::format() const { return kFormat; }
-
 void Bundle::read(const std::function<void(Database&)>& work) {
   try {
     if (!database_) open();

@@ -41,7 +41,6 @@ class Bundle {
   const std::filesystem::path& path() const { return path_; }
   const Manifest& manifest() const { return manifest_; }
   std::int64_t file_bytes() const { return file_bytes_; }
-  int format() const;
 
   // Closes the file. The next call opens it again.
   void disconnect() noexcept { database_.reset(); }

@@ -109,11 +109,6 @@ class Cache::Layers {
     return found;
   }
 
-  EntryPtr find_in_bundles(const Key& key) {
-    auto entry = bundles.find(key);
-    return entry ? std::make_shared<const Entry>(std::move(*entry)) : nullptr;
-  }
-
   const Options options;
   Memory memory;
   Stores stores;
@@ -156,8 +151,10 @@ std::optional<Hit> Cache::find(const Key& key, const Accept& accept) {
   if (auto hit = look(Layer::kMemory, [&] { return layers.memory.find(key); })) return hit;
   if (auto hit = in_store(layers.stores.writable, layers.unerasable)) return hit;
   if (auto hit = in_store(layers.stores.read_only, layers.removed)) return hit;
-  return look(Layer::kBundle,
-              [&] { return layers.removed.contains(key) ? nullptr : layers.find_in_bundles(key); });
+  return look(Layer::kBundle, [&] {
+    auto entry = layers.removed.contains(key) ? std::nullopt : layers.bundles.find(key);
+    return entry ? std::make_shared<const Entry>(std::move(*entry)) : nullptr;
+  });
 }
 
 bool Cache::put(Entry entry) {

@@ -1,10 +1,12 @@
 #include "cache/key.hpp"
 
+#include <fmt/ranges.h>
 #include <xxhash.h>
 
 #include <algorithm>
 #include <charconv>
 #include <new>
+#include <span>
 
 #include "support/file.hpp"
 
@@ -19,25 +21,10 @@ Key canonical(XXH128_hash_t digest) {
   return key;
 }
 
-XXH3_state_t* as_state(void* state) { return static_cast<XXH3_state_t*>(state); }
-
-std::unique_ptr<void, void (*)(void*)> new_state() {
-  XXH3_state_t* state = XXH3_createState();
-  if (state == nullptr) throw std::bad_alloc();
-  XXH3_128bits_reset(state);
-  return {state, [](void* old) { XXH3_freeState(as_state(old)); }};
-}
-
 }  // namespace
 
 std::string Key::hex() const {
-  constexpr std::string_view kDigits = "0123456789abcdef";
-  std::string text;
-  for (const unsigned char byte : bytes) {
-    text += kDigits[byte >> 4];
-    text += kDigits[byte & 15];
-  }
-  return text;
+  return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(bytes)), ""));
 }
 
 std::optional<Key> Key::from_bytes(std::string_view bytes) {
@@ -59,33 +46,30 @@ std::optional<Key> Key::from_hex(std::string_view hex) {
   return key;
 }
 
-Hasher::Hasher() : state_(new_state()) {}
+Hasher::Hasher() : state_(XXH3_createState(), [](XXH3_state_t* old) { XXH3_freeState(old); }) {
+  if (!state_) throw std::bad_alloc();
+  XXH3_128bits_reset(state_.get());
+}
 
-Hasher& Hasher::add(std::string_view field) {
-  add(static_cast<std::int64_t>(field.size()));
-  XXH3_128bits_update(as_state(state_.get()), field.data(), field.size());
+Hasher& Hasher::append(std::string_view bytes) {
+  XXH3_128bits_update(state_.get(), bytes.data(), bytes.size());
   return *this;
 }
 
 Hasher& Hasher::add(std::int64_t field) {
-  std::array<unsigned char, 8> little_endian{};
-  for (std::size_t i = 0; i < little_endian.size(); ++i) {
-    little_endian[i] = static_cast<unsigned char>(field >> (8 * i));
-  }
-  XXH3_128bits_update(as_state(state_.get()), little_endian.data(), little_endian.size());
-  return *this;
+  std::string little_endian;
+  for (int shift = 0; shift < 64; shift += 8) little_endian += static_cast<char>(field >> shift);
+  return append(little_endian);
 }
 
-Key Hasher::finish() const { return canonical(XXH3_128bits_digest(as_state(state_.get()))); }
+Key Hasher::finish() const { return canonical(XXH3_128bits_digest(state_.get())); }
 
 Key hash(std::string_view bytes) { return canonical(XXH3_128bits(bytes.data(), bytes.size())); }
 
 Key hash_file(const std::filesystem::path& path) {
-  const auto state = new_state();
-  File::open(path).read_chunks([&](std::string_view chunk) {
-    XXH3_128bits_update(as_state(state.get()), chunk.data(), chunk.size());
-  });
-  return canonical(XXH3_128bits_digest(as_state(state.get())));
+  Hasher hasher;
+  File::open(path).read_chunks([&](std::string_view chunk) { hasher.append(chunk); });
+  return hasher.finish();
 }
 
 }  // namespace attnjit::cache

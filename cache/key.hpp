@@ -11,6 +11,8 @@
 #include <string>
 #include <string_view>
 
+struct XXH3_state_s;
+
 namespace attnjit::cache {
 
 // An XXH3-128 digest in its canonical, big-endian form.
@@ -33,13 +35,14 @@ struct Key {
 class Hasher {
  public:
   Hasher();
-  Hasher& add(std::string_view field);
+  Hasher& add(std::string_view field) { return add(std::ssize(field)).append(field); }
   Hasher& add(std::int64_t field);
   Hasher& add(const Key& field) { return add(field.view()); }
+  Hasher& append(std::string_view bytes);  // without their length
   Key finish() const;
 
  private:
-  std::unique_ptr<void, void (*)(void*)> state_;
+  std::unique_ptr<XXH3_state_s, void (*)(XXH3_state_s*)> state_;
 };
 
 // The plain XXH3-128 of some bytes or of a file, as `xxhsum -H2` prints it.

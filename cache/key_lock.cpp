@@ -18,29 +18,13 @@ namespace {
 
 // Touches a lock file several times a second. That is how waiters tell a long compile from a
 // process that was stopped, frozen or held in a debugger.
-class Heartbeat {
- public:
-  explicit Heartbeat(const FileLock& lock)
-      : thread_([this, &lock] {
-          std::unique_lock guard(mutex_);
-          while (!wake_.wait_for(guard, milliseconds(200), [&] { return done_; })) lock.touch();
-        }) {}
-
-  ~Heartbeat() {
-    {
-      const std::lock_guard guard(mutex_);
-      done_ = true;
-    }
-    wake_.notify_one();
-    thread_.join();
-  }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable wake_;
-  bool done_ = false;
-  std::thread thread_;
-};
+void beat(const std::stop_token& stop, const FileLock* lock) {
+  std::mutex mutex;
+  std::condition_variable_any wake;
+  std::unique_lock guard(mutex);
+  const auto stopped = [&] { return stop.stop_requested(); };
+  while (!wake.wait_for(guard, stop, milliseconds(200), stopped)) lock->touch();
+}
 
 }  // namespace
 
@@ -49,7 +33,7 @@ class KeyLock::Holder {
   Holder(fs::path path, std::unique_ptr<FileLock> lock)
       : path_(std::move(path)), lock_(std::move(lock)) {
     try {
-      heartbeat_ = std::make_unique<Heartbeat>(*lock_);
+      heartbeat_ = std::make_unique<std::jthread>(beat, lock_.get());
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
       // At the process limit there is no thread to spare. Waiters may then give up early.
     }
@@ -58,7 +42,7 @@ class KeyLock::Holder {
   ~Holder() {
     if (!lock_->held()) {
       // This is a forked child: the thread and the file are the parent's.
-      [[maybe_unused]] const Heartbeat* const abandoned = heartbeat_.release();
+      [[maybe_unused]] const std::jthread* const abandoned = heartbeat_.release();
       return;
     }
     heartbeat_.reset();
@@ -69,13 +53,8 @@ class KeyLock::Holder {
  private:
   fs::path path_;
   std::unique_ptr<FileLock> lock_;
-  std::unique_ptr<Heartbeat> heartbeat_;
+  std::unique_ptr<std::jthread> heartbeat_;
 };
-
-KeyLock::KeyLock() = default;
-KeyLock::KeyLock(KeyLock&&) noexcept = default;
-KeyLock& KeyLock::operator=(KeyLock&&) noexcept = default;
-KeyLock::~KeyLock() = default;
 
 KeyLock KeyLock::acquire(const fs::path& directory, const Key& key, milliseconds timeout,
                          milliseconds stall_timeout, const std::function<bool()>& cancelled) {
@@ -89,7 +68,7 @@ KeyLock KeyLock::acquire(const fs::path& directory, const Key& key, milliseconds
     const fs::path path = directory / fmt::format("{}.{}", key.hex(), turn);
     KeyLock result;
     if (auto lock = FileLock::acquire(path, FileLock::Mode::kExclusive)) {
-      result.holder_ = std::make_unique<Holder>(path, std::move(lock));
+      result.holder_ = std::make_shared<Holder>(path, std::move(lock));
       return result;
     }
     const auto now = Clock::now();

@@ -9,15 +9,10 @@
 
 namespace attnjit::cache {
 
-// The right to make one entry. It ends with this object or with its process, and a forked child
-// neither inherits nor releases it.
+// The right to make one entry. It ends with this object's last copy or with its process, and a
+// forked child neither inherits nor releases it.
 class KeyLock {
  public:
-  KeyLock();
-  KeyLock(KeyLock&&) noexcept;
-  KeyLock& operator=(KeyLock&&) noexcept;
-  ~KeyLock();
-
   // See Cache::lock(). Throws kStorage if no lock file can be made in `directory`.
   static KeyLock acquire(const std::filesystem::path& directory, const Key& key,
                          std::chrono::milliseconds timeout, std::chrono::milliseconds stall_timeout,
@@ -28,7 +23,7 @@ class KeyLock {
 
  private:
   class Holder;
-  std::unique_ptr<Holder> holder_;
+  std::shared_ptr<Holder> holder_;
 };
 
 }  // namespace attnjit::cache
