@@ -1,11 +1,13 @@
 #include "frame/output.hpp"
 
+#include <rapidjson/encodings.h>
+#include <rapidjson/memorystream.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <cstdio>
 
-#include "frame/utf8.hpp"
 #include "support/terminal.hpp"
 
 namespace attnjit::cli {
@@ -39,7 +41,10 @@ std::string styled(std::string_view text, std::string_view style, std::FILE* str
   return wants_color(stream) ? fmt::format("\x1b[{}m{}\x1b[0m", style, text) : std::string(text);
 }
 
-void write_status(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stderr); }
+void write_status(std::string_view bytes) {
+  std::fflush(stdout);  // keeps the order where both streams go to one log
+  std::fwrite(bytes.data(), 1, bytes.size(), stderr);
+}
 
 size_t columns_of(std::string_view text) {
   return std::ranges::count_if(text, [](unsigned char c) { return (c & 0xc0) != 0x80; });
@@ -51,24 +56,26 @@ double now() {
 
 }  // namespace
 
+std::pair<char32_t, size_t> first_character(std::string_view text) {
+  rapidjson::MemoryStream stream(text.data(), text.size());
+  unsigned code = 0;
+  if (!rapidjson::UTF8<>::Decode(stream, &code)) return {};
+  return {code, stream.Tell()};
+}
+
 std::string printable(std::string_view text) { return escape(text, ""); }
 
 void write_result(std::string_view bytes) { std::fwrite(bytes.data(), 1, bytes.size(), stdout); }
 
 void print_text(std::string_view text) { write_result(escape_message(text) + '\n'); }
 
-void print_status(std::string_view text) {
-  std::fflush(stdout);  // keeps the order where both streams go to one log
-  write_status(escape_message(text) + '\n');
-}
+void print_status(std::string_view text) { write_status(escape_message(text) + '\n'); }
 
 void print_warning(std::string_view text) {
-  std::fflush(stdout);
   write_status(fmt::format("{} {}\n", styled("warning:", "1;33", stderr), escape_message(text)));
 }
 
 void print_error(std::string_view text) {
-  std::fflush(stdout);
   write_status(fmt::format("{} {}\n", styled("error:", "1;31", stderr), escape_message(text)));
 }
 
@@ -95,8 +102,6 @@ std::string count_of(uint64_t count, std::string_view thing) {
     return fmt::format("{} {}ies", count, thing.substr(0, thing.size() - 1));
   return fmt::format("{} {}s", count, thing);
 }
-
-Table::Table(std::vector<std::string> headings) : headings_(std::move(headings)) {}
 
 void Table::add(std::vector<std::string> cells) {
   for (std::string& cell : cells) cell = printable(cell);
@@ -146,7 +151,6 @@ void Progress::show(uint64_t done) {
     const double each = (now() - start_) / static_cast<double>(done);
     text += fmt::format(", {} left", format_seconds(each * static_cast<double>(total_ - done)));
   }
-  std::fflush(stdout);
   write_status("\r" + text.substr(0, terminal_width(stderr) - 1) + "\x1b[K");
   visible_ = true;
 }

@@ -12,6 +12,9 @@
 // what a terminal would act on, so text from a file may be passed as it is.
 namespace attnjit::cli {
 
+// The first character of a text that is not empty, and its bytes: 0 if it is not well-formed UTF-8.
+std::pair<char32_t, size_t> first_character(std::string_view text);
+
 // The text with control characters (newlines too), direction overrides and bytes that are not
 // UTF-8 spelled as \x1b or \u202e.
 std::string printable(std::string_view text);
@@ -37,7 +40,7 @@ std::string count_of(uint64_t count, std::string_view thing);  // "1 kernel", "2
 class Table {
  public:
   // With no headings, the rows are a list of names and values, and all align to the left.
-  explicit Table(std::vector<std::string> headings = {});
+  explicit Table(std::vector<std::string> headings = {}) : headings_(std::move(headings)) {}
   void add(std::vector<std::string> cells);
   void print() const;
 

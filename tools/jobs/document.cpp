@@ -12,16 +12,9 @@ namespace {
 constexpr std::string_view kMergeKey = "<<";
 
 std::string describe(const Node& node) {
-  switch (node.kind) {
-    case Node::Kind::kScalar:
-      return quote(node.scalar);
-    case Node::Kind::kList:
-      return "a list";
-    case Node::Kind::kMap:
-      return "a set of fields";
-    default:
-      return "nothing";
-  }
+  if (node.kind == Node::Kind::kScalar) return quote(node.scalar);
+  if (node.kind == Node::Kind::kList) return "a list";
+  return node.kind == Node::Kind::kMap ? "a set of fields" : "nothing";
 }
 
 void expect(const Node& node, Node::Kind kind, std::string_view what, std::string_view wanted) {
@@ -110,12 +103,6 @@ const Node& DocumentBuilder::add(Node::Kind kind, int line, std::string scalar) 
   count(node, static_cast<int>(open_.size()), node.where);
   attach(node);
   if (kind == Node::Kind::kList || kind == Node::Kind::kMap) open_.push_back(&node);
-  return node;
-}
-
-const Node& DocumentBuilder::close() {
-  const Node& node = *open_.back();
-  open_.pop_back();
   return node;
 }
 

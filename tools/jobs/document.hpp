@@ -57,7 +57,7 @@ class DocumentBuilder {
   explicit DocumentBuilder(std::string_view source) : source_(source) {}
 
   const Node& add(Node::Kind kind, int line, std::string scalar = {});  // opens a list or map
-  const Node& close();
+  void close() { open_.pop_back(); }
   void add_alias(const Node& target, int line);
   Document finish();
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "frame/utf8.hpp"
+#include "frame/output.hpp"
 #include "jobs/limits.hpp"
 
 namespace attnjit::jobs {
@@ -11,7 +11,7 @@ namespace {
 
 // A byte that is not UTF-8 is a character of some code page.
 std::string_view first_of(std::string_view text) {
-  return text.substr(0, std::max<size_t>(cli::first_character(text).bytes, 1));
+  return text.substr(0, std::max<size_t>(cli::first_character(text).second, 1));
 }
 
 bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; }

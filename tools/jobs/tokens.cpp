@@ -298,8 +298,6 @@ std::vector<std::string> token_rule_names() {
   return {std::begin(kRuleNames), std::end(kRuleNames)};
 }
 
-std::string_view name_of(TokenRule rule) { return kRuleNames[static_cast<int>(rule)]; }
-
 TokenRule parse_token_rule(std::string_view name, const Location& where) {
   const auto found = std::ranges::find(kRuleNames, lower_case(name));
   if (found == std::end(kRuleNames)) {

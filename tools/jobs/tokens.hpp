@@ -10,7 +10,6 @@
 namespace attnjit::jobs {
 
 std::vector<std::string> token_rule_names();
-std::string_view name_of(TokenRule rule);
 TokenRule parse_token_rule(std::string_view name, const Location& where);
 
 // Whether the rules are of one model, in any version.
