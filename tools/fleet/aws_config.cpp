@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cstdio>
 #include <map>
 #include <nlohmann/json.hpp>
 
 #include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
-#include "support/shell.hpp"
 
 namespace attnjit::fleet {
 namespace {
@@ -96,12 +96,18 @@ Credentials checked(Credentials credentials, std::string_view source) {
   return credentials;
 }
 
+// The command line is from the user's own configuration, and runs on this terminal.
 Credentials from_process(const std::string& command_line, const std::string& profile) {
   const std::string source = fmt::format("the credential_process of AWS profile '{}'", profile);
-  const auto output = shell_output(command_line, 1 << 20);
-  if (!output) fail(ErrorCode::kStorage, "{} failed", source);
+  constexpr std::size_t kMaxOutputBytes = 1 << 20;
+  std::string output(kMaxOutputBytes + 1, '\0');
+  std::FILE* const pipe = ::popen(command_line.c_str(), "re");
+  if (pipe != nullptr) output.resize(std::fread(output.data(), 1, output.size(), pipe));
+  if (pipe == nullptr || ::pclose(pipe) != 0 || output.size() > kMaxOutputBytes) {
+    fail(ErrorCode::kStorage, "{} failed", source);
+  }
   // A parse error would quote the text.
-  const auto json = nlohmann::json::parse(*output, nullptr, /*allow_exceptions=*/false);
+  const auto json = nlohmann::json::parse(output, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || !json.contains("Version") || json["Version"] != 1) {
     fail(ErrorCode::kStorage, "{} did not print a JSON object with \"Version\": 1", source);
   }

@@ -95,10 +95,7 @@ class Transfer {
   HttpResponse response;
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    curl().set(handle_, option, value);
-  }
+  void set(CURLoption option, auto value) { curl().set(handle_, option, value); }
 
   // Exceptions must not pass through libcurl.
   template <void (Transfer::*take)(std::string_view)>
@@ -143,25 +140,15 @@ class Transfer {
 };
 
 bool may_pass(CURLcode code, const HttpResponse& response) {
-  switch (code) {
-    case CURLE_OK:
-      return response.status == 408 || response.status == 429 ||
-             (response.status >= 500 && response.status != 501) ||
-             (response.status == 400 && response.body.find("RequestTimeout") != std::string::npos);
-    case CURLE_COULDNT_RESOLVE_HOST:
-    case CURLE_COULDNT_CONNECT:
-    case CURLE_SSL_CONNECT_ERROR:
-    case CURLE_OPERATION_TIMEDOUT:
-    case CURLE_GOT_NOTHING:
-    case CURLE_PARTIAL_FILE:
-    case CURLE_SEND_ERROR:
-    case CURLE_RECV_ERROR:
-    case CURLE_HTTP2:
-    case CURLE_HTTP2_STREAM:
-      return true;
-    default:
-      return false;
-  }
+  constexpr CURLcode kPassingFaults[] = {
+      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
+      CURLE_OPERATION_TIMEDOUT,   CURLE_GOT_NOTHING,     CURLE_PARTIAL_FILE,
+      CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_HTTP2,
+      CURLE_HTTP2_STREAM};
+  if (code != CURLE_OK) return std::ranges::count(kPassingFaults, code) != 0;
+  return response.status == 408 || response.status == 429 ||
+         (response.status >= 500 && response.status != 501) ||
+         (response.status == 400 && response.body.find("RequestTimeout") != std::string::npos);
 }
 
 // Random, so that nodes which failed together do not return together.

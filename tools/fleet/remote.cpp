@@ -45,7 +45,7 @@ class Folder : public Remote {
     copy_bytes(file, temp.path());
     temp.publish(root_ / name);
   } catch (const Error& error) {
-    throw Refused(error.what(), /*absent=*/false);
+    throw Refused(error.what(), /*is_absent=*/false);
   }
 
   std::string locate(const std::string& name) const override {
@@ -91,17 +91,6 @@ std::unique_ptr<Remote> open_remote(const std::string& url) {
     fail(ErrorCode::kInvalidArgument, "{} is not a folder", folder.string());
   }
   return std::make_unique<Folder>(folder);
-}
-
-void download(const std::string& url, const fs::path& file) {
-  const HttpRequest request{.url = url,
-                            .label = without_secrets(url),
-                            .download = file,
-                            .check = cache::check_bundle_stream,
-                            .follow_redirects = true};
-  if (const long status = Http().send(request).status; status != 200) {
-    fail(ErrorCode::kStorage, "cannot download {}: HTTP status {}", request.label, status);
-  }
 }
 
 }  // namespace attnjit::fleet

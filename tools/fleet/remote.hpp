@@ -12,14 +12,11 @@
 namespace attnjit::fleet {
 
 // The remote works, but will not give or take one object.
-class Refused : public Error {
- public:
-  Refused(const std::string& message, bool absent)
-      : Error(ErrorCode::kStorage, message), absent_(absent) {}
-  bool absent() const { return absent_; }
+struct Refused : Error {
+  Refused(const std::string& message, bool is_absent)
+      : Error(ErrorCode::kStorage, message), absent(is_absent) {}
 
- private:
-  bool absent_;
+  bool absent;
 };
 
 // A shared place for immutable objects, named like "gfx942/hip-6.3.42134/DIGEST.bundle".
@@ -51,6 +48,5 @@ std::unique_ptr<Remote> open_s3(std::string_view bucket_and_prefix);
 std::filesystem::path local_path(std::string_view url);
 
 bool is_web_url(std::string_view url);
-void download(const std::string& url, const std::filesystem::path& file);
 
 }  // namespace attnjit::fleet

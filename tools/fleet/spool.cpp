@@ -1,7 +1,6 @@
 #include "fleet/spool.hpp"
 
 #include "fleet/http.hpp"
-#include "fleet/remote.hpp"
 
 namespace attnjit::fleet {
 namespace fs = std::filesystem;
@@ -39,8 +38,15 @@ void Inputs::add(const std::string& name) {
 
 void Inputs::add_download(const std::string& url) {
   const fs::path& copy = copies_.emplace_back(scratch_folder(options_), 0600).path();
-  download(url, copy);
-  add_file(copy, without_secrets(url));
+  const HttpRequest request{.url = url,
+                            .label = without_secrets(url),
+                            .download = copy,
+                            .check = cache::check_bundle_stream,
+                            .follow_redirects = true};
+  if (const long status = Http().send(request).status; status != 200) {
+    fail(ErrorCode::kStorage, "cannot download {}: HTTP status {}", request.label, status);
+  }
+  add_file(copy, request.label);
 }
 
 void Inputs::for_each(const Selection& selection, const cache::Visit& visit) {

@@ -81,15 +81,6 @@ struct Shelf {
   std::list<Upload> uploads;
 };
 
-void take_stock(Shelf& shelf, const std::string& folder, Remote& remote, cache::Store* store,
-                const cache::Warn& warn) {
-  for (const std::string& name : remote.list(folder, warn)) {
-    shelf.names.insert(name);
-    const auto object = parse_name(name);
-    if (object && store != nullptr) recall(*store, object->digest, shelf.contents);
-  }
-}
-
 std::string folder_of(const Record& record) {
   return fmt::format("{}/{}/", slug(record.description.target), slug(record.description.runtime));
 }
@@ -110,7 +101,7 @@ class Transfers {
     } catch (const Refused& refusal) {
       faults_in_a_row_ = 0;
       warn_(refusal.what());
-      return refusal.absent() ? Outcome::kGone : Outcome::kFailed;
+      return refusal.absent ? Outcome::kGone : Outcome::kFailed;
     } catch (const Error& error) {
       if (error.code() == ErrorCode::kStorage && ++faults_in_a_row_ == 3) throw;
       warn_(error.what());
@@ -223,8 +214,13 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& se
   for_each_sound(
       stores, wanted, [](const std::string&) {},
       [&](const Record& record) { shelves[folder_of(record)]; });
-  for (auto& [folder, shelf] : shelves)
-    take_stock(shelf, folder, remote, stores.writable.get(), warn);
+  for (auto& [folder, shelf] : shelves) {
+    for (const std::string& name : remote.list(folder, warn)) {
+      shelf.names.insert(name);
+      const auto object = parse_name(name);
+      if (object && stores.writable) recall(*stores.writable, object->digest, shelf.contents);
+    }
+  }
 
   PushCounts counts;
   for_each_sound(stores, wanted, warn, [&](const Record& record) {
