@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cache/format.hpp"
 #include "cache_common.hpp"
 #include "fleet/http.hpp"
 #include "fleet/spool.hpp"
@@ -10,11 +11,8 @@
 
 namespace attnjit::cli::bundle_command {
 
-namespace fs = std::filesystem;
 using cache::Record;
 using fleet::Inputs;
-
-void warn(const std::string& text) { print_warning(text); }
 
 // Writes what `source` passes on as the bundle `name`, and reports it.
 int write_bundle(const Context& context, const std::string& name,
@@ -23,13 +21,13 @@ int write_bundle(const Context& context, const std::string& name,
   const bool to_stdout = fleet::is_standard_output(name);
   if (manifest.entries == 0) print_warning("no entry was selected, so the bundle is empty");
   if (context.json && !to_stdout) {
-    print_json(Json::object({{"file", name},
-                             {"entries", manifest.entries},
-                             {"file_bytes", size},
-                             {"digest", manifest.digest.hex()}}));
+    print_json({{"file", name},
+                {"entries", manifest.entries},
+                {"file_bytes", size},
+                {"digest", manifest.digest.hex()}});
   } else {
     (to_stdout ? print_status
-               : print_text)(fmt::format("wrote {} ({}) to {}", count_entries(manifest.entries),
+               : print_text)(fmt::format("wrote {} ({}) to {}", count_of(manifest.entries, "entry"),
                                          format_bytes(size), to_stdout ? "standard output" : name));
   }
   return kExitDone;
@@ -45,8 +43,8 @@ std::string describe(const std::vector<std::string>& targets, Node& node) {
 }
 
 // A machine with no GPU may be preparing for any target, so only its runtimes count.
-void warn_of_unfit(const Context& context, Inputs& inputs) {
-  Node node(context);
+void warn_of_unfit(Inputs& inputs) {
+  Node node;
   const fleet::Selection here{.targets = Node::targets(), .node_runtime = [&](const auto& target) {
                                 return node.runtime(target);
                               }};
@@ -90,7 +88,7 @@ int export_bundle(const Options& options, const Context& context) {
   };
   const cache::Stores stores = open_to_read(context);
   return write_bundle(context, options.place, [&](const cache::Visit& add) {
-    fleet::for_each_sound(stores, wanted, warn, add);
+    fleet::for_each_sound(stores, wanted, print_warning, add);
   });
 }
 
@@ -102,11 +100,11 @@ int import_bundles(const Options& options, const Context& context) {
   if (counts.added + counts.present == 0) {
     print_warning(options.selection.empty() ? "there was no entry to import" : "no entry matches");
   }
-  warn_of_unfit(context, inputs);
+  warn_of_unfit(inputs);
   if (context.json) {
-    print_json(Json::object({{"imported", counts.added}, {"present", counts.present}}));
+    print_json({{"imported", counts.added}, {"present", counts.present}});
   } else {
-    print_line("imported {}; {} already present", count_entries(counts.added), counts.present);
+    print_line("imported {}; {} already present", count_of(counts.added, "entry"), counts.present);
   }
   return kExitDone;
 }
@@ -134,7 +132,7 @@ int inspect_bundle(const Options& options, const Context& context) {
   const std::int64_t size = bundle.file_bytes();
   if (context.json) {
     Json report = Json::object({{"file", options.place},
-                                {"format", bundle.format()},
+                                {"format", cache::kFormat},
                                 {"digest", manifest.digest.hex()},
                                 {"entries", manifest.entries},
                                 {"bytes", manifest.bytes},
@@ -145,7 +143,7 @@ int inspect_bundle(const Options& options, const Context& context) {
   } else {
     Table table;
     table.add({"bundle", name});
-    table.add({"format", std::to_string(bundle.format())});
+    table.add({"format", std::to_string(cache::kFormat)});
     table.add({"digest", manifest.digest.hex()});
     table.add({"entries", fmt::format("{}, all sound", manifest.entries)});
     table.add({"size", format_bytes(size)});
@@ -156,25 +154,26 @@ int inspect_bundle(const Options& options, const Context& context) {
       listing.print();
     }
   }
-  warn_of_unfit(context, inputs);
+  warn_of_unfit(inputs);
   return kExitDone;
 }
 
 int push_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   const auto remote = fleet::open_remote(options.place);
-  const fleet::PushCounts counts = fleet::push(open_to_read(context), *remote, selection,
-                                               fleet::scratch_folder(cache_options(context)), warn);
+  const fleet::PushCounts counts =
+      fleet::push(open_to_read(context), *remote, selection,
+                  fleet::scratch_folder(cache_options(context)), print_warning);
   if (counts.entries + counts.present + counts.failed == 0)
     print_warning("there was no entry to push");
   if (context.json) {
-    print_json(Json::object({{"pushed", counts.entries},
-                             {"present", counts.present},
-                             {"objects", counts.objects},
-                             {"bytes", counts.bytes},
-                             {"failed", counts.failed}}));
+    print_json({{"pushed", counts.entries},
+                {"present", counts.present},
+                {"objects", counts.objects},
+                {"bytes", counts.bytes},
+                {"failed", counts.failed}});
   } else {
-    print_line("pushed {} in {} ({}); {} already there", count_entries(counts.entries),
+    print_line("pushed {} in {} ({}); {} already there", count_of(counts.entries, "entry"),
                count_of(counts.objects, "object"), format_bytes(counts.bytes), counts.present);
   }
   if (counts.failed == 0) return kExitDone;
@@ -185,14 +184,14 @@ int push_bundles(const Options& options, const Context& context) {
 // Pulls from a single bundle, on the web or on disk, or else from a remote's objects.
 fleet::PullCounts pull_from(const Context& context, const std::string& url,
                             const fleet::Selection& selection) {
-  const fs::path path = fleet::local_path(url);
+  const std::filesystem::path path = fleet::local_path(url);
   const auto status = file_status(path);
   if (!path.empty() && is_absent(path)) {
     fail(ErrorCode::kInvalidArgument, "there is no folder {}", path.string());
   }
   if (!fleet::is_web_url(url) && !(status && status->regular)) {
     const auto remote = fleet::open_remote(url);
-    return fleet::pull(*open_to_change(context).writable, *remote, selection, warn);
+    return fleet::pull(*open_to_change(context).writable, *remote, selection, print_warning);
   }
   if (url.starts_with("http://")) {
     print_warning("a bundle holds GPU code, and over http:// it can be replaced on the way");
@@ -208,7 +207,7 @@ int pull_bundles(const Options& options, const Context& context) {
   if (options.all && !options.selection.empty()) {
     fail(ErrorCode::kInvalidArgument, "--all does not go with --arch or --runtime");
   }
-  Node node(context);
+  Node node;
   fleet::Selection selection = options.selection.selection();
   if (!options.all && selection.targets.empty()) {
     selection.targets = Node::targets();
@@ -233,13 +232,13 @@ int pull_bundles(const Options& options, const Context& context) {
     print_warning(text);
   }
   if (context.json) {
-    print_json(Json::object({{"imported", counts.entries.added},
-                             {"present", counts.entries.present},
-                             {"objects", counts.objects},
-                             {"skipped", counts.skipped},
-                             {"failed", counts.failed}}));
+    print_json({{"imported", counts.entries.added},
+                {"present", counts.entries.present},
+                {"objects", counts.objects},
+                {"skipped", counts.skipped},
+                {"failed", counts.failed}});
   } else {
-    print_line("imported {} from {}; {} already here", count_entries(counts.entries.added),
+    print_line("imported {} from {}; {} already here", count_of(counts.entries.added, "entry"),
                count_of(counts.objects, "object"), count_of(counts.skipped, "object"));
   }
   if (counts.failed == 0) return kExitDone;
@@ -248,78 +247,58 @@ int pull_bundles(const Options& options, const Context& context) {
   return kExitFailed;
 }
 
-struct Subcommand {
-  CLI::App& command;
-  Options& options;
-};
+void define(CLI::App& group) {
+  static Options options;  // of the one subcommand that runs
+  const auto add = [&](const char* name, const char* summary, auto run, const Words& examples) {
+    CLI::App* command = group.add_subcommand(name, summary);
+    define_action(*command, std::bind_front(run, std::cref(options)), examples);
+    return command;
+  };
+  const char* const output = "The bundle to write, or - for stdout";
+  const char* const inputs = "Bundles, folders of them, or - for stdin";
 
-Subcommand define(CLI::App& group, const char* name, const char* summary,
-                  int (*run)(const Options&, const Context&), const Words& examples) {
-  CLI::App& command = *group.add_subcommand(name, summary);
-  return {command, define_action(command, run, examples)};
+  CLI::App* command =
+      add("export", "Write the cache's entries to a bundle", export_bundle,
+          {"attnjit bundle export kernels.bundle",
+           "attnjit bundle export - --arch gfx942 | ssh node attnjit bundle import -"});
+  command->add_option("FILE", options.place, output)->required();
+  options.selection.add_to(*command);
+  command
+      ->add_option("--used-within", options.used_within,
+                   "Only entries used this recently, such as 12h or 30d")
+      ->option_text("AGE");
+
+  command = add("import", "Add bundles to the cache: all, or none", import_bundles,
+                {"attnjit bundle import kernels.bundle"});
+  command->add_option("FILE", options.files, inputs)->required();
+  options.selection.add_to(*command);
+
+  command = add("inspect", "Check a bundle and show what it holds", inspect_bundle,
+                {"attnjit bundle inspect kernels.bundle --list"});
+  command->add_option("FILE", options.place, "The bundle, or - for stdin")->required();
+  command->add_flag("--list", options.list, "List every entry");
+
+  command = add("merge", "Combine bundles into one", merge_bundles,
+                {"attnjit bundle merge all.bundle amd.bundle nvidia.bundle"});
+  command->add_option("OUT", options.place, output)->required();
+  command->add_option("FILE", options.files, inputs)->required();
+  options.selection.add_to(*command);
+
+  command =
+      add("push", "Upload the entries that a shared place lacks", push_bundles,
+          {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
+  command->add_option("URL", options.place, "A folder or s3://BUCKET/PREFIX")->required();
+  options.selection.add_to(*command);
+
+  command = add("pull", "Import what fits this node from a shared place", pull_bundles,
+                {"attnjit bundle pull s3://my-bucket/kernels",
+                 "attnjit bundle pull https://example.org/kernels.bundle --arch gfx942"});
+  command->add_option("URL", options.place, "A folder, s3://BUCKET/PREFIX, or a bundle's https URL")
+      ->required();
+  options.selection.add_to(*command, /*with_names=*/false);
+  command->add_flag("--all", options.all, "Every target and runtime, not only this node's");
 }
 
-void define_file_commands(CLI::App& group) {
-  {
-    auto [command, options] =
-        define(group, "export", "Write the cache's entries to a bundle", export_bundle,
-               {"attnjit bundle export kernels.bundle",
-                "attnjit bundle export - --arch gfx942 | ssh node attnjit bundle import -"});
-    command.add_option("FILE", options.place, "The bundle to write, or - for stdout")->required();
-    options.selection.add_to(command);
-    command
-        .add_option("--used-within", options.used_within,
-                    "Only entries used this recently, such as 12h or 30d")
-        ->option_text("AGE");
-  }
-  {
-    auto [command, options] = define(group, "import", "Add bundles to the cache: all, or none",
-                                     import_bundles, {"attnjit bundle import kernels.bundle"});
-    command.add_option("FILE", options.files, "Bundles, folders of them, or - for stdin")
-        ->required();
-    options.selection.add_to(command);
-  }
-  {
-    auto [command, options] =
-        define(group, "inspect", "Check a bundle and show what it holds", inspect_bundle,
-               {"attnjit bundle inspect kernels.bundle --list"});
-    command.add_option("FILE", options.place, "The bundle, or - for stdin")->required();
-    command.add_flag("--list", options.list, "List every entry");
-  }
-  {
-    auto [command, options] = define(group, "merge", "Combine bundles into one", merge_bundles,
-                                     {"attnjit bundle merge all.bundle amd.bundle nvidia.bundle"});
-    command.add_option("OUT", options.place, "The bundle to write, or - for stdout")->required();
-    command.add_option("FILE", options.files, "Bundles, folders of them, or - for stdin")
-        ->required();
-    options.selection.add_to(command);
-  }
-}
-
-void define_fleet_commands(CLI::App& group) {
-  {
-    auto [command, options] = define(
-        group, "push", "Upload the entries that a shared place lacks", push_bundles,
-        {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
-    command.add_option("URL", options.place, "A folder or s3://BUCKET/PREFIX")->required();
-    options.selection.add_to(command);
-  }
-  {
-    auto [command, options] =
-        define(group, "pull", "Import what fits this node from a shared place", pull_bundles,
-               {"attnjit bundle pull s3://my-bucket/kernels",
-                "attnjit bundle pull https://example.org/kernels.bundle --arch gfx942"});
-    command
-        .add_option("URL", options.place, "A folder, s3://BUCKET/PREFIX, or a bundle's https URL")
-        ->required();
-    options.selection.add_to(command, /*with_names=*/false);
-    command.add_flag("--all", options.all, "Every target and runtime, not only this node's");
-  }
-}
-
-const Registration kRegistration("bundle", "Carry kernels between machines", [](CLI::App& group) {
-  define_file_commands(group);
-  define_fleet_commands(group);
-});
+const Registration kRegistration("bundle", "Carry kernels between machines", define);
 
 }  // namespace attnjit::cli::bundle_command

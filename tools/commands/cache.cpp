@@ -25,7 +25,7 @@ int list(const SelectionOptions& options, const Context& context) {
   const fleet::Selection selection = options.selection();
   Listing listing = collect(open_to_read(context), selection, Listing(/*with_use=*/true));
   if (context.json) {
-    print_json(Json::object({{"entries", listing.json()}}));
+    print_json({{"entries", listing.json()}});
   } else if (listing.empty()) {
     print_status(options.empty() ? "the cache is empty" : "no entry matches");
   } else {
@@ -57,7 +57,7 @@ int stats(const Context& context) {
     for (const auto& file : cache::bundle_files(place, print_warning)) {
       try {
         const std::int64_t entries = cache::Bundle(file).manifest().entries;
-        table.add({"bundle", fmt::format("{} ({})", file.string(), count_entries(entries))});
+        table.add({"bundle", fmt::format("{} ({})", file.string(), count_of(entries, "entry"))});
         bundles.push_back(Json::object({{"file", file.string()}, {"entries", entries}}));
       } catch (const Error& error) {
         print_warning(fmt::format("ATTNJIT_BUNDLES: {}", error.what()));
@@ -97,12 +97,12 @@ int verify(const Context& context) {
   }
   const bool found = total.damaged > 0 || total.database_damaged;
   if (context.json) {
-    print_json(Json::object({{"sound", total.sound},
-                             {"damaged", total.damaged},
-                             {"database_damaged", total.database_damaged},
-                             {"repaired", found && !remains}}));
+    print_json({{"sound", total.sound},
+                {"damaged", total.damaged},
+                {"database_damaged", total.database_damaged},
+                {"repaired", found && !remains}});
   } else {
-    print_line("{} sound, {} damaged{}", count_entries(total.sound), total.damaged,
+    print_line("{} sound, {} damaged{}", count_of(total.sound, "entry"), total.damaged,
                total.database_damaged ? "; the database was damaged" : "");
     if (found) {
       print_text(remains ? "the folder is read-only, so the damage remains"
@@ -116,11 +116,10 @@ int report_removal(const Context& context, cache::Store& store, std::int64_t rem
                    bool dry_run) {
   if (!dry_run) TempFile::remove_abandoned(store.directory());
   if (context.json) {
-    print_json(
-        Json::object({{"removed", removed}, {"disk_bytes", store.bytes()}, {"dry_run", dry_run}}));
+    print_json({{"removed", removed}, {"disk_bytes", store.bytes()}, {"dry_run", dry_run}});
   } else {
     print_line("{} {}; the cache takes {}", dry_run ? "would remove" : "removed",
-               count_entries(removed), format_bytes(store.bytes()));
+               count_of(removed, "entry"), format_bytes(store.bytes()));
   }
   return kExitDone;
 }
@@ -148,7 +147,7 @@ int clear_store(const Context& context) try {
   file.remove();
   print_warning(fmt::format("{}; removed the whole file", error.what()));
   if (context.json) {
-    print_json(Json::object({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}}));
+    print_json({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}});
   }
   return kExitDone;
 }
@@ -181,7 +180,7 @@ int prune(const PruneOptions& options, const Context& context) {
   if (!options.older_than.empty()) before = time_ago(options.older_than);
   if (!options.max_size.empty()) max_bytes = cache::parse_size(options.max_size);
 
-  Node node(context);
+  Node node;
   if (options.other_runtimes && node.runtime("gfx").empty() && node.runtime("sm_").empty()) {
     fail(ErrorCode::kCompiler,
          "this machine has no HIP runtime or NVRTC to compare with; name versions with --runtime");

@@ -4,8 +4,7 @@
 #include <tuple>
 
 #include "frame/output.hpp"
-#include "jit/jit.hpp"
-#include "runtime/driver.hpp"
+#include "prewarm/selection.hpp"
 #include "templates/target.hpp"
 
 namespace attnjit::cli {
@@ -42,7 +41,7 @@ std::string format_age(std::int64_t used) {
 }  // namespace
 
 cache::Options cache_options(const Context& context) {
-  auto options = cache::Options::from_environment([](const auto& text) { print_warning(text); });
+  auto options = cache::Options::from_environment(print_warning);
   if (!context.cache_dir.empty()) options.directory = context.cache_dir;
   return options;
 }
@@ -72,31 +71,24 @@ fleet::Selection SelectionOptions::selection() const {
   return selection;
 }
 
-Node::Node(const Context& context) : context_(context) {}
-Node::~Node() = default;
-
 std::vector<std::string> Node::targets() {
   std::vector<std::string> names;
-  for (const runtime::Device* device : runtime::all_devices()) {
-    try {
-      const std::string name(device->target().name);
-      if (std::ranges::find(names, name) == names.end()) names.push_back(name);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // No kernel can be for a GPU that is not supported.
-    }
+  // No kernel can be for a GPU that is not supported.
+  for (const auto* target : prewarm::choose_targets({}, [](std::string_view) {})) {
+    names.emplace_back(target->name);
   }
   return names;
 }
 
 const std::string& Node::runtime(const std::string& target) {
   const jit::Platform platform = jit::platform_of(target);
-  const auto [place, is_new] = runtimes_.try_emplace(platform == jit::Platform::kCuda);
+  const auto [place, is_new] = runtimes_.try_emplace(platform);
   if (!is_new) return place->second;
   if (!jit_) {
     // It is asked in the middle of transactions, so it must stay out of the store.
-    auto options = jit::Options::from_environment(context_.cache_dir);
+    auto options = jit::Options::from_environment();
     options.cache = {};
-    jit_ = std::make_unique<jit::Jit>(std::move(options));
+    jit_.emplace(std::move(options));
   }
   try {
     place->second = jit_->runtime_version(platform);
@@ -182,10 +174,6 @@ void Listing::print() {
     table.add(cells);
   }
   table.print();
-}
-
-std::string count_entries(std::int64_t count) {
-  return fmt::format("{} {}", count, count == 1 ? "entry" : "entries");
 }
 
 std::int64_t time_ago(const std::string& age) {

@@ -2,17 +2,14 @@
 
 #include <cstdint>
 #include <map>
-#include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "cache/location.hpp"
 #include "command.hpp"
 #include "fleet/selection.hpp"
-
-namespace attnjit::jit {
-class Jit;
-}
+#include "jit/jit.hpp"
 
 // What `attnjit cache` and `attnjit bundle` share.
 namespace attnjit::cli {
@@ -39,17 +36,13 @@ struct SelectionOptions {
 // This machine's GPUs and runtimes, each looked for when it is first asked about.
 class Node {
  public:
-  explicit Node(const Context& context);
-  ~Node();
-
   static std::vector<std::string> targets();
   // The runtime version that keys hold here for the target's vendor; empty if there is none.
   const std::string& runtime(const std::string& target);
 
  private:
-  const Context& context_;
-  std::unique_ptr<jit::Jit> jit_;
-  std::map<bool, std::string> runtimes_;
+  std::optional<jit::Jit> jit_;
+  std::map<jit::Platform, std::string> runtimes_;
 };
 
 Json census_json(const fleet::Census& census);
@@ -70,8 +63,6 @@ class Listing {
   bool with_use_;
   std::vector<cache::Record> records_;
 };
-
-std::string count_entries(std::int64_t count);  // "1 entry", "2 entries"
 
 // The time, in the unit of Record::used, that lies `age` ("7d") back.
 std::int64_t time_ago(const std::string& age);
