@@ -81,33 +81,24 @@ jit::Counters Background::counters() const {
   return jit_ ? jit_->counters() : jit::Counters{};
 }
 
-void Background::work() {
+void Background::work() try {
   become_background_thread("attnjit-compile");
-  try {
-    auto jit = std::make_unique<jit::Jit>(options_);
-    {
-      const std::lock_guard lock(mutex_);
-      jit_ = std::move(jit);
-    }
-    run_tasks(*jit_);
-  } catch (const std::exception& error) {
-    log(LogLevel::kWarn, "compiles in the background have stopped: {}", error.what());
-    const std::lock_guard lock(mutex_);
-    stopped_ = true;
-  }
-}
-
-void Background::run_tasks(jit::Jit& jit) {
+  auto jit = std::make_unique<jit::Jit>(options_);
   std::unique_lock lock(mutex_);
+  jit_ = std::move(jit);
   for (;;) {
     changed_.wait(lock, [this] { return stopped_ || !tasks_.empty(); });
     if (stopped_) return;
     const Task task = std::move(tasks_.back());
     tasks_.pop_back();
     lock.unlock();
-    task(jit);
+    task(*jit_);
     lock.lock();
   }
+} catch (const std::exception& error) {
+  log(LogLevel::kWarn, "compiles in the background have stopped: {}", error.what());
+  const std::lock_guard lock(mutex_);
+  stopped_ = true;
 }
 
 }  // namespace attnjit::runtime

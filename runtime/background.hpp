@@ -33,7 +33,6 @@ class Background {
 
  private:
   void work();
-  void run_tasks(jit::Jit& jit);
 
   const jit::Options options_;
   mutable std::mutex mutex_;

@@ -9,8 +9,6 @@
 
 namespace attnjit::runtime {
 
-Recorder::Recorder(const std::filesystem::path& file) : file_(file) {}
-
 void Recorder::note(const templates::Signature& signature) {
   const templates::Variant key{.target = templates::targets().data(), .signature = signature};
   if (seen_.find(key) != nullptr || failed_ || !seen_.insert(key).second) return;

@@ -15,7 +15,7 @@ namespace attnjit::runtime {
 // killed job loses nothing.
 class Recorder {
  public:
-  explicit Recorder(const std::filesystem::path& file);
+  explicit Recorder(const std::filesystem::path& file) : file_(file) {}
 
   // Takes no lock for a signature that it has seen. A file that cannot be written is one warning.
   void note(const templates::Signature& signature);
