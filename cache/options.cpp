@@ -1,6 +1,5 @@
 #include "cache/options.hpp"
 
-#include <algorithm>
 #include <cctype>
 #include <charconv>
 #include <optional>

@@ -5,7 +5,6 @@
 #include <functional>
 #include <memory>
 #include <optional>
-#include <string>
 
 #include "cache/sqlite.hpp"
 #include "support/file.hpp"

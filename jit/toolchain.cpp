@@ -152,10 +152,6 @@ class Places {
     for (const fs::path& core : list(prefix, "core-")) add(core / "lib", origin);
   }
 
-  void add_prefix_from(const char* variable) {
-    add_prefix(get_env(variable).value_or(""), variable);
-  }
-
   // Where PyTorch's wheels put their toolchains.
   void add_wheels(const fs::path& site_packages) {
     constexpr std::string_view kOrigin = "Python wheel";
@@ -192,12 +188,8 @@ Places default_places(Platform platform, std::span<const fs::path> folders) {
   }
   for (const fs::path& site : sites) places.add_wheels(site);
 
-  if (hip) {
-    places.add_prefix_from("ROCM_PATH");
-    places.add_prefix_from("HIP_PATH");
-  } else {
-    places.add_prefix_from("CUDA_HOME");
-    places.add_prefix_from("CUDA_PATH");
+  for (const char* variable : {hip ? "ROCM_PATH" : "CUDA_HOME", hip ? "HIP_PATH" : "CUDA_PATH"}) {
+    places.add_prefix(get_env(variable).value_or(""), variable);
   }
   places.add_environment("VIRTUAL_ENV");
   places.add_environment("CONDA_PREFIX");

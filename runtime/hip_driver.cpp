@@ -1,5 +1,4 @@
 #include <cstddef>
-#include <cstring>
 
 #include "jit/loader.hpp"
 #include "runtime/driver.hpp"

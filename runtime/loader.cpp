@@ -1,6 +1,5 @@
 #include "runtime/loader.hpp"
 
-#include <algorithm>
 #include <exception>
 #include <thread>
 

@@ -5,7 +5,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <initializer_list>
 #include <system_error>
 #include <thread>
 #include <vector>

@@ -1,6 +1,5 @@
 #include "jobs/smiles.hpp"
 
-#include <algorithm>
 #include <set>
 
 namespace attnjit::jobs {
