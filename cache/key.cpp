@@ -4,9 +4,9 @@
 #include <xxhash.h>
 
 #include <algorithm>
+#include <bit>
 #include <charconv>
 #include <new>
-#include <span>
 
 #include "support/file.hpp"
 
@@ -24,7 +24,7 @@ Key canonical(XXH128_hash_t digest) {
 }  // namespace
 
 std::string Key::hex() const {
-  return fmt::format("{:02x}", fmt::join(std::as_bytes(std::span(bytes)), ""));
+  return fmt::format("{:02x}", fmt::join(std::bit_cast<std::array<unsigned char, 16>>(bytes), ""));
 }
 
 std::optional<Key> Key::from_bytes(std::string_view bytes) {
