@@ -23,6 +23,7 @@ namespace {
 namespace fs = std::filesystem;
 using Catch::Matchers::ContainsSubstring;
 using namespace mocks;
+using mocks::Installation;  // not the compiler layer's
 
 Request request(int number = 0, const char* target = "gfx942") {
   return {.target = target, .source = "kernel " + std::to_string(number), .name = "probe"};

@@ -15,6 +15,7 @@ namespace {
 namespace fs = std::filesystem;
 using Catch::Matchers::ContainsSubstring;
 using namespace mocks;
+using mocks::Installation;  // not the compiler layer's
 
 struct Machine {
   Installation tools;
