@@ -83,8 +83,6 @@ Bundle::Bundle(const fs::path& path, std::string name)
   read([](Database&) {});
 }
 
-int Bundle::format() const { return kFormat; }
-
 void Bundle::read(const std::function<void(Database&)>& work) {
   try {
     if (!database_) open();
@@ -219,8 +217,7 @@ bool is_store(const fs::path& path) try {
 }
 
 std::vector<fs::path> bundle_files(const fs::path& path, const Warn& unreadable, Naming naming) {
-  std::error_code ignored;
-  if (!fs::is_directory(path, ignored)) return {path};
+  if (!is_folder(path)) return {path};
   std::vector<fs::path> files;
   const Warn refuse = [](const std::string& text) { throw Error(ErrorCode::kStorage, text); };
   collect_bundles(path, 0, naming, unreadable ? unreadable : refuse, files);

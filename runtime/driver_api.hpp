@@ -33,7 +33,9 @@ struct DriverApi {
                 unsigned block_y, unsigned block_z, unsigned shared_bytes, void* stream,
                 void** parameters, void** extra);
 
-  void bind(const DynamicLibrary& library, bool hip) {
+  DynamicLibrary library;
+
+  DriverApi(DynamicLibrary loaded, bool hip) : library(std::move(loaded)) {
     const auto bind = [&](auto& function, const char* hip_name, const char* cuda_name) {
       library.bind(function, hip ? hip_name : cuda_name);
     };

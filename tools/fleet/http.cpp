@@ -19,15 +19,16 @@ namespace {
 constexpr std::size_t kMaxReplyBytes = 16 << 20;
 
 struct Curl {
-  decltype(curl_easy_init)* init;
-  decltype(curl_easy_cleanup)* cleanup;
-  decltype(curl_easy_reset)* reset;
-  CURLcode (*set)(CURL*, CURLoption, ...);
-  CURLcode (*get)(CURL*, CURLINFO, ...);
-  decltype(curl_easy_perform)* perform;
-  decltype(curl_easy_strerror)* describe;
-  decltype(curl_slist_append)* append;
-  decltype(curl_slist_free_all)* free_list;
+  DynamicLibrary library;
+  decltype(curl_easy_init)* init = library["curl_easy_init"];
+  decltype(curl_easy_cleanup)* cleanup = library["curl_easy_cleanup"];
+  decltype(curl_easy_reset)* reset = library["curl_easy_reset"];
+  CURLcode (*set)(CURL*, CURLoption, ...) = library["curl_easy_setopt"];
+  CURLcode (*get)(CURL*, CURLINFO, ...) = library["curl_easy_getinfo"];
+  decltype(curl_easy_perform)* perform = library["curl_easy_perform"];
+  decltype(curl_easy_strerror)* describe = library["curl_easy_strerror"];
+  decltype(curl_slist_append)* append = library["curl_slist_append"];
+  decltype(curl_slist_free_all)* free_list = library["curl_slist_free_all"];
 };
 
 DynamicLibrary load_libcurl() {
@@ -44,20 +45,7 @@ DynamicLibrary load_libcurl() {
 }
 
 const Curl& curl() {
-  static const Curl functions = [] {
-    const DynamicLibrary library = load_libcurl();
-    Curl api{};
-    library.bind(api.init, "curl_easy_init");
-    library.bind(api.cleanup, "curl_easy_cleanup");
-    library.bind(api.reset, "curl_easy_reset");
-    library.bind(api.set, "curl_easy_setopt");
-    library.bind(api.get, "curl_easy_getinfo");
-    library.bind(api.perform, "curl_easy_perform");
-    library.bind(api.describe, "curl_easy_strerror");
-    library.bind(api.append, "curl_slist_append");
-    library.bind(api.free_list, "curl_slist_free_all");
-    return api;
-  }();
+  static const Curl functions{load_libcurl()};
   return functions;
 }
 
@@ -107,10 +95,7 @@ class Transfer {
   HttpResponse response;
 
  private:
-  template <typename Value>
-  void set(CURLoption option, Value value) {
-    curl().set(handle_, option, value);
-  }
+  void set(CURLoption option, auto value) { curl().set(handle_, option, value); }
 
   // Exceptions must not pass through libcurl.
   template <void (Transfer::*take)(std::string_view)>
@@ -155,25 +140,15 @@ class Transfer {
 };
 
 bool may_pass(CURLcode code, const HttpResponse& response) {
-  switch (code) {
-    case CURLE_OK:
-      return response.status == 408 || response.status == 429 ||
-             (response.status >= 500 && response.status != 501) ||
-             (response.status == 400 && response.body.find("RequestTimeout") != std::string::npos);
-    case CURLE_COULDNT_RESOLVE_HOST:
-    case CURLE_COULDNT_CONNECT:
-    case CURLE_SSL_CONNECT_ERROR:
-    case CURLE_OPERATION_TIMEDOUT:
-    case CURLE_GOT_NOTHING:
-    case CURLE_PARTIAL_FILE:
-    case CURLE_SEND_ERROR:
-    case CURLE_RECV_ERROR:
-    case CURLE_HTTP2:
-    case CURLE_HTTP2_STREAM:
-      return true;
-    default:
-      return false;
-  }
+  constexpr CURLcode kPassingFaults[] = {
+      CURLE_COULDNT_RESOLVE_HOST, CURLE_COULDNT_CONNECT, CURLE_SSL_CONNECT_ERROR,
+      CURLE_OPERATION_TIMEDOUT,   CURLE_GOT_NOTHING,     CURLE_PARTIAL_FILE,
+      CURLE_SEND_ERROR,           CURLE_RECV_ERROR,      CURLE_HTTP2,
+      CURLE_HTTP2_STREAM};
+  if (code != CURLE_OK) return std::ranges::count(kPassingFaults, code) != 0;
+  return response.status == 408 || response.status == 429 ||
+         (response.status >= 500 && response.status != 501) ||
+         (response.status == 400 && response.body.find("RequestTimeout") != std::string::npos);
 }
 
 // Random, so that nodes which failed together do not return together.
