@@ -68,10 +68,12 @@ void refuse_overlap(const templates::Problem& problem, const Plan& plan, void* w
     }
   };
   for (size_t i = 0; i < names.size(); ++i) {
-    if ((plan.outputs >> i & 1) != 0) check(problem.tensors[i], names[i], (plan.in_place >> i & 1) != 0);
+    if ((plan.outputs >> i & 1) != 0)
+      check(problem.tensors[i], names[i], (plan.in_place >> i & 1) != 0);
   }
   const auto bytes = static_cast<int64_t>(plan.workspace_bytes);
-  if (bytes != 0) check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace", false);
+  if (bytes != 0)
+    check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace", false);
 }
 
 }  // namespace
@@ -178,7 +180,8 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
     const Kernel& kernel = *loader.find(variant);
     call.stands_in |= kernel.variant.generic() != variant.generic();
     const size_t i = call.launch_count++;
-    call.launches[i] = {&kernel.module, launch_shape(kernel.variant, plan.parameter(i)), plan.offsets[i]};
+    call.launches[i] = {&kernel.module, launch_shape(kernel.variant, plan.parameter(i)),
+                        plan.offsets[i]};
   }
   return call;
 }
@@ -187,8 +190,8 @@ void Dispatcher::launch(const ReadyCall& call, void* stream) {
   if (call.launch_count > 0) {
     const Device::Scope scope(*call.device);
     for (const auto& [module, shape, offset] : std::span(call.launches).first(call.launch_count)) {
-      call.device->launch(scope, *module, shape.grid, shape.threads, call.arguments.at(offset).bytes,
-                          stream);
+      call.device->launch(scope, *module, shape.grid, shape.threads,
+                          call.arguments.at(offset).bytes, stream);
     }
   }
   calls_.fetch_add(1, std::memory_order_relaxed);

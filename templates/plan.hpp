@@ -73,7 +73,7 @@ constexpr size_t kMaxLaunches = 10;
 struct Plan {
   Signature signature;
   Arguments arguments;
-  uint32_t outputs = 0;  // a bit for each tensor that is written
+  uint32_t outputs = 0;   // a bit for each tensor that is written
   uint32_t in_place = 0;  // and for an input and an output that may be at one address
   uintptr_t workspace = 0;
   size_t workspace_bytes = 0;

@@ -31,7 +31,8 @@ struct Group {
 };
 
 Group dimension_of(const Problem& problem, int d) {
-  const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask], &out = problem.tensors[kOut];
+  const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask],
+               &out = problem.tensors[kOut];
   Group group{x.shape[d]};
   if (group.extent == 1) return group;
   const int own = d - (x.rank - 1 - mask.rank);
@@ -42,7 +43,8 @@ Group dimension_of(const Problem& problem, int d) {
 }
 
 void check_tensors(const Problem& problem, bool square) {
-  const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask], &out = problem.tensors[kOut];
+  const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask],
+               &out = problem.tensors[kOut];
   if (square && (x.rank < 3 || x.shape[x.rank - 2] != x.shape[x.rank - 3])) {
     fail(kInvalid, "x has the shape {}, but must be [..., N, N, channels]", shape_of(x));
   }
@@ -149,20 +151,28 @@ LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool
 
   const auto [outer, inner, row, position] = merge_dimensions(problem, square);
   const int64_t strips = kernels::ceil_div<int64_t>(position.extent, kStrip);
-  if (position.extent > kMaxCount || outer.extent * inner.extent * row.extent > kMaxCount / strips) {
+  if (position.extent > kMaxCount ||
+      outer.extent * inner.extent * row.extent > kMaxCount / strips) {
     fail(ErrorCode::kUnsupported, "x has the shape {}, which is too large: split its batch",
          shape_of(t[kX]));
   }
   static_cast<kernels::BatchShape&>(args) = {
       static_cast<int>(outer.extent), static_cast<int>(inner.extent), static_cast<int>(row.extent),
       static_cast<int>(strips)};
-  for (const auto& [role, view] : {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
+  for (const auto& [role, view] :
+       {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
     if (!t[role]) continue;
-    *view = {t[role].data, outer.strides[role], inner.strides[role], row.strides[role], 0,
-             position.strides[role], 1};
+    *view = {t[role].data,
+             outer.strides[role],
+             inner.strides[role],
+             row.strides[role],
+             0,
+             position.strides[role],
+             1};
     if (role == kMask) continue;
     require_aligned(problem, role);
-    if (std::max(square ? view->row : 0, view->position) > std::numeric_limits<uint32_t>::max() / 4) {
+    if (std::max(square ? view->row : 0, view->position) >
+        std::numeric_limits<uint32_t>::max() / 4) {
       fail(ErrorCode::kUnsupported, "the positions of {} are 2^30 elements or more apart: copy it",
            problem.operation->tensors[role]);
     }

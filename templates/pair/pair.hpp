@@ -32,12 +32,13 @@ struct Fields {
   int width() const { return hidden + heads * head_dim; }
 };
 
-constexpr Field kChannelsField = {"channels", offsetof(Fields, channels), Field::kSize,
-                                  "channels", 1 << 16, "the number of channels"};
-constexpr Field kHiddenField = {"hidden", offsetof(Fields, hidden), Field::kSize,
-                                "hidden width", 1 << 16, "the hidden width"};
-constexpr Field kDTypeField = {"dtype", offsetof(Fields, dtype), Field::kDType, "dtype", 0,
-                               "the dtype of x", {}, static_cast<int32_t>(DType::kBF16)};
+constexpr Field kChannelsField = {"channels", offsetof(Fields, channels), Field::kSize, "channels",
+                                  1 << 16,    "the number of channels"};
+constexpr Field kHiddenField = {"hidden", offsetof(Fields, hidden), Field::kSize, "hidden width",
+                                1 << 16,  "the hidden width"};
+constexpr Field kDTypeField = {
+    "dtype", offsetof(Fields, dtype),           Field::kDType, "dtype", 0, "the dtype of x",
+    {},      static_cast<int32_t>(DType::kBF16)};
 constexpr Field kPrecisionField = {"precision", offsetof(Fields, precision), Field::kPrecision};
 
 // ---- layout.cpp ----

@@ -38,7 +38,12 @@ Tile default_tile(const Target& target, const Fields& s) {
   } else if (target.vendor == Vendor::kAmd && arch.matrix_cores) {
     blocks = wide && arch.wave_size == 64 ? 1 : 2;
   }
-  return {static_cast<uint8_t>(strips * kStrip / arch.mma_m), 1, 1, 1, 1, 1,
+  return {static_cast<uint8_t>(strips * kStrip / arch.mma_m),
+          1,
+          1,
+          1,
+          1,
+          1,
           static_cast<uint8_t>(blocks)};
 }
 
@@ -69,7 +74,8 @@ void check_fields(const Signature& signature) {
 
 std::string name_kernel(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
-  std::string name = fmt::format("attnjit_{}_{}", variant.signature.operation->name, variant.role());
+  std::string name =
+      fmt::format("attnjit_{}_{}", variant.signature.operation->name, variant.role());
   if (s.panels == 0) return name;
   return fmt::format("{}_{}_c{}_h{}_{}", name, name_of(s.dtype), s.channels, s.width(),
                      to_string(variant.tile));
@@ -78,19 +84,26 @@ std::string name_kernel(const Variant& variant) {
 Source source_of(const Variant& variant, size_t parameter_bytes) {
   const Layer& layer = variant.target->layer;
   if (variant.kernel < kOwnKernels) {
-    return {layer, fmt::format("templates/pair/kernels/{}.hpp", variant.role()), "", {},
+    return {layer,
+            fmt::format("templates/pair/kernels/{}.hpp", variant.role()),
+            "",
+            {},
             sizeof(weights::Args)};
   }
   Source source = {layer,
                    fmt::format("templates/ops/{}/kernels/{}.hpp", variant.signature.operation->name,
                                variant.role()),
-                   "", {}, parameter_bytes};
+                   "",
+                   {},
+                   parameter_bytes};
   if (variant.tile == Tile{}) return source;
   const Config c = config_of(variant);
-  source.configuration = fmt::format(R"(constexpr Config kConfig = {{
+  source.configuration =
+      fmt::format(R"(constexpr Config kConfig = {{
     .arch = kArch, .storage = {}, .channels = {}, .hidden = {},
     .waves = {}, .blocks = {}, .slots = {}, .resident = {}}};
-)", c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots, c.resident);
+)",
+                  c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots, c.resident);
   return source;
 }
 
@@ -101,7 +114,8 @@ Resources resources_of(const Variant& variant) {
 }
 
 double block_count(const Variant& variant, Parameter parameter) {
-  if (variant.kernel >= kOwnKernels) return config_of(variant).block_count(parameter.as<LayerArgs>());
+  if (variant.kernel >= kOwnKernels)
+    return config_of(variant).block_count(parameter.as<LayerArgs>());
   int blocks = 0;
   for (const weights::Weight& weight : parameter.as<weights::Args>().weights)
     blocks += variant.kernel == kMeasure ? weight.measuring_blocks() : weight.packing_blocks();

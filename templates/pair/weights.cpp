@@ -33,17 +33,20 @@ void Packing::add_matrix(int role, weights::Input input, const weights::Route& r
 }
 
 void Packing::finish(const Target& target, int panels, LayerArgs& layer) {
-  plan_.reserve(args_.panels, int64_t{panels} * kernels::panel_shape(target.layer.arch).term_bytes());
+  plan_.reserve(args_.panels,
+                int64_t{panels} * kernels::panel_shape(target.layer.arch).term_bytes());
   plan_.reserve(args_.constants, sizeof(Constants));
   plan_.reserve(args_.measures, kMaxWeights * sizeof(weights::Measures));
   layer.panels = args_.panels;
   layer.constants = args_.constants;
-  for (const int kernel : {kMeasure, kPack}) plan_.add(make_variant(target, plan_.signature, kernel));
+  for (const int kernel : {kMeasure, kPack})
+    plan_.add(make_variant(target, plan_.signature, kernel));
 }
 
 void bind(Plan& plan, LayerArgs& args, const LayerArgs& layer) {
   args = layer;
-  for (const auto& [role, view] : {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
+  for (const auto& [role, view] :
+       {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
     if (view->data != nullptr) plan.arguments.note(view->data, role);
   }
   plan.arguments.note(args.panels, kWorkspace);

@@ -15,7 +15,7 @@ import torch
 from attnjit.torch import _attention, _launch
 
 MOCKS = os.environ.get("ATTNJIT_TEST_MOCKS")
-PARAMETER_BYTES = 1280  # of templates::Arguments
+PARAMETER_BYTES = 1280  # templates::kMaxParameterBytes
 
 # Those that make the launch path fast, and that PyTorch for the CPU has too.
 QUESTIONS = [

@@ -17,6 +17,7 @@ import attnjit
 import mock_gpu
 from attnjit import _library, _runtime
 from attnjit.torch import _launch, _precision, attention, cuequivariance, openfold3, prepare
+from pair_reference import apply, make_weights
 from reference import BF16, FP32, make
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -332,3 +333,42 @@ def test_drop_ins_follow_pytorchs_precision_as_their_peers_do(amd):
     assert amd.take_launches() == launched_by_c(amd, **tensors, mask=mask, out=out.transpose(2, 3))
     out = cuequivariance.triangle_attention(q, k, v, bias)
     assert amd.take_launches() == launched_by_c(amd, **tensors, out=out)
+
+
+PAIR_KERNELS = {
+    "ending": ["measure", "pack", "project", "pack", "forward", "update"],
+    "incoming": ["measure", "pack", "factors", "measure", "pack", "update"],
+    "transition": ["measure", "pack", "apply"],
+}
+
+
+@pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
+@pytest.mark.parametrize("name", PAIR_KERNELS)
+def test_a_pair_layer_in_place_follows_its_tensors_from_call_to_call(amd, name, compiled):
+    def layer(x, weights):
+        return apply(name, x, None, weights, residual=True, inplace=True)
+
+    layer = torch.compile(layer, fullgraph=True, backend="eager") if compiled else layer
+    calls = [(torch.zeros(20, 20, 128, dtype=BF16), make_weights(name, "cpu")) for _ in range(2)]
+    for x, weights in calls:
+        assert layer(x, weights) is x
+        launches = amd.take_launches()
+        for launch, role in zip(launches, PAIR_KERNELS[name], strict=True):
+            assert role in launch.kernel.split("_")
+        assert launches[0].holds(weights["out_weight"].data_ptr())
+        assert launches[-1].holds(x.data_ptr())
+
+
+def test_a_pair_layer_refuses_bad_tensors_by_name(amd):
+    x, weights = torch.zeros(4, 4, 128, dtype=BF16), make_weights("starting", "cpu")
+    for message, bad_x, mask, changes in (
+        ("channels is 96", x[..., :96], None, {}),
+        (r"x has the shape \[3, 4, 128\]", x[:3], None, {}),
+        (r"mask has the shape \[3\]", x, torch.ones(3), {}),
+        (r"k_weight has the shape \[64, 128\]", x, None, {"k_weight": torch.zeros(64, 128)}),
+        ("do not divide into 3 heads", x, None, {"bias_weight": torch.zeros(3, 128)}),
+    ):
+        with pytest.raises(attnjit.Error, match=message):
+            apply("starting", bad_x, mask, weights | changes)
+    assert apply("starting", x[:0, :0], None, weights).shape == (0, 0, 128)
+    assert not amd.take_launches()

@@ -11,7 +11,7 @@ torch = pytest.importorskip("torch")
 pytest.importorskip("openfold3")
 
 from openfold3.core.model.latent.pairformer import PairFormerStack
-from openfold3.core.model.layers import attention_pair_bias, triangular_attention
+from openfold3.core.model.layers import attention_pair_bias, transition, triangular_attention
 from openfold3.core.model.primitives.attention import Attention
 
 import attnjit
@@ -33,10 +33,10 @@ def token_mask(device, batch=1, tokens=TOKENS):
     return (torch.arange(tokens, device=device) < tokens - 7).float().expand(batch, -1)
 
 
-def triangle(device, starting=True, batch=1, dim=32, tokens=TOKENS):
-    layer = triangular_attention.TriangleAttention(128, dim, 4, starting=starting)
+def triangle(device, starting=True, batch=1, dim=32, tokens=TOKENS, channels=128):
+    layer = triangular_attention.TriangleAttention(channels, dim, 4, starting=starting)
     mask = token_mask(device, batch, tokens)
-    x = torch.randn(batch, tokens, tokens, 128, device=device)
+    x = torch.randn(batch, tokens, tokens, channels, device=device)
     return randomised(layer, device), {"x": x, "mask": mask[:, None] * mask[:, :, None]}
 
 
@@ -108,10 +108,10 @@ def test_patch_says_what_it_replaced_and_can_be_undone(capsys):
     name = "openfold3.core.model.primitives.attention.Attention.forward"
     stock = Attention.forward
     with attnjit.patch() as patch, attnjit.patch(quiet=True):
-        assert patch.replaced == (name,)
+        assert patch.replaced[0] == name and len(patch.replaced) == 6
         assert Attention.forward is not stock
-    assert capsys.readouterr().err.count(name) == 1
-    assert Attention.forward is stock
+    assert capsys.readouterr().err.count("Attention, TriangleAttention,") == 1
+    assert Attention.forward is stock and "forward" not in vars(transition.SwiGLUTransition)
 
 
 def test_patched_layers_on_the_cpu_keep_the_stock_path():
@@ -150,7 +150,7 @@ def test_is_as_close_to_the_stock_path_as_triton_is(gpu, name, dtype, record_pro
 
 OTHER_LAYERS = {
     "batched-chunks": (lambda device: triangle(device, batch=2), {"chunk_size": 64}),
-    "template": (lambda device: triangle(device, batch=4, dim=16), {}),
+    "template": (lambda device: triangle(device, batch=4, dim=16, channels=64), {}),
     "diffusion": (diffusion, {}),
     "atom-local": (atom_local, {}),
 }

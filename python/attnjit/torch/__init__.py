@@ -1,4 +1,4 @@
-"""Attention for PyTorch.
+"""Attention and the pair layers for PyTorch.
 
 The submodules `openfold3`, `deepspeed`, `cuequivariance` and `trifast` hold drop-in replacements
 for those packages' functions.
@@ -6,5 +6,16 @@ for those packages' functions.
 
 from attnjit.torch import cuequivariance, deepspeed, openfold3, trifast
 from attnjit.torch._attention import attention, prepare
+from attnjit.torch._pair import transition, triangle_attention_layer, trimul
 
-__all__ = ["attention", "cuequivariance", "deepspeed", "openfold3", "prepare", "trifast"]
+__all__ = [
+    "attention",
+    "cuequivariance",
+    "deepspeed",
+    "openfold3",
+    "prepare",
+    "transition",
+    "triangle_attention_layer",
+    "trifast",
+    "trimul",
+]

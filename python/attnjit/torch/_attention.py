@@ -15,7 +15,7 @@ def on_gpu(tensor: Tensor) -> bool:
     return tensor.is_cuda
 
 
-def _needs_gradient(*tensors: Tensor | None) -> bool:
+def needs_gradient(*tensors: Tensor | None) -> bool:
     return torch.is_grad_enabled() and any(t is not None and t.requires_grad for t in tensors)
 
 
@@ -82,7 +82,7 @@ def dispatch(
         precision_code(precision)
         return _plain.attention(q, k, v, bias, mask, gate, scale, with_lse)
 
-    training = _needs_gradient(q, k, v, bias, mask, gate)
+    training = needs_gradient(q, k, v, bias, mask, gate)
     if training:
         bias, mask = _fold_mask(bias, mask)
     out, lse, _ = _ops.attention(q, k, v, bias, mask, gate, scale, precision, with_lse, training)
@@ -185,10 +185,10 @@ def prepare(
     q, k, v, gate = _broadcast(*_autocast(q, k, v, gate))
     if not on_gpu(q):
         return
-    training = _needs_gradient(q, k, v, bias, mask, gate)
+    training = needs_gradient(q, k, v, bias, mask, gate)
     if training:
         bias, mask = _fold_mask(bias, mask)
-    with_bias = _needs_gradient(bias)
+    with_bias = needs_gradient(bias)
     inputs = (q, k, v, bias, mask, gate)
     with torch.no_grad():
         out, _, stats = _kernels.forward(*inputs, 0.0, precision, False, training, load_only=True)

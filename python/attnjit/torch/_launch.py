@@ -150,6 +150,21 @@ def launch(
             entry.run(addresses)
 
 
+def is_eager() -> bool:
+    """Whether no tracer, mode or transform has to see an operator."""
+    return not (
+        torch.compiler.is_dynamo_compiling()
+        or _in_dispatch_mode()
+        or _in_function_mode()
+        or _in_transform()
+        or _is_tracing()
+    )
+
+
+def are_plain(*tensors: Tensor | None) -> bool:
+    return all(tensor is None or type(tensor) in _PLAIN_TYPES for tensor in tensors)
+
+
 def try_eager(
     make_entry: Callable[..., Entry | None], inputs: Sequence[Tensor | None], *options: Hashable
 ) -> Tensor | None:
@@ -159,13 +174,7 @@ def try_eager(
     result, or None to refuse. Returns None also if autograd, a tracer, a mode, a transform or a
     tensor subclass has to see the operator, or if the device is not current.
     """
-    if (
-        torch.compiler.is_dynamo_compiling()
-        or _in_dispatch_mode()
-        or _in_function_mode()
-        or _in_transform()
-        or _is_tracing()
-    ):
+    if not is_eager():
         return None
     recording = torch.is_grad_enabled()
     key: list[Hashable] = [make_entry, options]

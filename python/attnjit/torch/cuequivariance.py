@@ -1,13 +1,14 @@
-"""Stands in for the triangle attention of `cuequivariance_torch`."""
+"""Stands in for the triangle attention and multiplication of `cuequivariance_torch`."""
 
 import torch
 from torch import Tensor
 
-from attnjit.torch import _plain
+from attnjit.torch import _pair, _pair_plain, _plain
 from attnjit.torch._attention import attention
+from attnjit.torch._pair_kernels import WEIGHTS
 from attnjit.torch._precision import matmul_precision
 
-__all__ = ["triangle_attention"]
+__all__ = ["triangle_attention", "triangle_multiplicative_update"]
 
 _MASKED = -1e9
 _SCORES_AT_ONCE = 1 << 26
@@ -21,7 +22,7 @@ def _with_batch(tensor: Tensor) -> Tensor:
 def _largest_scores(
     q: Tensor, k: Tensor, bias: Tensor, mask: Tensor | None, scale: float | None
 ) -> Tensor:
-    """The kernels keep no maximum, so PyTorch finds it, a few rows at a time."""
+    """The kernels keep no true maximum, so PyTorch finds it, a few rows at a time."""
     rows = q.shape[1]
     step = max(1, _SCORES_AT_ONCE * rows // max(1, q[..., 0].numel() * k.shape[-2]))
     largest = q.new_empty(q.shape[:-1], dtype=torch.float32)
@@ -59,3 +60,55 @@ def triangle_attention(
         mask = torch.zeros_like(mask, dtype=torch.float32).masked_fill(~mask, _MASKED)
     out, lse = attention(q, k, v, bias, mask, scale=scale, precision=precision, return_lse=True)
     return out, lse, _largest_scores(q.to(out.dtype), k.to(out.dtype), bias, mask, scale)
+
+
+def _halves(tensor: Tensor | None) -> tuple[Tensor | None, ...]:
+    return (None, None) if tensor is None else tensor.chunk(2)
+
+
+def triangle_multiplicative_update(
+    x: Tensor,
+    direction: str = "outgoing",
+    mask: Tensor | None = None,
+    norm_in_weight: Tensor | None = None,
+    norm_in_bias: Tensor | None = None,
+    p_in_weight: Tensor | None = None,
+    p_in_bias: Tensor | None = None,
+    g_in_weight: Tensor | None = None,
+    g_in_bias: Tensor | None = None,
+    norm_out_weight: Tensor | None = None,
+    norm_out_bias: Tensor | None = None,
+    p_out_weight: Tensor | None = None,
+    p_out_bias: Tensor | None = None,
+    g_out_weight: Tensor | None = None,
+    g_out_bias: Tensor | None = None,
+    eps: float = 1e-5,
+    precision: object = None,
+) -> Tensor:
+    """The update of x, which is `[..., N, N, channels]`. The four matrices are required.
+
+    PyTorch's own operators serve gradients, full float32, biases of the projections, and widths
+    other than 64, 128 and 256.
+    """
+    if direction not in ("outgoing", "incoming"):
+        raise ValueError(f"direction is {direction!r}; it must be 'outgoing' or 'incoming'")
+    if p_in_weight is None or g_in_weight is None or p_out_weight is None or g_out_weight is None:
+        raise ValueError("p_in_weight, g_in_weight, p_out_weight and g_out_weight are required")
+    (a, b), (a_gate, b_gate) = _halves(p_in_weight), _halves(g_in_weight)
+    update = g_out_weight, p_out_weight, norm_out_weight, norm_out_bias
+    weights = norm_in_weight, norm_in_bias, a, a_gate, b, b_gate, *update
+    offsets = *_halves(p_in_bias), *_halves(g_in_bias), g_out_bias, p_out_bias
+    incoming = direction == "incoming"
+    exact = str(getattr(precision, "name", precision)).lower() in ("ieee", "tf32x3")
+    if (
+        x.shape[-1] in _pair.WIDTHS
+        and p_out_weight.shape[-1] in _pair.WIDTHS
+        and all(offset is None for offset in offsets)
+        and _pair.fuses(
+            x, mask, weights, None if precision is None else "full" if exact else "tf32"
+        )
+    ):
+        return _pair.fused("trimul", x, mask, weights, (eps, False, incoming), False)
+    names = [f"{name}_offset" for name in ("a", "b", "a_gate", "b_gate", "gate", "out")]
+    named = dict(zip((*WEIGHTS["trimul"], *names), (*weights, *offsets), strict=True))
+    return _pair_plain.Layer(named, eps).trimul(x, mask, incoming)

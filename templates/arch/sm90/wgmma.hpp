@@ -58,7 +58,9 @@ DEVICE void wgmma(float* d, [[maybe_unused]] float* more, const u32* a, u32 desc
 #define NARROW "{%0, %1, %2, %3, %4, %5, %6, %7}, {%8, %9, %10, %11}, %12, %13, 1, 1, %14;"
 #define SUMS "{%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15"
 #define WIDE SUMS "}, {%16, %17, %18, %19}, %20, %21, 1, 1, %22;"
-#define DOUBLE SUMS ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " "%31}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
+#define DOUBLE                                                                         \
+  SUMS ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, " \
+       "%31}, {%32, %33, %34, %35}, %36, %37, 1, 1, %38;"
   if constexpr (kWidth == 64 && kAccumulate) {
     WGMMA(64, DOUBLE : SIXTEEN("+f", d), SIXTEEN("+f", more) : OPERANDS, SWITCHES)
   } else if constexpr (kWidth == 64) {

@@ -1,6 +1,6 @@
 // out = x + mask * (silu(y A^T) * (y B^T)) W^T, where y is the norm of x.
-#include "support/error.hpp"
 #include "templates/ops/transition/transition.hpp"
+#include "support/error.hpp"
 
 namespace attnjit::templates::transition {
 namespace {

@@ -9,7 +9,7 @@
 namespace attnjit::templates::triangle_attention {
 namespace {
 
-constexpr std::string_view kTensorNames[] = {PAIR_TENSORS, "q_weight", "k_weight", "v_weight",
+constexpr std::string_view kTensorNames[] = {PAIR_TENSORS,  "q_weight",    "k_weight",  "v_weight",
                                              "bias_weight", "gate_weight", "out_weight"};
 constexpr std::string_view kScalarNames[] = {PAIR_SCALARS, "ending", "transpose_bias", "inf"};
 constexpr std::string_view kKernelNames[] = {PAIR_KERNELS, "project", "update"};
@@ -38,7 +38,9 @@ struct Panels {
 Variant variant_of(const Target& target, const Signature& signature, int kernel) {
   const Panels n(signature.as<Fields>());
   return make_variant(target, signature, kernel,
-                      kernel == kProject ? n.project : kernel == kUpdate ? n.update : 0);
+                      kernel == kProject  ? n.project
+                      : kernel == kUpdate ? n.update
+                                          : 0);
 }
 
 void pack_weights(const Target& target, const Problem& problem, Plan& plan, LayerArgs& layer) {
@@ -63,16 +65,21 @@ size_t add_attention(const Target& target, Plan& plan, const Args& args, const V
   Problem problem{.operation = &attention::kOperation};
   for (int i = 0; i < 3; ++i) {
     const View& view = args.qkv[i];
-    problem.tensors[attention::kQ + i] = {view.data, DType::kF16, 5,
-        {batch, args.kept_rows, s.heads, n, s.head_dim},
-        {view.inner, view.row, s.head_dim, view.position, 1}};
+    problem.tensors[attention::kQ + i] = {view.data,
+                                          DType::kF16,
+                                          5,
+                                          {batch, args.kept_rows, s.heads, n, s.head_dim},
+                                          {view.inner, view.row, s.head_dim, view.position, 1}};
   }
   problem.tensors[attention::kOut] = problem.tensors[attention::kQ];
-  problem.tensors[attention::kBias] = {bias.data, DType::kF16, 5, {batch, 1, s.heads, n, n},
+  problem.tensors[attention::kBias] = {bias.data,
+                                       DType::kF16,
+                                       5,
+                                       {batch, 1, s.heads, n, n},
                                        {bias.inner, 0, bias.column, bias.row, bias.position}};
   const View& mask = args.key_mask;
-  problem.tensors[attention::kMask] = {mask.data, DType::kF32, 5, {batch, args.kept_rows, 1, 1, n},
-                                       {mask.inner, mask.row, 0, 0, 1}};
+  problem.tensors[attention::kMask] = {
+      mask.data, DType::kF32, 5, {batch, args.kept_rows, 1, 1, n}, {mask.inner, mask.row, 0, 0, 1}};
   Plan inner{.workspace = plan.workspace + plan.workspace_bytes};
   attention::plan_call(target, problem, inner);
   plan.arguments.append(inner.arguments);
@@ -149,8 +156,9 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
     fail(ErrorCode::kInvalidArgument, "the {} rows of q_weight do not divide into {} heads", width,
          heads);
   }
-  const Fields s = sign(problem, plan,
-                        {.heads = heads, .head_dim = width / heads, .tokens = extent_of(problem, kX, 1)});
+  const Fields s =
+      sign(problem, plan,
+           {.heads = heads, .head_dim = width / heads, .tokens = extent_of(problem, kX, 1)});
   for (const int role : {kQWeight, kKWeight, kVWeight, kGateWeight})
     require_shape(problem, role, {width, s.channels});
   require_shape(problem, kBiasWeight, {heads, s.channels});
@@ -168,8 +176,12 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
   for (const int kernel : std::array<int, 4>{kProject, kUpdate, kMeasure, kPack})
     all.push_back(variant_of(target, signature, kernel));
   const auto s = signature.as<Fields>();
-  const attention::Fields core{.heads = s.heads, .head_dim = s.head_dim, .queries = s.tokens,
-                               .keys = s.tokens, .dtype = DType::kF16, .bias = DType::kF16};
+  const attention::Fields core{.heads = s.heads,
+                               .head_dim = s.head_dim,
+                               .queries = s.tokens,
+                               .keys = s.tokens,
+                               .dtype = DType::kF16,
+                               .bias = DType::kF16};
   // The length decides the class of the rows.
   for (const bool many_rows : {true, false}) {
     if (s.tokens != 0 && many_rows != (s.tokens >= attention::kManyRows)) continue;

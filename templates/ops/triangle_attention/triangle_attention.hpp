@@ -11,7 +11,14 @@ using namespace kernels::triangle_attention;
 extern const Operation kOperation;
 
 // The matrices are in the order of Matrices.
-enum OwnRole : uint8_t { kQWeight = kOwnRoles, kKWeight, kVWeight, kBiasWeight, kGateWeight, kOutWeight };
+enum OwnRole : uint8_t {
+  kQWeight = kOwnRoles,
+  kKWeight,
+  kVWeight,
+  kBiasWeight,
+  kGateWeight,
+  kOutWeight
+};
 enum OwnScalar : uint8_t { kEnding = kOwnScalars, kTransposeBias, kInf };
 
 }  // namespace attnjit::templates::triangle_attention

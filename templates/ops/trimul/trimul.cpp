@@ -13,8 +13,8 @@ namespace attnjit::templates::trimul {
 namespace {
 
 constexpr std::string_view kTensorNames[] = {
-    PAIR_TENSORS, "a_weight", "a_gate_weight", "b_weight", "b_gate_weight", "gate_weight",
-    "out_weight", "out_norm_weight", "out_norm_bias", "factors", "product"};
+    PAIR_TENSORS, "a_weight",        "a_gate_weight", "b_weight", "b_gate_weight", "gate_weight",
+    "out_weight", "out_norm_weight", "out_norm_bias", "factors",  "product"};
 constexpr std::string_view kScalarNames[] = {PAIR_SCALARS, "incoming", "first_channel"};
 constexpr std::string_view kKernelNames[] = {PAIR_KERNELS, "factors", "product", "update"};
 enum OwnKernel : uint8_t { kMakeFactors = kOwnKernels, kMultiply, kUpdate };
@@ -36,7 +36,9 @@ struct Panels {
 Variant variant_of(const Target& target, const Signature& signature, int kernel) {
   const Panels n(signature.as<Fields>());
   return make_variant(target, signature, kernel,
-                      kernel == kMakeFactors ? n.factors : kernel == kUpdate ? n.update : 0);
+                      kernel == kMakeFactors ? n.factors
+                      : kernel == kUpdate    ? n.update
+                                             : 0);
 }
 
 // A planar tensor, and the tensor of the call or the workspace that it lies in.
@@ -75,7 +77,7 @@ class Planner {
     packing.finish(target_, n_.factors + n_.update, layer_);
   }
 
-  // The factors of half of the channels at a time take a sixth less memory in all.
+  // The factors of half of the channels at a time take a third less memory in all.
   void whole() {
     const int hidden = fields_.hidden;
     const int count = 3 * plane_bytes() * hidden > problem_.spare_bytes ? hidden / 2 : hidden;
@@ -118,7 +120,8 @@ class Planner {
   Planes reserve(int channels) {
     const int64_t matrix = layer_.length * padded();
     return {{reinterpret_cast<void*>(plan_.take(channels * plane_bytes())), matrix * layer_.inners,
-             matrix, padded(), 0, 1, matrix * batch()}, kWorkspace};
+             matrix, padded(), 0, 1, matrix * batch()},
+            kWorkspace};
   }
 
   Planes given(int role) const {

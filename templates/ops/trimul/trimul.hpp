@@ -11,7 +11,18 @@ using namespace kernels::trimul;
 extern const Operation kOperation;
 
 // The matrices are in the order of Matrices.
-enum OwnRole : uint8_t { kAWeight = kOwnRoles, kAGateWeight, kBWeight, kBGateWeight, kGateWeight, kOutWeight, kOutNormWeight, kOutNormBias, kFactors, kProduct };
+enum OwnRole : uint8_t {
+  kAWeight = kOwnRoles,
+  kAGateWeight,
+  kBWeight,
+  kBGateWeight,
+  kGateWeight,
+  kOutWeight,
+  kOutNormWeight,
+  kOutNormBias,
+  kFactors,
+  kProduct
+};
 enum OwnScalar : uint8_t { kIncoming = kOwnScalars, kFirstChannel };
 
 }  // namespace attnjit::templates::trimul

@@ -52,10 +52,11 @@ void add_small(Catalogue& list, const Checks& layer) {
     const Fields& width = layer.widths[w];
     list.add(fmt::format("width/{}x{}", width.channels, width.width()), 7, DType::kF32, w);
   }
-  for (const auto& [name, values] :
-       {std::pair("large", Values::kLarge), {"outlier", Values::kOutlier},
-        {"zero-rows", Values::kZeroRows}, {"large-weights", Values::kLargeWeights},
-        {"small-weights", Values::kSmallWeights}}) {
+  for (const auto& [name, values] : {std::pair("large", Values::kLarge),
+                                     {"outlier", Values::kOutlier},
+                                     {"zero-rows", Values::kZeroRows},
+                                     {"large-weights", Values::kLargeWeights},
+                                     {"small-weights", Values::kSmallWeights}}) {
     list.add(fmt::format("values/{}", name), 8, DType::kF32).values = values;
   }
   Spec& batches = list.add("batches", 5);
@@ -71,8 +72,9 @@ void add_models(Catalogue& list, const Checks& layer) {
   for (size_t w = 0; w < layer.widths.size(); ++w) {
     for (const DType dtype : {DType::kBF16, DType::kF32}) {
       const Fields& width = layer.widths[w];
-      Spec& spec = list.add(fmt::format("model/{}x{}/{}", width.channels, width.width(), name_of(dtype)),
-                            w == 0 ? 590 : 203, dtype, w);
+      Spec& spec =
+          list.add(fmt::format("model/{}x{}/{}", width.channels, width.width(), name_of(dtype)),
+                   w == 0 ? 590 : 203, dtype, w);
       spec.tier = Tier::kDefault;
       spec.sampled = true;
       spec.mask = Masking::kPadding;
@@ -80,7 +82,8 @@ void add_models(Catalogue& list, const Checks& layer) {
     }
   }
   for (const bool in_parts : {false, true}) {
-    Spec& spec = list.add(in_parts ? "many-rounds/in-parts" : "many-rounds/whole", 130, DType::kF16, kNarrow);
+    Spec& spec = list.add(in_parts ? "many-rounds/in-parts" : "many-rounds/whole", 130, DType::kF16,
+                          kNarrow);
     spec.tier = Tier::kDefault;
     spec.batch = 2;
     spec.in_parts = in_parts;
@@ -121,7 +124,9 @@ selftest::Case model_case(const Checks& layer, const selftest::ModelCall& call) 
   Spec spec{.name = call.name,
             .fields = call.signature.as<Fields>(),
             .samples = call.samples,
-            .mask = call.mask == "none" ? Masking::kNone : call.mask == "random" ? Masking::kRandom : Masking::kPadding,
+            .mask = call.mask == "none"     ? Masking::kNone
+                    : call.mask == "random" ? Masking::kRandom
+                                            : Masking::kPadding,
             .tier = Tier::kDefault,
             .sampled = true};
   spec.fields.tokens = call.tokens;

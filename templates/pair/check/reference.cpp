@@ -39,7 +39,8 @@ Line Inputs::normalise(Line x, int weight_role) const {
   const auto count = static_cast<double>(x.size());
   const double mean = std::reduce(x.begin(), x.end()) / count;
   for (double& value : x) value -= mean;
-  const double deviation = std::sqrt(std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0) / count + 1e-5);
+  const double deviation =
+      std::sqrt(std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0) / count + 1e-5);
   const Line &weight = weights_.at(weight_role)[0], &bias = weights_.at(weight_role + 1)[0];
   for (size_t c = 0; c < x.size(); ++c) x[c] = x[c] / deviation * weight[c] + bias[c];
   return x;
@@ -57,7 +58,9 @@ size_t Inputs::position(const Index& row, int i, int j) const {
   return ((row[0] * shape_[1] + row[1]) * n + i) * n + j;
 }
 
-int Inputs::line_number(const Index& row, int i, int j) const { return numbers_[position(row, i, j)]; }
+int Inputs::line_number(const Index& row, int i, int j) const {
+  return numbers_[position(row, i, j)];
+}
 double Inputs::mask(const Index& row, int i, int j) const { return masks_[position(row, i, j)]; }
 
 }  // namespace attnjit::templates::pair

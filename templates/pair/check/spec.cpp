@@ -75,7 +75,9 @@ void fill_mask(const Spec& c, selftest::Tensors& tensors, selftest::Random& rand
 
 // The size of these two passes on in proportion, and not through a sigmoid or a softmax.
 float size_of_matrix(const Spec& c, std::string_view name) {
-  const float size = c.values == Values::kLargeWeights ? 1e5F : c.values == Values::kSmallWeights ? 1e-7F : 1;
+  const float size = c.values == Values::kLargeWeights   ? 1e5F
+                     : c.values == Values::kSmallWeights ? 1e-7F
+                                                         : 1;
   return name == "b_weight" || name == "v_weight" ? size : 1;
 }
 
@@ -87,7 +89,8 @@ void fill_tensors(const Spec& c, selftest::Tensors& tensors) {
     const std::string_view name = tensors.test_case().name_of(role);
     std::vector<float> line(tensors[role].placement().shape[kColumn]);
     const bool is_norm = name.find("norm") != name.npos;
-    const float size = is_norm ? 0.3F : size_of_matrix(c, name) / std::sqrt(static_cast<float>(line.size()));
+    const float size =
+        is_norm ? 0.3F : size_of_matrix(c, name) / std::sqrt(static_cast<float>(line.size()));
     const float mean = is_norm && name.ends_with("weight") ? 1 : 0;
     for (const Index& index : tensors.lines(role)) {
       for (float& value : line) value = mean + size * random.normal();
@@ -106,7 +109,8 @@ selftest::Reference expect(const Checks& layer, const Spec& c, const selftest::T
     const int i = static_cast<int>(index[kRow]), j = static_cast<int>(index[kPosition]);
     const Line& x = inputs.x(inputs.line_number(index, i, j));
     const Line line = update(index, i, j);
-    for (size_t k = 0; k < line.size(); ++k) out.values.push_back(line[k] + (c.residual ? x[k] : 0));
+    for (size_t k = 0; k < line.size(); ++k)
+      out.values.push_back(line[k] + (c.residual ? x[k] : 0));
     out.slack.push_back(0);
   }
   return reference;
@@ -118,9 +122,9 @@ selftest::Case make_case(const Checks& layer, const Spec& spec) {
   const Fields& s = spec.fields;
   selftest::Case c{
       .name = spec.name,
-      .description = fmt::format("{} of {}x{} times {}x{}x{} {}, {} wide", layer.operation.name,
-                                 spec.batch, spec.samples, s.tokens, s.tokens, s.channels,
-                                 name_of(s.dtype), s.width()),
+      .description =
+          fmt::format("{} of {}x{} times {}x{}x{} {}, {} wide", layer.operation.name, spec.batch,
+                      spec.samples, s.tokens, s.tokens, s.channels, name_of(s.dtype), s.width()),
       .tier = spec.tier,
       .sampled = spec.sampled,
       .in_place = spec.in_place ? kOut : -1,

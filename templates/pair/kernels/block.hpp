@@ -48,31 +48,33 @@ struct Block {
     Strip next(args, number);
 #pragma unroll 1
     for (int left = rounds(); left > 0 && (next.real || !kConfig.resident); --left) {
-      const Strip strip = next;
+      Strip strip = next;
+      complete(strip.first);
       number += blocks * kStrips;
       next = Strip(args, number);
       visit(strip, next);
     }
   }
 
-  template <int kCount>
-  DEVICE void normalise(PanelOperand (&y)[kCount], PanelSums (&x)[kCount], int norm,
+  template <int kCount, int kType>
+  DEVICE void normalise(PanelOperand (&y)[kCount], Runs<kType> (&x)[kCount], int norm,
                         float eps) const {
     constexpr float kShare = 1.0f / (kCount * kPanel);
     float means[kOwners] = {}, factors[kOwners] = {};
+    const auto for_each_element = [&](auto visit) LAMBDA {
 #pragma unroll
-    for (int i = 0; i < kCount * kPanelElements; ++i)
-      means[owner_of(i)] += x[i / kPanelElements].get(0, i % kPanelElements);
+      for (Runs<kType>& part : x) {
+#pragma unroll
+        for (int e = 0; e < kPanelElements; ++e) visit(owner_of(e), part[e]);
+        if constexpr (kCount > 2) part.forget();
+      }
+    };
+    for_each_element([&](int o, float value) LAMBDA { means[o] += value; });
 #pragma unroll
     for (float& mean : means) mean = shared_sum(mean) * kShare;
-#pragma unroll
-    for (PanelSums& part : x) {
-      part.map(0, [&](float value, int e) LAMBDA {
-        value -= means[owner_of(e)];
-        factors[owner_of(e)] = multiply_add(value, value, factors[owner_of(e)]);
-        return value;
-      });
-    }
+    for_each_element([&](int o, float value) LAMBDA {
+      factors[o] = multiply_add(value - means[o], value - means[o], factors[o]);
+    });
 #pragma unroll
     for (float& factor : factors)
       factor = power_of_2(-0.5f * log_2(multiply_add(shared_sum(factor), kShare, eps)));
@@ -86,9 +88,8 @@ struct Block {
             *reinterpret_cast<const Run<kF32, 8>*>(constants.norms[norm][j] + first_channel(i)));
       }
       set_elements<8 * kOwners>(y[p], r * 8 * kOwners, [&](int e) LAMBDA {
-        const int c = e / (kRun * kOwners) * kRun + e % kRun;
-        const float value = x[p].get(0, r * 8 * kOwners + e) * factors[owner_of(e)];
-        return multiply_add(value, affine[0][c], affine[1][c]);
+        const float value = (x[p][r * 8 * kOwners + e] - means[owner_of(e)]) * factors[owner_of(e)];
+        return multiply_add(value, affine[0][index_of(e)], affine[1][index_of(e)]);
       });
     }
   }
@@ -97,13 +98,10 @@ struct Block {
   DEVICE void read_input(PanelOperand (&y)[kChannelPanels], const Strip& strip,
                          const Strip& next) const {
     Runs<kStorage> runs[kChannelPanels];
-    PanelSums x[kChannelPanels];
 #pragma unroll
     for (int p = 0; p < kChannelPanels; ++p) strip.load(runs[p], args.x, p * kPanel);
     next.prefetch_lines<kStorage, kChannels>(args.x);
-#pragma unroll
-    for (int p = 0; p < kChannelPanels; ++p) runs[p].widen_to(x[p]);
-    normalise(y, x, 0, args.eps);
+    normalise(y, runs, 0, args.eps);
   }
 
   DEVICE Runs<kStorage> residual(const Strip& strip, int channel) const {
@@ -116,10 +114,8 @@ struct Block {
   template <typename Factor>
   DEVICE void write_output(const Strip& strip, int channel, const Runs<kStorage>& residual,
                            const PanelSums& sums, Factor factor) const {
-    PanelSums x;
-    residual.widen_to(x);
     strip.store<kStorage>(args.out, channel, [&](int e) LAMBDA {
-      return multiply_add(sums.get(0, e), factor(e), x.get(0, e));
+      return multiply_add(sums.get(0, e), factor(e), residual[e]);
     });
   }
 };

@@ -29,6 +29,10 @@ DEVICE int first_channel(int run) { return (run * kSharers + sharer_index()) * 8
 DEVICE int element_of(int owner, int run, int i) {
   return (run * 8 + i / kRun * kRun) * kOwners + owner * kRun + i % kRun;
 }
+DEVICE int run_of(int element) { return element / (8 * kOwners); }
+DEVICE int index_of(int element) {
+  return element % (8 * kOwners) / (kRun * kOwners) * kRun + element % kRun;
+}
 
 // Calls visit(owner, run) for a lane's runs among kPanel channels.
 template <typename Visit>
@@ -40,5 +44,7 @@ DEVICE void for_each_channel_run(Visit visit) {
 DEVICE float square_root(float x) { return power_of_2(0.5f * log_2(x)); }
 
 DEVICE float value_of(u32 bits, int type) {
-  return type == kF32 ? as_float(bits) : type == kF16 ? widen<kF16>(bits, 0) : widen<kBF16>(bits, 0);
+  return type == kF32   ? as_float(bits)
+         : type == kF16 ? widen<kF16>(bits, 0)
+                        : widen<kBF16>(bits, 0);
 }

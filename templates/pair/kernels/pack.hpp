@@ -30,7 +30,8 @@ DEVICE void run_kernel(const Args& args) {
         row_of(i) < weight.rows ? pack_f16(values[i] * scale, values[i + 1] * scale) : 0;
   }
   const Route& route = weight.route;
-  const int half = route.first + down / 2 * route.even + down % 2 * route.odd + across * route.column;
+  const int half =
+      route.first + down / 2 * route.even + down % 2 * route.odd + across * route.column;
   constexpr TileShape kShape = panel_shape(kArch);
   constexpr int kBytes = kShape.term_bytes();
   if (thread >= kHalfPanel / kCopyGroup * 8) return;

@@ -9,11 +9,11 @@ template <int kType>
 struct Runs {
   Run<kType, 8> runs[kOwners][kPanelRuns];
 
-  DEVICE void widen_to(PanelSums& values) const {
-    for_each_channel_run([&](int o, int r) LAMBDA {
-#pragma unroll
-      for (int i = 0; i < 8; ++i) values.set(0, element_of(o, r, i), runs[o][r][i]);
-    });
+  DEVICE float operator[](int e) const { return runs[owner_of(e)][run_of(e)][index_of(e)]; }
+
+  // Keeps the compiler from holding on to floats that it has made of these.
+  DEVICE void forget() {
+    for_each_channel_run([&](int o, int r) LAMBDA { complete(runs[o][r].words); });
   }
 };
 
@@ -91,16 +91,21 @@ struct Strip {
     return settled(plane + (c % 8 == 7 ? kSharers * 8 - 7 : 1) * view.column);
   }
 
-  DEVICE void load_planar(PanelSums& values, const View& view, int channel) const {
+  DEVICE void load_planar(Runs<kF16>& to, const View& view, int channel) const {
     u16* from = planar(view, channel + first_channel(0));
+    u32 bits[kPanelRuns * 8];
 #pragma unroll
     for (int c = 0; c < kPanelRuns * 8; ++c) {
-      const u32 bits = load_owned(from);
+      bits[c] = load_owned(from);
       from = next_plane(from, view, c);
-#pragma unroll
-      for (int o = 0; o < kOwners; ++o)
-        values.set(0, element_of(o, c / 8, c % 8), widen<kF16>(bits, o));
     }
+    for_each_channel_run([&](int o, int r) LAMBDA {
+#pragma unroll
+      for (int w = 0; w < 4; ++w) {
+        const u32 a = bits[r * 8 + 2 * w], b = bits[r * 8 + 2 * w + 1];
+        to.runs[o][r].words[w] = o == 0 ? (a & 0xffffu) | b << 16 : a >> 16 | (b & 0xffff0000u);
+      }
+    });
   }
 
   // The waves of a strip share out its channels.

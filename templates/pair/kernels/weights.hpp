@@ -7,7 +7,7 @@
 namespace attnjit::kernels::pair::weights {
 
 constexpr int kMeasuredRows = 16, kMaxRows = 2048;
-constexpr int kScratchBytes = 4352;  // of shared memory
+constexpr int kScratchBytes = 4352;     // of shared memory
 constexpr int kHalfPanel = kPanel / 2;  // rows
 
 struct Array {

@@ -20,7 +20,8 @@ class Attention {
     if (spec_.other_way) std::swap(i, j);
     const int n = spec_.fields.tokens, dim = spec_.fields.head_dim;
     const auto at = [&](int matrix, int a, int b) -> const Line& {
-      return projected_[matrix][spec_.other_way ? in_.line_number(row, b, a) : in_.line_number(row, a, b)];
+      return projected_[matrix]
+                       [spec_.other_way ? in_.line_number(row, b, a) : in_.line_number(row, a, b)];
     };
     Line out(spec_.fields.width()), scores(n);
     for (int first = 0; first < std::ssize(out); first += dim) {

@@ -15,14 +15,13 @@ DEVICE void run_kernel(const Args& args) {
     const float gate_unit = block.gate_unit(kMatrixGate);
 #pragma unroll
     for (int p = 0; p < kHiddenPanels; ++p) {
-      Runs<kF16> runs;
-      strip.load(runs, args.qkv[0], p * kPanel);
-      PanelSums gate, values;
+      Runs<kF16> values;
+      PanelSums gate;
+      if (kChannelPanels <= 2) strip.load(values, args.qkv[0], p * kPanel);
       project(block.ring, gate, y);
-      runs.widen_to(values);
-      set_elements(gated[p], 0, [&](int e) LAMBDA {
-        return values.get(0, e) * gate_of(gate.get(0, e), gate_unit);
-      });
+      if (kChannelPanels > 2) strip.load(values, args.qkv[0], p * kPanel);  // for the registers
+      set_elements(gated[p], 0,
+                   [&](int e) LAMBDA { return values[e] * gate_of(gate.get(0, e), gate_unit); });
     }
 
     const float unit = block.unit(kMatrixV) * block.unit(kMatrixOut);

@@ -10,14 +10,17 @@ DEVICE void run_kernel(const Args& args) {
   Block block(args, shared);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
     PanelOperand mixed[kHiddenPanels], y[kChannelPanels];
-    PanelSums product[kHiddenPanels];
+    block.read_input(y, strip, next);
+    Runs<kF16> product[kHiddenPanels];
 #pragma unroll
-    for (int p = 0; p < kHiddenPanels; ++p) strip.load_planar(product[p], args.product, p * kPanel);
+    for (int p = 0; p < kHiddenPanels; ++p) {
+      strip.load_planar(product[p], args.product, p * kPanel);
+      if (kHiddenPanels > 2) product[p].forget();
+    }
     next.prefetch_planar<kHidden>(args.product);
     const float to_product =
         args.shrink * args.shrink * reciprocal(block.unit(kMatrixA) * block.unit(kMatrixB));
     block.normalise(mixed, product, 1, larger(args.eps * to_product * to_product, 1e-30f));
-    block.read_input(y, strip, next);
 
     const float gate_unit = block.gate_unit(kMatrixGate), unit = block.unit(kMatrixOut);
 #pragma unroll 1
@@ -26,6 +29,8 @@ DEVICE void run_kernel(const Args& args) {
       project(block.ring, gate, y);
       project(block.ring, sums, mixed);
       sums.map(0, [&](float x, int e) LAMBDA { return x * gate_of(gate.get(0, e), gate_unit); });
+#pragma unroll
+      for (Fragment& fragment : sums.fragments[0]) complete(fragment);
       block.write_output(strip, channel, block.residual(strip, channel), sums,
                          [&](int /*element*/) LAMBDA { return unit; });
     }

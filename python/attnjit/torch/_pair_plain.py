@@ -1,0 +1,61 @@
+"""The pair layers' updates in PyTorch's own operators: for gradients, full float32 and the CPU."""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from attnjit.torch import _attention
+
+
+class Layer:
+    """Weights by the library's names. A matrix may have a bias too, under `NAME_offset`."""
+
+    def __init__(self, weights: Mapping[str, Tensor | None], eps: float) -> None:
+        self._weights, self._eps = weights, eps
+
+    def _get(self, name: str, like: Tensor) -> Tensor | None:
+        weight = self._weights.get(name)
+        return None if weight is None else weight.to(like.dtype)
+
+    def _norm(self, x: Tensor, name: str = "norm") -> Tensor:
+        wide = x.to(torch.promote_types(x.dtype, torch.float32))
+        weight, bias = self._get(f"{name}_weight", wide), self._get(f"{name}_bias", wide)
+        return functional.layer_norm(wide, x.shape[-1:], weight, bias, self._eps).to(x.dtype)
+
+    def _linear(self, x: Tensor, name: str) -> Tensor:
+        weight = self._get(f"{name}_weight", x)
+        assert weight is not None
+        return functional.linear(x, weight, self._get(f"{name}_offset", x))
+
+    def transition(self, x: Tensor, mask: Tensor | None) -> Tensor:
+        y = self._norm(x)
+        update = self._linear(functional.silu(self._linear(y, "a")) * self._linear(y, "b"), "out")
+        return update if mask is None else update * mask.unsqueeze(-1).to(update.dtype)
+
+    def trimul(self, x: Tensor, mask: Tensor | None, incoming: float) -> Tensor:
+        y = self._norm(x)
+        a, b = (self._linear(y, n) * self._linear(y, f"{n}_gate").sigmoid() for n in "ab")
+        if mask is not None:
+            keep = mask.unsqueeze(-1).to(a.dtype)
+            a, b = a * keep, b * keep
+        edges = "...kic,...kjc->...ijc" if incoming else "...ikc,...jkc->...ijc"
+        mixed = self._norm(torch.einsum(edges, a, b), "out_norm")
+        return self._linear(mixed, "out") * self._linear(y, "gate").sigmoid()
+
+    def triangle_attention(
+        self, x: Tensor, mask: Tensor | None, ending: float, transpose_bias: float, inf: float
+    ) -> Tensor:
+        y = self._norm(x.transpose(-2, -3) if ending else x)
+        bias = self._linear(y, "bias").movedim(-1, -3).unsqueeze(-4)
+        q, k, v, gate = (
+            self._linear(y, name).unflatten(-1, (bias.shape[-3], -1)).transpose(-2, -3)
+            for name in ("q", "k", "v", "gate")
+        )
+        if mask is not None:
+            mask = mask.expand(x.shape[:-1]).to(torch.promote_types(x.dtype, torch.float32))
+            mask = (inf * ((mask.mT if ending else mask) - 1))[..., None, None, :]
+        out, _ = _attention.dispatch(q, k, v, bias.mT if transpose_bias else bias, mask, gate)
+        update = self._linear(out.transpose(-2, -3).flatten(-2), "out")
+        return update.transpose(-2, -3) if ending else update
