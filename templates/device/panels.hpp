@@ -12,8 +12,8 @@ struct PanelSequence {
   int count, rounds;
 };
 
-// next() gives a panel once it has arrived, and release() gives back all that next() gave. A
-// constructor has a barrier.
+// next() gives a panel once it has arrived, refill() follows each product, and release() gives back
+// all that next() gave. A constructor has a barrier.
 enum class Feed { kResident, kThroughRegisters, kBulk };
 template <int kSlots, int kThreadCount, Feed kHow>
 struct PanelRing;
@@ -48,6 +48,7 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
     slot = slot + 1 == count ? 0 : slot + 1;
     return panel;
   }
+  DEVICE void refill() {}
   DEVICE void release() {}
 };
 
@@ -87,6 +88,7 @@ struct PanelRing<kSlots, kThreadCount, Feed::kThroughRegisters> {
     fetch();
     return to;
   }
+  DEVICE void refill() {}
   DEVICE void release() {}
 };
 
@@ -114,16 +116,19 @@ DEVICE void project(Ring& ring, PanelSums& sums, PanelOperand (&a)[kCount]) {
   multiply_panel<false>(ring, sums, a[0]);
 #pragma unroll
   for (int i = 1; i < kCount; ++i) multiply_panel<true>(ring, sums, a[i]);
+  ring.refill();
   mma_wait(sums);
   ring.release();
 }
 
-// sums += a w^T, for the next panels of the ring one below the other.
+// sums += a w^T, for the next panels of the ring one below the other. Leaving them in flight makes
+// ptxas serialise every product of the loop.
 template <typename Ring, int kCount>
 DEVICE void add_projection(Ring& ring, PanelSums (&sums)[kCount], PanelOperand& a) {
   publish_operand(a);
 #pragma unroll
   for (PanelSums& sum : sums) multiply_panel<true>(ring, sum, a);
+  ring.refill();
 #pragma unroll
   for (PanelSums& sum : sums) mma_wait(sum);
   ring.release();

@@ -106,7 +106,8 @@ Args& start_layer(const Target& target, Plan& plan, LayerArgs layer, int first, 
 // ---- variants.cpp: members of Operation ----
 
 // A kernel with no panels is the same for every signature.
-Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels = 0);
+Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels = 0,
+                     bool many_registers = false);
 
 void check_width(std::string_view title, int width);
 void check_fields(const Signature& signature);

@@ -8,8 +8,9 @@
 namespace attnjit::templates::pair {
 namespace {
 
-// A ring on bulk copies fetches half of its slots ahead, and a product may take four.
-constexpr int kFewestBulkSlots = 8;
+// A ring on bulk copies fetches half of its slots ahead, and a wave fetches one at most for each
+// product, which takes up to four.
+constexpr int kFewestBulkSlots = 16;
 
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
@@ -29,12 +30,12 @@ Config config_of(const Variant& variant) {
 }
 
 // Hopper's were timed. The others follow from registers.
-Tile default_tile(const Target& target, const Fields& s) {
+Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
   const kernels::Arch& arch = target.layer.arch;
   const bool wide = s.channels > 128;
   int strips = 2, blocks = 1;
   if (arch.warpgroup_waves > 1) {
-    strips = wide ? 2 : 3;
+    strips = wide || many_registers ? 2 : 3;
   } else if (target.vendor == Vendor::kAmd && arch.matrix_cores) {
     blocks = wide && arch.wave_size == 64 ? 1 : 2;
   }
@@ -49,13 +50,15 @@ Tile default_tile(const Target& target, const Fields& s) {
 
 }  // namespace
 
-Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels) {
+Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels,
+                     bool many_registers) {
   if (panels == 0) return {&target, Signature::of(*signature.operation, Fields{}), {}, kernel};
   auto s = signature.as<Fields>();
   s.tokens = 0;
   s.precision = s.dtype == DType::kF32 ? Precision::kTF32 : Precision::kFull;
   s.panels = panels;
-  return {&target, Signature::of(*signature.operation, s), default_tile(target, s), kernel};
+  return {&target, Signature::of(*signature.operation, s), default_tile(target, s, many_registers),
+          kernel};
 }
 
 void check_width(std::string_view title, int width) {

@@ -4,7 +4,11 @@
 namespace attnjit::templates::pair {
 
 Packing::Packing(const Problem& problem, Plan& plan)
-    : problem_(problem), plan_(plan), args_(plan.arguments.create<weights::Args>()) {}
+    : problem_(problem), plan_(plan), args_(plan.arguments.create<weights::Args>()) {
+  // All that follows starts on a cache line. Stores of part of one take up to twice as long.
+  plan.workspace -= plan.workspace % kWorkspacePeriod;
+  plan.workspace_bytes = kWorkspacePeriod;
+}
 
 void Packing::describe(weights::Array& array, int role, int first_row) {
   const Tensor& tensor = problem_.tensors[role];

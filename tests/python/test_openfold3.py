@@ -145,7 +145,8 @@ def test_is_as_close_to_the_stock_path_as_triton_is(gpu, name, dtype, record_pro
         ours = error(run(module, inputs, dtype, **options), stock)
     record_property("ours/triton", f"{ours:.2e}/{triton:.2e}")
     assert attnjit.counters().calls > 0
-    assert ours <= 1.02 * triton  # the two share the rounding noise of the linear layers
+    # The two share the noise of the linear layers. Below 5e-7 the reference's own is all there is.
+    assert ours <= max(1.02 * triton, 5e-7)
 
 
 OTHER_LAYERS = {

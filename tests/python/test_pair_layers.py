@@ -145,14 +145,12 @@ def test_a_block_runs_at_5000_tokens_in_three_copies_of_extra_memory(gpu, record
     rows, columns = [0, 2499, 2500, 4300, 4979, 4999], [1, 2047, 3400, 4979, 4999]
     for name in ("outgoing", "incoming", "starting", "ending-transposed-bias", "transition"):
         weights = make_weights(name, gpu, hidden=512 if name == "transition" else 128)
-        # At this length attention averages its update away, and rounding x would hide the rest.
-        weights["out_weight"] *= 30 if "q_weight" in weights else 1
         before = z[rows][:, columns].double()
-        expected = exact_update(name, z, mask, weights, rows, columns)
+        expected = before + exact_update(name, z, mask, weights, rows, columns)
         torch.cuda.reset_peak_memory_stats()
         apply(name, z, mask, weights, residual=True, inplace=True)
         copies = (torch.cuda.max_memory_allocated() - torch.cuda.memory_allocated()) / z.nbytes
-        found = error(z[rows][:, columns] - before, expected)
+        found = error(z[rows][:, columns], expected)
         record_property(name, f"{copies:.2f} copies, error {found:.1e}")
-        assert copies <= 3 and found <= 1e-2
+        assert copies <= 3 and found <= BOUNDS[BF16] < error(before, expected) / 10
     assert z.sum(dtype=FP32).isfinite()

@@ -50,6 +50,7 @@ DEVICE void prefetch(const void* /*address*/) {}
 DEVICE void commit_copies();
 template <int kPending>
 DEVICE void wait_for_copies();
+DEVICE float rough_tanh(float x);
 DEVICE u32 larger_halves(u32 a, u32 b);
 template <int kType, typename T>
 DEVICE void mma_with_ones(float* sums, T owned);

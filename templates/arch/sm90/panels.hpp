@@ -1,6 +1,5 @@
-// A ring of panels on Hopper's bulk copies. The first wave keeps half of the slots filled ahead of
-// itself, so the other warpgroups may run as far ahead or behind, and one multiplies while another
-// works on its sums.
+// A ring of panels on Hopper's bulk copies. The waves take turns to fetch, half of the slots ahead,
+// so warpgroups may drift as far apart: one multiplies while another works on its sums.
 #include "templates/arch/sm90/tma.hpp"
 #include "templates/device/panels.hpp"
 
@@ -9,11 +8,15 @@ template <int kSlots, int kThreadCount>
 struct PanelRing<kSlots, kThreadCount, Feed::kBulk> {
   using Cursor = RingCursor<kSlots>;
 
+  static constexpr int kWaveCount = kThreadCount / kWaveSize, kAhead = kSlots / 2;
+  static_assert(kWaveCount <= kSlots);
+
   char* shared;
   PanelSequence from;
-  Cursor put = {0, 1}, get = {0, 0}, done = {0, 0};
-  int panel = 0, taken = 0;
-  bool fetches = wave_index() == 0;
+  int panel = wave_index();   // the next that this wave fetches
+  int turn = panel - kAhead;  // the panels that it takes until then
+  int taken = 0;
+  Cursor put = {panel, 1}, get = {0, 0}, done = {0, 0};
 
   DEVICE Barrier* full(int slot) const {
     return reinterpret_cast<Barrier*>(shared + kSlots * kPanelBytes) + slot;
@@ -26,23 +29,24 @@ struct PanelRing<kSlots, kThreadCount, Feed::kBulk> {
     }
     publish_stage();
     barrier();
-    fetch(kSlots / 2);
+    while (turn < 0) refill();
   }
 
-  DEVICE void fetch(int count) {
-#pragma unroll 1
-    for (; fetches && count > 0 && from.rounds > 0; --count) {
-      wait_for_phase(empty(put.slot), put.parity);
-      if (elect()) {
-        arrive_expecting(full(put.slot), kPanelBytes);
-        copy_bulk(shared + put.slot * kPanelBytes, from.panels + panel * kPanelBytes, kPanelBytes,
-                  full(put.slot));
-      }
-      put.advance();
-      if (++panel < from.count) continue;
-      panel = 0;
-      --from.rounds;
+  DEVICE void refill() {
+    if (turn >= 0) return;
+    turn += kWaveCount;
+    if (from.rounds == 0) return;
+    wait_for_phase(empty(put.slot), put.parity);
+    if (elect()) {
+      arrive_expecting(full(put.slot), kPanelBytes);
+      copy_bulk(shared + put.slot * kPanelBytes, from.panels + panel * kPanelBytes, kPanelBytes,
+                full(put.slot));
     }
+    put.advance(kWaveCount);
+    panel += kWaveCount;
+    if (panel < from.count) return;
+    panel -= from.count;
+    --from.rounds;
   }
 
   DEVICE const char* next() {
@@ -50,17 +54,16 @@ struct PanelRing<kSlots, kThreadCount, Feed::kBulk> {
     const char* arrived = shared + get.slot * kPanelBytes;
     get.advance();
     ++taken;
+    --turn;
     return arrived;
   }
 
   DEVICE void release() {
     const bool elected = elect();
-    for (int i = 0; i < taken; ++i) {
+    for (; taken > 0; --taken) {
       if (elected) arrive(empty(done.slot));
       done.advance();
     }
-    fetch(taken);
-    taken = 0;
   }
 };
 #endif

@@ -12,9 +12,10 @@ template <int kSlots>
 struct RingCursor {
   int slot, parity;
 
-  DEVICE void advance() {
-    if (++slot < kSlots) return;
-    slot = 0;
+  DEVICE void advance(int slots = 1) {
+    slot += slots;
+    if (slot < kSlots) return;
+    slot -= kSlots;
     parity ^= 1;
   }
 };

@@ -38,7 +38,8 @@ Variant variant_of(const Target& target, const Signature& signature, int kernel)
   return make_variant(target, signature, kernel,
                       kernel == kMakeFactors ? n.factors
                       : kernel == kUpdate    ? n.update
-                                             : 0);
+                                             : 0,
+                      kernel == kUpdate);
 }
 
 // A planar tensor, and the tensor of the call or the workspace that it lies in.

@@ -8,8 +8,14 @@ constexpr int kStorage = kConfig.storage, kChannels = kConfig.channels, kHidden 
 constexpr int kChannelPanels = kChannels / kPanel, kHiddenPanels = kHidden / kPanel;
 constexpr int kSharedBytes = kConfig.shared_bytes();
 
-// A gate's factor, from a sum and what gate_unit() gives for its matrix.
-DEVICE float gate_of(float sum, float unit) { return reciprocal(1 + power_of_2(sum * unit)); }
+// kGateGain x sigmoid(gate), where `unit` is what gate_unit() gives for the gate's matrix. A tanh
+// is half of the work, and its 11 bits are lost in a result of bfloat16.
+constexpr bool kGatesByTanh = !AMD && kStorage == kBF16;
+constexpr float kGateGain = kGatesByTanh ? 2 : 1;
+DEVICE float gated(float x, float gate, float unit) {
+  if constexpr (kGatesByTanh) return multiply_add(x, rough_tanh(gate * unit), x);
+  return x * reciprocal(1 + power_of_2(gate * unit));
+}
 
 struct Block {
   using Ring = PanelRing<kConfig.slots, kConfig.threads(), feed_for(kConfig.resident)>;
@@ -39,7 +45,9 @@ struct Block {
     return ceil_div(args.strips() - static_cast<int>(block_index()), blocks * kStrips);
   }
   DEVICE float unit(int matrix) const { return constants.units[matrix]; }
-  DEVICE float gate_unit(int matrix) const { return unit(matrix) * -kLog2E; }
+  DEVICE float gate_unit(int matrix) const {
+    return unit(matrix) * (kGatesByTanh ? 0.5f : -kLog2E);
+  }
 
   // Calls visit(strip, the next one). The last round's strips are spread over all blocks.
   template <typename Visit>

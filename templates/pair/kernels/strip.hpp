@@ -136,13 +136,26 @@ struct Strip {
       to = next_plane(to, view, c);
     }
   }
+};
 
-  // A mask that is absent is all ones.
-  DEVICE float mask(const LayerArgs& args, int owner) const {
-    if (args.mask.data == nullptr) return 1;
-    const Offset at = matrix_offset(args.mask, batch) + times(position(owner), args.mask.position);
-    if (args.mask_type == kBool) return static_cast<const char*>(args.mask.data)[at] != 0 ? 1 : 0;
-    if (args.mask_type == kF32) return static_cast<const float*>(args.mask.data)[at];
-    return value_of(static_cast<const u16*>(args.mask.data)[at], args.mask_type);
+// A lane's part of the mask. Nothing waits for its loads until a value is asked for.
+struct Mask {
+  int type;
+  u32 bits[kOwners];
+
+  DEVICE Mask(const LayerArgs& args, const Strip& strip) : type(args.mask_type) {
+#pragma unroll
+    for (int o = 0; o < kOwners; ++o) {
+      const Offset at =
+          matrix_offset(args.mask, strip.batch) + times(strip.position(o), args.mask.position);
+      bits[o] = 1;
+      if (type == kBool) bits[o] = static_cast<const unsigned char*>(args.mask.data)[at];
+      if (type == kF32) bits[o] = static_cast<const u32*>(args.mask.data)[at];
+      if (type == kF16 || type == kBF16) bits[o] = static_cast<const u16*>(args.mask.data)[at];
+    }
+  }
+
+  DEVICE float operator[](int o) const {
+    return type == kNone || type == kBool ? (bits[o] != 0 ? 1.0f : 0.0f) : value_of(bits[o], type);
   }
 };

@@ -33,6 +33,12 @@ inline float log_2(float x) { return sim::flushed_log2(x); }
 inline float power_of_2(float x) { return sim::flushed_exp2(x); }
 inline float reciprocal(float x) { return sim::flushed_reciprocal(x); }
 
+// With the 11 bits that PTX promises.
+inline float rough_tanh(float x) {
+  const float exact = 1 - 2 / (1 + power_of_2(x * 2.88539008F));
+  return as_float((as_bits(exact) + 0x1000) & ~0x1fffU);
+}
+
 // cvt.rn rounds to nearest even, and turns every NaN into 0x7fff.
 inline unsigned f16_bits(float x) {
   return x != x ? 0x7fff : __builtin_bit_cast(unsigned short, static_cast<_Float16>(x));

@@ -10,6 +10,7 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   Block block(args, shared);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
+    const Mask mask(args, strip);
     PanelOperand y[kChannelPanels];
     block.read_input(y, strip, next);
 #pragma unroll 1
@@ -26,22 +27,25 @@ DEVICE void run_kernel(const Args& args) {
           PanelSums both;  // a, then b
           project(block.ring, both, y);
           set_elements<kHalf>(hidden, half * kHalf, [&](int e) LAMBDA {
-            return both.get(0, e) * both.get(0, kHalf + e) * gate_of(both.get(0, e), gate_unit);
+            return both.get(0, kHalf + e) * gated(both.get(0, e), both.get(0, e), gate_unit);
           });
         }
         add_projection(block.ring, sums, hidden);
       }
+      Runs<kStorage> residuals[kPassPanels];
+#pragma unroll
+      for (int p = 0; p < kPassPanels; ++p)
+        residuals[p] = block.residual(strip, pass * kPassChannels + p * kPanel);
 
       float factors[kOwners];
 #pragma unroll
       for (int o = 0; o < kOwners; ++o) {
         factors[o] = block.unit(matrices + kMatrixA) * block.unit(matrices + kMatrixB) *
-                     block.unit(matrices + kMatrixOut) * strip.mask(args, o);
+                     block.unit(matrices + kMatrixOut) / kGateGain * mask[o];
       }
 #pragma unroll
       for (int p = 0; p < kPassPanels; ++p) {
-        const int channel = pass * kPassChannels + p * kPanel;
-        block.write_output(strip, channel, block.residual(strip, channel), sums[p],
+        block.write_output(strip, pass * kPassChannels + p * kPanel, residuals[p], sums[p],
                            [&](int e) LAMBDA { return factors[owner_of(e)]; });
       }
     }

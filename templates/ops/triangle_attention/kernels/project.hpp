@@ -13,16 +13,14 @@ DEVICE void run_kernel(const Args& args) {
   const float shared_unit = square_root(block.unit(kMatrixQ) * block.unit(kMatrixK));
   const float score_factor = -larger(-shared_unit, -0.99f * kLargestF16 / kLargestSum);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
-    float masks[kOwners];
-#pragma unroll
-    for (int o = 0; o < kOwners; ++o) masks[o] = strip.mask(args, o);
+    const Mask mask(args, strip);
     PanelOperand y[kChannelPanels];
     block.read_input(y, strip, next);
     float* key_mask =
         static_cast<float*>(args.key_mask.data) + matrix_offset(args.key_mask, strip.batch);
 #pragma unroll
     for (int o = 0; o < kOwners; ++o) {
-      if (strip.real && sharer_index() == 0) key_mask[strip.first + o] = args.inf * (masks[o] - 1);
+      if (strip.real && sharer_index() == 0) key_mask[strip.first + o] = args.inf * (mask[o] - 1);
     }
 
     PanelSums sums;

@@ -9,7 +9,7 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   Block block(args, shared);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
-    PanelOperand y[kChannelPanels], gated[kHiddenPanels];
+    PanelOperand y[kChannelPanels], mixed[kHiddenPanels];
     block.read_input(y, strip, next);
     next.prefetch_lines<kF16, kHidden>(args.qkv[0]);
     const float gate_unit = block.gate_unit(kMatrixGate);
@@ -20,16 +20,16 @@ DEVICE void run_kernel(const Args& args) {
       if (kChannelPanels <= 2) strip.load(values, args.qkv[0], p * kPanel);
       project(block.ring, gate, y);
       if (kChannelPanels > 2) strip.load(values, args.qkv[0], p * kPanel);  // for the registers
-      set_elements(gated[p], 0,
-                   [&](int e) LAMBDA { return values[e] * gate_of(gate.get(0, e), gate_unit); });
+      set_elements(mixed[p], 0,
+                   [&](int e) LAMBDA { return gated(values[e], gate.get(0, e), gate_unit); });
     }
 
-    const float unit = block.unit(kMatrixV) * block.unit(kMatrixOut);
+    const float unit = block.unit(kMatrixV) * block.unit(kMatrixOut) / kGateGain;
 #pragma unroll 1
     for (int channel = 0; channel < kChannels; channel += kPanel) {
       const Runs<kStorage> residual = block.residual(strip, channel);
       PanelSums sums;
-      project(block.ring, sums, gated);
+      project(block.ring, sums, mixed);
       block.write_output(strip, channel, residual, sums,
                          [&](int /*element*/) LAMBDA { return unit; });
     }

@@ -8,20 +8,22 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   Block block(args, shared);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
-    float factors[kOwners];
-#pragma unroll
-    for (int o = 0; o < kOwners; ++o) factors[o] = strip.mask(args, o) * args.shrink;
+    const Mask mask(args, strip);
     PanelOperand y[kChannelPanels];
     block.read_input(y, strip, next);
-#pragma unroll 1
+    float factors[kOwners];
+#pragma unroll
+    for (int o = 0; o < kOwners; ++o) factors[o] = mask[o] * (args.shrink / kGateGain);
+    constexpr int kCopies = AMD ? 1 : 2;
+#pragma unroll kCopies
     for (int i = 0; i < 2 * args.groups; ++i) {
       const float gate_unit = block.gate_unit(i % 2 == 0 ? kMatrixAGate : kMatrixBGate);
       PanelSums both;  // the projection, then its gate
       project(block.ring, both, y);
       strip.store_planar<kGroup>(i % 2 == 0 ? args.a : args.b, i / 2 * kGroup, 0,
                                  [&](int e) LAMBDA {
-                                   return both.get(0, e) * factors[owner_of(e)] *
-                                          gate_of(both.get(0, kPanelElements / 2 + e), gate_unit);
+                                   return gated(both.get(0, e) * factors[owner_of(e)],
+                                                both.get(0, kPanelElements / 2 + e), gate_unit);
                                  });
     }
   });

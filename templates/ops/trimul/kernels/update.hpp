@@ -22,13 +22,13 @@ DEVICE void run_kernel(const Args& args) {
         args.shrink * args.shrink * reciprocal(block.unit(kMatrixA) * block.unit(kMatrixB));
     block.normalise(mixed, product, 1, larger(args.eps * to_product * to_product, 1e-30f));
 
-    const float gate_unit = block.gate_unit(kMatrixGate), unit = block.unit(kMatrixOut);
+    const float gate_unit = block.gate_unit(kMatrixGate), unit = block.unit(kMatrixOut) / kGateGain;
 #pragma unroll 1
     for (int channel = 0; channel < kChannels; channel += kPanel) {
       PanelSums gate, sums;
       project(block.ring, gate, y);
       project(block.ring, sums, mixed);
-      sums.map(0, [&](float x, int e) LAMBDA { return x * gate_of(gate.get(0, e), gate_unit); });
+      sums.map(0, [&](float x, int e) LAMBDA { return gated(x, gate.get(0, e), gate_unit); });
 #pragma unroll
       for (Fragment& fragment : sums.fragments[0]) complete(fragment);
       block.write_output(strip, channel, block.residual(strip, channel), sums,
