@@ -1,24 +1,31 @@
-"""Switches an installed OpenFold3 over to attnjit."""
+"""Switches installed models over to attnjit."""
 
 import contextlib
 import dataclasses
-import pkgutil
+import importlib
+import importlib.util
+import os
 import sys
 from collections.abc import Callable
 
 from attnjit._library import Precision, precision_code
 
-_PACKAGE = "openfold3.core.model"
-_TRIMUL = "layers.triangular_multiplicative_update"
 
-# Each class, and what makes its forward method.
-_REPLACEMENTS = {
-    "primitives.attention.Attention": "_openfold3_forward:make_forward",
-    "layers.triangular_attention.TriangleAttention": "_openfold3_pair:triangle_attention_forward",
-    f"{_TRIMUL}.TriangleMultiplicativeUpdate": "_openfold3_pair:trimul_forward",
-    f"{_TRIMUL}.FusedTriangleMultiplicativeUpdate": "_openfold3_pair:trimul_forward",
-    "layers.transition.SwiGLUTransition": "_openfold3_pair:transition_forward",
-    "latent.base_blocks.PairBlock": "_openfold3_pair:block_forward",
+@dataclasses.dataclass(frozen=True)
+class Model:
+    title: str
+    triggers: tuple[str, ...]
+    """Modules that define a whole model. Once one is imported, so can all the layers be."""
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    """Defaults that the package reads when it is imported."""
+
+
+# By the name of the package, which is also that of its module in attnjit.torch._models.
+MODELS = {
+    "openfold3": Model("OpenFold3", ("openfold3.projects.of3_all_atom.model",)),
+    "boltz": Model("Boltz", ("boltz.model.models.boltz1", "boltz.model.models.boltz2")),
+    # Its default layer norm runs nvcc on import.
+    "protenix": Model("Protenix", ("protenix.model.protenix",), {"LAYERNORM_TYPE": "torch"}),
 }
 
 
@@ -36,30 +43,54 @@ class Patch:
         self.undo()
 
 
+def patch_model(name: str, precision: Precision | None = None, verify: bool = False) -> Patch:
+    """Patches one of MODELS, and prints nothing: the ledger has the layers that stay stock."""
+    return _patch_model(name, precision, verify)[0]
+
+
+def _patch_model(
+    name: str, precision: Precision | None, verify: bool
+) -> tuple[Patch, dict[str, str]]:
+    from attnjit.torch._models import install  # imports PyTorch
+
+    precision_code("full" if precision is None else precision)
+    for variable, value in MODELS[name].environment.items():
+        os.environ.setdefault(variable, value)
+    layers = importlib.import_module(f"attnjit.torch._models.{name}").LAYERS
+    with contextlib.ExitStack() as undo:
+        replaced, kept = install.install(layers, precision, verify, undo)
+        return Patch(tuple(replaced), undo.pop_all().close), kept
+
+
+def _is_installed(name: str) -> bool:
+    return sys.modules.get(name) is not None or importlib.util.find_spec(name) is not None
+
+
 def patch(*, precision: Precision | None = None, quiet: bool = False) -> Patch:
-    """Sends OpenFold3's attention and pair layers to attnjit, in models already built too.
+    """Sends the installed ones of OpenFold3, Boltz and Protenix to attnjit, if already built too.
 
     `precision` is that of float32 calls. By default it is "tf32" whenever PyTorch's own matrix
     products use TF32, and else "full". Calls for which the model asks for high precision take that
-    default in place of "bf16". Unless `quiet`, says on stderr what was replaced.
+    default in place of "bf16". Unless `quiet`, says on stderr what was replaced and what was not.
     """
     precision_code("full" if precision is None else precision)
-    try:
-        classes = {name: pkgutil.resolve_name(f"{_PACKAGE}.{name}") for name in _REPLACEMENTS}
-    except (ImportError, AttributeError) as error:
-        raise ImportError(f"attnjit.patch() needs a working openfold3 package: {error}") from error
-    forwards = {
-        name: pkgutil.resolve_name(f"attnjit.torch.{maker}")(classes[name].forward, precision)
-        for name, maker in _REPLACEMENTS.items()
-    }
-    undo = contextlib.ExitStack()
-    for name, cls in classes.items():
-        if "forward" in vars(cls):
-            undo.callback(setattr, cls, "forward", cls.forward)
-        else:
-            undo.callback(delattr, cls, "forward")
-        cls.forward = forwards[name]
+    undo, lines, failures = contextlib.ExitStack(), [], []
+    replaced: list[str] = []
+    for name in filter(_is_installed, MODELS):
+        title = MODELS[name].title
+        try:
+            done, kept = _patch_model(name, precision, verify=False)
+        except ImportError as error:
+            failures.append(f"{title} cannot be imported: {error}")
+            continue
+        replaced += undo.enter_context(done).replaced
+        classes = dict.fromkeys(method.split(".")[-2] for method in done.replaced)
+        lines.append(f"replaced {title}'s {', '.join(classes) or 'nothing'}")
+        lines += (f"kept {title}'s own {layer}: {reason}" for layer, reason in kept.items())
+    if not lines:
+        needs = "attnjit.patch() needs a working openfold3 package, or boltz or protenix"
+        raise ImportError(f"{needs}: {'; '.join(failures) or 'none is installed'}")
     if not quiet:
-        names = ", ".join(cls.__name__ for cls in classes.values())
-        print(f"attnjit: replaced the forward method of OpenFold3's {names}", file=sys.stderr)
-    return Patch(tuple(f"{_PACKAGE}.{name}.forward" for name in classes), undo.close)
+        for line in lines + failures:
+            print(f"attnjit: {line}", file=sys.stderr)
+    return Patch(tuple(replaced), undo.close)

@@ -1,6 +1,8 @@
 """The precision that PyTorch's own matrix products have at the moment."""
 
+import contextlib
 import functools
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor
@@ -31,3 +33,18 @@ vars(_products_use_tf32)["_dynamo_marked_constant"] = True
 
 def matmul_precision(operand: Tensor) -> Precision:
     return "tf32" if operand.dtype == torch.float32 and _products_use_tf32() else "full"
+
+
+@contextlib.contextmanager
+def full_products() -> Iterator[None]:
+    """Turns TF32 off for a while, through the setting that `_products_use_tf32` reads."""
+    matmul = torch.backends.cuda.matmul
+    name, off = (
+        ("fp32_precision", "ieee") if hasattr(matmul, "fp32_precision") else ("allow_tf32", False)
+    )
+    before = getattr(matmul, name)
+    setattr(matmul, name, off)
+    try:
+        yield
+    finally:
+        setattr(matmul, name, before)

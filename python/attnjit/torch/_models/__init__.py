@@ -1,0 +1,1 @@
+"""What `attnjit.patch()` puts in place of each model's layers: one module for each model."""

@@ -1,0 +1,104 @@
+"""OpenFold3's layers on attnjit."""
+
+from typing import Any
+
+import torch
+
+from attnjit.torch._models import attention, diffusion, pair
+from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models.pair import Fused
+
+
+def _attention(call: Call) -> Any:
+    biases, options = call.options.get("biases") or (), call.options
+    return attention.openfold_attention(call, biases, options.get("use_high_precision", False))
+
+
+def _fused_attention(m: Any, transposed: bool, transpose_bias: bool) -> Fused | Keep:
+    return pair.triangle_attention(m, m.linear_z, m.starting == transposed, transpose_bias)
+
+
+def _fused_trimul(m: Any) -> Fused | Keep:
+    factors: tuple[Any, ...]
+    if hasattr(m, "linear_ab_p"):
+        factors = m.linear_ab_p, m.linear_ab_g
+    else:
+        factors = m.linear_a_p, m.linear_a_g, m.linear_b_p, m.linear_b_g
+    norms = m.layer_norm_in, m.layer_norm_out
+    return pair.trimul(m, norms, (*factors, m.linear_g, m.linear_z), not m._outgoing)
+
+
+def _fused_transition(m: Any) -> Fused | Keep:
+    if not hasattr(m, "swiglu"):  # a block may have the ReLU kind
+        return Keep(None)
+    linears = m.swiglu.linear_a, m.swiglu.linear_b, m.linear_out
+    return pair.transition(m, m.layer_norm, linears, m.swiglu)
+
+
+def _triangle_attention(call: Call) -> Any:
+    options = call.options
+    layer = _fused_attention(call.module, False, options.get("transpose_bias", False))
+    return pair.update(layer, options["x"], options.get("mask"), call.precision)
+
+
+def _trimul(call: Call) -> Any:
+    options, layer = call.options, _fused_trimul(call.module)
+    # On cuEquivariance's kernel, the layer returns the bare update whatever else it is told.
+    in_place = options.get("inplace_safe", False) and not options.get("use_cueq_triangle_kernels")
+    residual = in_place and options.get("_add_with_inplace", False)
+    return pair.update(layer, options["z"], options.get("mask"), call.precision, residual, in_place)
+
+
+def _transition(call: Call) -> Any:
+    layer = _fused_transition(call.module)
+    return pair.update(layer, call.options["x"], call.options.get("mask"), call.precision)
+
+
+def _block(call: Call) -> Any:
+    m, options = call.module, call.options
+    layers = (
+        _fused_trimul(m.tri_mul_out),
+        _fused_trimul(m.tri_mul_in),
+        _fused_attention(m.tri_att_start, transposed=False, transpose_bias=False),
+        _fused_attention(m.tri_att_end, transposed=True, transpose_bias=True),
+        _fused_transition(m.pair_transition),
+    )
+    mask = options["pair_mask"]
+    in_place, masked = options.get("inplace_safe", False), options.get("_mask_trans", True)
+    z = pair.block(m, layers, options["z"], mask, call.precision, in_place, masked)
+    if isinstance(z, Keep) or in_place or not masked:
+        return z
+    return z.to(torch.promote_types(z.dtype, mask.dtype))  # as the stock product with the mask does
+
+
+_MODEL = "openfold3.core.model"
+_ATTENTION = f"{_MODEL}.primitives.attention"
+_TRIANGLE = f"{_MODEL}.layers.triangular_attention"
+_TRIMUL = f"{_MODEL}.layers.triangular_multiplicative_update"
+_TRANSITION = f"{_MODEL}.layers.transition"
+_DIFFUSION = f"{_MODEL}.structure.diffusion_module"
+_PARTS = tuple(f"{_MODEL}.primitives.{name}" for name in ("linear", "normalization", "activations"))
+
+LAYERS = (
+    Layer("attention", f"{_ATTENTION}.Attention.forward", _attention),
+    Layer(
+        "triangle attention",
+        f"{_TRIANGLE}.TriangleAttention.forward",
+        _triangle_attention,
+        (_ATTENTION, *_PARTS),
+    ),
+    Layer("trimul", f"{_TRIMUL}.TriangleMultiplicativeUpdate.forward", _trimul, _PARTS),
+    Layer("trimul", f"{_TRIMUL}.FusedTriangleMultiplicativeUpdate.forward", _trimul, _PARTS),
+    Layer("transition", f"{_TRANSITION}.SwiGLUTransition.forward", _transition, _PARTS),
+    Layer(
+        "pair block",
+        f"{_MODEL}.latent.base_blocks.PairBlock.forward",
+        _block,
+        (_ATTENTION, _TRIANGLE, _TRIMUL, _TRANSITION, *_PARTS),
+    ),
+    *diffusion.layers(
+        f"{_DIFFUSION}.SampleDiffusion.forward",
+        f"{_DIFFUSION}.DiffusionModule.forward",
+        ("xl_noisy", "t"),
+    ),
+)

@@ -1,0 +1,154 @@
+"""A model's pair layers and blocks as calls of the fused kernels, for inference."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+from torch import Tensor
+
+from attnjit._library import Precision
+from attnjit.torch import _attention, _pair
+from attnjit.torch._models.layer import Keep
+
+_MAX_HEADS = 16
+_MAX_HIDDEN = 2048
+
+
+@dataclasses.dataclass
+class Fused:
+    """One module's weights and options, in the order that its kernels take them."""
+
+    layer: str
+    weights: Sequence[Tensor | None]
+    eps: float
+    options: tuple[float, ...] = ()
+
+    def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
+        values = self.eps, residual, *self.options
+        return _pair.fused(self.layer, x, mask, self.weights, values, in_place)
+
+
+def is_untouched(module: Any, package: str) -> bool:
+    """Whether skipping its `forward` skips no hook, adapter or subclass that a user has added."""
+    if module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__:
+        return False
+    return bool(type(module).__module__.startswith((package, "torch.nn.modules.")))
+
+
+def _inner_objection(owner: Any, linears: Sequence[Any], *others: Any) -> Keep | None:
+    package = type(owner).__module__.partition(".")[0]
+    if not all(m is not None and is_untouched(m, package) for m in (*linears, *others)):
+        return Keep("a part of it is missing, wrapped or has a hook")
+    if any(m.bias is not None or m.__dict__.get("precision") is not None for m in linears):
+        return Keep("a projection has a bias or a precision of its own")
+    return None
+
+
+def triangle_attention(
+    module: Any, bias_linear: Any, ending: bool, transpose_bias: bool = False
+) -> Fused | Keep:
+    mha, norm = module.mha, module.layer_norm
+    linears = mha.linear_q, mha.linear_k, mha.linear_v, bias_linear, mha.linear_g, mha.linear_o
+    if (keep := _inner_objection(module, linears, mha, norm)) is not None:
+        return keep
+    heads, dim = mha.no_heads, mha.c_hidden
+    if heads * dim not in _pair.WIDTHS or heads > _MAX_HEADS or not 8 <= dim <= 128:
+        return Keep(f"it has {heads} heads of {dim} channels")
+    weights = norm.weight, norm.bias, *(linear.weight for linear in linears)
+    return Fused("triangle_attention", weights, norm.eps, (ending, transpose_bias, module.inf))
+
+
+def trimul(
+    module: Any, norms: tuple[Any, Any], linears: Sequence[Any], incoming: bool
+) -> Fused | Keep:
+    """`linears` end in the gate and the output.
+
+    Before those come a, its gate, b and its gate, or else a and b as one and their gates as one.
+    """
+    first, second = norms
+    if (keep := _inner_objection(module, linears, first, second)) is not None:
+        return keep
+    matrices = [linear.weight for linear in linears]
+    if len(matrices) == 4:
+        (a, b), (a_gate, b_gate) = matrices[0].chunk(2), matrices[1].chunk(2)
+        matrices[:2] = a, a_gate, b, b_gate
+    if matrices[0].shape[0] not in _pair.WIDTHS:
+        return Keep(f"it has {matrices[0].shape[0]} hidden channels")
+    if first.eps != second.eps:
+        return Keep("its two norms differ in epsilon")
+    weights = first.weight, first.bias, *matrices, second.weight, second.bias
+    return Fused("trimul", weights, first.eps, (incoming,))
+
+
+def transition(module: Any, norm: Any, linears: Sequence[Any], *others: Any) -> Fused | Keep:
+    if (keep := _inner_objection(module, linears, norm, *others)) is not None:
+        return keep
+    a, b, out = (linear.weight for linear in linears)
+    hidden, channels = a.shape
+    if channels > max(_pair.WIDTHS):  # the single representation's, which BLAS serves well
+        return Keep(None)
+    if hidden % 64 != 0 or hidden > _MAX_HIDDEN or out.shape[0] != channels:
+        return Keep(f"it has {channels}, {hidden} and {out.shape[0]} channels")
+    return Fused("transition", (norm.weight, norm.bias, a, b, out), norm.eps)
+
+
+def fit(
+    layer: Fused | Keep, x: Tensor, mask: Tensor | None, precision: Precision | None
+) -> Fused | Keep:
+    """The layer, if its kernels serve this call."""
+    if isinstance(layer, Keep):
+        return layer
+    if not _attention.on_gpu(x):
+        return Keep("it is not on a GPU")
+    if x.shape[-1] not in _pair.WIDTHS:
+        return Keep(f"it has {x.shape[-1]} channels")
+    shaped = x.ndim <= 5 and (layer.layer == "transition" or x.shape[-2] == x.shape[-3])
+    if shaped and mask is not None:
+        sizes = zip(reversed(mask.shape), reversed(x.shape[:-1]), strict=False)
+        shaped = mask.ndim < x.ndim and all(own in (1, size) for own, size in sizes)
+    if not shaped:
+        return Keep("its input has an unusual shape")
+    if _attention.needs_gradient(x, mask, *layer.weights):
+        return Keep("it needs gradients")
+    if not _pair.fuses(x, mask, layer.weights, precision):
+        return Keep(f"it runs in full {str(x.dtype).removeprefix('torch.')}")
+    return layer
+
+
+def update(
+    layer: Fused | Keep,
+    x: Tensor,
+    mask: Tensor | None,
+    precision: Precision | None,
+    residual: bool = False,
+    in_place: bool = False,
+) -> Tensor | Keep:
+    layer = fit(layer, x, mask, precision)
+    return layer if isinstance(layer, Keep) else layer.run(x, mask, residual, in_place)
+
+
+def block(
+    owner: Any,
+    layers: Sequence[Fused | Keep],
+    z: Tensor,
+    mask: Tensor | None,
+    precision: Precision | None,
+    in_place: bool,
+    mask_transition: bool = False,
+) -> Tensor | Keep:
+    """Adds each layer's update to z inside its kernel, which saves a pass over z for each.
+
+    It gives no reason to keep the block: the layers that it then calls give their own.
+    """
+    package = type(owner).__module__.partition(".")[0]
+    if owner.training or not all(is_untouched(child, package) for child in owner.children()):
+        return Keep(None)
+    fitted = [fit(layer, z, mask, precision) for layer in layers]
+    fused = [layer for layer in fitted if isinstance(layer, Fused)]
+    if len(fused) != len(fitted):
+        return Keep(None)
+    for layer in fused:
+        masked = mask_transition or layer.layer != "transition"
+        z = layer.run(z, mask if masked else None, residual=True, in_place=in_place)
+        in_place = True
+    return z

@@ -1,0 +1,157 @@
+"""Protenix's layers on attnjit."""
+
+import dataclasses
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from attnjit.torch._models import attention, diffusion, pair
+from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models.pair import Fused
+
+
+def _triangle_core(call: Call) -> Any:
+    return attention.openfold_attention(call, call.options.get("biases") or ())
+
+
+def _with_heads(bias: Tensor | None, ndim: int, position: int) -> Tensor | None:
+    """A bias that is the same for all heads comes without their dimension."""
+    return bias if bias is None or bias.ndim == ndim else bias.unsqueeze(position)
+
+
+def _local_attention(call: Call, queries: int, keys: int, in_float32: bool) -> Any:
+    """Each run of `queries` atoms attends to the `keys` atoms around its middle."""
+    m, q_x, kv_x = call.module, call.options["q_x"], call.options["kv_x"]
+    atoms = q_x.shape[-2]
+    spare, margin = -atoms % queries, (keys - queries) // 2
+
+    def windows(x: Tensor) -> Tensor:
+        return x.unfold(-2, keys, queries).mT
+
+    q, k, v, gate = attention.project(
+        m,
+        functional.pad(q_x, (0, 0, 0, spare)).unflatten(-2, (-1, queries)),
+        functional.pad(kv_x, (0, 0, margin, margin + spare)),
+    )
+    index = torch.arange(-margin, atoms + spare + margin, device=q_x.device)
+    exists = ((index >= 0) & (index < atoms)).unfold(0, keys, queries)[:, None, None, :]
+    bias = _with_heads(call.options.get("trunked_attn_bias"), q_x.ndim + 2, -4)
+    if bias is not None:
+        bias = bias.transpose(-3, -4)
+    projections = q, windows(k), windows(v), gate
+    out = attention.attend(projections, m.num_heads, bias, exists, call.precision, in_float32)
+    return m.linear_o(out.flatten(-3, -2)[..., :atoms, :])
+
+
+def _attention(call: Call) -> Any:
+    m, options = call.module, call.options
+    q_x, queries, keys = options["q_x"], options.get("n_queries"), options.get("n_keys")
+    if (keep := attention.objection(q_x, m.c_hidden)) is not None:
+        return keep
+    bias = _with_heads(options.get("attn_bias"), q_x.ndim + 1, -3)
+    in_float32 = not m.use_efficient_implementation  # the efficient one follows autocast
+    if queries and keys:
+        if m.local_attention_method != "local_cross_attention" or bias is not None:
+            return Keep("its local attention has a bias over all pairs of atoms")
+        return _local_attention(call, queries, keys, in_float32)
+    projections = attention.project(m, q_x, options["kv_x"])
+    out = attention.attend(projections, m.num_heads, bias, None, call.precision, in_float32)
+    return m.linear_o(out)
+
+
+def _fused_attention(m: Any, transposed: bool = False) -> Fused | Keep:
+    return pair.triangle_attention(m, m.linear, ending=m.starting == transposed)
+
+
+def _fused_trimul(m: Any) -> Fused | Keep:
+    linears = m.linear_a_p, m.linear_a_g, m.linear_b_p, m.linear_b_g, m.linear_g, m.linear_z
+    return pair.trimul(m, (m.layer_norm_in, m.layer_norm_out), linears, not m._outgoing)
+
+
+def _fused_transition(m: Any) -> Fused | Keep:
+    linears = m.linear_no_bias_a, m.linear_no_bias_b, m.linear_no_bias
+    return pair.transition(m, m.layernorm1, linears)
+
+
+def _triangle_attention(call: Call) -> Any:
+    layer = _fused_attention(call.module)
+    return pair.update(layer, call.options["x"], call.options.get("mask"), call.precision)
+
+
+def _trimul(call: Call) -> Any:
+    options, layer = call.options, _fused_trimul(call.module)
+    adding = options.get("inplace_safe", False) and options.get("_add_with_inplace", False)
+    return pair.update(layer, options["z"], options.get("mask"), call.precision, adding, adding)
+
+
+def _transition(call: Call) -> Any:
+    return pair.update(_fused_transition(call.module), call.options["x"], None, call.precision)
+
+
+def _block(call: Call) -> Any:
+    m, options = call.module, call.options
+    layers = (
+        _fused_trimul(m.tri_mul_out),
+        _fused_trimul(m.tri_mul_in),
+        _fused_attention(m.tri_att_start),
+        _fused_attention(m.tri_att_end, transposed=True),
+        _fused_transition(m.pair_transition),
+    )
+    s, in_place = options["s"], options.get("inplace_safe", False)
+    z = pair.block(m, layers, options["z"], options["pair_mask"], call.precision, in_place)
+    if isinstance(z, Keep):
+        return z
+    if m.c_s > 0:
+        s = s + m.attention_pair_bias(s, None, z)
+        s = s + m.single_transition(s)
+    return s, z
+
+
+def _conditioning(call: Call) -> Any:
+    """In a rollout all samples have one noise level, so one sample's conditioning serves them all."""
+    noise = call.options["t_hat_noise_level"]
+    if not diffusion.in_rollout() or noise.stride(-1) != 0:
+        return Keep(None)
+    options = call.options | {"t_hat_noise_level": noise[..., :1]}
+    return dataclasses.replace(call, options=options).run_stock()
+
+
+_MODEL = "protenix.model"
+_CORE = f"{_MODEL}.triangular.layers"
+_TRIANGLE = f"{_MODEL}.triangular.triangular"
+_PRIMITIVES = f"{_MODEL}.modules.primitives"
+_DIFFUSION = f"{_MODEL}.modules.diffusion"
+
+LAYERS = (
+    Layer("attention", f"{_CORE}.Attention.forward", _triangle_core),
+    Layer("attention", f"{_PRIMITIVES}.Attention.forward", _attention),
+    Layer(
+        "triangle attention",
+        f"{_TRIANGLE}.TriangleAttention.forward",
+        _triangle_attention,
+        (_CORE,),
+    ),
+    Layer("trimul", f"{_TRIANGLE}.TriangleMultiplicativeUpdate.forward", _trimul, (_CORE,)),
+    Layer("transition", f"{_PRIMITIVES}.Transition.forward", _transition, (_CORE,)),
+    Layer(
+        "pair block",
+        f"{_MODEL}.modules.pairformer.PairformerBlock.forward",
+        _block,
+        (_CORE, _TRIANGLE, _PRIMITIVES),
+    ),
+    Layer(
+        "diffusion conditioning",
+        f"{_DIFFUSION}.DiffusionConditioning.forward",
+        _conditioning,
+        (f"{_MODEL}.modules.transformer", _PRIMITIVES),
+        checked=False,
+    ),
+    *diffusion.layers(
+        f"{_MODEL}.protenix.Protenix.sample_diffusion",
+        f"{_DIFFUSION}.DiffusionModule.forward",
+        ("x_noisy", "t_hat_noise_level"),
+        f"{_MODEL}.generator",
+    ),
+)
