@@ -14,7 +14,7 @@ _failed: list[torch.cuda.CUDAGraph] = []  # PyTorch's allocators keep pointers t
 @functools.cache
 def _side_stream(device: torch.device) -> torch.cuda.Stream:
     """One for all captures, since PyTorch keeps a BLAS workspace for each stream for good."""
-    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+    return torch.cuda.Stream(device)
 
 
 def _warm_up(function: Callable[[], Any]) -> None:

@@ -67,7 +67,7 @@ def _changed_arguments(operator: Any) -> list[tuple[int, str]]:
 
 class _Recorder(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self.steps: list[Step] = []
         self.objection: str | None = None
         self._buffers: weakref.WeakKeyDictionary[torch.UntypedStorage, Buffer]

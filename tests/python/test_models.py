@@ -1,0 +1,131 @@
+"""Whole predictions of the three real packages, with and without their patches."""
+
+import functools
+import gc
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+
+import models
+import plain_kernels
+from attnjit import _ledger, _patch
+from attnjit.torch._measure import relative_error
+from attnjit.torch._models import pair, verify
+from attnjit.torch._replay import program
+
+PACKAGES = {"openfold3": "openfold3", "boltz2": "boltz", "protenix": "protenix", "boltz1": "boltz"}
+
+
+@functools.lru_cache(1)
+def load(name, device):
+    pytest.importorskip(PACKAGES[name])
+    return models.load(name, device, small=True)
+
+
+@pytest.fixture(params=[(name, device) for name in PACKAGES for device in ("cpu", "cuda")], ids=str)
+def model(request, monkeypatch):
+    """A small model, with `patch` and a clean ledger. On the CPU, the kernels have stand-ins."""
+    name, device = request.param
+    if device == "cuda":
+        request.getfixturevalue("gpu")
+    else:
+        plain_kernels.stand_in(monkeypatch)
+    for field, empty in (("replaced", {}), ("kept", {}), ("checks", [])):
+        monkeypatch.setattr(_ledger, field, empty)
+    monkeypatch.setattr(verify, "_seen", set())
+    model = load(name, device)
+    model.patch = functools.partial(_patch.patch_model, PACKAGES[name], "tf32")
+    model.tolerance = 1e-2 if device == "cuda" else 1e-4  # the stand-ins keep float32
+    return model
+
+
+def errors(found, expected):
+    return {name: relative_error(t, getattr(expected, name)) for name, t in found.tensors().items()}
+
+
+def test_a_patched_prediction_is_the_stock_one_with_no_cuequivariance(model):
+    features = model.features(21)
+    expected = model.predict(features, recycles=0, samples=2)
+    with model.patch(), model.path("cuequivariance" if model.device.type == "cpu" else "fp32"):
+        found = model.predict(features, recycles=0, samples=2)
+    assert max(errors(found, expected).values()) < model.tolerance
+    assert set(_ledger.replaced) >= {"attention", "transition", "diffusion"}
+    assert "pair block" in _ledger.replaced or "trimul" in _ledger.replaced
+    assert not _ledger.kept
+
+
+def test_a_replayed_rollout_is_the_one_that_computes_everything_in_each_step(model, monkeypatch):
+    features = model.features(21)
+    with model.patch():
+        found = model.predict(features, recycles=0, steps=6)
+        assert "diffusion" in _ledger.replaced and not _ledger.kept
+        monkeypatch.setattr("attnjit.torch._replay.rollout._MAX_TAPES", 0)
+        expected = model.predict(features, recycles=0, steps=6)
+    assert "diffusion" in _ledger.kept
+    assert relative_error(found.coordinates, expected.coordinates) < model.tolerance / 100
+
+
+def test_a_step_leaves_out_the_work_on_pairs_and_could_be_captured(model, monkeypatch):
+    splits, build = [], program.Program.__init__
+    monkeypatch.setattr(
+        program.Program, "__init__", lambda self, *a: splits.append(a[1]) or build(self, *a)
+    )
+    with model.patch():
+        model.predict(model.features(21), recycles=0)
+    (split,) = splits
+
+    def makes_pairs(step):
+        shapes = (view.geometry[0] for view in step.results)
+        return any(shape.count(21) == 2 or tuple(shape[-3:-1]) == (32, 128) for shape in shapes)
+
+    assert not [step.operator for step in split.each if makes_pairs(step)]
+    assert sum(step.operator is torch.ops.attnjit.attention.default for step in split.each) >= 6
+    waits = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
+    for step in split.each:
+        by_mask = any(buffer.dtype == torch.bool for buffer in step.reads)
+        indexes = "index" in str(step.operator)
+        assert not (by_mask if indexes else waits.intersection(step.operator.tags)), step.operator
+
+
+def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
+    jobs = [model.features(21, seed=1), model.features(17, seed=2), model.features(21, seed=3)]
+    expected = [model.predict(job, recycles=0) for job in jobs]
+    gc.collect()
+    gc.disable()  # a job's tensors must go when it ends, not at some later collection
+    try:
+        with model.patch():
+            for job, alone in zip(jobs, expected, strict=True):
+                assert max(errors(model.predict(job, recycles=0), alone).values()) < model.tolerance
+        assert not [thing for thing in gc.get_objects() if type(thing) is program.Program]
+    finally:
+        gc.enable()
+
+
+def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
+    features = model.features(21)
+    with model.patch():
+        expected = model.predict(features, recycles=0)
+    with model.patch(verify=True):
+        found = model.predict(features, recycles=0)
+    assert max(errors(found, expected).values()) < model.tolerance / 100
+    checked = {check.layer.split(" [")[0] for check in _ledger.checks}
+    assert checked >= {"attention", "triangle attention", "trimul", "transition", "diffusion replay"}
+    assert not [check for check in _ledger.checks if not check.error <= check.bound]
+    assert min(min(check.seconds, check.stock_seconds) for check in _ledger.checks) > 0
+
+
+def test_verify_finds_a_wrong_layer(model, monkeypatch):
+    trimul = pair.trimul
+
+    def reversed_trimul(module, norms, linears, incoming):
+        return trimul(module, norms, linears, not incoming)
+
+    monkeypatch.setattr(pair, "trimul", reversed_trimul)
+    with model.patch(verify=True):
+        model.predict(model.features(17), recycles=0, steps=2)
+    failed = {check.layer.split(" [")[0] for check in _ledger.checks if check.error > check.bound}
+    assert "trimul" in failed and failed <= {"trimul", "pair block"}
