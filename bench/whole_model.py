@@ -1,190 +1,170 @@
-"""Times a whole OpenFold3 prediction on a GPU, and says which layers the time goes to.
+"""Times whole predictions of OpenFold3, Boltz and Protenix, with and without attnjit.
 
-The model is the `openfold3` package's, with TF32, as its `predict` preset sets it up: 4 trunk
-passes, 200 diffusion steps, 5 samples, 1024 MSA rows and 4 templates. Weights and features are
-random, so the figures are times, not structures.
+    whole_model.py openfold3:384,737,1299 boltz2:384,737:plain,attnjit protenix
+
+The models have their default settings, and random weights and features. The paths are:
+
+    default         the kernels that the model's command line picks on an NVIDIA GPU
+    plain           PyTorch's kernels alone, which Boltz and Protenix run on ROCm
+    cuequivariance  cuEquivariance's, which are the default of Boltz and Protenix
+    fp32            plain, with neither bfloat16 nor TF32
+    attnjit         the default, after attnjit.patch()
+
+All the models are built and warmed up at once, on short predictions. Then each row is timed alone.
 """
 
 import argparse
-import collections
-import contextlib
-import copy
+import concurrent.futures
+import dataclasses
+import gc
 import json
 import sys
 import time
-import warnings
-from collections.abc import Iterator
+import traceback
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
-import torch
-from openfold3.projects.of3_all_atom.config.model_config import model_config
-from openfold3.projects.of3_all_atom.model import OpenFold3
-from openfold3.tests.utils import data_utils
-from torch import Tensor
+import models
+from models import process
 
-DEVICE = "cuda"
-PATHS = ("plain", "default", "attnjit")  # PyTorch alone, OpenFold3's Triton kernels, and the patch
-STAGES = ("template_embedder", "msa_module", "pairformer_stack", "sample_diffusion", "aux_heads")
-LAYERS = {  # by the start of the class's name
-    "TriangleMultiplication": "triangle multiplication",
-    "FusedTriangleMultiplication": "triangle multiplication",
-    "TriangleAttention": "triangle attention layer",
-    "SwiGLUTransition": "transition",
-    "AttentionPairBias": "single attention",
-    "OuterProductMean": "MSA layers",
-    "MSAPairWeightedAveraging": "MSA layers",
-    "DiffusionConditioning": "diffusion conditioning",
-    "DiffusionTransformer": "diffusion token transformer",
-    "AtomAttentionEncoder": "atom encoder",
-    "AtomAttentionDecoder": "atom decoder",
-}
+PATHS = ("default", "plain", "cuequivariance", "fp32", "attnjit")
+WARM_UP = {"recycles": 0, "steps": 4}  # enough to compile every kernel and tune the chunk sizes
 
-Span = tuple[str, torch.cuda.Event, torch.cuda.Event]
+Figures = dict[str, Any]
 
 
-def build_model(blocks: int) -> OpenFold3:
-    config = copy.deepcopy(model_config)
-    memory = config.settings.memory.eval
-    memory.chunk_size = 1024
-    memory.offload_inference.confidence_heads = True
-    memory.offload_inference.token_cutoff = 2800
-    config.architecture.pairformer.no_blocks = blocks
-    # The model's own initialisation is slow, and leaves many weights zero.
-    with mock.patch("scipy.stats.truncnorm.rvs", lambda size, **_: torch.zeros(size).numpy()):
-        model = OpenFold3(config).to(DEVICE).eval()
-    for layer in model.modules():
-        if isinstance(layer, torch.nn.Linear):
-            torch.nn.init.normal_(layer.weight, std=0.5 * layer.in_features**-0.5)
-    return model
+@dataclasses.dataclass(frozen=True)
+class Row:
+    model: str
+    tokens: int
+    path: str
 
 
-def make_features(tokens: int) -> dict[str, Tensor]:
-    torch.manual_seed(tokens)
-    amino_acids = data_utils.STANDARD_PROTEIN_RESIDUES_3[:20]
-    with mock.patch.object(data_utils, "STANDARD_RESIDUES_3", amino_acids):
-        batch = data_utils.random_of3_features(1, tokens, 1024, 4)
-    return {k: v.to(DEVICE) for k, v in batch.items() if k not in ("ground_truth", "loss_weights")}
+def parse_rows(text: str) -> list[Row]:
+    name, tokens, paths = [*text.split(":", 2), "", ""][:3]
+    usual = "default,attnjit" if name == "openfold3" else "plain,default,attnjit"
+    chosen = (paths or usual).split(",")
+    if name not in models.NAMES or not set(chosen) <= set(PATHS):
+        raise argparse.ArgumentTypeError(
+            f"{text}: the models are {', '.join(models.NAMES)}; the paths are {', '.join(PATHS)}"
+        )
+    return [Row(name, int(n), path) for n in (tokens or "384,737").split(",") for path in chosen]
 
 
-def _event() -> torch.cuda.Event:
-    event = torch.cuda.Event(enable_timing=True)
-    event.record()
-    return event
+def predict(setup: process.Setup, row: Row, effort: dict[str, int]) -> Figures:
+    """Runs in the model's process, and leaves the GPU's memory free for the others."""
+    import torch
+
+    try:
+        figures = _predict(setup, row, effort)
+    except Exception as error:
+        traceback.print_exc()
+        figures = {"error": repr(error)}
+    gc.collect()
+    torch.cuda.empty_cache()
+    return figures
 
 
-@contextlib.contextmanager
-def watched(modules: list[tuple[str, torch.nn.Module]]) -> Iterator[list[Span]]:
-    """Records a span, under its label, for each call of a module that is inside no other."""
-    spans: list[Span] = []
-    starts: list[torch.cuda.Event | None] = []
-    labels = {module: label for label, module in modules}
+def _predict(setup: process.Setup, row: Row, effort: dict[str, int]) -> Figures:
+    import torch
 
-    def before(*_: object) -> None:
-        starts.append(None if starts else _event())
+    from models import stages
 
-    def after(module: torch.nn.Module, *_: object) -> None:
-        if (start := starts.pop()) is not None:
-            spans.append((labels[module], start, _event()))
-
-    with contextlib.ExitStack() as hooks:
-        for module in labels:
-            hooks.enter_context(module.register_forward_pre_hook(before))
-            hooks.enter_context(module.register_forward_hook(after))
-        yield spans
-
-
-def _seconds_by_label(spans: list[Span]) -> dict[str, float]:
-    seconds: dict[str, float] = collections.defaultdict(float)
-    for label, start, end in spans:
-        seconds[label] += start.elapsed_time(end) / 1e3
-    return dict(seconds)
-
-
-def _predict(
-    model: OpenFold3, features: dict[str, Tensor], recycles: int, steps: int
-) -> tuple[Tensor, float]:
-    model.shared.num_recycles = recycles
-    model.shared.diffusion.no_full_rollout_steps = steps
-    began = time.perf_counter()
-    atoms = model(dict(features))[1]["atom_positions_predicted"]
-    torch.cuda.synchronize()
-    return atoms, time.perf_counter() - began
-
-
-def measure(model: OpenFold3, features: dict[str, Tensor], steps: int) -> dict[str, Any]:
-    _, warm_up = _predict(model, features, 0, 2)  # compiles, and tunes the chunk sizes
-    stages = [(name, getattr(model, name)) for name in STAGES]
-    layers = [
-        (label, module)
-        for module in model.modules()
-        for start, label in LAYERS.items()
-        if type(module).__name__.startswith(start)
-    ]
-    torch.cuda.reset_peak_memory_stats()
-    with watched(stages) as stage_spans, watched(layers) as layer_spans:
-        atoms, seconds = _predict(model, features, 3, steps)
-    return {
+    model = process.model(setup)
+    features = model.features(row.tokens)
+    on_gpu = setup.device == "cuda"
+    wait = torch.cuda.synchronize if on_gpu else lambda: None
+    if on_gpu:
+        torch.cuda.reset_peak_memory_stats()
+    with model.path("default" if setup.patched else row.path), stages.timed(model) as by_stage:
+        wait()
+        began = time.perf_counter()
+        prediction = model.predict(features, **effort)
+        wait()
+        seconds = time.perf_counter() - began
+    memory = torch.cuda.memory_stats() if on_gpu else {}
+    figures = {
+        "device": torch.cuda.get_device_name() if on_gpu else "CPU",
         "seconds": seconds,
-        "warm_up_seconds": warm_up,
-        "peak_bytes": torch.cuda.max_memory_allocated(),
-        "finite": bool(atoms.isfinite().all()),
-        "stages": _seconds_by_label(stage_spans),
-        "layers": _seconds_by_label(layer_spans),
+        "stages": by_stage,
+        "peak_bytes": memory.get("allocated_bytes.all.peak", 0),
+        "peak_reserved_bytes": memory.get("reserved_bytes.all.peak", 0),
+        "out_of_memory": memory.get("num_ooms", 0),  # in this process so far
     }
+    if setup.patched:
+        import attnjit
+
+        figures["counters"] = dataclasses.asdict(attnjit.counters())
+    if not all(tensor.isfinite().all() for tensor in prediction.tensors().values()):
+        figures["error"] = "the result is not finite"
+    return figures
 
 
-def _enter_path(model: OpenFold3, path: str) -> contextlib.AbstractContextManager[object]:
-    model.settings.memory.eval.use_triton_triangle_kernels = path != "plain"
-    if path != "attnjit":
-        return contextlib.nullcontext()
-    import attnjit
-
-    attnjit.configure(on_miss="block")
-    return attnjit.patch(quiet=True)
+def _result(future: "concurrent.futures.Future[Figures]") -> Figures:
+    error = future.exception()
+    return {"error": repr(error)} if error else future.result()
 
 
-def _print_row(row: dict[str, Any]) -> None:
-    print(
-        f"{row['tokens']} tokens, {row['path']}: {row['seconds']:.2f} s,"
-        f" {row['peak_bytes'] / 2**30:.1f} GiB, after {row['warm_up_seconds']:.1f} s of warm-up",
-        "" if row["finite"] else "(the result is not finite)",
+def describe(result: Figures, earlier: list[Figures]) -> str:
+    label = f"{result['model']}, {result['tokens']} tokens, {result['path']}"
+    if "error" in result:
+        return f"{label}: failed: {result['error']}"
+    parts = [f"{result['seconds']:.2f} s", f"{result['peak_bytes'] / 2**30:.2f} GiB"]
+    parts += (
+        f"{other['seconds'] / result['seconds']:.2f}x {other['path']}"
+        for other in earlier
+        if "error" not in other and all(other[key] == result[key] for key in ("model", "tokens"))
     )
-    for part in ("stages", "layers"):
-        print("  ", ", ".join(f"{label} {s:.2f}" for label, s in row[part].items()), flush=True)
+    if result["out_of_memory"]:
+        parts.append("memory ran out earlier, so its chunks may be too small: time it alone")
+    by_stage = ", ".join(f"{stage} {s:.2f}" for stage, s in result["stages"].items())
+    return f"{label}: {', '.join(parts)}\n    {by_stage}"
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tokens", nargs="*", type=int, default=[384, 737])
-    parser.add_argument("--paths", nargs="+", choices=PATHS, default=PATHS[1:])
-    parser.add_argument("--dtype", choices=["fp32", "bf16"], default="fp32")
-    parser.add_argument("--steps", type=int, default=200, help="of diffusion")
-    parser.add_argument("--blocks", type=int, default=48, help="of the Pairformer")
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("rows", nargs="*", type=parse_rows, metavar="MODEL[:TOKENS[:PATHS]]")
+    process.add_options(parser)
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     options = parser.parse_args()
-    if not torch.cuda.is_available():
-        parser.error("this benchmark needs a GPU")
-    warnings.simplefilter("ignore")
-    torch.set_grad_enabled(False)
-    torch.set_float32_matmul_precision("high")
-    model = build_model(options.blocks)
+    setups = {
+        row: process.Setup(row.model, options.device, options.small, row.path == "attnjit")
+        for rows in options.rows or map(parse_rows, models.MAIN_NAMES)
+        for row in rows
+    }
+    workers = {setup: process.start() for setup in set(setups.values())}
 
-    rows: list[dict[str, Any]] = []
-    document = {"device": torch.cuda.get_device_name(), "dtype": options.dtype, "results": rows}
-    print(f"{document['device']}, {options.dtype}", flush=True)
-    for tokens in options.tokens:
-        features = make_features(tokens)
-        for path in options.paths:
-            autocast = torch.autocast(DEVICE, torch.bfloat16, enabled=options.dtype == "bf16")
-            with _enter_path(model, path), autocast:
-                rows.append({"tokens": tokens, "path": path})
-                rows[-1] |= measure(model, features, options.steps)
-            _print_row(rows[-1])
-            if options.json:
-                options.json.write_text(json.dumps(document, indent=1) + "\n")
-    return int(not all(row["finite"] for row in rows))
+    def submit(row: Row, effort: dict[str, int]) -> "concurrent.futures.Future[Figures]":
+        return workers[setups[row]].submit(predict, setups[row], row, effort)
+
+    def run(row: Row, effort: dict[str, int]) -> Figures:
+        try:
+            return submit(row, effort).result()
+        except concurrent.futures.BrokenExecutor:
+            return {"error": "its process died"}
+
+    began = time.perf_counter()
+    warm_ups = {row: submit(row, WARM_UP) for row in setups}
+    concurrent.futures.wait(warm_ups.values())
+    print(f"built and warmed up in {time.perf_counter() - began:.0f} s", flush=True)
+
+    results: list[Figures] = []
+    for row in setups:
+        figures = _result(warm_ups[row])
+        if "OutOfMemory" in figures.get("error", ""):  # the others have since freed theirs
+            figures = run(row, WARM_UP)
+        if "error" not in figures:
+            figures = run(row, {}) | {"warm_up_seconds": figures["seconds"]}
+        result = dataclasses.asdict(row) | figures
+        print(describe(result, results), flush=True)
+        results.append(result)
+        if options.json:
+            options.json.write_text(json.dumps(results, indent=1) + "\n")
+    for device in {result["device"] for result in results if "device" in result}:
+        print(f"measured on {device}")
+    return int(any("error" in result for result in results))
 
 
 if __name__ == "__main__":

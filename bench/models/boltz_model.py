@@ -60,6 +60,13 @@ class Boltz2(Model):
     default_kernels = "cuequivariance"
     bfloat16 = True
     tf32 = False
+    stages = (
+        "template_module.forward",
+        "msa_module.forward",
+        "pairformer_module.forward",
+        "structure_module.sample",
+        "confidence_module.forward",
+    )
 
     def _build(self) -> torch.nn.Module:
         return boltz2.Boltz2(**hyperparameters(2, self.small))

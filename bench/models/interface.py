@@ -17,6 +17,7 @@ from models.protein import Protein, random_protein
 Features = dict[str, Tensor]
 
 PATHS = ("default", "plain", "cuequivariance", "fp32")
+STAGES = ("templates", "MSA", "Pairformer", "diffusion", "confidence")
 SMALL_BLOCKS = 2
 
 
@@ -44,6 +45,8 @@ class Model(abc.ABC):
     default_kernels: str
     bfloat16: bool
     tf32: bool
+
+    stages: tuple[str, ...]  # the network's method for each of STAGES
 
     def __init__(self, device: str, small: bool) -> None:
         self.device = torch.device(device)

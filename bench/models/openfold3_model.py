@@ -7,6 +7,7 @@ from unittest import mock
 
 import torch
 import yaml  # type: ignore[import-untyped]
+from openfold3.entry_points import import_utils
 from openfold3.projects.of3_all_atom import model
 from openfold3.projects.of3_all_atom.config.model_config import model_config
 from torch import Tensor
@@ -29,8 +30,16 @@ class OpenFold3(Model):
     default_kernels = "triton"
     bfloat16 = False
     tf32 = True
+    stages = (
+        "template_embedder.forward",
+        "msa_module.forward",
+        "pairformer_stack.forward",
+        "sample_diffusion.forward",
+        "aux_heads.forward",
+    )
 
     def _build(self) -> torch.nn.Module:
+        import_utils._configure_torch_backend()  # expandable segments, on NVIDIA
         files = importlib.resources.files("openfold3.projects.of3_all_atom.config")
         presets = yaml.safe_load((files / "model_setting_presets.yml").read_text())
         config = copy.deepcopy(model_config)

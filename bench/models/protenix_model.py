@@ -52,6 +52,13 @@ class Protenix(Model):
     default_kernels = "cuequivariance"
     bfloat16 = True
     tf32 = True
+    stages = (
+        "template_embedder.forward",
+        "msa_module.forward",
+        "pairformer_stack.forward",
+        "sample_diffusion",
+        "confidence_head.forward",
+    )
     float32_confidence = True
 
     def _build(self) -> torch.nn.Module:
