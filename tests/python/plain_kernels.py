@@ -4,8 +4,9 @@ What is left to test is all that a patch decides: weights, masks, layouts and re
 """
 
 import collections
+from types import SimpleNamespace
 
-from attnjit.torch import _attention, _kernels, _pair_kernels, _pair_plain, _plain
+from attnjit.torch import _attention, _kernels, _ops, _pair_kernels, _pair_plain, _plain
 
 
 def stand_in(monkeypatch):
@@ -16,17 +17,24 @@ def stand_in(monkeypatch):
         calls["attention"] += 1
         return *_plain.attention(q, k, v, bias, mask, gate, scale, with_lse), None
 
+    def operator(*arguments):
+        """For training, autograd differentiates the stand-in in place of the operator."""
+        return attention(*arguments) if arguments[-1] else _ops.attention(*arguments)
+
     def pair_layer(layer, x, mask, weights, values, in_place):
         calls[layer] += 1
         calls["attention"] -= layer == "triangle_attention"  # the one inside it
         eps, residual, *options = values
-        plain = _pair_plain.Layer(dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True)), eps)
+        plain = _pair_plain.Layer(
+            dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True)), eps
+        )
         update = getattr(plain, layer)(x, mask, *options).to(x.dtype)
         result = x + update if residual else update
         return x.copy_(result) if in_place else result.contiguous()
 
     monkeypatch.setattr(_attention, "on_gpu", lambda tensor: True)
     monkeypatch.setattr(_attention, "try_eager", lambda *_: None)
+    monkeypatch.setattr(_attention, "_ops", SimpleNamespace(attention=operator))
     monkeypatch.setattr(_kernels, "forward", attention)
     monkeypatch.setattr(_pair_kernels, "run", pair_layer)
     return calls

@@ -3,7 +3,6 @@
 import ctypes
 import gc
 import importlib
-import sys
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -227,25 +226,16 @@ def test_bad_tensors_and_unknown_names_are_named(amd):
         _launch.launch("attention", ("q",), [x["q"]], (("eps", 1.0),), "full")
 
 
-class Attention(torch.nn.Module):
-    """As much of OpenFold3's layer as the patch reads."""
-
-    c_hidden, no_heads, linear_g = 32, 2, None
-
-    def __init__(self):
-        super().__init__()
-        for name in "qkvo":
-            self.add_module(f"linear_{name}", torch.nn.Linear(64, 64))
-
-    def forward(self, q_x, kv_x, biases=None, use_high_precision=False):
-        raise AssertionError("the stock path ran")
+def attention_layer():
+    module = pytest.importorskip("openfold3.core.model.primitives.attention")
+    return module.Attention(64, 64, 64, c_hidden=32, no_heads=2, gating=False)
 
 
 @pytest.fixture
 def precision_of(drivers, monkeypatch):
     """Runs a function of one float32 tensor, and says which precision's kernels it launched."""
-    module = SimpleNamespace(Attention=Attention)
-    monkeypatch.setitem(sys.modules, "openfold3.core.model.primitives.attention", module)
+    pytest.importorskip("openfold3")
+    attnjit.patch(quiet=True).undo()  # imports the models while PyTorch is still itself
     for gpu in start(drivers, monkeypatch, "hip", "all"):
         x = torch.randn(1, 3, 24, 64)
         q = x.unflatten(-1, (2, 32)).transpose(-2, -3)
@@ -278,7 +268,7 @@ WAYS_TO_ALLOW_TF32 = {
 @pytest.mark.parametrize("way", WAYS_TO_ALLOW_TF32)
 def test_a_patched_layer_follows_pytorchs_precision_at_each_call(precision_of, way, compiled):
     with attnjit.patch(quiet=True):
-        layer = Attention()
+        layer = attention_layer()
         if compiled:
             layer = torch.compile(layer, fullgraph=True, backend="aot_eager")
         for allowed in (False, True, False):
@@ -301,8 +291,8 @@ def test_a_named_precision_wins_but_never_rounds_a_high_precision_call_to_bf16(
 ):
     torch.set_float32_matmul_precision(setting)
     with attnjit.patch(precision=given, quiet=True):
-        assert precision_of(lambda x: Attention()(x, x)) == usual
-        assert precision_of(lambda x: Attention()(x, x, use_high_precision=True)) == high
+        assert precision_of(lambda x: attention_layer()(x, x)) == usual
+        assert precision_of(lambda x: attention_layer()(x, x, use_high_precision=True)) == high
 
 
 @pytest.mark.parametrize(("arch", "expected"), [("gfx942", "tf32"), ("gfx1100", "full")])
@@ -316,13 +306,13 @@ def test_an_amd_gpu_gets_tf32_only_if_pytorch_uses_it_there(
     monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *_: properties)
     torch.set_float32_matmul_precision("high")
     with attnjit.patch(quiet=True):
-        assert precision_of(lambda x: Attention()(x, x)) == expected
+        assert precision_of(lambda x: attention_layer()(x, x)) == expected
 
 
 def test_a_pytorch_before_2_9_is_asked_by_its_flag(precision_of, monkeypatch):
     monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=True))
     with attnjit.patch(quiet=True):
-        assert precision_of(lambda x: Attention()(x, x)) == "tf32"
+        assert precision_of(lambda x: attention_layer()(x, x)) == "tf32"
 
 
 def test_drop_ins_follow_pytorchs_precision_as_their_peers_do(amd):

@@ -113,7 +113,13 @@ def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
         found = model.predict(features, recycles=0)
     assert max(errors(found, expected).values()) < model.tolerance / 100
     checked = {check.layer.split(" [")[0] for check in _ledger.checks}
-    assert checked >= {"attention", "triangle attention", "trimul", "transition", "diffusion replay"}
+    assert checked >= {
+        "attention",
+        "triangle attention",
+        "trimul",
+        "transition",
+        "diffusion replay",
+    }
     assert not [check for check in _ledger.checks if not check.error <= check.bound]
     assert min(min(check.seconds, check.stock_seconds) for check in _ledger.checks) > 0
 

@@ -99,8 +99,9 @@ def test_arrays_that_are_not_on_a_gpu_are_refused(tmp_path):
         attnjit.Attention(x, [], x, out=x)
 
 
-def test_patch_says_that_openfold3_is_missing():
-    result = python("import sys, attnjit; sys.modules['openfold3'] = None; attnjit.patch()")
+def test_patch_says_that_no_model_is_installed():
+    hide = "sys.modules.update(openfold3=None, boltz=None, protenix=None)"
+    result = python(f"import sys, attnjit; {hide}; attnjit.patch()")
     assert "ImportError: attnjit.patch() needs a working openfold3 package" in result.stderr
 
 

@@ -10,6 +10,7 @@ _VERSIONS = {"openfold3": "0.5.0 and 0.5.1", "boltz": "2.2.1", "protenix": "2.0.
 # file's changes beside the model's module here, and run the tests on that version.
 _DIGESTS = {
     "openfold3.core.model.latent.base_blocks": "f0efbb7bf88d 2b65093dd223",
+    "openfold3.core.model.layers.attention_pair_bias": "a7622c8a315e",
     "openfold3.core.model.layers.transition": "5bada6d9ac0a",
     "openfold3.core.model.layers.triangular_attention": "7827662d7039",
     "openfold3.core.model.layers.triangular_multiplicative_update": "612caf7abd07 3bda22f9899f",
@@ -18,6 +19,7 @@ _DIGESTS = {
     "openfold3.core.model.primitives.linear": "dc2da47e0ab7",
     "openfold3.core.model.primitives.normalization": "e39b9599c171",
     "openfold3.core.model.structure.diffusion_module": "3b5ed9fb090d",
+    "openfold3.core.utils.atom_attention_block_utils": "d218e918743a",
     "boltz.model.layers.attention": "ae47793d3228",
     "boltz.model.layers.attentionv2": "ae9bbc1eeb56",
     "boltz.model.layers.dropout": "cb22161a9683",

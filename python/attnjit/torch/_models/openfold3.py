@@ -3,6 +3,8 @@
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.nn import functional
 
 from attnjit.torch._models import attention, diffusion, pair
 from attnjit.torch._models.layer import Call, Keep, Layer
@@ -12,6 +14,42 @@ from attnjit.torch._models.pair import Fused
 def _attention(call: Call) -> Any:
     biases, options = call.options.get("biases") or (), call.options
     return attention.openfold_attention(call, biases, options.get("use_high_precision", False))
+
+
+def _atom_attention(call: Call) -> Any:
+    """Normalises and projects each atom once, and not once for each window that has it as a key."""
+    from openfold3.core.utils import atom_attention_block_utils  # another version may lack it
+
+    m, mha, options = call.module, call.module.mha, call.options
+    a, s, atom_mask = options["a"], options["s"], options.get("mask")
+    if torch.is_grad_enabled() or attention.objection(a, mha.c_hidden) is not None:
+        return Keep(None)  # it then calls `Attention`, which is patched too
+    if atom_mask is None or not pair.is_untouched(mha, "openfold3"):
+        return Keep(None)
+    # The model's own choice of windows, made on the atoms' numbers. 0 stands for no atom.
+    atoms = a.shape[-2]
+    numbers = torch.arange(1, a.shape[:-1].numel() + 1, device=a.device).view(*a.shape[:-1], 1)
+    _, keys, mask = atom_attention_block_utils.convert_single_rep_to_blocks(
+        numbers, m.n_query, m.n_key, atom_mask
+    )
+
+    def windows(x: Tensor) -> Tensor:
+        rows = functional.pad(x.flatten(0, -2), (0, 0, 1, 0))
+        return rows.index_select(0, keys.flatten()).unflatten(0, keys.shape[:-1])
+
+    queries = functional.pad(m.layer_norm_a_q(a, s), (0, 0, 0, -atoms % m.n_query))
+    q, k, v, gate = attention.project(
+        mha, queries.unflatten(-2, (-1, m.n_query)), m.layer_norm_a_k(a, s)
+    )
+    out = attention.attend(
+        (q, windows(k), windows(v), gate),
+        mha.no_heads,
+        m.linear_z(options["z"]).movedim(-1, -3),
+        ((mask - 1) * m.inf).unsqueeze(-3),
+        call.precision,
+        options.get("use_high_precision_attention", False),
+    )
+    return m.linear_ada_out(s).sigmoid() * mha.linear_o(out).flatten(-3, -2)[..., :atoms, :]
 
 
 def _fused_attention(m: Any, transposed: bool, transpose_bias: bool) -> Fused | Keep:
@@ -81,6 +119,12 @@ _PARTS = tuple(f"{_MODEL}.primitives.{name}" for name in ("linear", "normalizati
 
 LAYERS = (
     Layer("attention", f"{_ATTENTION}.Attention.forward", _attention),
+    Layer(
+        "atom attention",
+        f"{_MODEL}.layers.attention_pair_bias.CrossAttentionPairBias.forward",
+        _atom_attention,
+        (_ATTENTION, "openfold3.core.utils.atom_attention_block_utils", *_PARTS),
+    ),
     Layer(
         "triangle attention",
         f"{_TRIANGLE}.TriangleAttention.forward",

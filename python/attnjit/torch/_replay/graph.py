@@ -3,18 +3,35 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+
+Streams = Sequence[torch.cuda.Stream]
+
+_STREAMS = 1 if torch.version.hip else 5  # whether ROCm gains from branches has not been timed
 
 _failed: list[torch.cuda.CUDAGraph] = []  # PyTorch's allocators keep pointers to these
 
 
 @functools.cache
-def _side_stream(device: torch.device) -> torch.cuda.Stream:
-    """One for all captures, since PyTorch keeps a BLAS workspace for each stream for good."""
-    return torch.cuda.Stream(device)
+def _side_streams(device: torch.device) -> list[torch.cuda.Stream]:
+    """The same for all captures, since PyTorch keeps a BLAS workspace for each stream for good."""
+    return [torch.cuda.Stream(device) for _ in range(_STREAMS)]
+
+
+def _forked(function: Callable[[Streams], Any], streams: Streams) -> Any:
+    """The first stream is the current one. The others start with it, and it ends with them."""
+    first, *others = streams
+    for stream in others:
+        stream.wait_stream(first)
+    try:
+        return function(streams)
+    finally:
+        torch.cuda.set_stream(first)
+        for stream in others:
+            first.wait_stream(stream)
 
 
 def _warm_up(function: Callable[[], Any]) -> None:
@@ -57,16 +74,18 @@ def _capture(function: Callable[[], Any], device: torch.device) -> tuple[torch.c
             raise
 
 
-def capture(function: Callable[[], Any], device: torch.device) -> Callable[[], Any]:
+def capture(function: Callable[[Streams], Any], device: torch.device) -> Callable[[], Any]:
     """Gives a function that replays this one into the same tensors, or raises RuntimeError."""
     with torch.cuda.device(device):
-        side, main = _side_stream(device), torch.cuda.current_stream()
+        streams = _side_streams(device)
+        side, main = streams[0], torch.cuda.current_stream()
+        forked = functools.partial(_forked, function, streams)
         side.wait_stream(main)
         try:
             with torch.cuda.stream(side):
-                _warm_up(function)
+                _warm_up(forked)
                 torch.cuda.empty_cache()  # the graph's own pool cannot draw on cached blocks
-                graph, result = _capture(function, device)
+                graph, result = _capture(forked, device)
         finally:
             main.wait_stream(side)
 

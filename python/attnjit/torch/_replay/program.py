@@ -1,6 +1,7 @@
 """Runs the steps of a split tape."""
 
-from collections.abc import Collection, Sequence
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,23 +9,14 @@ from torch import Tensor
 
 from attnjit.torch import _nested
 from attnjit.torch._replay.hoist import Split
+from attnjit.torch._replay.schedule import Slot, schedule
 from attnjit.torch._replay.tape import Buffer, Step, Tape, View, geometry
 
 Memory = dict[Buffer, Tensor]
-Schedule = list[tuple[Step, list[Buffer]]]  # each step, and the buffers that it is the last to use
 
 
 class ShapeChanged(RuntimeError):
     """A result's shape depends on the values of a call's inputs."""
-
-
-def _schedule(steps: Sequence[Step], keep: Collection[Buffer]) -> Schedule:
-    seen, schedule = set(keep), []
-    for step in reversed(steps):
-        last = {buffer for buffer in (*step.reads, *step.writes) if buffer not in seen}
-        seen |= last
-        schedule.append((step, list(last)))
-    return schedule[::-1]
 
 
 def _tensors(value: Any, memory: Memory) -> Any:
@@ -39,7 +31,9 @@ def _tensors(value: Any, memory: Memory) -> Any:
 def _run_step(step: Step, memory: Memory) -> None:
     arguments, options = _tensors((step.arguments, step.options), memory)
     if step.operator is torch.ops.aten.segment_reduce.default:
-        options["unsafe"] = True  # its check of the lengths, passed when recorded, waits for the GPU
+        options["unsafe"] = (
+            True  # its check of the lengths, passed when recorded, waits for the GPU
+        )
     results = _nested.find(Tensor, step.operator(*arguments, **options))
     for view, tensor in zip(step.results, results, strict=True):
         if geometry(tensor) != view.geometry:
@@ -47,13 +41,20 @@ def _run_step(step: Step, memory: Memory) -> None:
         memory[view.buffer] = tensor
 
 
-def _run(schedule: Schedule, memory: Memory) -> Memory:
+def _run(slots: Sequence[Slot], memory: Memory, streams: Sequence[Any]) -> Memory:
+    events = dict.fromkeys(other for slot in slots for other in slot.waits)
     # The casts that autocast made are on the tape.
     with torch.inference_mode(), torch._C._DisableAutocast():
-        for step, finished in schedule:
-            _run_step(step, memory)
-            for buffer in finished:
-                memory.pop(buffer, None)
+        for index, slot in enumerate(slots):
+            for buffer in slot.frees:
+                del memory[buffer]
+            if streams:
+                torch.cuda.set_stream(streams[slot.stream])
+            for other in slot.waits:
+                streams[slot.stream].wait_event(events[other])
+            _run_step(slot.step, memory)
+            if index in events:
+                events[index] = streams[slot.stream].record_event()
     return memory
 
 
@@ -62,9 +63,14 @@ class Program:
 
     def __init__(self, tape: Tape, split: Split) -> None:
         self._output = tape.output
-        self._held = _run(_schedule(split.once, split.held), {})
-        outputs = [view.buffer for view in _nested.find(View, tape.output)]
-        self._each = _schedule(split.each, outputs)
+        made = _run(schedule(split.once, set(split.held)), {}, ())
+        self._held = {buffer: made[buffer] for buffer in split.held}
+        outputs = {view.buffer for view in _nested.find(View, tape.output)}
+        self._slots = functools.cache(
+            functools.partial(schedule, split.each, outputs, main=tape.inputs[0])
+        )
 
-    def __call__(self) -> Any:
-        return _tensors(self._output, _run(self._each, dict(self._held)))
+    def __call__(self, streams: Sequence[Any] = ()) -> Any:
+        """Runs on the current stream, or on these, whose caller makes them start and end together."""
+        slots = self._slots(len(streams) or 1)
+        return _tensors(self._output, _run(slots, dict(self._held), streams))

@@ -102,7 +102,9 @@ class _Replay:
         difference = relative_error(found, expected)
         if self._verify:
             name = f"{self._name} replay"
-            _ledger.checks.append(_ledger.Check(name, difference, _TOLERANCE, seconds, stock_seconds))
+            _ledger.checks.append(
+                _ledger.Check(name, difference, _TOLERANCE, seconds, stock_seconds)
+            )
         if difference <= _TOLERANCE:
             _ledger.replaced[self._name] = None
             self._stage = _Replay._replay

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from attnjit.torch import _nested
+from attnjit.torch._launch import are_plain
 
 
 @dataclasses.dataclass(eq=False, slots=True)
@@ -89,7 +90,7 @@ class _Recorder(TorchDispatchMode):
     ) -> Any:
         options = options or {}
         tensors = _nested.find(Tensor, (arguments, options))
-        if types or any(tensor.layout != torch.strided for tensor in tensors):
+        if not are_plain(*tensors) or any(tensor.layout != torch.strided for tensor in tensors):
             self.objection = "it has sparse tensors, or tensors of a subclass"
         if self.objection is not None or torch.Tag.inplace_view in operator.tags:
             return operator(*arguments, **options)

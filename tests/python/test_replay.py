@@ -1,0 +1,185 @@
+"""Recording, hoisting and replaying small functions. Each must give what it gives on its own."""
+
+import random
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+from attnjit import _ledger
+from attnjit.torch._replay import graph, hoist, rollout
+from attnjit.torch._replay.program import Program
+from attnjit.torch._replay.schedule import schedule
+from attnjit.torch._replay.tape import record
+
+
+@pytest.fixture(autouse=True)
+def ledger(monkeypatch):
+    for field, empty in (("replaced", {}), ("kept", {})):
+        monkeypatch.setattr(_ledger, field, empty)
+
+
+def replayed(function, device, steps=5):
+    """Returns how often Python ran the function."""
+    calls, w = [], torch.randn(8, 8, device=device)
+
+    def counted(x, t):
+        calls.append(None)
+        return function(x, t, w)
+
+    schedule_of_noise = torch.rand(steps, device=device)
+    with torch.no_grad(), rollout.Rollout("f") as run:
+        results = []
+        for t in schedule_of_noise:
+            x, t = torch.randn(8, 8, device=device), t.expand(8)
+            results.append((run.step(counted, (x, t), w), function(x, t, w)))
+    for found, expected in results:  # late, so that a result that a later step overwrote is seen
+        torch.testing.assert_close(found, expected)
+    return len(calls)
+
+
+def added_in_place(x, t, w):
+    total = w.sin()
+    total += x
+    return total * t
+
+
+def changed_after_use(x, t, w):
+    scale = w.cos()
+    y = x * scale
+    scale.mul_(2)
+    return y + scale
+
+
+def written_through_a_view(x, t, w):
+    out = w.new_zeros(16, 8)
+    out[:8] = w @ w
+    out[8:].mT[2:4] = x[:2]
+    return {"out": out[4:12], "fixed": w + 1, "given": x}
+
+
+def sized_by_a_fixed_value(x, t, w):
+    return x[:, : int((w[0] > 0).sum()) + 1].sum(1) + t
+
+
+def summed_in_segments(x, t, w):
+    lengths = torch.full((4,), 2, device=x.device)
+    return torch.segment_reduce(x, "sum", lengths=lengths, axis=0)
+
+
+def mixed_precision(x, t, w):
+    with torch.autocast(x.device.type, torch.bfloat16):
+        return (x @ w).softmax(-1)
+
+
+def branched(x, t, w):
+    gates = [(t * (w + i)).sigmoid() for i in range(6)]
+    for gate in gates:
+        x = x + gate * ((x @ w).tanh() + (x @ w.mT).sin() * (w @ x).cos())
+    return x
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        added_in_place,
+        changed_after_use,
+        written_through_a_view,
+        sized_by_a_fixed_value,
+        summed_in_segments,
+        mixed_precision,
+        branched,
+    ],
+)
+def test_python_runs_only_the_first_two_steps(device, function):
+    assert replayed(function, device) == 2
+    assert list(_ledger.replaced) == ["f"] and not _ledger.kept
+
+
+def unseen_kernel(x, t, w):
+    out = torch.empty_like(x)
+    with torch._C._DisableTorchDispatch():
+        out.copy_(x)
+    return out + w
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x, t, w: x * float(t[0]), "Python reads a value"),
+        (lambda x, t, w: x + 0 * torch.rand_like(x), "random numbers"),
+        (lambda x, t, w: x + w.clamp_(-1, 1), "changes a tensor from outside"),
+        (lambda x, t, w: (x.view(torch.int32) + 1).float(), "two dtypes"),
+        (lambda x, t, w: x[x > t[0] * 4 - 2].sum(), "changes its shape"),
+        (unseen_kernel, "a replay is off"),
+    ],
+)
+def test_a_function_that_a_tape_cannot_stand_for_runs_as_it_is(device, function, reason):
+    assert replayed(function, device) == 5
+    assert reason in _ledger.kept["f"]
+
+
+def test_other_fixed_arguments_get_another_tape(device):
+    weights = [torch.randn(8, device=device) for _ in range(6)]
+    with torch.no_grad(), rollout.Rollout("f") as run:
+        for w in weights * 4:
+            x = torch.randn(8, device=device)
+            assert torch.equal(run.step(lambda x, w=w: x + w * 2, (x,), {"w": w}), x + w * 2)
+    assert "arguments change" in _ledger.kept["f"]
+
+
+@pytest.mark.parametrize(("budget", "held"), [(1024, 4), (1023, 3), (512, 2), (256, 1), (255, 0)])
+def test_hoisting_holds_no_more_than_its_budget(budget, held):
+    x, w = torch.randn(8, 8), torch.randn(8, 8)  # 256 bytes each
+
+    def function(x):
+        shared = w.exp()
+        return sum(x * (shared + i) for i in range(4))
+
+    expected, tape = record(function, [x])
+    split = hoist.split(tape, budget)
+    assert len(split.held) == held
+    assert torch.equal(Program(tape, split)(), expected)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_streams_order_all_that_touch_the_same_memory(seed):
+    def function(x, t):
+        chance, values = random.Random(seed), [x + 1, t + 1, t + 2]
+        for _ in range(60):
+            a, b = chance.choice(values[-8:]), chance.choice(values)
+            values.append(a.add_(b) if chance.random() < 0.3 else a * b)
+        return values[-1]
+
+    _, tape = record(function, [torch.ones(1), torch.ones(1)])
+    slots = schedule(tape.steps, (), 4, tape.inputs[0])
+    follows = []
+    for index, slot in enumerate(slots):
+        direct = [i for i in range(index) if slots[i].stream == slot.stream] + slot.waits
+        follows.append(set(direct).union(*(follows[i] for i in direct)))
+        touched = {*slot.step.reads, *slot.step.writes}
+        for i, other in enumerate(slots):
+            uses = {*other.step.reads, *other.step.writes}
+            conflict = touched & set(other.step.writes) or uses & set(slot.step.writes)
+            if (i < index and conflict) or uses & set(slot.frees):
+                assert i in follows[index]
+        for buffer in slot.frees:
+            assert next(s for s in slots if buffer in s.step.writes).stream == slot.stream
+    assert len({slot.stream for slot in slots}) > 2 and any(slot.frees for slot in slots)
+
+
+@pytest.mark.parametrize("noticed", [True, False], ids=["before", "inside the capture"])
+def test_a_failed_capture_costs_only_the_graph(gpu, monkeypatch, noticed):
+    if not noticed:
+        monkeypatch.setattr(graph, "_warm_up", lambda function: function())
+    assert replayed(lambda x, t, w: x[w > 0] * 2, gpu) == 2
+    assert list(_ledger.kept) == ["f graph"]
+    assert replayed(branched, gpu) == 2  # which draws random numbers, and captures
+    assert list(_ledger.kept) == ["f graph"]
+
+
+def test_a_rollout_returns_its_memory(gpu):
+    replayed(branched, gpu)
+    before = torch.cuda.memory_allocated(), torch.cuda.memory_reserved()
+    replayed(branched, gpu)
+    assert (torch.cuda.memory_allocated(), torch.cuda.memory_reserved()) == before
