@@ -5,13 +5,15 @@ import signal
 import sys
 from typing import NoReturn
 
-from attnjit._locations import NATIVE, toolchain_folders
+from attnjit._locations import NATIVE, toolchain_path
 
 
 def _execute(arguments: list[str]) -> NoReturn:
     # Kernels are keyed by the toolchain's version, so the program must find the one PyTorch uses.
-    folders = [os.environ.get("ATTNJIT_TOOLCHAIN_PATH", ""), *toolchain_folders()]
-    environment = {**os.environ, "ATTNJIT_TOOLCHAIN_PATH": ":".join(filter(None, folders))}
+    # The job of `run` would inherit the variable, and may have another PyTorch than ours.
+    environment = dict(os.environ)
+    if arguments[:1] != ["run"]:
+        environment["ATTNJIT_TOOLCHAIN_PATH"] = toolchain_path()
     # Python ignores these signals, and the program would inherit that.
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)

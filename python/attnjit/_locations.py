@@ -1,5 +1,6 @@
 """Where the package's binaries are, and where other wheels put the GPU compilers."""
 
+import os
 import sys
 from pathlib import Path
 
@@ -23,3 +24,23 @@ def toolchain_folders() -> list[str]:
         for library in sorted(Path(entry).glob(pattern), reverse=True)
     )
     return list(dict.fromkeys(found))
+
+
+def toolchain_path() -> str:
+    """The value of ATTNJIT_TOOLCHAIN_PATH that leads the program to those wheels."""
+    folders = [os.environ.get("ATTNJIT_TOOLCHAIN_PATH", ""), *toolchain_folders()]
+    return ":".join(filter(None, folders))
+
+
+def toolchain_variables() -> dict[str, str]:
+    """The variables that lead the program to the toolchain that this process will use."""
+    maps = os.fsdecode(Path("/proc/self/maps").read_bytes())
+    files = {Path(line[line.index("/") :]) for line in maps.split("\n") if "/lib" in line}
+    loaded = {file.name.partition(".so")[0]: str(file.parent) for file in files}
+    # The order is that of find_toolchain(), in jit/toolchain.cpp.
+    rocm, cuda = (os.environ.get(f"ATTNJIT_{name}_PATH", "") for name in ("ROCM", "CUDA"))
+    return {
+        "ATTNJIT_ROCM_PATH": loaded.get("libamdhip64", rocm),
+        "ATTNJIT_CUDA_PATH": cuda or loaded.get("libnvrtc", ""),
+        "ATTNJIT_TOOLCHAIN_PATH": toolchain_path(),
+    }

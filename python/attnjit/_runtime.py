@@ -3,7 +3,7 @@
 import ctypes
 import dataclasses
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Literal
 
 from attnjit import _library
@@ -18,6 +18,8 @@ _POLICIES = {None: 0, "background": 1, "block": 2, "never": 3}
 # The runtime in use is the last one. None is ever destroyed: a stream or a captured graph may still
 # use its kernels. Threads that race to the first call create one each, which is harmless.
 _runtimes: list[ctypes.c_void_p] = []
+
+on_configure: list[Callable[[], None]] = []
 
 
 def configure(
@@ -45,6 +47,8 @@ def configure(
     handle = ctypes.c_void_p()
     check(_library.runtime_create(options, handle))
     _runtimes.append(handle)
+    for listener in on_configure:
+        listener()
 
 
 def _runtime() -> ctypes.c_void_p:
@@ -72,8 +76,17 @@ class Counters:
 
 def counters() -> Counters:
     """Reads the runtime's counters."""
+    return _counters_of(_runtime())
+
+
+def all_counters() -> list[Counters]:
+    """Those of every runtime that the process has had. Creates none."""
+    return [_counters_of(runtime) for runtime in _runtimes]
+
+
+def _counters_of(runtime: ctypes.c_void_p) -> Counters:
     raw = _library.CountersStruct(struct_size=ctypes.sizeof(_library.CountersStruct))
-    check(_library.get_counters(_runtime(), raw))
+    check(_library.get_counters(runtime, raw))
     return Counters(*(getattr(raw, field.name) for field in dataclasses.fields(Counters)))
 
 

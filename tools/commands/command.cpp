@@ -26,7 +26,7 @@ std::map<const CLI::App*, std::function<int(const Context&)>> actions;
 // The help lists the commands in the order in which a user meets them, then any others by name.
 auto help_order(const Entry& entry) {
   static constexpr std::string_view kFirst[] = {
-      "prewarm", "bundle", "cache", "doctor", "selftest", "bench", "tune", "inspect", "compile"};
+      "run", "prewarm", "bundle", "cache", "doctor", "selftest", "bench", "tune", "inspect", "compile"};
   return std::pair(std::ranges::find(kFirst, entry.name), entry.name);
 }
 
@@ -57,6 +57,18 @@ void refuse_hidden_empty(const Words& arguments) {
       throw CLI::ValidationError(fmt::format("'{}{}'", option, argument), refuse_empty(""));
     }
   }
+}
+
+// CLI11 would rewrite or drop some of a job's arguments, so it never sees them.
+Words split_off_job(Words& arguments) {
+  const auto dashes = std::ranges::find(arguments, "--");
+  const auto name = std::find_if(arguments.begin(), dashes, [](const std::string& word) {
+    return std::ranges::count(registry(), word, &Entry::name) > 0;
+  });
+  if (dashes == arguments.end() || name == dashes || *name != "run") return {};
+  Words job(dashes + 1, arguments.end());
+  arguments.erase(dashes, arguments.end());
+  return job;
 }
 
 // Adds what all commands, and all of their options, have in common.
@@ -113,12 +125,13 @@ int run_program(Words arguments) {
   std::ranges::sort(registry(), {}, help_order);
   for (const Entry& entry : registry())
     entry.define(*app.add_subcommand(entry.name, entry.summary));
-  app.footer(footer_of({"attnjit prewarm query.json --arch gfx942",
+  app.footer(footer_of({"attnjit run -- boltz predict jobs/", "attnjit prewarm query.json --arch gfx942",
                         "attnjit bundle export kernels.bundle", "attnjit doctor"}));
   complete(app);
 
   std::string problem;
   try {
+    common_options.job = split_off_job(arguments);
     refuse_hidden_empty(arguments);
     std::ranges::reverse(arguments);  // as CLI11 takes them
     app.parse(arguments);

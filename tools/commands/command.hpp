@@ -26,6 +26,7 @@ constexpr int kExitUsage = 2;
 struct Context {
   std::string cache_dir;  // empty for the default
   bool json = false;
+  Words job;  // for `run`: all that follows --, as it was given
 };
 
 struct Registration {

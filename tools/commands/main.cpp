@@ -5,11 +5,13 @@
 
 #include "command.hpp"
 #include "frame/output.hpp"
+#include "run/witness.hpp"
 #include "support/error.hpp"
 #include "support/interrupt.hpp"
 
 int main(int argc, char** argv) {
   using namespace attnjit;
+  if (argc == 1 && argv[0] == run::Witness::kName) return run::Witness::answer_questions();
   clean_up_on_signals();
   try {
     cli::Words arguments(argv + std::min(argc, 1), argv + argc);

@@ -1,0 +1,113 @@
+"""The import hook of ATTNJIT_PATCH=1, which patches a model once the program has imported it.
+
+Every Python process loads this at its start, so it stands outside the package and leaves attnjit's
+library alone until a model is imported. The wheel has a copy beside attnjit.pth.
+"""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable
+from importlib.machinery import ModuleSpec, PathFinder
+from types import ModuleType
+
+PACKAGES = ("openfold3", "boltz", "protenix")
+
+
+class _Loader:
+    """Stands in for a module's loader, to have `load` called around the module's execution."""
+
+    def __init__(self, spec: ModuleSpec, load: Callable[[str, Callable[[], None]], None]) -> None:
+        self._spec, self._loader, self._load = spec, spec.loader, load
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        loader = module.__loader__ = self._spec.loader = self._loader
+        assert loader is not None
+        self._load(self._spec.name, lambda: loader.exec_module(module))
+
+
+class _Finder:
+    def __init__(self) -> None:
+        self._unseen = set(PACKAGES)
+        self._triggers: dict[str, str] = {}  # each with its model, until that is patched
+        self._loading: list[str] = []  # the models of the triggers being executed
+        self._searching: set[str] = set()
+
+    def find_spec(
+        self, name: str, path: list[str] | None = None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        watched = name == "attnjit" or name in self._unseen or name in self._triggers
+        if not watched or name in self._searching:
+            return None
+        spec = _own_package() if name == "attnjit" else None
+        spec = spec or self._ask_others(name, path, target)
+        if spec and name in self._unseen:
+            self._unseen.remove(name)
+            _try(name, lambda: self._prepare(name))
+        if spec and hasattr(spec.loader, "exec_module") and name in ("attnjit", *self._triggers):
+            spec.loader = _Loader(spec, self._load)  # type: ignore[assignment]
+        return spec
+
+    def _ask_others(
+        self, name: str, path: list[str] | None, target: ModuleType | None
+    ) -> ModuleSpec | None:
+        self._searching.add(name)  # another hook may ask the finders in turn, as this one does
+        try:
+            finders = (finder for finder in sys.meta_path if hasattr(finder, "find_spec"))
+            return next(filter(None, (f.find_spec(name, path, target) for f in finders)), None)
+        finally:
+            self._searching.discard(name)
+
+    def _prepare(self, name: str) -> None:
+        model = importlib.import_module("attnjit._patch").MODELS[name]
+        for variable, value in model.environment.items():
+            os.environ.setdefault(variable, value)
+        self._triggers |= dict.fromkeys(model.triggers, name)
+
+    def _load(self, name: str, execute: Callable[[], None]) -> None:
+        if name == "attnjit":
+            execute()
+            importlib.import_module("attnjit._report").begin()
+            return
+        model = self._triggers.get(name, "")
+        self._loading.append(model)
+        try:
+            execute()
+        finally:
+            self._loading.remove(model)
+        # Where one trigger imports another, the model is whole only after the outer one.
+        if model and model not in self._loading:
+            self._triggers = {key: own for key, own in self._triggers.items() if own != model}
+            _try(model, lambda: _patch(model))
+
+
+def _own_package() -> ModuleSpec | None:
+    """Under `attnjit run`, the command's package serves the job, whatever that has installed."""
+    package, folder = os.path.split(os.path.dirname(__file__))
+    if folder != "_startup":
+        return None
+    return PathFinder.find_spec("attnjit", [os.path.dirname(package)])
+
+
+def _patch(model: str) -> None:
+    importlib.import_module("attnjit._report").announce(model)
+    importlib.import_module("attnjit._patch").patch_model(
+        model,
+        precision=os.environ.get("ATTNJIT_PRECISION") or None,
+        verify=os.environ.get("ATTNJIT_VERIFY", "") not in ("", "0"),
+    )
+
+
+def _try(model: str, action: Callable[[], None]) -> None:
+    try:
+        action()
+    except Exception as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())
+        if sys.stderr:
+            print(f"warning: attnjit left {model} as it is: {reason}", file=sys.stderr)
+
+
+sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]

@@ -1,0 +1,64 @@
+#include "run/job.hpp"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstring>
+#include <utility>
+
+#include "frame/output.hpp"
+
+namespace attnjit::run {
+namespace {
+
+sigset_t all_signals() {
+  sigset_t signals;
+  sigfillset(&signals);
+  return signals;
+}
+
+}  // namespace
+
+Job::Job(const Words& command) {
+  const sigset_t all = all_signals();
+  sigset_t inherited;
+  sigprocmask(SIG_BLOCK, &all, &inherited);
+  witness_.emplace();
+  process_.emplace([&] {
+    sigprocmask(SIG_SETMASK, &inherited, nullptr);
+    const int error = execute(command.front(), command);
+    cli::print_error(fmt::format("cannot run '{}': {}", command.front(), std::strerror(error)));
+    return error == ENOENT ? 127 : 126;
+  });
+}
+
+int Job::relay() {
+  // A shell learns that the job has stopped by seeing us stop.
+  if (stop_signal_ != 0 && process_->is_stopped()) {
+    take_default_action(std::exchange(stop_signal_, 0));
+  }
+  constexpr timespec kMoment{.tv_nsec = 100'000'000};
+  const sigset_t all = all_signals();
+  siginfo_t info{};
+  const int signal = sigtimedwait(&all, &info, &kMoment);
+  // A write of ours to a closed pipe raises a signal in our own name.
+  if (signal < 0 || signal == SIGCHLD || info.si_pid == getpid()) return 0;
+  if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) stop_signal_ = signal;
+  if (signal == SIGCONT) stop_signal_ = 0;
+  if (!witness_->saw(signal) || getpgid(process_->pid()) != getpgrp()) process_->send(signal);
+  return signal;
+}
+
+void take_default_action(int signal) {
+  sigset_t one, before;
+  sigemptyset(&one);
+  sigaddset(&one, signal);
+  if (signal != SIGTSTP && signal != SIGTTIN && signal != SIGTTOU) prctl(PR_SET_DUMPABLE, 0);
+  std::signal(signal, SIG_DFL);
+  sigprocmask(SIG_UNBLOCK, &one, &before);
+  raise(signal);
+  sigprocmask(SIG_SETMASK, &before, nullptr);
+}
+
+}  // namespace attnjit::run

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <csignal>
+#include <optional>
+
+#include "run/child.hpp"
+#include "run/witness.hpp"
+
+namespace attnjit::run {
+
+// The user's command. It shares this process's streams and group, so a terminal and a shell treat
+// it as they would without us. From its start on, this process takes signals only in relay().
+class Job {
+ public:
+  // A command that cannot be executed says so, and ends with 127 or 126 as in a shell.
+  explicit Job(const Words& command);
+
+  // Waits a moment for a signal, and passes it on unless the job had it too. Gives it, or 0.
+  int relay();
+
+  // As waitpid() gives it, once the job has ended.
+  std::optional<int> status() { return process_->wait(); }
+
+ private:
+  std::optional<Witness> witness_;
+  std::optional<Child> process_;
+  int stop_signal_ = 0;  // the one that asked for a stop, until the job obeys
+};
+
+// Does to this process what `signal` does by default, but leaves no core file.
+void take_default_action(int signal);
+
+}  // namespace attnjit::run

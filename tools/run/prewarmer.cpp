@@ -1,0 +1,53 @@
+#include "run/prewarmer.hpp"
+
+#include <fmt/ranges.h>
+
+#include <algorithm>
+#include <nlohmann/json.hpp>
+
+#include "support/env.hpp"
+#include "support/log.hpp"
+
+namespace attnjit::run {
+
+void Prewarmer::add(const std::vector<Words>& commands) {
+  waiting_.insert(waiting_.end(), commands.begin(), commands.end());
+}
+
+void Prewarmer::replace(const std::vector<Words>& commands) {
+  if (std::ranges::find(commands, current_) == commands.end()) end_task();
+  waiting_.assign(commands.begin(), commands.end());
+}
+
+void Prewarmer::reset() {
+  replace({});
+  started_.clear();
+}
+
+void Prewarmer::advance() {
+  constexpr int kMostCompiles = 8;  // each takes memory that the job may need
+  if (task_ && task_->ends_within({})) end_task();
+  for (; !task_ && !waiting_.empty(); waiting_.pop_front()) {
+    if (!started_.insert(waiting_.front()).second) continue;
+    Words arguments = current_ = waiting_.front();
+    log(LogLevel::kInfo, "in the background: attnjit {}", fmt::join(arguments, " "));
+    arguments.push_back(fmt::format("--jobs={}", std::min(usable_cores(), kMostCompiles)));
+    arguments.emplace_back("--json");
+    task_.emplace(arguments);
+  }
+}
+
+void Prewarmer::end_task() {
+  if (!task_) return;
+  if (!task_->ends_within({})) {
+    task_->interrupt();
+    task_->ends_within(std::chrono::milliseconds(500));  // to say what it compiled
+  } else if (const std::string failure = task_->failure(); !failure.empty()) {
+    log(LogLevel::kInfo, "the prewarm failed: {}", failure);
+  }
+  const auto result = nlohmann::json::parse(task_->output(), nullptr, /*allow_exceptions=*/false);
+  if (result.is_object()) compiled_ += result.value("compiled", 0);
+  task_.reset();
+}
+
+}  // namespace attnjit::run

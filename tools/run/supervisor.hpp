@@ -1,0 +1,21 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include "run/python.hpp"
+
+namespace attnjit::run {
+
+struct Outcome {
+  int status = 0;  // the job's, as waitpid() gives it
+  Report report;
+  int64_t prewarmed = 0;
+  std::string remote_warning;
+};
+
+// Runs `command` with attnjit switched on, and prewarms, pulls and pushes around it. `remote` may
+// be empty. Leaves all signals blocked.
+Outcome supervise(const Words& command, const std::string& remote);
+
+}  // namespace attnjit::run

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <chrono>
+#include <string>
+
+#include "run/child.hpp"
+#include "support/channel.hpp"
+
+namespace attnjit::run {
+
+// Another attnjit command, run beside the job: at a lower priority, out of the terminal's reach,
+// and with its output kept from the job's streams. Destruction kills it.
+class Task {
+ public:
+  explicit Task(const Words& arguments);
+
+  bool ends_within(std::chrono::milliseconds patience) { return child_.wait(patience).has_value(); }
+  void interrupt() const;
+
+  // For a task that has ended: its stdout, and why it failed, which is empty if it did not.
+  std::string output() const;
+  std::string failure();
+
+ private:
+  Channel stdout_, stderr_;  // files in memory
+  Child child_;
+};
+
+}  // namespace attnjit::run

@@ -1,0 +1,47 @@
+#include "run/witness.hpp"
+
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <csignal>
+#include <cstring>
+
+#include "support/error.hpp"
+
+namespace attnjit::run {
+
+Witness::Witness() {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
+    fail(ErrorCode::kInternal, "cannot make a socket: {}", std::strerror(errno));
+  }
+  channel_ = Channel(ends[0]);
+  const Channel theirs(ends[1]);
+  process_.emplace([&] {
+    dup2(theirs.descriptor(), STDIN_FILENO);
+    return execute_self({std::string(kName)});
+  });
+}
+
+bool Witness::saw(int signal) const {
+  if (process_->is_stopped()) return false;  // by SIGSTOP, which cannot be blocked
+  char byte = static_cast<char>(signal);
+  return channel_.write_all({&byte, 1}) && channel_.read_exactly(&byte, 1) && byte != 0;
+}
+
+int Witness::answer_questions() {
+  // A scheduler signals a job's processes one after another.
+  constexpr timespec kPatience{.tv_nsec = 50'000'000};
+  const Channel channel(STDIN_FILENO);
+  for (char byte = 0; channel.read_exactly(&byte, 1);) {
+    sigset_t asked;
+    sigemptyset(&asked);
+    sigaddset(&asked, byte);
+    byte = TEMP_FAILURE_RETRY(sigtimedwait(&asked, nullptr, &kPatience)) > 0 ? 1 : 0;
+    channel.write_all({&byte, 1});
+  }
+  return 0;
+}
+
+}  // namespace attnjit::run
