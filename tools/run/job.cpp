@@ -20,12 +20,13 @@ sigset_t all_signals() {
 
 }  // namespace
 
-Job::Job(const Words& command) {
+Job::Job(const Words& command, sighandler_t on_child) {
   const sigset_t all = all_signals();
   sigset_t inherited;
   sigprocmask(SIG_BLOCK, &all, &inherited);
   witness_.emplace();
   process_.emplace([&] {
+    std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &inherited, nullptr);
     const int error = execute(command.front(), command);
     cli::print_error(fmt::format("cannot run '{}': {}", command.front(), std::strerror(error)));

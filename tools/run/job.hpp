@@ -13,7 +13,8 @@ namespace attnjit::run {
 class Job {
  public:
   // A command that cannot be executed says so, and ends with 127 or 126 as in a shell.
-  explicit Job(const Words& command);
+  // `on_child` is the action for SIGCHLD that it inherits.
+  Job(const Words& command, sighandler_t on_child);
 
   // Waits a moment for a signal, and passes it on unless the job had it too. Gives it, or 0.
   int relay();

@@ -89,11 +89,12 @@ class Supervisor {
 }  // namespace
 
 Outcome supervise(const Words& command, const std::string& remote) {
-  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, children leave no status
+  // While SIGCHLD is ignored, children leave no status.
+  const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);
   Supervisor supervisor(command, remote);
   const Mailbox mailbox;
   mailbox.export_to_children();
-  Job job(command);
+  Job job(command, on_child);
   std::optional<int> status;
   for (int signal = 0; !(status = job.status()); signal = job.relay()) {
     supervisor.attend(mailbox, signal);
