@@ -25,8 +25,9 @@ std::map<const CLI::App*, std::function<int(const Context&)>> actions;
 
 // The help lists the commands in the order in which a user meets them, then any others by name.
 auto help_order(const Entry& entry) {
-  static constexpr std::string_view kFirst[] = {
-      "run", "prewarm", "bundle", "cache", "doctor", "selftest", "bench", "tune", "inspect", "compile"};
+  static constexpr std::string_view kFirst[] = {"run",     "prewarm",  "bundle", "cache",
+                                                "doctor",  "selftest", "bench",  "tune",
+                                                "inspect", "compile"};
   return std::pair(std::ranges::find(kFirst, entry.name), entry.name);
 }
 
@@ -125,8 +126,9 @@ int run_program(Words arguments) {
   std::ranges::sort(registry(), {}, help_order);
   for (const Entry& entry : registry())
     entry.define(*app.add_subcommand(entry.name, entry.summary));
-  app.footer(footer_of({"attnjit run -- boltz predict jobs/", "attnjit prewarm query.json --arch gfx942",
-                        "attnjit bundle export kernels.bundle", "attnjit doctor"}));
+  app.footer(
+      footer_of({"attnjit run -- boltz predict jobs/", "attnjit prewarm query.json --arch gfx942",
+                 "attnjit bundle export kernels.bundle", "attnjit doctor"}));
   complete(app);
 
   std::string problem;

@@ -42,8 +42,9 @@ void print_outcome(const run::Outcome& outcome) {
   const run::Report& report = outcome.report;
   if (!outcome.remote_warning.empty()) print_warning(outcome.remote_warning);
   for (const std::string& check : report.checks) print_status(check);
-  // A process that is killed cannot report its last moments.
-  if (!report.called && WIFEXITED(outcome.status)) warn_of_no_call(report);
+  // A job that was killed cannot report its last moments, and 126 and 127 mean it never started.
+  const bool ran = WIFEXITED(outcome.status) && WEXITSTATUS(outcome.status) < 126;
+  if (ran && !report.called) warn_of_no_call(report);
   if (report.called && report.checks.empty() && get_env("ATTNJIT_VERIFY").value_or("0") != "0") {
     print_warning("attnjit verified no layer");
   }
@@ -73,13 +74,13 @@ int run_job(const Options& options, const Context& context) {
 }
 
 void define(CLI::App& command) {
-  Options& options = define_action(
-      command, run_job,
-      {
-          "attnjit run -- boltz predict jobs/",
-          "attnjit run --verify -- run_openfold predict --query-json query.json",
-          "attnjit run --remote s3://my-bucket/kernels -- protenix pred -i job.json",
-      });
+  Options& options =
+      define_action(command, run_job,
+                    {
+                        "attnjit run -- boltz predict jobs/",
+                        "attnjit run --verify -- run_openfold predict --query-json query.json",
+                        "attnjit run --remote s3://my-bucket/kernels -- protenix pred -i job.json",
+                    });
   command.add_option("COMMAND", options.misplaced, "After --: the command and its arguments");
   command.add_option("--remote", options.remote, "Pull kernels from there before, and push after")
       ->option_text("URL");

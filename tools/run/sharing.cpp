@@ -15,8 +15,8 @@ void Sharing::start_pull() {
 void Sharing::start_push() {
   is_idle_within();
   task_.reset();
-  const bool is_one_bundle =
-      fleet::is_web_url(url_) || file_status(fleet::local_path(url_)).value_or(FileStatus{}).regular;
+  const bool is_one_bundle = fleet::is_web_url(url_) ||
+                             file_status(fleet::local_path(url_)).value_or(FileStatus{}).regular;
   if (!is_one_bundle) start("push", push_failure_);
 }
 

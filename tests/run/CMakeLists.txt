@@ -1,0 +1,2 @@
+include(Pytest)
+attnjit_pytest(run)

@@ -1,0 +1,104 @@
+"""What `attnjit run` prewarms while its job runs."""
+
+import json
+import os
+import re
+import shlex
+import time
+
+import pytest
+from node import BOLTZ, Node, closing_line, eventually, state_of
+
+SEQUENCE = "A" * 77
+CHAIN = {"molecule_type": "protein", "chain_ids": ["A"], "sequence": SEQUENCE}
+FILES = {
+    "my jobs/a.yaml": f"sequences:\n- protein: {{id: A, sequence: {SEQUENCE}}}\n",
+    "q.json": json.dumps({"queries": {"q": {"chains": [CHAIN]}}}),
+    "p.json": json.dumps([{"name": "p", "sequences": [{"proteinChain": {"sequence": SEQUENCE}}]}]),
+    "out/old.json": "{}",
+    "bf16.yml": "pl_trainer_args: {precision: bf16-mixed}",
+    "wrong.yaml": "sequences: [",
+}
+WAIT = "#!/bin/sh\necho ready\nuntil [ -e released ]; do sleep 0.05; done\n"
+
+
+@pytest.fixture
+def node(cli):
+    node = Node(cli)
+    for name, text in FILES.items():
+        node.write(name, text)
+    for program in "boltz", "run_openfold", "protenix", "launch":
+        node.write(f"bin/{program}", WAIT).chmod(0o755)
+    cli.env["PATH"] = f"{node.folder}/bin:{cli.env['PATH']}"
+    return node
+
+
+BOLTZ_2 = "--preset=boltz"
+BOLTZ_1 = "--preset=boltz --token-rule=boltz1 --dtype=fp32"
+OPENFOLD3 = "--preset=openfold3 --dtype=fp32"
+OPENFOLD3_BF16 = "--preset=openfold3 --dtype=bf16 --precision=full"
+PROTENIX = "--preset=protenix --dtype=fp32 --precision=bf16"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("-- boltz predict --out_dir out --override 'my jobs'", [BOLTZ_2, f"{BOLTZ_2} ./my jobs"]),
+        (
+            "-- launch -n 2 -m boltz.main predict 'my jobs/a.yaml' --model=boltz1",
+            [BOLTZ_1, f"{BOLTZ_1} ./my jobs/a.yaml"],
+        ),
+        (
+            "-- bin/run_openfold predict --query_json q.json --output-dir out",
+            [f"{OPENFOLD3} --precision=tf32", OPENFOLD3, f"{OPENFOLD3} ./q.json"],
+        ),
+        (
+            "-- run_openfold predict --query-json=q.json --runner-yaml bf16.yml --use_tf32 False",
+            [OPENFOLD3_BF16, f"{OPENFOLD3_BF16} ./q.json"],
+        ),
+        ("--precision bf16 -- protenix pred -i p.json -d fp32", [PROTENIX, f"{PROTENIX} ./p.json"]),
+        ("-- launch wrong.yaml out --job=q.json", ["./wrong.yaml", "./q.json"]),
+    ],
+)
+def test_a_command_line_gives_the_generic_kernels_and_then_its_jobs(node, line, expected):
+    (node.rocm / "exit").touch()  # a compiler that fails makes each prewarm short
+    with node.running(*shlex.split(line), env={"ATTNJIT_LOG": "info"}) as run:
+        started = (re.search(r"background: attnjit prewarm (.*)", text) for text in run.stderr)
+        commands = (match[1].replace(str(node.folder), ".") for match in started if match)
+        assert [next(commands) for _ in expected] == expected
+
+
+def test_the_jobs_kernels_are_compiled_while_it_runs_and_counted(node):
+    script = node.script(BOLTZ + "wait_to_be_released()")
+    hidden = node.write("predict.sh", f"cd 'my jobs'; {script[0]} {script[1]} predict a.yaml")
+    with node.running("--cache-dir=mine", "--", "sh", hidden) as run:
+        eventually(lambda: node.has_kernels("my jobs", "--cache-dir=mine"))
+        node.write("my jobs/released", "")
+        line = closing_line(run.communicate()[1])
+    needed = node.cli.json("prewarm", "my jobs", "--dry-run")["requested"]
+    assert line.endswith(f"; {needed} kernels prewarmed")
+
+
+def test_the_toolchain_is_that_of_the_jobs_pytorch(node):
+    own = node.install_rocm("torch-rocm", "70051831")
+    script = node.script(BOLTZ + "wait_to_be_released()")
+    with node.running("--", *script, "boltz", "predict", "my jobs", env={"PYTORCH_LIBRARIES": own}):
+        eventually(lambda: node.has_kernels("my jobs", env={"ATTNJIT_ROCM_PATH": own}))
+
+
+def test_a_pipe_is_left_to_the_job(node):
+    os.mkfifo(node.folder / "pipe.yaml")
+    (node.rocm / "exit").touch()
+    with node.running("--", "launch", "pipe.yaml", "q.json", env={"ATTNJIT_LOG": "info"}) as run:
+        assert run.stderr.readline().endswith("/q.json\n")
+
+
+def test_a_prewarm_that_outlives_the_job_is_ended_and_not_waited_for(node):
+    (node.rocm / "hold").touch()
+    with node.running("--", "boltz", "predict", "my jobs") as run:
+        log = node.rocm / "compiles"
+        workers = eventually(lambda: log.exists() and log.read_text().split())
+        start = time.monotonic()
+        node.release(run)
+        assert time.monotonic() - start < 5
+    eventually(lambda: {state_of(worker) for worker in workers} == {"Z"})

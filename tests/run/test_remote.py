@@ -1,0 +1,108 @@
+"""`attnjit run --remote`."""
+
+import signal
+import sys
+import threading
+import time
+from pathlib import Path
+
+import pytest
+from node import BOLTZ, Node, eventually
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "fleet"))
+from fleet_servers import ACCESS_KEY, BUCKET, SECRET_KEY, minio, scripted
+
+JOB = "load_runtime(); predict()\n"
+S3 = f"s3://{BUCKET}/kernels"
+
+
+@pytest.fixture
+def node(cli):
+    """With none of this machine's AWS settings or proxies."""
+    for name in list(cli.env):
+        if name.startswith("AWS_") or name.lower().endswith("_proxy"):
+            del cli.env[name]
+    cli.env |= {
+        "HOME": str(cli.folder),
+        "AWS_REGION": "eu-test-1",
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "ATTNJIT_ON_MISS": "block",
+    }
+    return Node(cli)
+
+
+def assert_a_second_node_compiles_nothing(node, url):
+    (line,) = node.run(JOB, "--remote", url, "--cache-dir=second").stderr.splitlines()
+    assert " 0 compiles" in line
+
+
+def test_kernels_go_through_a_folder_that_the_first_job_makes(node):
+    (line,) = node.run(JOB, "--remote=shared/my kernels").stderr.splitlines()
+    assert " 0 compiles" not in line
+    assert_a_second_node_compiles_nothing(node, "shared/my kernels")
+
+
+def test_kernels_go_through_s3_from_a_job_that_fails(node):
+    with minio(node.folder / "minio") as endpoint:
+        node.cli.env["AWS_ENDPOINT_URL"] = endpoint
+        node.run(JOB + "raise SystemExit(3)", "--remote", S3, status=3)
+        assert_a_second_node_compiles_nothing(node, S3)
+
+
+def test_one_bundle_is_pulled_and_not_pushed_to(node):
+    node.run(JOB)
+    node.cli("bundle", "export", "kernels.bundle")
+    assert_a_second_node_compiles_nothing(node, "kernels.bundle")
+
+
+def test_sigterm_pushes_and_then_ends_the_program(node):
+    script = node.script(JOB + "wait_to_be_released()")
+    with node.running("--remote=shared", "--", *script) as run:
+        run.terminate()
+        assert run.wait(60) == -signal.SIGTERM
+    assert_a_second_node_compiles_nothing(node, "shared")
+
+
+def test_sigterm_pushes_without_waiting_for_a_job_that_is_slow_to_end(node):
+    code = "import signal; signal.signal(signal.SIGTERM, signal.SIG_IGN); wait_to_be_released()"
+    with node.running("--remote=shared", "--", *node.script(JOB + code)) as run:
+        run.terminate()
+        eventually(lambda: list(node.folder.glob("shared/**/*.bundle")))
+        assert run.poll() is None
+
+
+def test_the_pull_is_for_the_toolchain_of_the_jobs_pytorch(node):
+    own = node.install_rocm("torch-rocm", "70051831")
+    call = ["--heads=3", "--head-dim=16", "--arch=gfx942"]
+    theirs = {"ATTNJIT_ROCM_PATH": own}
+    node.cli("prewarm", *call, "--cache-dir=first", env=theirs)
+    node.cli("bundle", "push", "shared", "--cache-dir=first")
+    script = node.script(BOLTZ + "wait_to_be_released()")
+    with node.running("--remote=shared", "--", *script, env={"PYTORCH_LIBRARIES": own}):
+        eventually(lambda: node.has_kernels(*call, env=theirs))
+
+
+def test_a_remote_that_refuses_is_one_warning(node):
+    with scripted(lambda request: (403, b"", {})) as endpoint:
+        result = node.run(JOB, "--remote", S3, env={"AWS_ENDPOINT_URL": endpoint})
+    warning, closing = result.stderr.splitlines()
+    assert warning.startswith(f"warning: attnjit could not pull from or push to {S3}: ")
+    assert "403" in warning and "1 call," in closing
+
+
+def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(node):
+    over = threading.Event()
+    with scripted(lambda request: (over.wait(), (503, b"", {}))[1]) as endpoint:
+        node.cli.env["AWS_ENDPOINT_URL"] = endpoint
+        start = time.monotonic()
+        try:
+            with node.running("--remote", S3, "--", "sh", "-c", "echo $$") as run:
+                assert time.monotonic() - start < 10
+                eventually(lambda: not Path("/proc", run.first_line.strip()).exists())
+                run.send_signal(signal.SIGINT)
+                warning = run.communicate(timeout=20)[1].splitlines()[0]
+        finally:
+            over.set()
+    assert warning == f"warning: attnjit could not push to {S3}: interrupted"
+    assert run.returncode == 0
