@@ -86,6 +86,16 @@ print(*{line.split("/")[-1] for line in open("/proc/self/maps") if "sqlite3.so" 
     assert "libattnjit-sqlite3.so" in installed.run("python", "-c", code)
 
 
+def test_the_hook_is_loaded_by_the_variable_or_by_run_and_not_otherwise(installed):
+    code = "import sys; print([m.__file__ for name, m in sys.modules.items() if 'attnjit' in name])"
+    assert installed.run("python", "-c", code) == "[]\n"
+    own = installed.site / "_attnjit_hook.py"
+    assert installed.run("python", "-c", code, ATTNJIT_PATCH="1") == f"['{own}']\n"
+    elsewhere = [sys.executable, "-c", "import attnjit; print(attnjit.__file__)"]
+    found = installed.run("attnjit", "run", "--", *elsewhere)
+    assert found == f"{installed.site}/attnjit/__init__.py\n"
+
+
 def test_prewarms_for_gfx942_with_the_hiprtc_of_a_pytorch_wheel(installed):
     libraries = installed.site / "torch/lib"
     libraries.mkdir(parents=True)

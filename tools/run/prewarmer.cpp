@@ -41,7 +41,6 @@ void Prewarmer::end_task() {
   if (!task_) return;
   if (!task_->ends_within({})) {
     task_->interrupt();
-    task_->ends_within(std::chrono::milliseconds(500));  // to say what it compiled
   } else if (const std::string failure = task_->failure(); !failure.empty()) {
     log(LogLevel::kInfo, "the prewarm failed: {}", failure);
   }

@@ -44,7 +44,10 @@ Task::Task(const Words& arguments)
       stderr_(memfd_create("stderr", MFD_CLOEXEC)),
       child_([&] { return become_task(arguments, stdout_, stderr_); }) {}
 
-void Task::interrupt() const { child_.send(SIGTERM); }
+void Task::interrupt() {
+  child_.send(SIGTERM);
+  child_.wait(std::chrono::milliseconds(300));
+}
 
 std::string Task::output() const { return content_of(stdout_); }
 

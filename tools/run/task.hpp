@@ -9,13 +9,18 @@
 namespace attnjit::run {
 
 // Another attnjit command, run beside the job: at a lower priority, out of the terminal's reach,
-// and with its output kept from the job's streams. Destruction kills it.
+// and with its output kept from the job's streams.
 class Task {
  public:
   explicit Task(const Words& arguments);
+  Task(const Task&) = delete;
+  Task& operator=(const Task&) = delete;
+  ~Task() { interrupt(); }
 
   bool ends_within(std::chrono::milliseconds patience) { return child_.wait(patience).has_value(); }
-  void interrupt() const;
+
+  // Asks it to end, and gives it a moment to report and to remove its temporary files.
+  void interrupt();
 
   // For a task that has ended: its stdout, and why it failed, which is empty if it did not.
   std::string output() const;
