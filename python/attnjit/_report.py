@@ -74,7 +74,7 @@ class _Reporter:
         """Returns whether `attnjit run` has all that there is to say."""
         if not (mailbox := _mailbox()):
             return False
-        if now != self._posted and (self.has_model or now.calls):
+        if now != self._posted and (self.has_model or now.calls or now.kept):
             try:
                 _add_to_report(mailbox, now, self._posted or Tally())
             except OSError:

@@ -86,6 +86,15 @@ def test_the_toolchain_is_that_of_the_jobs_pytorch(node):
         eventually(lambda: node.has_kernels("my jobs", env={"ATTNJIT_ROCM_PATH": own}))
 
 
+def test_a_node_that_may_not_compile_prewarms_nothing(node):
+    def log(policy):
+        variables = {"ATTNJIT_LOG": "info", "ATTNJIT_ON_MISS": policy}
+        return node.run(BOLTZ + "time.sleep(0.5)", env=variables).stderr
+
+    assert "prewarm" not in log("never")
+    assert "prewarm" in log("background")
+
+
 def test_a_pipe_is_left_to_the_job(node):
     os.mkfifo(node.folder / "pipe.yaml")
     (node.rocm / "exit").touch()

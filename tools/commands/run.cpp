@@ -28,12 +28,13 @@ void export_options(const Options& options, const Context& context) {
 void warn_of_no_call(const run::Report& report) {
   const char* reason = "the job ran none of the layers that it replaces";
   if (report.summary.empty()) {
-    reason = run::startup_folder()
-                 ? "no process imported OpenFold3, Boltz or Protenix with the patch on. It needs "
-                   "Python 3.10 or later, and does not reach into a container or another node: "
-                   "put `attnjit run` inside those"
-                 : "this program was installed without its Python package. Install that in the "
-                   "job's environment, with pip";
+    reason =
+        run::startup_folder()
+            ? "no process imported the network of OpenFold3, Boltz or Protenix. The patch needs "
+              "Python 3.10 or later, and does not reach into a container or another node: "
+              "put `attnjit run` inside those"
+            : "this program was installed without its Python package. Install that in the "
+              "job's environment, with pip";
   }
   print_warning(fmt::format("no call reached attnjit: {}", reason));
 }

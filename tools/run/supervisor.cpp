@@ -43,7 +43,7 @@ class Supervisor {
     if (signal == SIGTERM && !std::exchange(ending_, true)) wind_up();
     if (ending_) return;
     for (const Notice& notice : mailbox.take_notices()) follow(notice);
-    if (sharing_.is_idle_within()) prewarmer_.advance();
+    if (sharing_.is_idle_within() && may_compile_) prewarmer_.advance();
   } catch (const std::exception& error) {
     log(LogLevel::kWarn, "the prewarm has stopped: {}", error.what());
     ending_ = true;
@@ -80,6 +80,7 @@ class Supervisor {
   }
 
   const std::string precision_ = get_env("ATTNJIT_PRECISION").value_or("");
+  const bool may_compile_ = get_env("ATTNJIT_ON_MISS") != "never";
   Sharing sharing_;
   Prewarmer prewarmer_;
   bool guessing_ = true;
