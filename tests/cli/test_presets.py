@@ -1,5 +1,8 @@
 """Presets, and records of the calls that a job made."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 
@@ -21,21 +24,13 @@ def recorded(cli, *calls):
 
 # What each model calls for a job of 76 tokens, from its source.
 MODEL_CALLS = {
-    "openfold3": [
-        *(call(4, dim, dtype) for dim in (32, 16) for dtype in ("fp32", "bf16")),
-        call(4, 32, "bf16", more="shared_bias=0"),
-        call(16, 24, "fp32", more="shared_bias=0"),
-        call(16, 48, "fp32"),
-        call(4, 32, "fp32", 32, 128, more="pair_mask=1 shared_bias=0"),
-    ],
     "openfold": [
         *(call(heads, dim, "fp32") for heads, dim in [(4, 32), (4, 16), (8, 32), (8, 8)]),
         call(8, 32, "bf16", 512, 512, "none"),
         call(8, 32, "fp32", 508, 508, "none"),
         call(4, 16, "fp32", 1, 4, "none"),
     ],
-    "boltz": [call(4, 32, "bf16"), call(16, 48, "fp32", more="shared_bias=0")],
-    "protenix": [*(call(heads, 32, "bf16", bias="fp32") for heads in (4, 8)), call(4, 32, "fp32")],
+    "boltz1": [call(4, 32, "fp32"), call(16, 48, "fp32", more="shared_bias=0")],
     "tiny-openfold": [
         call(4, 32, "fp32", bias="none"),
         call(4, 16, "fp32"),
@@ -47,6 +42,44 @@ MODEL_CALLS = {
 @pytest.mark.parametrize("preset", MODEL_CALLS)
 def test_a_preset_covers_its_models_calls(cli, preset):
     assert recorded(cli, *MODEL_CALLS[preset]) <= kernels(cli, "--preset", preset, "--lengths", 76)
+
+
+def for_one_length(names):
+    return {name for name in names if re.search(r"_q\d+_", name)}
+
+
+@pytest.mark.parametrize(
+    ("preset", "options"),
+    [
+        ("openfold3", "--dtype fp32 --precision tf32"),
+        ("boltz", ""),
+        ("protenix", "--precision tf32"),
+    ],
+)
+def test_a_preset_has_the_exact_kernels_of_a_real_prediction_and_no_others(cli, preset, options):
+    """The records are those of bench/whole_model.py's predictions of 384 tokens, on an H200."""
+    used = kernels(cli, Path(__file__).parent / "records" / f"{preset}.record")
+    listed = kernels(cli, "--preset", preset, "--lengths", 384, *options.split())
+    assert used <= listed
+    assert for_one_length(used) == for_one_length(listed) != set()
+
+
+@pytest.mark.parametrize(
+    ("preset", "calls"),
+    [
+        ("openfold3", [(4, 32, "bf16"), (4, 16, "bf16")]),
+        ("boltz", [(4, 32, "bf16")]),
+        ("protenix", [(4, 32, "bf16"), (8, 32, "bf16"), (2, 32, "bf16")]),
+    ],
+)
+def test_unfused_calls_have_generic_kernels_and_for_training_exact_ones(cli, preset, calls):
+    bias = "fp32" if preset == "protenix" else None
+    generic = recorded(cli, *(call(*sizes, 0, 0, bias) for sizes in calls))
+    exact = recorded(cli, *(call(*sizes, bias=bias) for sizes in calls))
+    arguments = "--preset", preset, "--lengths", 76
+    assert generic < kernels(cli, *arguments)
+    assert not for_one_length(exact) & kernels(cli, *arguments)
+    assert exact < kernels(cli, *arguments, "--backward")
 
 
 def test_the_default_preset_is_openfold3(cli):
@@ -61,13 +94,15 @@ def test_generic_kernels_are_always_included(cli):
 
 def test_a_named_dtype_reaches_every_call_and_keeps_the_models_own(cli):
     found = kernels(cli, "--lengths", 76, "--dtype", "fp16")
-    assert recorded(cli, call(4, 16, "fp16"), call(16, 48, "fp16"), call(16, 48, "fp32")) < found
+    assert (
+        recorded(cli, call(4, 16, "fp16", 0, 0), call(16, 48, "fp16"), call(16, 48, "fp32")) < found
+    )
     assert not recorded(cli, call(4, 16, "fp32")) < found
 
 
 def test_calls_that_the_model_keeps_in_fp32_keep_full_precision_too(cli):
     found = kernels(cli, "--lengths", 76, "--precision", "bf16")
-    assert recorded(cli, call(4, 16, "fp32", more="precision=bf16"), call(16, 48, "fp32")) < found
+    assert recorded(cli, call(16, 48, "fp32", more="precision=bf16"), call(16, 48, "fp32")) < found
 
 
 @pytest.mark.parametrize("preset", ["openfold3", "protenix"])
@@ -76,7 +111,7 @@ def test_models_that_infer_with_tf32_have_both_precisions_unless_one_is_named(cl
     both = kernels(cli, *args)
     tf32, full = (kernels(cli, *args, "--precision", name) for name in ("tf32", "full"))
     assert both == tf32 | full and tf32 < both and full < both
-    calls = [call(heads, dim, "fp32", more="precision=tf32") for heads, dim in [(4, 32), (16, 48)]]
+    calls = [call(16, 48, "fp32", more="precision=tf32")]
     assert recorded(cli, *calls) < tf32
     assert recorded(cli, *calls) < kernels(cli, *args, "--precision", "bf16")
 

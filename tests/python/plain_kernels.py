@@ -9,13 +9,19 @@ from types import SimpleNamespace
 from attnjit.torch import _attention, _kernels, _ops, _pair_kernels, _pair_plain, _plain
 
 
-def stand_in(monkeypatch):
-    """Returns a count of the calls of each operation."""
+def stand_in(monkeypatch, also_launch=False):
+    """Returns a count of the calls of each operation. `also_launch` is for a mock driver."""
     calls = collections.Counter()
+    launch_attention, launch_pair_layer = _kernels.forward, _pair_kernels.run
 
-    def attention(q, k, v, bias, mask, gate, scale, precision, with_lse, with_stats):
+    def plain_attention(q, k, v, bias, mask, gate, scale=0.0):
+        return _plain.attention(q, k, v, bias, mask, gate, scale, False)
+
+    def attention(*arguments):
         calls["attention"] += 1
-        return *_plain.attention(q, k, v, bias, mask, gate, scale, with_lse), None
+        if also_launch:
+            launch_attention(*arguments)
+        return *plain_attention(*arguments[:7]), None
 
     def operator(*arguments):
         """For training, autograd differentiates the stand-in in place of the operator."""
@@ -23,12 +29,11 @@ def stand_in(monkeypatch):
 
     def pair_layer(layer, x, mask, weights, values, in_place):
         calls[layer] += 1
-        calls["attention"] -= layer == "triangle_attention"  # the one inside it
+        if also_launch:
+            launch_pair_layer(layer, x, mask, weights, values, in_place)
         eps, residual, *options = values
-        plain = _pair_plain.Layer(
-            dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True)), eps
-        )
-        update = getattr(plain, layer)(x, mask, *options).to(x.dtype)
+        named = dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True))
+        update = getattr(_pair_plain.Layer(named, eps), layer)(x, mask, *options).to(x.dtype)
         result = x + update if residual else update
         return x.copy_(result) if in_place else result.contiguous()
 
@@ -37,4 +42,5 @@ def stand_in(monkeypatch):
     monkeypatch.setattr(_attention, "_ops", SimpleNamespace(attention=operator))
     monkeypatch.setattr(_kernels, "forward", attention)
     monkeypatch.setattr(_pair_kernels, "run", pair_layer)
+    monkeypatch.setattr(_pair_plain, "_attention", SimpleNamespace(dispatch=plain_attention))
     return calls

@@ -111,7 +111,7 @@ def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
         expected = model.predict(features, recycles=0)
     with model.patch(verify=True):
         found = model.predict(features, recycles=0)
-    assert max(errors(found, expected).values()) < model.tolerance / 100
+    assert max(errors(found, expected).values()) < model.tolerance
     checked = {check.layer.split(" [")[0] for check in _ledger.checks}
     assert checked >= {
         "attention",

@@ -34,10 +34,10 @@ def node(cli):
 
 
 BOLTZ_2 = "--preset=boltz"
-BOLTZ_1 = "--preset=boltz --token-rule=boltz1 --dtype=fp32"
+BOLTZ_1 = "--preset=boltz1"
 OPENFOLD3 = "--preset=openfold3 --dtype=fp32"
 OPENFOLD3_BF16 = "--preset=openfold3 --dtype=bf16 --precision=full"
-PROTENIX = "--preset=protenix --dtype=fp32 --precision=bf16"
+PROTENIX = "--preset=protenix-v2 --dtype=fp32 --precision=bf16"
 
 
 @pytest.mark.parametrize(
@@ -56,7 +56,10 @@ PROTENIX = "--preset=protenix --dtype=fp32 --precision=bf16"
             "-- run_openfold predict --query-json=q.json --runner-yaml bf16.yml --use_tf32 False",
             [OPENFOLD3_BF16, f"{OPENFOLD3_BF16} ./q.json"],
         ),
-        ("--precision bf16 -- protenix pred -i p.json -d fp32", [PROTENIX, f"{PROTENIX} ./p.json"]),
+        (
+            "--precision bf16 -- protenix pred -i p.json -d fp32 -n protenix-v2",
+            [PROTENIX, f"{PROTENIX} ./p.json"],
+        ),
         ("-- launch wrong.yaml out --job=q.json", ["./wrong.yaml", "./q.json"]),
     ],
 )

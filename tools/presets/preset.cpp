@@ -56,6 +56,10 @@ std::vector<const Node*> at_least_one(const Node& node, std::string_view what) {
 
 DType read_dtype(const Node& node) { return parse_float_dtype(node.text("a dtype"), node.where); }
 
+templates::Precision read_precision(const Node& node) {
+  return templates::parse_precision(one_of(node, "a precision", {"full", "tf32", "bf16"}));
+}
+
 int read_length(const Node* node, std::string_view what) {
   if (node == nullptr) return kTokens;
   if (jobs::parse_whole_number(node->scalar)) {
@@ -91,7 +95,7 @@ Call read_call(const Node& fields) {
       templates::find_operation(name ? one_of(*name, "'operation'", known) : known.front());
   Call call = make_call(operation, "");
 
-  known = {"name", "operation", "bench"};
+  known = {"name", "operation", "bench", "precision", "unfused"};
   for (const Field& field : operation.fields) {
     if (field.kind == Field::kPrecision || field.kind == Field::kSwitch) continue;
     const std::string key =
@@ -119,6 +123,9 @@ Call read_call(const Node& fields) {
       apply_shorthand(call, key, one_of(*node, fmt::format("'{}'", key), words));
   }
   allow_fields(fields, "a call", known);
+  if (const Node* precision = fields.find("precision")) call.precision = read_precision(*precision);
+  if (const Node* unfused = fields.find("unfused"))
+    call.unfused = one_of(*unfused, "'unfused'", {"true", "false"}) == "true";
   if (const Node* timed = fields.find("bench")) call.timed = read_timed(*timed);
   return call;
 }
@@ -139,10 +146,8 @@ Preset parse(std::string_view text, std::string_view source, std::string_view na
   }
   if (const Node* precisions = root.find("precisions")) {
     preset.precisions.clear();
-    for (const Node* item : at_least_one(*precisions, "'precisions'")) {
-      preset.precisions.push_back(
-          templates::parse_precision(one_of(*item, "a precision", {"full", "tf32", "bf16"})));
-    }
+    for (const Node* item : at_least_one(*precisions, "'precisions'"))
+      preset.precisions.push_back(read_precision(*item));
   }
   if (const Node* lengths = root.find("lengths")) {
     for (const Node* item : lengths->one_or_many()) {
@@ -205,7 +210,8 @@ Signature signature_of(const Call& call, DType dtype, templates::Precision preci
     if (field.kind == Field::kLength) {
       s[field] = any_length ? kAnyLength : s[field] == kTokens ? tokens : s[field];
     } else if (field.kind == Field::kPrecision) {
-      s[field] = dtype == DType::kF32 ? static_cast<int32_t>(precision) : 0;
+      s[field] =
+          dtype == DType::kF32 ? static_cast<int32_t>(call.precision.value_or(precision)) : 0;
     } else if (s[field] == kRunType) {
       s[field] = static_cast<int32_t>(dtype);
     }
@@ -219,7 +225,9 @@ std::vector<Signature> signatures(const Preset& preset, const Run& run, int toke
   for (const Call& call : preset.calls) {
     const auto add = [&](DType dtype, const std::vector<templates::Precision>& all) {
       for (const templates::Precision precision : all) {
-        const Signature s = signature_of(call, dtype, precision, tokens);
+        const bool full = dtype == DType::kF32 && precision == templates::Precision::kFull;
+        const bool expected = !call.unfused || run.backward || full;
+        const Signature s = signature_of(call, dtype, precision, expected ? tokens : kAnyLength);
         const auto complete = s.operation->model_calls;
         std::ranges::copy(complete ? complete(s, run.backward) : std::vector{s},
                           std::back_inserter(result));

@@ -32,9 +32,11 @@ struct Timed {
 };
 
 struct Call {
-  templates::Signature signature;         // with kTokens and kRunType
-  std::optional<templates::DType> dtype;  // if the model keeps it, whatever the run's dtype
+  templates::Signature signature;                 // with kTokens and kRunType
+  std::optional<templates::DType> dtype;          // if the model keeps it, whatever the run's dtype
+  std::optional<templates::Precision> precision;  // likewise
   Timed timed;
+  bool unfused = false;  // made only where no fused layer serves: in training, and in full fp32
 };
 
 // The call of a preset that gives only these `name=value` words of a record.

@@ -40,10 +40,8 @@ struct Needs {
 };
 
 Needs boltz_needs(const Invocation& run) {
-  Needs needs{{"--preset=boltz"}};
-  if (option_value(run.arguments, {"--model"}) == "boltz1") {
-    needs.options.insert(needs.options.end(), {"--token-rule=boltz1", "--dtype=fp32"});
-  }
+  const bool first = option_value(run.arguments, {"--model"}) == "boltz1";
+  Needs needs{{first ? "--preset=boltz1" : "--preset=boltz"}};
   // Its input has no option, and may stand anywhere among them.
   const Names other_paths{"--out_dir", "--cache", "--checkpoint", "--affinity_checkpoint"};
   const auto predict = std::ranges::find(run.arguments, "predict");
@@ -70,7 +68,8 @@ Needs openfold3_needs(const Invocation& run) {
 }
 
 Needs protenix_needs(const Invocation& run) {
-  Needs needs{{"--preset=protenix"},
+  const bool second = option_value(run.arguments, {"-n", "--model_name"}) == "protenix-v2";
+  Needs needs{{second ? "--preset=protenix-v2" : "--preset=protenix"},
               {option_value(run.arguments, {"-i", "--input", "--input_json_path"})},
               !is_false(option_value(run.arguments, {"--enable_tf32"}))};
   const std::string dtype = option_value(run.arguments, {"-d", "--dtype"});

@@ -1,11 +1,20 @@
-description: Boltz-2. For Boltz-1, add --token-rule boltz1 --dtype fp32
+description: Boltz-2
 token_rule: boltz2
 dtypes: [bf16]
 calls:
-  - {operation: trimul, channels: 128, hidden: 128}
-  - {name: template trimul, operation: trimul, channels: 64, hidden: 64}
-  - {name: triangle, heads: 4, head_dim: 32}
-  # Boltz turns autocast off for these, and repeats their bias for each sample.
+  # Under autocast, Boltz still keeps its pair and MSA tensors in fp32.
+  - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,
+     dtype: fp32, precision: tf32}
+  - {operation: trimul, channels: 128, hidden: 128, dtype: fp32, precision: tf32}
+  - {operation: transition, channels: 128, hidden: 512, dtype: fp32, precision: tf32}
+  - {name: template, operation: triangle_attention, channels: 64, heads: 4, head_dim: 32,
+     dtype: fp32, precision: tf32}
+  - {name: template, operation: trimul, channels: 64, hidden: 64, dtype: fp32, precision: tf32}
+  - {name: template and MSA, operation: transition, channels: 64, hidden: 256,
+     dtype: fp32, precision: tf32}
+  - {name: conditioning, operation: transition, channels: 128, hidden: 256}
+  - {name: triangle, heads: 4, head_dim: 32, unfused: true}
+  # Boltz turns autocast off for these, and has too few samples for a kernel that shares the bias.
   - {name: single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row}
   - {name: diffusion, heads: 16, head_dim: 48, dtype: fp32, bias: per-row}
   - {name: atom-local, heads: 4, head_dim: 32, queries: 32, keys: 128, dtype: fp32, bias: per-row}

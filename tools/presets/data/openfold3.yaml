@@ -1,4 +1,4 @@
-description: OpenFold3 0.5, as attnjit.patch() runs it
+description: OpenFold3 0.5
 token_rule: openfold3
 dtypes: [fp32, bf16] # its inference, and bf16-mixed
 precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
@@ -13,12 +13,16 @@ calls:
   - {operation: transition, channels: 64, hidden: 128}
   - {name: MSA transition, operation: transition, channels: 64, hidden: 256}
   - {name: conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
-  - {name: triangle, heads: 4, head_dim: 32,
+  - {name: triangle, heads: 4, head_dim: 32, unfused: true,
      bench: {name: triangle, rows: tokens}}
-  - {name: template triangle, heads: 4, head_dim: 16,
+  - {name: template triangle, heads: 4, head_dim: 16, unfused: true,
      bench: {name: template, samples: 4, rows: tokens}}
   # The model asks for fp32 in these, under autocast too.
-  - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32,
+  - {name: confidence, operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,
+     dtype: fp32}
+  - {name: confidence, operation: trimul, channels: 128, hidden: 128, dtype: fp32}
+  - {name: confidence, operation: transition, channels: 128, hidden: 512, dtype: fp32}
+  - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32, unfused: true,
      bench: {name: confidence, samples: 5, rows: tokens}}
   - {name: single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row,
      bench: {name: single}}

@@ -1,19 +1,30 @@
-description: Protenix and Protenix-v2
+description: Protenix's base and mini models
 token_rule: protenix
 dtypes: [bf16]
 precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
 calls:
+  - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32}
   - {operation: trimul, channels: 128, hidden: 128}
-  - {name: v2 trimul, operation: trimul, channels: 256, hidden: 256}
-  - {name: v2 template trimul, operation: trimul, channels: 64, hidden: 64}
-  - {name: confidence trimul, operation: trimul, channels: 128, hidden: 128, dtype: fp32}
-  # Protenix casts the bias to fp32 for the cuEquivariance function that attnjit replaces.
-  - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32}
-  - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32,
-     bench: {name: triangle-8-heads, rows: tokens}}
-  - {name: v2 template triangle, heads: 2, head_dim: 32, bias_dtype: fp32}
-  # Protenix computes the scores of these in fp32.
-  - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32}
-  - {name: single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row}
+  - {operation: transition, channels: 128, hidden: 512}
+  - {name: template, operation: triangle_attention, channels: 64, heads: 4, head_dim: 32}
+  - {name: template, operation: trimul, channels: 64, hidden: 128}
+  - {name: template, operation: transition, channels: 64, hidden: 128}
+  - {name: MSA, operation: transition, channels: 64, hidden: 256}
+  - {name: triangle, heads: 4, head_dim: 32, unfused: true}
+  - {name: single, heads: 16, head_dim: 24, bias: per-row}
+  - {name: input atoms, heads: 4, head_dim: 32, queries: 32, keys: 128, bias: per-row}
+  # Protenix turns autocast off for diffusion and confidence.
+  - {name: conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
   - {name: diffusion, heads: 16, head_dim: 48, dtype: fp32}
-  - {name: atom-local, heads: 4, head_dim: 32, queries: 32, keys: 128, dtype: fp32, mask: pair}
+  - {name: atom-local, heads: 4, head_dim: 32, queries: 32, keys: 128, dtype: fp32}
+  - {name: confidence, operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,
+     dtype: fp32}
+  - {name: confidence, operation: trimul, channels: 128, hidden: 128, dtype: fp32}
+  - {name: confidence, operation: transition, channels: 128, hidden: 512, dtype: fp32}
+  - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32, unfused: true}
+  - {name: confidence single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row}
+  # For attnjit.torch.cuequivariance in place of the patch. Protenix gives it an fp32 bias.
+  - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32, unfused: true}
+  - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32, unfused: true,
+     bench: {name: triangle-8-heads, rows: tokens}}
+  - {name: v2 template triangle, heads: 2, head_dim: 32, bias_dtype: fp32, unfused: true}

@@ -6,8 +6,8 @@ from pathlib import Path
 
 _VERSIONS = {"openfold3": "0.5.0 and 0.5.1", "boltz": "2.2.1", "protenix": "2.0.0"}
 
-# The start of each file's SHA-256, for each version in which it differs. Before adding one, read the
-# file's changes beside the model's module here, and run the tests on that version.
+# The start of each file's SHA-256, for each version in which it differs. Before adding one, read
+# the file's changes beside the model's module here, and run the tests on that version.
 _DIGESTS = {
     "openfold3.core.model.latent.base_blocks": "f0efbb7bf88d 2b65093dd223",
     "openfold3.core.model.layers.attention_pair_bias": "a7622c8a315e",

@@ -110,7 +110,7 @@ def _block(call: Call) -> Any:
 
 
 def _conditioning(call: Call) -> Any:
-    """In a rollout all samples have one noise level, so one sample's conditioning serves them all."""
+    """In a rollout all samples have one noise level, so one's conditioning serves them all."""
     noise = call.options["t_hat_noise_level"]
     if not diffusion.in_rollout() or noise.stride(-1) != 0:
         return Keep(None)

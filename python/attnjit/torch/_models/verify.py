@@ -18,7 +18,7 @@ from attnjit.torch._models.layer import Call, Keep, Layer
 from attnjit.torch._precision import full_products
 
 _TIMES_STOCK = 1.5  # attnjit may be this much further from full float32 than the model's own layer
-# What is allowed beyond that, for float32's own rounding or for a precision that the user asked for.
+# What is allowed beyond that, for float32's own rounding or a precision that the user asked for.
 _SLACK = {None: 1e-5, "full": 1e-5, "tf32": 2e-3, "bf16": 2e-2}
 
 
@@ -72,7 +72,7 @@ def _check(layer: Layer, call: Call, first: Tensor) -> _ledger.Check | None:
 
 
 def check_once(layer: Layer, call: Call) -> None:
-    """Checks a layer's first call of each width and dtype. The job's random numbers stay the same."""
+    """Checks a layer's first call of each width and dtype, and spares the job's random numbers."""
     tensors = _nested.find(Tensor, call.options)
     first = tensors[0]
     widths = tuple(parameter.shape for parameter in call.module.parameters())

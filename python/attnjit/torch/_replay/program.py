@@ -71,6 +71,6 @@ class Program:
         )
 
     def __call__(self, streams: Sequence[Any] = ()) -> Any:
-        """Runs on the current stream, or on these, whose caller makes them start and end together."""
+        """Runs on the current stream, or on these, which the caller starts and ends together."""
         slots = self._slots(len(streams) or 1)
         return _tensors(self._output, _run(slots, dict(self._held), streams))

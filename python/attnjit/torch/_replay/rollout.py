@@ -18,8 +18,8 @@ Function = Callable[..., Any]
 
 _MAX_TAPES = 4  # a sampler may split its samples into chunks of a few sizes
 _SHARE_OF_FREE_MEMORY = 0.5
-# A replay runs the same kernels, but atomic sums round differently from run to run, and 16-bit layers
-# amplify that. A step that the tape has missed is off by far more.
+# A replay runs the same kernels, but atomic sums round differently from run to run, and 16-bit
+# layers amplify that. A step that the tape has missed is off by far more.
 _TOLERANCE = 1e-2
 
 
@@ -141,7 +141,7 @@ class Rollout:
         return not self._replays
 
     def step(self, function: Function, inputs: Sequence[Tensor], fixed: Any) -> Any:
-        """Gives `function(*inputs)`. All else that it depends on is in `fixed`, and never written."""
+        """Gives `function(*inputs)`. All else that it reads is in `fixed`, and never written."""
         leaves = _nested.leaves(fixed)
         key = (
             tuple((t.shape, t.stride(), t.dtype, t.device) for t in inputs),

@@ -1,0 +1,71 @@
+"""Whole predictions on the mock HIP driver, which stays loaded: run this file on its own."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+torch = pytest.importorskip("torch")
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
+
+import attnjit
+import mock_gpu
+import models
+import plain_kernels
+from attnjit import _patch
+
+pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
+
+
+@pytest.fixture(scope="module")
+def mocks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mocks") / "lib"
+    return folder, mock_gpu.install(folder)
+
+
+@pytest.fixture
+def cpu_autocast(monkeypatch):
+    """The models name "cuda" where they turn autocast on or off."""
+    original = torch.autocast.__init__
+
+    def on_cpu(self, device_type, *positional, **named):
+        original(self, "cpu", *positional, **named)
+
+    monkeypatch.setattr(torch.autocast, "__init__", on_cpu)
+
+
+@pytest.mark.filterwarnings("ignore:(?s).*autocast")
+@pytest.mark.parametrize(
+    ("name", "package", "preset"),
+    [
+        ("openfold3", "openfold3", "openfold3 --dtype fp32 --precision tf32"),
+        ("boltz2", "boltz", "boltz"),
+        ("boltz1", "boltz", "boltz1"),
+        ("protenix", "protenix", "protenix --precision tf32"),
+        ("protenix-v2", "protenix", "protenix-v2 --precision tf32"),
+    ],
+)
+def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
+    mocks, cpu_autocast, monkeypatch, tmp_path, name, package, preset
+):
+    pytest.importorskip(package)
+    folder, drivers = mocks
+    model = models.load(name, "cpu", small=True)
+    prewarm = f"prewarm --arch gfx942 --lengths 19 --preset {preset} --cache-dir".split()
+    environment = os.environ | {"ATTNJIT_ROCM_PATH": str(folder)}
+    subprocess.run(
+        [sys.executable, "-m", "attnjit", *prewarm, tmp_path], env=environment, check=True
+    )
+    attnjit.configure(cache_dir=tmp_path, on_miss="never")
+
+    gpu = mock_gpu.MockGpu(drivers)
+    gpu.stand_in(monkeypatch, "hip", "all")
+    calls = plain_kernels.stand_in(monkeypatch, also_launch=True)
+    mixed = torch.autocast("cpu", torch.bfloat16, enabled=model.bfloat16)
+    with _patch.patch_model(package, "tf32" if model.tf32 else None), mixed:
+        model.predict(model.features(19), recycles=0, steps=3)
+    counters = attnjit.counters()
+    assert counters.calls >= calls.total() > 30
+    assert (counters.compiles, counters.generic_launches) == (0, 0)
