@@ -24,8 +24,8 @@ Job::Job(const Words& command, sighandler_t on_child) {
   const sigset_t all = all_signals();
   sigset_t inherited;
   sigprocmask(SIG_BLOCK, &all, &inherited);
-  witness_.emplace();
-  process_.emplace([&] {
+  witness_ = std::make_unique<Witness>();
+  process_ = std::make_unique<Child>([&] {
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &inherited, nullptr);
     const int error = execute(command.front(), command);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <csignal>
+#include <memory>
 #include <optional>
 
 #include "run/child.hpp"
@@ -23,8 +24,8 @@ class Job {
   std::optional<int> status() { return process_->wait(); }
 
  private:
-  std::optional<Witness> witness_;
-  std::optional<Child> process_;
+  std::unique_ptr<Witness> witness_;
+  std::unique_ptr<Child> process_;
   int stop_signal_ = 0;  // the one that asked for a stop, until the job obeys
 };
 

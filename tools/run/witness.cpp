@@ -18,7 +18,7 @@ Witness::Witness() {
   }
   channel_ = Channel(ends[0]);
   const Channel theirs(ends[1]);
-  process_.emplace([&] {
+  process_ = std::make_unique<Child>([&] {
     dup2(theirs.descriptor(), STDIN_FILENO);
     return execute_self({std::string(kName)});
   });

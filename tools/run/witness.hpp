@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <string_view>
 
 #include "run/child.hpp"
@@ -27,7 +27,7 @@ class Witness {
 
  private:
   Channel channel_;
-  std::optional<Child> process_;
+  std::unique_ptr<Child> process_;
 };
 
 }  // namespace attnjit::run

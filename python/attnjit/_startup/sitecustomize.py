@@ -3,7 +3,7 @@
 import os
 import sys
 
-if sys.version_info >= (3, 10) and os.environ.get("ATTNJIT_PATCH", "") not in ("", "0"):  # noqa: UP036
+if sys.version_info >= (3, 10) and os.environ.get("ATTNJIT_PATCH", "") not in ("", "0"):
     __import__("_attnjit_hook")
 
 # Gives way to the environment's own sitecustomize. Python expects the error if there is none.
