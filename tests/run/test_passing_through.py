@@ -88,8 +88,12 @@ def test_a_signal_arrives_once_whether_sent_to_the_program_or_to_its_group(node,
     names = ["SIGINT", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGUSR1", "SIGINT"]
     with node.running("--", *node.script(LISTENER), stdin=subprocess.PIPE) as run:
         for name in names:
+            if send is os.killpg:  # a second copy that came at once would merge with the first
+                os.kill(run.pid, signal.SIGSTOP)
+                eventually(lambda: state_of(run.pid) == "T")
             send(run.pid, getattr(signal, name))
             assert run.stdout.readline() == f"{name}\n"
+            os.kill(run.pid, signal.SIGCONT)
             # This one is relayed after any second copy of that would be.
             os.kill(run.pid, signal.SIGWINCH)
             assert run.stdout.readline() == "SIGWINCH\n"
