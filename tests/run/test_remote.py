@@ -92,6 +92,7 @@ def test_a_remote_that_refuses_is_one_warning(node):
 
 
 def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(node):
+    node.run(JOB)  # something to push
     over = threading.Event()
     with scripted(lambda request: (over.wait(), (503, b"", {}))[1]) as endpoint:
         node.cli.env["AWS_ENDPOINT_URL"] = endpoint
@@ -104,5 +105,5 @@ def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(n
                 warning = run.communicate(timeout=20)[1].splitlines()[0]
         finally:
             over.set()
-    assert warning == f"warning: attnjit could not push to {S3}: interrupted"
+    assert warning == f"warning: attnjit could not pull from or push to {S3}: the job ended first"
     assert run.returncode == 0

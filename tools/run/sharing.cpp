@@ -13,8 +13,7 @@ void Sharing::start_pull() {
 }
 
 void Sharing::start_push() {
-  is_idle_within();
-  task_.reset();
+  if (!is_idle_within() && task_failure_ == &pull_failure_) abandon("the job ended first");
   const bool is_one_bundle = fleet::is_web_url(url_) ||
                              file_status(fleet::local_path(url_)).value_or(FileStatus{}).regular;
   if (!is_one_bundle) start("push", push_failure_);
