@@ -93,6 +93,7 @@ class Boltz2(Model):
             "token_to_rep_atom": one_hot(protein.first_atoms + 1, len(atoms["ref_pos"])),
             "frames_idx": (protein.first_atoms[:, None] + torch.arange(3))[None],
             "msa": protein.msa + alanine,
+            "has_deletion": protein.deletions > 0,
             "msa_mask": torch.ones_like(protein.msa),
             "msa_paired": torch.zeros(protein.msa.shape),
             "profile": protein.profile(const.num_tokens, alanine),

@@ -98,7 +98,10 @@ class OpenFold3(Model):
         self, features: Features, single: Tensor, pair: Tensor, schedule: Tensor
     ) -> Tensor:
         inputs, _, _ = self.network.input_embedder(features, use_high_precision_attention=True)
-        with mock.patch.object(self.network.sample_diffusion, "step_scale", 1.0):
+        with (
+            mock.patch.object(self.network.sample_diffusion, "step_scale", 1.0),
+            torch.autocast(self.device.type, torch.float32),  # as in the model's own rollout
+        ):
             return self.network.sample_diffusion(
                 batch={name: value[:, None] for name, value in features.items()},
                 si_input=inputs[:, None],

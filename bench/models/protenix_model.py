@@ -34,11 +34,11 @@ def _shrink(config: Any) -> None:
             _shrink(value)
 
 
-def _no_templates(tokens: int, templates: int = 4) -> Features:
-    """Protenix runs its template stack on masked templates when the job has none."""
-    pairs = (templates, tokens, tokens)
+def _no_templates(tokens: int) -> Features:
+    """Protenix runs its template stack on four masked templates when the job has none."""
+    pairs = (4, tokens, tokens)
     return {
-        "template_aatype": torch.full((templates, tokens), _GAP),
+        "template_aatype": torch.tensor([[_GAP], [0], [0], [0]]).repeat(1, tokens),
         "template_distogram": torch.zeros(*pairs, 39),
         "template_unit_vector": torch.zeros(*pairs, 3),
         "template_pseudo_beta_mask": torch.zeros(pairs),
@@ -83,8 +83,9 @@ class Protenix(Model):
 
     def _features(self, protein: Protein) -> Features:
         in_token = torch.arange(protein.atoms) - protein.first_atoms[protein.atom_tokens]
-        features = protein.chain_features() | _no_templates(protein.tokens)
-        return features | {
+        return {
+            **protein.chain_features(),
+            **_no_templates(protein.tokens),
             "restype": one_hot(protein.residues, 32).float(),
             "has_frame": torch.ones(protein.tokens, dtype=torch.long),
             "token_bonds": torch.zeros(protein.tokens, protein.tokens),
@@ -93,8 +94,8 @@ class Protenix(Model):
             "distogram_rep_atom_mask": (in_token == 1).long(),
             "is_ligand": torch.zeros_like(in_token),
             "ref_mask": torch.ones_like(in_token),
-            "ref_element": one_hot(protein.elements - 1, 128).float(),
-            "ref_atom_name_chars": features["ref_atom_name_chars"].float(),
+            "ref_element": one_hot(protein.elements - 1, 128),
+            "ref_charge": torch.zeros_like(in_token),
             "msa": protein.msa,
             "profile": protein.profile(32),
         }
