@@ -63,7 +63,8 @@ def _patch_model(
 
 
 def _is_installed(name: str) -> bool:
-    return sys.modules.get(name) is not None or importlib.util.find_spec(name) is not None
+    spec = importlib.util.find_spec(name)
+    return spec is not None and spec.origin is not None  # not just a folder of that name
 
 
 def patch(*, precision: Precision | None = None, quiet: bool = False) -> Patch:
@@ -80,7 +81,7 @@ def patch(*, precision: Precision | None = None, quiet: bool = False) -> Patch:
         title = MODELS[name].title
         try:
             done, kept = _patch_model(name, precision, verify=False)
-        except ImportError as error:
+        except Exception as error:  # one broken package must not cost another its patch
             failures.append(f"{title} cannot be imported: {error}")
             continue
         replaced += undo.enter_context(done).replaced

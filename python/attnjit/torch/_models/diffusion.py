@@ -20,7 +20,7 @@ def in_rollout() -> bool:
 
 
 def _sample(call: Call) -> Any:
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or call.module.training:
         return Keep(None)
     with Rollout(_NAME, call.verify) as rollout:
         token = _rollout.set(rollout)

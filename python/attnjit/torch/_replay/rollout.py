@@ -96,8 +96,8 @@ class _Replay:
         try:
             self._run = self._build(self._tape)
             found, seconds = timed(self._run, device)
-        except (ShapeChanged, torch.OutOfMemoryError) as error:
-            self._give_up(str(error).partition(". ")[0])
+        except RuntimeError as error:  # such as a changed shape, or too little memory
+            self._give_up(str(error).partition("\n")[0].partition(". ")[0])
             return expected
         difference = relative_error(found, expected)
         if self._verify:
