@@ -128,6 +128,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", type=parse_rows, metavar="MODEL[:TOKENS[:PATHS]]")
     process.add_options(parser)
     parser.add_argument("--json", type=Path, help="write every figure to this file")
+    parser.add_argument("--pause", action="store_true", help="wait for a line on stdin to time")
     options = parser.parse_args()
     setups = {
         row: process.Setup(row.model, options.device, options.small, row.path == "attnjit")
@@ -149,6 +150,8 @@ def main() -> int:
     warm_ups = {row: submit(row, WARM_UP) for row in setups}
     concurrent.futures.wait(warm_ups.values())
     print(f"built and warmed up in {time.perf_counter() - began:.0f} s", flush=True)
+    if options.pause:
+        sys.stdin.readline()
 
     results: list[Figures] = []
     for row in setups:
