@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import functools
+import logging
 import multiprocessing
 import warnings
 from concurrent.futures import ProcessPoolExecutor
@@ -35,10 +36,11 @@ def start() -> ProcessPoolExecutor:
 def model(setup: Setup) -> "Model":
     """This process's model, built at the first call. A patch stays for the process's life."""
     built = models.load(setup.name, setup.device, small=setup.small)
-    warnings.filterwarnings("ignore", "(?s).*autocast")
     if setup.patched:
         import attnjit
 
         attnjit.configure(on_miss="block")
         attnjit.patch()
+    warnings.filterwarnings("ignore", "(?s).*autocast")
+    logging.getLogger().setLevel(logging.WARNING)  # importing Protenix lowers it
     return built
