@@ -76,7 +76,7 @@ def check_once(layer: Layer, call: Call) -> None:
     tensors = _nested.find(Tensor, call.options)
     first = tensors[0]
     widths = tuple(parameter.shape for parameter in call.module.parameters())
-    kind = layer.target, widths, first.dtype, torch.is_autocast_enabled(first.device.type)
+    kind = type(call.module), widths, first.dtype, torch.is_autocast_enabled(first.device.type)
     if kind in _seen or call.module.training:
         return
     _seen.add(kind)
