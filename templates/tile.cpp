@@ -11,6 +11,7 @@ namespace {
 constexpr std::pair<char, uint8_t Tile::*> kLetters[] = {
     {'w', &Tile::waves}, {'g', &Tile::row_groups}, {'r', &Tile::rows},  {'t', &Tile::tiles},
     {'k', &Tile::steps}, {'s', &Tile::stages},     {'b', &Tile::blocks}};
+constexpr int kLargestSize = 20;
 
 }  // namespace
 
@@ -18,7 +19,7 @@ bool tile_fits(const Variant& variant) {
   const Operation& operation = *variant.signature.operation;
   if (operation.takes_tile == nullptr || !operation.takes_tile(variant)) return false;
   for (const auto& [letter, field] : kLetters) {
-    if (variant.tile.*field < 1 || variant.tile.*field > 16) return false;
+    if (variant.tile.*field < 1 || variant.tile.*field > kLargestSize) return false;
   }
   const Target& target = *variant.target;
   const Resources block = operation.resources(variant);

@@ -37,7 +37,10 @@ Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
   if (arch.warpgroup_waves > 1) {
     strips = wide || many_registers ? 2 : 3;
   } else if (target.vendor == Vendor::kAmd && arch.matrix_cores) {
-    blocks = wide && arch.wave_size == 64 ? 1 : 2;
+    // A wave of 32 has 256 registers at most. In a larger block it holds less of the next panel. A
+    // SIMD has room for five such waves, but only for four on some GPUs with doubled operands.
+    if (wide && arch.wave_size == 32) strips = arch.doubled_operands ? 4 : 5;
+    blocks = wide ? 1 : 2;
   }
   return {static_cast<uint8_t>(strips * kStrip / arch.mma_m),
           1,
