@@ -1,0 +1,22 @@
+"""AMD GPUs that the compiler knows and attnjit does not list."""
+
+import pytest
+
+CALL = "--heads", 2, "--head-dim", 16
+
+
+@pytest.mark.parametrize(("unlisted", "listed"), [("gfx941", "gfx908"), ("gfx1010", "gfx1030")])
+def test_an_unlisted_target_gets_the_vector_layer_and_one_warning(cli, unlisted, listed):
+    result = cli("prewarm", *CALL, "--arch", f"{unlisted},{unlisted.upper()}")
+    assert result.stderr.count(f"{unlisted} is not a listed target") == 1
+
+    inspect = "inspect", *CALL, "--length", 76, "--generic", "--arch"
+    vector = cli(*inspect, listed, "--source")
+    assert vector.stderr == ""
+    assert cli(*inspect, unlisted, "--source").stdout == vector.stdout
+    assembly = cli(*inspect, unlisted, "--asm").stdout
+    assert "v_exp_f32" in assembly and "v_mfma" not in assembly
+
+
+def test_a_target_that_the_compiler_does_not_know_fails_by_name(cli):
+    assert "gfx1999" in cli("prewarm", *CALL, "--arch", "gfx1999", status=1).stderr.splitlines()[-1]
