@@ -7,7 +7,8 @@
 // A lane's part of kPanel channels, as memory holds them.
 template <int kType>
 struct Runs {
-  Run<kType, 8> runs[kOwners][kPanelRuns];
+  // A reference to one of AMD's vectors needs more alignment than a run in memory has.
+  alignas(AMD ? 32 : 16) Run<kType, 8> runs[kOwners][kPanelRuns];
 
   DEVICE float operator[](int e) const { return runs[owner_of(e)][run_of(e)][index_of(e)]; }
 
