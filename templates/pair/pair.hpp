@@ -118,4 +118,14 @@ double block_count(const Variant& variant, Parameter parameter);
 bool takes_tile(const Variant& variant);
 std::vector<Signature> calls_of_model(const Signature& signature, bool backward);
 
+// Adds the members that are the same for every layer.
+template <typename Args>
+constexpr Operation as_layer(Operation layer) {
+  layer.kernel_name = name_kernel;
+  layer.source = [](const Variant& variant) { return source_of(variant, sizeof(Args)); };
+  layer.takes_tile = takes_tile;
+  layer.model_calls = calls_of_model;
+  return layer;
+}
+
 }  // namespace attnjit::templates::pair

@@ -18,7 +18,7 @@ foreach(target gfx942 gfx1100 gfx1201 sm_80 sm_90)
   endif()
   simulated(${target} "exact variants give the generic bits" --variants both
     length/64 length/76 length/33x130 logits/shifted-by-query/bf16 dtype/fp16/many-rows
-    --skip backward/length/64 --skip backward/dtype)
+    triangle_attention/tokens/17 --skip backward/length/64 --skip backward/dtype)
   math(EXPR last "${seed} + 1")
   simulated(${target} "random cases" --random ${seed} ${last})
   math(EXPR seed "${last} + 1")
@@ -36,6 +36,14 @@ simulated(gfx90a "subnormal float16 is flushed" dtype/fp16 small-gradient masked
   logits/wide/fp16 --tier default --skip many-rows)
 simulated(sm_90 "NVRTC before 12.5" --old-nvrtc length/129 length/70x1100/bf16 length/65/many-rows
   dtype/fp16 tf32/dim-48 padding/bf16 --skip backward/tf32)
+simulated(gfx1030 "pair layers" tokens/17)
+simulated(gfx950 "pair layers" tokens/17 width/64x128)
+simulated(gfx90a "pair layers" values/outlier values/small-weights)
+simulated(sm_90 "pair layers with NVRTC before 12.5" --old-nvrtc tokens/17)
+foreach(target gfx942 sm_90)
+  simulated(${target} "every tuned tile of a pair layer gives the same bits"
+    --tiles transition/tokens/17)
+endforeach()
 simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)

@@ -153,7 +153,7 @@ typedef struct attnjit_scalar {
 } attnjit_scalar;
 
 /* One call of an operation. "attention" names its tensors and its scalar as attnjit_attention does.
- */
+ * docs/pair-layers.md has those of "triangle_attention", "trimul" and "transition". */
 typedef struct attnjit_call {
   size_t struct_size;
   const char* operation;

@@ -202,7 +202,7 @@ void check_widths(const Signature& signature) {
 
 }  // namespace
 
-constexpr Operation kOperation = {
+constexpr Operation kOperation = as_layer<Args>({
     .name = "triangle_attention",
     .tensors = kTensorNames,
     .scalars = kScalarNames,
@@ -210,12 +210,9 @@ constexpr Operation kOperation = {
     .fields = kFields,
     .plan = plan_call,
     .variants = all_variants,
-    .kernel_name = name_kernel,
-    .source = [](const Variant& variant) { return source_of(variant, sizeof(Args)); },
     .resources = resources_of,
     .blocks = block_count,
     .validate = check_widths,
-    .takes_tile = takes_tile,
-    .model_calls = calls_of_model};
+});
 
 }  // namespace attnjit::templates::triangle_attention
