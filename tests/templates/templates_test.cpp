@@ -153,6 +153,7 @@ TEST_CASE("empty tensors launch nothing") {
 TEST_CASE("the variants of one signature serve chunks of any number of rows") {
   for (const Target& target : targets()) {
     for (const ModelCall& call : model_calls(590)) {
+      if (call.signature.operation != &kOperation) continue;
       Spec c = model_spec(call);
       c.backward = true;
       c.batch = c.samples = 1;

@@ -176,15 +176,13 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
   for (const int kernel : std::array<int, 4>{kProject, kUpdate, kMeasure, kPack})
     all.push_back(variant_of(target, signature, kernel));
   const auto s = signature.as<Fields>();
-  const attention::Fields core{.heads = s.heads,
-                               .head_dim = s.head_dim,
-                               .queries = s.tokens,
-                               .keys = s.tokens,
-                               .dtype = DType::kF16,
-                               .bias = DType::kF16};
-  // The length decides the class of the rows.
-  for (const bool many_rows : {true, false}) {
-    if (s.tokens != 0 && many_rows != (s.tokens >= attention::kManyRows)) continue;
+  attention::Fields core{
+      .heads = s.heads, .head_dim = s.head_dim, .dtype = DType::kF16, .bias = DType::kF16};
+  // The length decides the class of the rows. The other class's generic kernels serve other
+  // lengths.
+  const bool is_long = s.tokens == 0 || s.tokens >= attention::kManyRows;
+  for (const bool many_rows : {is_long, !is_long}) {
+    core.queries = core.keys = many_rows == is_long ? s.tokens : 0;
     Plan plan;
     attention::add_launches(target, core, many_rows, plan);
     all.insert(all.end(), plan.variants().begin(), plan.variants().end());

@@ -1,0 +1,65 @@
+// The pair layers' plans and variants, on every target.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <catch2/catch_test_macros.hpp>
+
+#include "selftest/trial.hpp"
+#include "templates/pair/pair.hpp"
+#include "templates/source.hpp"
+
+namespace attnjit::templates::pair {
+namespace {
+
+std::vector<Signature> layers_at_every_width() {
+  std::vector<Signature> all;
+  for (const int channels : {64, 128, 256}) {
+    for (const int width : {64, 128, 256}) {
+      for (const std::string& rest :
+           {fmt::format("transition hidden={}", 8 * width), fmt::format("trimul hidden={}", width),
+            fmt::format("triangle_attention heads=4 head_dim={}", width / 4)}) {
+        all.push_back(parse_signature(fmt::format("operation={} channels={}", rest, channels)));
+      }
+    }
+  }
+  return all;
+}
+
+TEST_CASE("the variants of a pair layer at one length serve it exactly, and any other") {
+  for (const Target& target : targets()) {
+    for (const Signature& layer : layers_at_every_width()) {
+      if (layer.as<Fields>().channels != 128) continue;
+      std::vector<Plan> plans;
+      for (const int tokens : {15, 16, 590, 5000}) {
+        const selftest::ModelCall call{.signature = layer, .tokens = tokens, .samples = 1};
+        plans.push_back(dry_plan(target, case_of(call), 0));
+      }
+      for (const Plan& own : plans) {
+        INFO(target.name << " " << to_string(own.signature));
+        const auto prewarmed = variants_for(target, own.signature);
+        REQUIRE(!own.variants().empty());
+        for (const Variant& variant : own.variants())
+          REQUIRE(std::ranges::count(prewarmed, variant) == 1);
+        for (const Plan& other : plans) {
+          for (const Variant& variant : other.variants())
+            REQUIRE(std::ranges::count(prewarmed, generic_of(variant)) == 1);
+        }
+      }
+    }
+  }
+}
+
+TEST_CASE("a pair layer's built-in tiles fit their target, at every width") {
+  for (const Target& target : targets()) {
+    for (const Signature& layer : layers_at_every_width()) {
+      for (const Variant& variant : variants_for(target, layer)) {
+        INFO(target.name << " " << kernel_name(variant));
+        REQUIRE((variant.tile == Tile{} || tile_fits(variant)));
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace attnjit::templates::pair
