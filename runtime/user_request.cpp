@@ -26,7 +26,7 @@ TargetId parse_target_id(std::string_view text) {
   TargetId id{std::string(text.substr(0, text.find(':')))};
   std::string_view rest = text.substr(id.name.size());
   try {
-    const templates::Target& known = templates::find_target(id.name);
+    const templates::Target& known = templates::find_target(id.name, /*listed_only=*/true);
     id = {std::string(known.name), std::string(known.compiler_arch)};
   } catch (const Error&) {
     // Our table limits only our kernels. The compiler has the last word on this one.

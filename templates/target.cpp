@@ -120,7 +120,7 @@ const Target* unlisted_target(const std::string& name) {
 
 std::span<const Target> targets() { return kTargets; }
 
-const Target& find_target(std::string_view name) {
+const Target& find_target(std::string_view name, bool listed_only) {
   const std::string wanted = normalise(name);
   std::string known;
   for (const Target& target : kTargets) {
@@ -131,7 +131,7 @@ const Target& find_target(std::string_view name) {
     }
     known += fmt::format("{}{}", known.empty() ? "" : ", ", target.name);
   }
-  if (const Target* target = unlisted_target(wanted)) return *target;
+  if (const Target* target = listed_only ? nullptr : unlisted_target(wanted)) return *target;
   fail(ErrorCode::kInvalidArgument,
        "unknown target '{}': use a product name such as MI300X or H100, or one of {}", name, known);
 }

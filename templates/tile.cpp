@@ -63,8 +63,8 @@ Tile parse_tile(std::string_view text) {
   Tile tile;
   size_t at = 0;
   for (const auto& [letter, field] : kLetters) {
-    if (at == text.size() || text[at++] != letter) break;
-    for (; at < text.size() && std::isdigit(static_cast<unsigned char>(text[at])) != 0; ++at) {
+    if (at == text.size() || text[at] != letter) break;
+    for (++at; at < text.size() && std::isdigit(static_cast<unsigned char>(text[at])) != 0; ++at) {
       tile.*field = tile.*field * 10 + (text[at] - '0');
     }
   }

@@ -54,18 +54,25 @@ target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_sel
 add_dependencies(spills attnjit_worker)
 
 function(compiled target)
-  add_test(NAME "kernels: ${target} compiles within its limits" COMMAND spills ${target} -j 1 ${ARGN})
-  set_tests_properties("kernels: ${target} compiles within its limits" PROPERTIES TIMEOUT 900
+  cmake_path(GET ARGV1 STEM preset)
+  set(name "kernels: ${target} compiles ${preset} within its limits")
+  add_test(NAME ${name} COMMAND spills ${target} -j 1 ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT "ATTNJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/compiled;ATTNJIT_BUNDLES=")
 endfunction()
 
-compiled(gfx942 --every 5 --backward --dtype bf16 openfold3)
+compiled(gfx942 openfold3 --every 5 --backward --dtype bf16)
 foreach(target gfx90a gfx1100 gfx1201)
-  compiled(${target} --every 5 openfold3)
+  compiled(${target} openfold3 --every 5)
 endforeach()
 foreach(target gfx908 gfx1030 gfx1151 sm_80 sm_90 sm_120)
-  compiled(${target} --every 7 --dtype bf16 tiny-openfold)
+  compiled(${target} tiny-openfold --every 7 --dtype bf16)
 endforeach()
+foreach(target gfx1100 gfx1201)
+  compiled(${target} ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml)
+endforeach()
+# Here trimul's update spills 328 bytes a thread.
+compiled(sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml --allow-scratch 384)
 
 include(Pytest)
 attnjit_pytest(kernels)

@@ -20,3 +20,8 @@ def test_an_unlisted_target_gets_the_vector_layer_and_one_warning(cli, unlisted,
 
 def test_a_target_that_the_compiler_does_not_know_fails_by_name(cli):
     assert "gfx1999" in cli("prewarm", *CALL, "--arch", "gfx1999", status=1).stderr.splitlines()[-1]
+
+
+def test_a_users_own_kernel_gets_no_such_warning(cli):
+    source = 'extern "C" __global__ void zero(int* out) { *out = 0; }'
+    assert "listed" not in cli("compile", "-", "--arch", "gfx1010", input=source).stderr

@@ -48,6 +48,15 @@ def test_every_presets_generic_kernels_compile(cli, use_rocm, release, targets):
     assert report["compiled"] == report["requested"] > len(PRESETS) > 0
 
 
+@pytest.mark.parametrize("target", ["gfx1100", "gfx1201"])
+def test_the_widest_pair_layers_do_not_spill_on_rdna(cli, use_rocm, target):
+    use_rocm("7.2")
+    for layer, kernel in ("transition hidden=1024", "apply"), ("trimul hidden=256", "update"):
+        call = f"operation={layer} channels=256 dtype=fp32 precision=tf32"
+        report = cli.json("inspect", "--arch", target, "--call", call, "--kernel", kernel)
+        assert (report["vgpr_spills"], report["scratch_bytes"]) == (0, 0)
+
+
 def test_targets_that_only_new_compilers_know_compile(cli, use_rocm):
     use_rocm("7.2")
     for target in "gfx1036", "gfx1103", "gfx1153":

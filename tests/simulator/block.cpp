@@ -118,7 +118,7 @@ class Scheduler {
   std::optional<std::string> fault_;
 };
 
-std::optional<Scheduler> scheduler;
+std::unique_ptr<Scheduler> scheduler;
 
 void lane_main() {
   scheduler->launch.kernel();
@@ -132,7 +132,7 @@ void Scheduler::start(uint32_t thread) {
   std::fill_n(frame, kSavedRegisters + 2, nullptr);
   frame[kSavedRegisters] = reinterpret_cast<void*>(lane_main);
   Lane& lane = lanes_[thread];
-  lane.stack_pointer = frame;
+  lane.stack_pointer = static_cast<void*>(frame);
   lane.thread = thread;
   lane.state = State::kReady;
   lane.in_flight.copies.started.clear();
@@ -240,7 +240,7 @@ void Scheduler::abandon(std::string message) {
 
 void Scheduler::throw_fault() const {
   __asan_unpoison_memory_region(stacks(), launch.threads * kStackBytes);  // abandoned frames
-  fail(ErrorCode::kDevice, "in block ({}, {}), {}", block[0], block[1], *fault_);
+  fail(ErrorCode::kDevice, "in block ({}, {}), {}", block[0], block[1], fault_.value_or(""));
 }
 
 }  // namespace
@@ -253,7 +253,7 @@ void run(const Launch& launch) {
     fail(ErrorCode::kDevice, "a grid of {} x {} x {} blocks of {} threads is invalid", width,
          height, depth, launch.threads);
   }
-  scheduler.emplace(launch);
+  scheduler = std::make_unique<Scheduler>(launch);
   const uint64_t blocks = uint64_t{width} * height;
   for (uint64_t i = 0; i < blocks; ++i) {
     const uint64_t block = launch.seed % 2 == 0 ? i : blocks - 1 - i;

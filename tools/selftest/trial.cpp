@@ -33,17 +33,16 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
     : executor_(executor),
       tensors_(executor, c, guards ? kGuardBytes : 0),
       reference_(c.reference(tensors_)),
+      workspace_(executor, workspace_bytes(executor.target(), c) + 16, guards ? kGuardBytes : 0),
       runs_(c.seed) {
-  workspace_.emplace(executor, workspace_bytes(executor.target(), c) + 16,
-                     guards ? kGuardBytes : 0);
   for (int pass = 0; pass < c.passes(); ++pass) {
     // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
     // It is aligned to 16 bytes and no more, which is all that a caller promises.
-    const size_t spare = workspace_->size() - dry_plan(executor.target(), c, pass).workspace_bytes;
+    const size_t spare = workspace_.size() - dry_plan(executor.target(), c, pass).workspace_bytes;
     templates::Problem problem = tensors_.problem(pass);
     if (problem.compute_units == 0) problem.compute_units = executor.compute_units();
     if (c.in_place >= 0) problem.tensors[0] = problem.tensors[c.in_place];
-    plans_[pass] = make_plan(executor.target(), problem, workspace_->data() + spare / 16 * 16);
+    plans_[pass] = make_plan(executor.target(), problem, workspace_.data() + spare / 16 * 16);
   }
 }
 
@@ -68,7 +67,7 @@ void Trial::check(int pass, std::span<const Variant> variants, Result& result) {
   }
   // A kernel may count on neither: all ones are NaNs.
   const std::byte rubbish{static_cast<uint8_t>(runs_++ % 2 == 0 ? 0x00 : 0xff)};
-  workspace_->fill({&rubbish, 1});
+  workspace_.fill({&rubbish, 1});
 
   launch(pass, variants);
 
@@ -79,7 +78,7 @@ void Trial::check(int pass, std::span<const Variant> variants, Result& result) {
     check_writes(role, first, result);
     if (first) {
       first_bits_[role] = output.pages();
-    } else if (*first_bits_[role] == output.pages()) {
+    } else if (first_bits_[role] == output.pages()) {
       continue;
     } else {
       result.failures.push_back(fmt::format("{} has other bits than at first", c.name_of(role)));
@@ -111,7 +110,7 @@ void Trial::check_writes(int role, bool first, Result& result) const {
 }
 
 void Trial::check_surroundings(Result& result) const {
-  if (!workspace_->guards_intact()) result.failures.emplace_back("the workspace was overrun");
+  if (!workspace_.guards_intact()) result.failures.emplace_back("the workspace was overrun");
   const Case& c = tensors_.test_case();
   for (int role = 0; role < std::ssize(c.tensors); ++role) {
     if (!tensors_.has(role)) continue;

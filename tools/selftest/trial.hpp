@@ -41,7 +41,7 @@ class Trial {
   Executor& executor_;
   Tensors tensors_;
   Reference reference_;
-  std::optional<Allocation> workspace_;
+  Allocation workspace_;
   std::array<templates::Plan, 2> plans_{};
   std::array<std::optional<Operand::Pages>, templates::kMaxTensors> first_bits_;
   uint64_t runs_ = 0;
