@@ -33,7 +33,8 @@ struct Target {
 std::span<const Target> targets();
 
 // Accepts "gfx942", "gfx942:sramecc+:xnack-", "MI300X", "sm_90" or "h100", in any case.
-// An AMD GPU that is not listed gets the vector layer and a warning. Throws for any other name.
+// An AMD GPU that is not listed gets the vector layer and a warning, unless `listed_only`. Throws
+// for any other name.
 const Target& find_target(std::string_view name, bool listed_only = false);
 
 }  // namespace attnjit::templates
