@@ -18,7 +18,7 @@ foreach(target gfx942 gfx1100 gfx1201 sm_80 sm_90)
   endif()
   simulated(${target} "exact variants give the generic bits" --variants both
     length/64 length/76 length/33x130 logits/shifted-by-query/bf16 dtype/fp16/many-rows
-    --skip backward/length/64 --skip backward/dtype)
+    triangle_attention/tokens/17 --skip backward/length/64 --skip backward/dtype)
   math(EXPR last "${seed} + 1")
   simulated(${target} "random cases" --random ${seed} ${last})
   math(EXPR seed "${last} + 1")
@@ -36,6 +36,14 @@ simulated(gfx90a "subnormal float16 is flushed" dtype/fp16 small-gradient masked
   logits/wide/fp16 --tier default --skip many-rows)
 simulated(sm_90 "NVRTC before 12.5" --old-nvrtc length/129 length/70x1100/bf16 length/65/many-rows
   dtype/fp16 tf32/dim-48 padding/bf16 --skip backward/tf32)
+simulated(gfx1030 "pair layers" tokens/17)
+simulated(gfx950 "pair layers" tokens/17 width/64x128)
+simulated(gfx90a "pair layers" values/outlier values/small-weights)
+simulated(sm_90 "pair layers with NVRTC before 12.5" --old-nvrtc tokens/17)
+foreach(target gfx942 sm_90)
+  simulated(${target} "every tuned tile of a pair layer gives the same bits"
+    --tiles transition/tokens/17)
+endforeach()
 simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
@@ -46,18 +54,25 @@ target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_sel
 add_dependencies(spills attnjit_worker)
 
 function(compiled target)
-  add_test(NAME "kernels: ${target} compiles within its limits" COMMAND spills ${target} -j 1 ${ARGN})
-  set_tests_properties("kernels: ${target} compiles within its limits" PROPERTIES TIMEOUT 900
+  cmake_path(GET ARGV1 STEM preset)
+  set(name "kernels: ${target} compiles ${preset} within its limits")
+  add_test(NAME ${name} COMMAND spills ${target} -j 1 ${ARGN})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900
     ENVIRONMENT "ATTNJIT_CACHE_DIR=${PROJECT_BINARY_DIR}/compiled;ATTNJIT_BUNDLES=")
 endfunction()
 
-compiled(gfx942 --every 5 --backward --dtype bf16 openfold3)
+compiled(gfx942 openfold3 --every 5 --backward --dtype bf16)
 foreach(target gfx90a gfx1100 gfx1201)
-  compiled(${target} --every 5 openfold3)
+  compiled(${target} openfold3 --every 5)
 endforeach()
 foreach(target gfx908 gfx1030 gfx1151 sm_80 sm_90 sm_120)
-  compiled(${target} --every 7 --dtype bf16 tiny-openfold)
+  compiled(${target} tiny-openfold --every 7 --dtype bf16)
 endforeach()
+foreach(target gfx1100 gfx1201)
+  compiled(${target} ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml)
+endforeach()
+# Here trimul's update spills 328 bytes a thread.
+compiled(sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml --allow-scratch 384)
 
 include(Pytest)
 attnjit_pytest(kernels)

@@ -176,15 +176,13 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
   for (const int kernel : std::array<int, 4>{kProject, kUpdate, kMeasure, kPack})
     all.push_back(variant_of(target, signature, kernel));
   const auto s = signature.as<Fields>();
-  const attention::Fields core{.heads = s.heads,
-                               .head_dim = s.head_dim,
-                               .queries = s.tokens,
-                               .keys = s.tokens,
-                               .dtype = DType::kF16,
-                               .bias = DType::kF16};
-  // The length decides the class of the rows.
-  for (const bool many_rows : {true, false}) {
-    if (s.tokens != 0 && many_rows != (s.tokens >= attention::kManyRows)) continue;
+  attention::Fields core{
+      .heads = s.heads, .head_dim = s.head_dim, .dtype = DType::kF16, .bias = DType::kF16};
+  // The length decides the class of the rows. The other class's generic kernels serve other
+  // lengths.
+  const bool is_long = s.tokens == 0 || s.tokens >= attention::kManyRows;
+  for (const bool many_rows : {is_long, !is_long}) {
+    core.queries = core.keys = many_rows == is_long ? s.tokens : 0;
     Plan plan;
     attention::add_launches(target, core, many_rows, plan);
     all.insert(all.end(), plan.variants().begin(), plan.variants().end());
@@ -202,7 +200,7 @@ void check_widths(const Signature& signature) {
 
 }  // namespace
 
-constexpr Operation kOperation = {
+constexpr Operation kOperation = as_layer<Args>({
     .name = "triangle_attention",
     .tensors = kTensorNames,
     .scalars = kScalarNames,
@@ -210,12 +208,9 @@ constexpr Operation kOperation = {
     .fields = kFields,
     .plan = plan_call,
     .variants = all_variants,
-    .kernel_name = name_kernel,
-    .source = [](const Variant& variant) { return source_of(variant, sizeof(Args)); },
     .resources = resources_of,
     .blocks = block_count,
     .validate = check_widths,
-    .takes_tile = takes_tile,
-    .model_calls = calls_of_model};
+});
 
 }  // namespace attnjit::templates::triangle_attention
