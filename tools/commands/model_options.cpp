@@ -54,10 +54,7 @@ void ModelOptions::add_calls(const presets::Preset& preset, const std::set<int>&
     run.dtypes.push_back(presets::parse_float_dtype(name, {"--dtype"}));
   }
   if (!precision.empty()) run.precision = templates::parse_precision(precision);
-  // A length may choose among an operation's generic kernels, so "any" always counts too.
-  std::set<int> all = lengths;
-  all.insert(presets::kAnyLength);
-  for (const int length : all) {
+  for (const int length : lengths.empty() ? std::set{presets::kAnyLength} : lengths) {
     for (const auto& call : presets::signatures(preset, run, length)) calls.push_back(call);
   }
 }
