@@ -2,7 +2,6 @@
 
 #include "device_options.hpp"
 #include "frame/output.hpp"
-#include "support/error.hpp"
 
 namespace attnjit::cli::bench_command {
 
@@ -12,7 +11,8 @@ using templates::Variant;
 
 struct Options {
   DeviceOptions device;
-  CallOptions calls;
+  CallOptions calls{.calls = {"triangle", "template", "single", "diffusion", "msa-row"},
+                    .lengths = {"256", "384", "590", "737", "1024"}};
 };
 
 class Bench {
@@ -29,7 +29,7 @@ class Bench {
     for (int pass = 0; pass < c.passes(); ++pass) measure(call, c, trial, pass);
   }
 
-  bool passed() const { return measured_ > 0 && failures_.empty(); }
+  bool passed() const { return !results_.empty() && failures_.empty(); }
   const Json& results() const { return results_; }
 
   void print() const {
@@ -63,7 +63,6 @@ class Bench {
       parts.push_back(report_kernel(call, exact[i], time(exact.subspan(i, 1), budget_ / 4, i)));
     }
 
-    ++measured_;
     const char* pass_name = pass == 0 ? "forward" : "backward";
     const int64_t rows = int64_t{call.samples} * call.rows;
     const double teraflops = c.flops[pass] / ms / 1e9;
@@ -113,7 +112,6 @@ class Bench {
   const Kernels& kernels_;
   gpu::DeviceExecutor executor_;
   double budget_;
-  int measured_ = 0;
   std::vector<std::string> failures_;
   Json results_ = Json::array();
   Table call_table_{
@@ -159,13 +157,16 @@ int run(const Options& options, const Context& context) {
   return bench.passed() ? kExitDone : kExitFailed;
 }
 
-const Registration kRegistration(
-    "bench", "Time and check the models' calls on this GPU, as one report", [](CLI::App& command) {
-      Options& o = define_action(command, run,
-                                 {"attnjit bench --backward > report.txt",
-                                  "attnjit bench --calls triangle --lengths 2048 --json"});
-      o.calls.define(command, "triangle,template,single,diffusion,msa-row", "256,384,590,737,1024");
-      o.device.define(command);
-    });
+void define(CLI::App& command) {
+  Options& o = define_action(command, run,
+                             {"attnjit bench --backward > report.txt",
+                              "attnjit bench --calls triangle --lengths 2048 --json"});
+  o.calls.define(command);
+  o.device.define(command);
+}
+
+const Registration kRegistration("bench",
+                                 "Time and check the models' calls on this GPU, as one report",
+                                 define);
 
 }  // namespace attnjit::cli::bench_command

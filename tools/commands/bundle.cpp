@@ -81,8 +81,7 @@ struct Options {
 
 int export_bundle(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
-  std::optional<std::int64_t> since;
-  if (!options.used_within.empty()) since = time_ago(options.used_within);
+  const std::optional<std::int64_t> since = time_ago(options.used_within);
   const auto wanted = [&](const Record& record) {
     return selection.takes(record.description) && (!since || record.used >= *since);
   };
@@ -123,9 +122,10 @@ int inspect_bundle(const Options& options, const Context& context) {
   }
   Inputs inputs(cache_options(context));
   inputs.add(options.place);
-  Listing listing(/*with_use=*/false);
+  std::vector<Record> listed;  // without their data
   inputs.for_each({}, [&](const Record& record) {
-    if (options.list) listing.add(record);
+    if (!options.list) return;
+    listed.push_back({.key = record.key, .description = record.description, .size = record.size});
   });
   const auto& [name, bundle, census] = inputs.all().front();
   const cache::Manifest& manifest = bundle.manifest();
@@ -138,7 +138,7 @@ int inspect_bundle(const Options& options, const Context& context) {
                                 {"bytes", manifest.bytes},
                                 {"file_bytes", size},
                                 {"platforms", census_json(census)}});
-    if (options.list) report["list"] = listing.json();
+    if (options.list) report["list"] = listing_json(std::move(listed), /*with_use=*/false);
     print_json(report);
   } else {
     Table table;
@@ -149,9 +149,9 @@ int inspect_bundle(const Options& options, const Context& context) {
     table.add({"size", format_bytes(size)});
     table.print();
     print_census(census);
-    if (!listing.empty()) {
+    if (!listed.empty()) {
       print_text("");
-      listing.print();
+      print_listing(std::move(listed), /*with_use=*/false);
     }
   }
   warn_of_unfit(inputs);

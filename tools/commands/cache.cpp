@@ -6,37 +6,36 @@ namespace attnjit::cli::cache_command {
 
 using cache::Record;
 
-// A Listing or Census of what the selection takes.
-template <typename Collection>
-Collection collect(const cache::Stores& stores, const fleet::Selection& selection, Collection all) {
+// What the selection takes, without its data.
+std::vector<Record> collect(const cache::Stores& stores, const fleet::Selection& selection) {
+  std::vector<Record> records;
+  const auto add = [&](const Record& record) {
+    if (selection.takes(record.description)) records.push_back(record);
+  };
   for (cache::Store* store : stores.all()) {
-    const Collection before = all;
-    store->for_each(
-        /*with_data=*/false,
-        [&](const Record& record) {
-          if (selection.takes(record.description)) all.add(record);
-        },
-        [&] { all = before; });
+    const size_t before = records.size();
+    store->for_each(/*with_data=*/false, add, [&] { records.resize(before); });
   }
-  return all;
+  return records;
 }
 
 int list(const SelectionOptions& options, const Context& context) {
   const fleet::Selection selection = options.selection();
-  Listing listing = collect(open_to_read(context), selection, Listing(/*with_use=*/true));
+  std::vector<Record> records = collect(open_to_read(context), selection);
   if (context.json) {
-    print_json({{"entries", listing.json()}});
-  } else if (listing.empty()) {
+    print_json({{"entries", listing_json(std::move(records), /*with_use=*/true)}});
+  } else if (records.empty()) {
     print_status(options.empty() ? "the cache is empty" : "no entry matches");
   } else {
-    listing.print();
+    print_listing(std::move(records), /*with_use=*/true);
   }
   return kExitDone;
 }
 
 int stats(const Context& context) {
   const cache::Stores stores = open_to_read(context);
-  const auto census = collect(stores, {}, fleet::Census());
+  fleet::Census census;
+  for (const Record& record : collect(stores, {})) census.add(record);
   const cache::Options options = cache::Options::from_environment();
   std::int64_t disk_bytes = 0;
   for (cache::Store* store : stores.all()) disk_bytes += store->bytes();
@@ -132,29 +131,27 @@ void require_named_cache(const Context& context) {
        "ATTNJIT_CACHE_DIR is empty: name a folder, or unset it to mean the default cache");
 }
 
-int clear_store(const Context& context) try {
-  const cache::Stores stores = open_to_change(context);
-  return report_removal(context, *stores.writable, stores.writable->clear(), false);
-} catch (const Error& error) {
-  // On a full disk, which is when this is needed most, not even a deletion can be logged.
-  const cache::Options options = cache::Options::from_environment();
-  const auto folder = context.cache_dir.empty() ? options.directory.string() : context.cache_dir;
-  if (folder.empty() || shared_file_system(folder) ||
-      !file_status(cache::StoreFile::database_in(folder))) {
-    throw;
-  }
-  cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout, {});
-  file.remove();
-  print_warning(fmt::format("{}; removed the whole file", error.what()));
-  if (context.json) {
-    print_json({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}});
-  }
-  return kExitDone;
-}
-
 int clear(const Context& context) {
   require_named_cache(context);
-  return clear_store(context);
+  try {
+    const cache::Stores stores = open_to_change(context);
+    return report_removal(context, *stores.writable, stores.writable->clear(), false);
+  } catch (const Error& error) {
+    // On a full disk, which is when this is needed most, not even a deletion can be logged.
+    const cache::Options options = cache::Options::from_environment();
+    const auto folder = context.cache_dir.empty() ? options.directory.string() : context.cache_dir;
+    if (folder.empty() || shared_file_system(folder) ||
+        !file_status(cache::StoreFile::database_in(folder))) {
+      throw;
+    }
+    cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout, {});
+    file.remove();
+    print_warning(fmt::format("{}; removed the whole file", error.what()));
+    if (context.json) {
+      print_json({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}});
+    }
+    return kExitDone;
+  }
 }
 
 struct PruneOptions {
@@ -175,9 +172,8 @@ int prune(const PruneOptions& options, const Context& context) {
          "--other-runtimes; attnjit cache clear removes everything");
   }
   const fleet::Selection selection = options.selection.selection();
-  std::optional<std::int64_t> before;
+  const std::optional<std::int64_t> before = time_ago(options.older_than);
   std::optional<std::int64_t> max_bytes;
-  if (!options.older_than.empty()) before = time_ago(options.older_than);
   if (!options.max_size.empty()) max_bytes = cache::parse_size(options.max_size);
 
   Node node;

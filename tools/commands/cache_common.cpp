@@ -38,6 +38,11 @@ std::string format_age(std::int64_t used) {
   return fmt::format("{} days ago", minutes / (24 * 60));
 }
 
+auto listing_order(const cache::Record& record) {
+  const cache::Description& description = record.description;
+  return std::tie(description.target, description.runtime, description.name, record.key);
+}
+
 }  // namespace
 
 cache::Options cache_options(const Context& context) {
@@ -72,12 +77,8 @@ fleet::Selection SelectionOptions::selection() const {
 }
 
 std::vector<std::string> Node::targets() {
-  std::vector<std::string> names;
   // No kernel can be for a GPU that is not supported.
-  for (const auto* target : prewarm::choose_targets({}, [](std::string_view) {})) {
-    names.emplace_back(target->name);
-  }
-  return names;
+  return prewarm::names_of(prewarm::choose_targets({}, [](std::string_view) {}));
 }
 
 const std::string& Node::runtime(const std::string& target) {
@@ -121,25 +122,10 @@ void print_census(const fleet::Census& census) {
   table.print();
 }
 
-void Listing::add(const cache::Record& record) {
-  records_.push_back({.key = record.key,
-                      .description = record.description,
-                      .size = record.size,
-                      .imported = record.imported,
-                      .used = record.used});
-}
-
-void Listing::sort() {
-  std::ranges::sort(records_, {}, [](const cache::Record& record) {
-    const cache::Description& description = record.description;
-    return std::tie(description.target, description.runtime, description.name, record.key);
-  });
-}
-
-Json Listing::json() {
-  sort();
+Json listing_json(std::vector<cache::Record> records, bool with_use) {
+  std::ranges::sort(records, {}, listing_order);
   Json list = Json::array();
-  for (const cache::Record& record : records_) {
+  for (const cache::Record& record : records) {
     const cache::Description& description = record.description;
     Json parts = Json::object();
     for (const cache::Part& part : description.parts) parts[part.label] = part.value;
@@ -151,23 +137,23 @@ Json Listing::json() {
                                {"compiler", description.compiler},
                                {"parts", parts},
                                {"bytes", record.size}});
-    if (with_use_) entry.update({{"imported", record.imported}, {"used", record.used / 1'000'000}});
+    if (with_use) entry.update({{"imported", record.imported}, {"used", record.used / 1'000'000}});
     list.push_back(entry);
   }
   return list;
 }
 
-void Listing::print() {
-  sort();
+void print_listing(std::vector<cache::Record> records, bool with_use) {
+  std::ranges::sort(records, {}, listing_order);
   std::vector<std::string> headings = {"key", "target", "runtime", "size"};
-  if (with_use_) headings.insert(headings.end(), {"origin", "used"});
+  if (with_use) headings.insert(headings.end(), {"origin", "used"});
   headings.emplace_back("name");
   Table table(headings);
-  for (const cache::Record& record : records_) {
+  for (const cache::Record& record : records) {
     const cache::Description& description = record.description;
     std::vector<std::string> cells = {record.key.hex().substr(0, 12), description.target,
                                       description.runtime, format_bytes(record.size)};
-    if (with_use_) {
+    if (with_use) {
       cells.insert(cells.end(), {record.imported ? "imported" : "local", format_age(record.used)});
     }
     cells.push_back(description.name);
@@ -176,7 +162,8 @@ void Listing::print() {
   table.print();
 }
 
-std::int64_t time_ago(const std::string& age) {
+std::optional<std::int64_t> time_ago(const std::string& age) {
+  if (age.empty()) return std::nullopt;
   return cache::now() - std::chrono::microseconds(cache::parse_age(age)).count();
 }
 

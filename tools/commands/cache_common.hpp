@@ -49,22 +49,10 @@ Json census_json(const fleet::Census& census);
 void print_census(const fleet::Census& census);
 
 // Entries sorted by target, runtime and name, as JSON or as a table.
-class Listing {
- public:
-  explicit Listing(bool with_use) : with_use_(with_use) {}
-  void add(const cache::Record& record);
-  bool empty() const { return records_.empty(); }
-  Json json();
-  void print();
+Json listing_json(std::vector<cache::Record> records, bool with_use);
+void print_listing(std::vector<cache::Record> records, bool with_use);
 
- private:
-  void sort();
-
-  bool with_use_;
-  std::vector<cache::Record> records_;
-};
-
-// The time, in the unit of Record::used, that lies `age` ("7d") back.
-std::int64_t time_ago(const std::string& age);
+// The time, in the unit of Record::used, that lies `age` ("7d") back. Nothing if `age` is empty.
+std::optional<std::int64_t> time_ago(const std::string& age);
 
 }  // namespace attnjit::cli

@@ -1,6 +1,9 @@
 // Shell completion, generated from the commands' own descriptions.
 #include <fmt/ranges.h>
 
+#include <iomanip>
+#include <sstream>
+
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "templates/target.hpp"
@@ -100,12 +103,7 @@ set -g __attnjit_commands
 )";
 
 std::string fish_quote(std::string_view text) {
-  std::string quoted = "'";
-  for (const char c : text) {
-    if (c == '\'' || c == '\\') quoted += '\\';
-    quoted += c;
-  }
-  return quoted + "'";
+  return (std::ostringstream() << std::quoted(text, '\'')).str();
 }
 
 std::string fish_option(const CLI::Option& option) {

@@ -68,12 +68,14 @@ Json to_json(const runtime::Device& device) {
                        {"driver", device.driver().version()}});
 }
 
-void CallOptions::define(CLI::App& command, const std::string& default_calls,
-                         const std::string& default_lengths) {
-  command.add_option("--calls", calls, "The models' calls (default: " + default_calls + ")")
+void CallOptions::define(CLI::App& command) {
+  const auto as_default = [](const Words& words) {
+    return fmt::format(" (default: {})", fmt::join(words, ","));
+  };
+  command.add_option("--calls", calls, "The models' calls" + as_default(calls))
       ->option_text("NAME")
       ->delimiter(',');
-  command.add_option("--lengths", lengths, "Token counts (default: " + default_lengths + ")")
+  command.add_option("--lengths", lengths, "Token counts" + as_default(lengths))
       ->option_text("LIST")
       ->delimiter(',');
   command.add_option("--dtype", dtype, "The tensors' type (default: bf16)")
@@ -98,19 +100,16 @@ void CallOptions::define(CLI::App& command, const std::string& default_calls,
   command.add_option("--milliseconds", milliseconds, "Time for each measurement (default: 100)")
       ->option_text("MS")
       ->check(CLI::Range(0.0, 60'000.0));
-  default_calls_ = default_calls;
-  default_lengths_ = default_lengths;
 }
 
 std::vector<selftest::ModelCall> CallOptions::select() const {
-  const std::vector<int> counts = jobs::parse_lengths(
-      lengths.empty() ? default_lengths_ : fmt::format("{}", fmt::join(lengths, ",")),
-      {"--lengths"});
+  const std::vector<int> counts =
+      jobs::parse_lengths(fmt::to_string(fmt::join(lengths, ",")), {"--lengths"});
   std::string fields = fmt::format("dtype={} precision={}", dtype, precision);
   if (heads > 0) fields += fmt::format(" heads={}", heads);
   if (head_dim > 0) fields += fmt::format(" head_dim={}", head_dim);
   std::vector<selftest::ModelCall> selected;
-  for (const std::string& name : calls.empty() ? CLI::detail::split(default_calls_, ',') : calls) {
+  for (const std::string& name : calls) {
     for (const int tokens : counts) {
       const std::vector<selftest::ModelCall> known = selftest::model_calls(tokens);
       const auto found = std::ranges::find(known, name, &selftest::ModelCall::name);

@@ -26,19 +26,14 @@ Json to_json(const runtime::Device& device);
 
 // The model calls that bench and tune run.
 struct CallOptions {
-  std::vector<std::string> calls, lengths;
+  Words calls, lengths;  // each command starts with its own defaults
   std::string dtype = "bf16", precision = "full", mask = "padding";
   int rows = 0, heads = 0, head_dim = 0;
   bool backward = false;
   double milliseconds = 100;
 
-  void define(CLI::App& command, const std::string& default_calls,
-              const std::string& default_lengths);
-
+  void define(CLI::App& command);
   std::vector<selftest::ModelCall> select() const;
-
- private:
-  std::string default_calls_, default_lengths_;
 };
 
 // "forward", "backward-key"

@@ -23,7 +23,6 @@ constexpr size_t kExplainedMisses = 3;
 struct Options {
   Words targets;
   JobOptions jobs;
-  ModelOptions model;
 };
 
 // The findings, as a table for people and as JSON.
@@ -98,8 +97,7 @@ Json check_toolchain(Platform platform, Targets targets, const Calls& calls, jit
   compare_with_pytorch(toolchain, report);
 
   const bool works = !toolchain.compiler.empty() && fault.empty();
-  Words names;
-  for (const Target* target : targets) names.emplace_back(target->name);
+  const Words names = prewarm::names_of(targets);
   report.row(
       hip ? "ROCm" : "CUDA",
       !found ? toolchain.problem
@@ -201,7 +199,7 @@ Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Repo
 }
 
 int run(const Options& options, const Context& context) {
-  const Calls calls = options.jobs.plan(options.model).calls;
+  const Calls calls = options.jobs.plan().calls;
   Targets targets;
   if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets, print_warning);
 
@@ -251,7 +249,6 @@ void define(CLI::App& command) {
       ->option_text("TARGET")
       ->delimiter(',');
   options.jobs.define(command);
-  options.model.define(command);
 }
 
 const Registration kRegistration("doctor",

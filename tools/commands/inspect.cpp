@@ -43,10 +43,7 @@ templates::Signature choose_call(const Options& options) {
   if (options.length == 0 || options.heads == 0 || options.head_dim == 0) {
     fail(ErrorCode::kInvalidArgument, "--length, --heads and --head-dim are required, or --call");
   }
-  presets::Call call =
-      presets::make_call(templates::find_operation("attention"),
-                         fmt::format("heads={} head_dim={}", options.heads, options.head_dim));
-  apply_shorthand(call, "bias", options.bias);
+  const presets::Call call = presets::attention_call(options.heads, options.head_dim, options.bias);
   const presets::Run run{.dtypes = {presets::parse_float_dtype(options.dtype, {"--dtype"})},
                          .backward = options.backward};
   return presets::signatures({.calls = {call}}, run, options.length).back();

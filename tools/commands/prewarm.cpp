@@ -25,7 +25,6 @@ struct Options {
   JobOptions jobs;
   Words targets, runtimes;
   std::string shard = "0/1";
-  ModelOptions model;
   int threads = usable_cores();
   bool dry_run = false;
   bool check = false;
@@ -75,7 +74,7 @@ std::vector<jit::RuntimeVersion> parse_runtimes(const Options& options) {
 Work plan_work(const Options& options) {
   const prewarm::Shard shard = prewarm::parse_shard(options.shard);
   std::vector<jit::RuntimeVersion> runtimes = parse_runtimes(options);
-  Work work{options.jobs.plan(options.model), {}, std::move(runtimes)};
+  Work work{options.jobs.plan(), {}, std::move(runtimes)};
   if (work.lengths.empty() && !work.models.empty()) {
     print_status("no lengths given: taking the kernels that serve any length");
   }
@@ -162,12 +161,6 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   return result;
 }
 
-Words target_names(const Work& work) {
-  Words names;
-  for (const templates::Target* target : work.targets) names.emplace_back(target->name);
-  return names;
-}
-
 void report_json(const Options& options, const Work& work, const Result& result) {
   const prewarm::Tally& tally = result.tally;
   Json report = Json::object({{"requested", work.requested()},
@@ -176,7 +169,7 @@ void report_json(const Options& options, const Work& work, const Result& result)
                               {"failed", tally.failed},
                               {"missing", work.requested() - tally.cached - tally.compiled},
                               {"seconds", result.seconds},
-                              {"targets", target_names(work)},
+                              {"targets", prewarm::names_of(work.targets)},
                               {"lengths", work.lengths},
                               {"jobs", nullptr}});
   if (options.check) report["unknown"] = result.unknown;
@@ -245,7 +238,7 @@ void report_text(const Options& options, const Work& work, const Result& result)
                           format_seconds(result.seconds));
   }
   print_line("{} for {}: {} cached, {}", count_of(work.requested(), "kernel"),
-             fmt::join(target_names(work), ", "), tally.cached, outcome);
+             fmt::join(prewarm::names_of(work.targets), ", "), tally.cached, outcome);
 }
 
 int run(const Options& options, const Context& context) {
@@ -272,7 +265,6 @@ void define(CLI::App& command) {
           "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
       });
   options.jobs.define(command);
-  options.model.define(command);
   command
       .add_option("--arch", options.targets,
                   "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")

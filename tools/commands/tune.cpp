@@ -10,7 +10,7 @@ namespace attnjit::cli::tune_command {
 
 struct Options {
   DeviceOptions device;
-  CallOptions calls;
+  CallOptions calls{.calls = {"triangle"}, .lengths = {"384", "737"}};
   std::vector<std::string> tiles, kernels;
   bool dry_run = false;
 };
@@ -105,7 +105,7 @@ const Registration kRegistration(
           define_action(command, run,
                         {"attnjit tune --lengths 590,737",
                          "attnjit tune --calls diffusion,single --lengths 590 --dtype fp32"});
-      o.calls.define(command, "triangle", "384,737");
+      o.calls.define(command);
       command.add_option("--tiles", o.tiles, "Tiles to try, in place of the usual candidates")
           ->option_text("LIST")
           ->delimiter(',');

@@ -8,11 +8,7 @@ namespace attnjit::jobs {
 namespace {
 
 int64_t read_count(std::string_view text, std::string_view what, const Location& where) {
-  const int64_t count = parse_whole_number(text).value_or(0);
-  if (count < 1 || count > kMaxTokens) {
-    fail_at(where, "{} must be a whole number from 1 to {}, not {}", what, kMaxTokens, quote(text));
-  }
-  return count;
+  return Node{Node::Kind::kScalar, where, std::string(text)}.number(what, 1, kMaxTokens);
 }
 
 // TYPE|TEXT or TYPE|TEXT|COPIES
@@ -142,8 +138,8 @@ void read_a3m(std::string_view text, const JobFile& file) {
     total += length;
   }
   if (total != query.sequence.size()) {
-    job.notes.doubt(top, fmt::format("the lengths add up to {}, but the first sequence has {}",
-                                     total, query.sequence.size()));
+    job.notes.doubt(top, "the lengths add up to {}, but the first sequence has {}", total,
+                    query.sequence.size());
   }
   file.add_job(job);
 }

@@ -91,9 +91,8 @@ class ComplexReader {
         fail_at(members[i].key->where, "{} needs an entry of its own in 'sequences'",
                 quote(members[i].key->scalar));
       }
-      job_.notes.warn(members[i].key->where,
-                      fmt::format("Boltz ignores {} beside {}; check its indentation",
-                                  quote(members[i].key->scalar), quote(members[0].key->scalar)));
+      job_.notes.warn(members[i].key->where, "Boltz ignores {} beside {}; check its indentation",
+                      quote(members[i].key->scalar), quote(members[0].key->scalar));
     }
     const Node& fields = *members[0].value;
     BoltzEntry entry{{molecule_of(*members[0].key), node.where}};
@@ -136,7 +135,7 @@ class ComplexReader {
       const bool empty = value->scalar.empty() && value->children.empty();
       if (used || empty) continue;
       if (std::ranges::any_of(kStems, [&](auto stem) { return name.starts_with(stem); })) {
-        job_.notes.warn(key->where, fmt::format("{} ignores {} here", model(), quote(key->scalar)));
+        job_.notes.warn(key->where, "{} ignores {} here", model(), quote(key->scalar));
       }
     }
   }
@@ -151,8 +150,7 @@ class ComplexReader {
       chain.sequence = tidy_sequence(sequence.text("'sequence'"), sequence.where);
       if (chain.sequence.empty()) fail_at(sequence.where, "'sequence' is empty");
       if (chain.sequence != text) {
-        job_.notes.doubt(sequence.where,
-                         fmt::format("{} refuses a sequence with white space or '*'", model()));
+        job_.notes.doubt(sequence.where, "{} refuses a sequence with white space or '*'", model());
       }
     }
     // Boltz does not look at the modifications of a second chain with one sequence.
@@ -174,9 +172,8 @@ class ComplexReader {
     const int64_t residues = std::ssize(chain.sequence);
     int64_t at = parse_whole_number(position.scalar).value_or(1);
     if (at < 1 && at > -residues && dialect_ != Dialect::kAlphaFold3) {  // a Python index
-      job_.notes.warn(
-          position.where,
-          fmt::format("positions count from 1, so {} modifies residue {}", at, at + residues));
+      job_.notes.warn(position.where, "positions count from 1, so {} modifies residue {}", at,
+                      at + residues);
       at += residues;
     } else {
       at = position.number("the position of a modified residue", 1, twin ? kMaxTokens : residues);
@@ -225,12 +222,15 @@ class ComplexReader {
       job_.own_components = std::make_shared<const Components>(
           parse_components(text->scalar, to_string(text->where) + ": userCCD"));
     } else if (const Node* name = root_.find("userCCDPath"); name && !name->scalar.empty()) {
-      const auto path = file_.path.parent_path() / name->scalar;
+      const auto path = std::filesystem::path(*file_.path).parent_path() / name->scalar;
       // A pipe or a device that a job file names could block for ever.
-      if (const auto status = file_status(path); !status || !status->regular) {
+      const auto status = file_status(path);
+      if (!status || !status->regular) {
         fail_at(name->where, "'userCCDPath' names {}, which is not a file", source_name(path));
       }
-      job_.own_components = file_.load_dictionary(path);
+      auto& components = file_.reading.dictionaries[status->identity];
+      if (!components) components = std::make_shared<const Components>(read_components(path));
+      job_.own_components = components;
     }
   }
 

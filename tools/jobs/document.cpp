@@ -3,9 +3,6 @@
 #include <algorithm>
 #include <set>
 
-#include "frame/output.hpp"
-#include "jobs/limits.hpp"
-
 namespace attnjit::jobs {
 namespace {
 
@@ -41,11 +38,6 @@ int64_t Node::number(std::string_view what, int64_t low, int64_t high) const {
             describe(*this));
   }
   return *value;
-}
-
-const std::vector<const Node*>& Node::list(std::string_view what) const {
-  expect(*this, Kind::kList, what, "a list");
-  return children;
 }
 
 std::vector<Node::Member> Node::members(std::string_view what) const {
@@ -96,49 +88,6 @@ const Node& Node::at(std::string_view name) const {
   if (const Node* member = find(name)) return *member;
   if (kind == Kind::kMap) fail_at(where, "'{}' is missing", name);
   fail_at(where, "expected a set of fields with '{}', not {}", name, describe(*this));
-}
-
-const Node& DocumentBuilder::add(Node::Kind kind, int line, std::string scalar) {
-  Node& node = document_.nodes_.emplace_back(Node{kind, {source_, line}, std::move(scalar)});
-  count(node, static_cast<int>(open_.size()), node.where);
-  attach(node);
-  if (kind == Node::Kind::kList || kind == Node::Kind::kMap) open_.push_back(&node);
-  return node;
-}
-
-void DocumentBuilder::add_alias(const Node& target, int line) {
-  const Location where{source_, line};
-  if (++aliases_ > kMaxAliases) fail_at(where, "over the limit of {} aliases", kMaxAliases);
-  if (std::ranges::find(open_, &target) != open_.end()) {
-    fail_at(where, "this alias refers to a value that holds it");
-  }
-  count(target, static_cast<int>(open_.size()), where);
-  attach(target);
-}
-
-Document DocumentBuilder::finish() {
-  if (document_.nodes_.empty()) add(Node::Kind::kNull, 1);
-  return std::move(document_);
-}
-
-void DocumentBuilder::attach(const Node& node) {
-  if (!open_.empty()) {
-    open_.back()->children.push_back(&node);
-  } else if (&node != &document_.root() && node.kind != Node::Kind::kNull) {
-    fail_at(node.where, "a second document begins here; give each job a file of its own");
-  }
-}
-
-// Counts an alias as if it were written out, which bounds the work of whoever reads the tree.
-void DocumentBuilder::count(const Node& node, int depth, const Location& where) {
-  if (depth > kMaxNesting) fail_at(where, "nested deeper than the limit of {}", kMaxNesting);
-  const std::string_view cause = aliases_ > 0 ? "its aliases take the file" : "the file is";
-  if (++values_ > kMaxValues) fail_at(where, "{} over the limit of {} values", cause, kMaxValues);
-  bytes_ += std::ssize(node.scalar);
-  if (bytes_ > kMaxFileBytes) {
-    fail_at(where, "{} over the limit of {}", cause, cli::format_bytes(kMaxFileBytes));
-  }
-  for (const Node* child : node.children) count(*child, depth + 1, where);
 }
 
 }  // namespace attnjit::jobs

@@ -27,7 +27,6 @@ struct Node {
   // In each of these, `what` names the value in a message.
   std::string_view text(std::string_view what) const;  // trimmed and not empty
   int64_t number(std::string_view what, int64_t low, int64_t high) const;
-  const std::vector<const Node*>& list(std::string_view what) const;
   std::vector<Member> members(std::string_view what) const;  // follows YAML's merge key
 
   // The items of a list, or else this value alone.
@@ -39,38 +38,13 @@ struct Node {
 };
 
 // Owns the nodes of one file. `source` must outlive it.
-class Document {
- public:
+struct Document {
   static Document from_json(std::string_view text, std::string_view source);
   static Document from_yaml(std::string_view text, std::string_view source);
 
-  const Node& root() const { return nodes_.front(); }
+  const Node& root() const { return nodes.front(); }
 
- private:
-  friend class DocumentBuilder;
-  std::deque<Node> nodes_;
-};
-
-// Makes a Document from a parser's events, within the limits.
-class DocumentBuilder {
- public:
-  explicit DocumentBuilder(std::string_view source) : source_(source) {}
-
-  const Node& add(Node::Kind kind, int line, std::string scalar = {});  // opens a list or map
-  void close() { open_.pop_back(); }
-  void add_alias(const Node& target, int line);
-  Document finish();
-
- private:
-  void attach(const Node& node);
-  void count(const Node& node, int depth, const Location& where);
-
-  std::string_view source_;
-  Document document_;
-  std::vector<Node*> open_;
-  int64_t values_ = 0;
-  int64_t bytes_ = 0;
-  int aliases_ = 0;
+  std::deque<Node> nodes;
 };
 
 }  // namespace attnjit::jobs

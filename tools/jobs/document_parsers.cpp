@@ -1,4 +1,4 @@
-// Feeds the events of RapidJSON and yaml-cpp to a DocumentBuilder.
+// Makes Documents from the events of RapidJSON and yaml-cpp.
 #include <rapidjson/error/en.h>
 #include <rapidjson/memorystream.h>
 #include <rapidjson/reader.h>
@@ -18,6 +18,66 @@ namespace attnjit::jobs {
 namespace {
 
 using Kind = Node::Kind;
+
+// Makes a Document from a parser's events, within the limits.
+class DocumentBuilder {
+ public:
+  explicit DocumentBuilder(std::string_view source) : source_(source) {}
+
+  // A list or map stays open until close().
+  const Node& add(Kind kind, int line, std::string scalar = {}) {
+    Node& node = document_.nodes.emplace_back(Node{kind, {source_, line}, std::move(scalar)});
+    count(node, static_cast<int>(open_.size()), node.where);
+    attach(node);
+    if (kind == Kind::kList || kind == Kind::kMap) open_.push_back(&node);
+    return node;
+  }
+
+  void close() { open_.pop_back(); }
+
+  void add_alias(const Node& target, int line) {
+    const Location where{source_, line};
+    if (++aliases_ > kMaxAliases) fail_at(where, "over the limit of {} aliases", kMaxAliases);
+    if (std::ranges::find(open_, &target) != open_.end()) {
+      fail_at(where, "this alias refers to a value that holds it");
+    }
+    count(target, static_cast<int>(open_.size()), where);
+    attach(target);
+  }
+
+  Document finish() {
+    if (document_.nodes.empty()) add(Kind::kNull, 1);
+    return std::move(document_);
+  }
+
+ private:
+  void attach(const Node& node) {
+    if (!open_.empty()) {
+      open_.back()->children.push_back(&node);
+    } else if (&node != &document_.root() && node.kind != Kind::kNull) {
+      fail_at(node.where, "a second document begins here; give each job a file of its own");
+    }
+  }
+
+  // Counts an alias as if it were written out, which bounds the work of whoever reads the tree.
+  void count(const Node& node, int depth, const Location& where) {
+    if (depth > kMaxNesting) fail_at(where, "nested deeper than the limit of {}", kMaxNesting);
+    const std::string_view cause = aliases_ > 0 ? "its aliases take the file" : "the file is";
+    if (++values_ > kMaxValues) fail_at(where, "{} over the limit of {} values", cause, kMaxValues);
+    bytes_ += std::ssize(node.scalar);
+    if (bytes_ > kMaxFileBytes) {
+      fail_at(where, "{} over the limit of {}", cause, cli::format_bytes(kMaxFileBytes));
+    }
+    for (const Node* child : node.children) count(*child, depth + 1, where);
+  }
+
+  std::string_view source_;
+  Document document_;
+  std::vector<Node*> open_;
+  int64_t values_ = 0;
+  int64_t bytes_ = 0;
+  int aliases_ = 0;
+};
 
 // The line that holds byte `at`, from a little before that byte.
 std::string_view line_around(std::string_view text, size_t at) {

@@ -1,5 +1,6 @@
 // FASTA: plain, Boltz's and Chai's.
 #include <algorithm>
+#include <utility>
 
 #include "jobs/formats.hpp"
 #include "jobs/limits.hpp"
@@ -17,38 +18,28 @@ struct Record {
   Location body_start() const { return {where.source, where.line + 1}; }
 };
 
-// Steps through the records. A line that begins with ; or # is a comment.
-class Records {
- public:
-  Records(std::string_view text, std::string_view source) : text_(text), lines_(text, source) {
-    while ((more_ = lines_.next()) && !lines_.text().starts_with('>')) {
-      if (lines_.text().starts_with(';')) continue;
-      fail_at(lines_.where(), "a FASTA file begins with a '>' header, not {}",
-              quote(lines_.text()));
+// A line that begins with ; or # is a comment.
+std::vector<Record> split_records(std::string_view text, std::string_view source) {
+  std::vector<Record> records;
+  for (Lines lines(text, source); lines.next();) {
+    const std::string_view line = lines.text();
+    if (!line.starts_with('>')) {
+      if (!records.empty() || line.starts_with(';')) continue;
+      fail_at(lines.where(), "a FASTA file begins with a '>' header, not {}", quote(line));
     }
-    if (!more_) throw NotAJob({source}, "the file has no FASTA record");
+    if (std::ssize(records) == kMaxJobs) {
+      fail_at(lines.where(), "over the limit of {} records", kMaxJobs);
+    }
+    // A body runs to the end of the text, until the next header cuts it short.
+    const size_t start = line.data() - text.data();
+    if (!records.empty()) records.back().body.remove_suffix(text.size() - start);
+    const size_t body = std::min(text.find('\n', start), text.size() - 1) + 1;
+    const bool indented = start > 0 && text[start - 1] != '\n';
+    records.push_back({trim(line.substr(1)), text.substr(body), lines.where(), indented});
   }
-
-  std::optional<Record> next() {
-    if (!more_) return std::nullopt;
-    const size_t start = offset();
-    Record record{
-        trim(lines_.text().substr(1)), {}, lines_.where(), start > 0 && text_[start - 1] != '\n'};
-    const size_t begin = std::min(text_.find('\n', start), text_.size() - 1) + 1;
-    do {
-      more_ = lines_.next();
-    } while (more_ && !lines_.text().starts_with('>'));
-    record.body = text_.substr(begin, (more_ ? offset() : text_.size()) - begin);
-    return record;
-  }
-
- private:
-  size_t offset() const { return lines_.text().data() - text_.data(); }
-
-  std::string_view text_;
-  Lines lines_;
-  bool more_ = false;
-};
+  if (records.empty()) throw NotAJob({source}, "the file has no FASTA record");
+  return records;
+}
 
 // The body's lines joined, without comments or spaces.
 std::string joined(const Record& record) {
@@ -101,24 +92,24 @@ std::string boltz_sequence(const Record& record, Notes& notes) {
   return sequence;
 }
 
-void read_boltz(Records records, Job& job) {
+void read_boltz(const std::vector<Record>& records, Job& job) {
   std::vector<BoltzEntry> entries;
-  while (const auto record = records.next()) {
-    const std::string type = boltz_type(*record);
+  for (const Record& record : records) {
+    const std::string type = boltz_type(record);
     if (type.empty()) {
-      fail_at(record->where,
+      fail_at(record.where,
               "a Boltz header is >ID|TYPE, with the type protein, dna, rna, ccd or smiles, not {}",
-              quote(record->header));
+              quote(record.header));
     }
-    if (record->indented) job.notes.doubt(record->where, "Boltz does not see an indented header");
-    BoltzEntry entry{{molecule_of(type), record->body_start()}};
-    entry.ids.emplace_back(record->header.substr(0, record->header.find('|')));
+    if (record.indented) job.notes.doubt(record.where, "Boltz does not see an indented header");
+    BoltzEntry entry{{molecule_of(type), record.body_start()}};
+    entry.ids.emplace_back(record.header.substr(0, record.header.find('|')));
     if (entry.chain.molecule != Molecule::kLigand) {
-      entry.text = entry.chain.sequence = boltz_sequence(*record, job.notes);
+      entry.text = entry.chain.sequence = boltz_sequence(record, job.notes);
     } else if (type == "smiles") {
-      entry.text = entry.chain.smiles = joined(*record);
+      entry.text = entry.chain.smiles = joined(record);
     } else {
-      entry.text = joined(*record);
+      entry.text = joined(record);
       if (entry.text.ends_with('*')) entry.text.pop_back();
       entry.chain.components.push_back({upper_case(entry.text), entry.chain.where});
     }
@@ -161,17 +152,17 @@ void read_chai_glycan(std::string_view text, Chain& chain, Notes& notes) {
   notes.doubt(chain.where, "Chai may drop the leaving atoms of a glycan");
 }
 
-void read_chai(Records records, Job& job) {
-  while (const auto record = records.next()) {
-    const std::string type = chai_type(*record);
+void read_chai(const std::vector<Record>& records, Job& job) {
+  for (const Record& record : records) {
+    const std::string type = chai_type(record);
     if (type.empty()) {
-      fail_at(record->where,
+      fail_at(record.where,
               "a Chai header is >TYPE|name=NAME, with the type protein, dna, rna, ligand or "
               "glycan, not {}",
-              quote(record->header));
+              quote(record.header));
     }
-    Chain chain{molecule_of(type), record->body_start()};
-    const std::string text = joined(*record);
+    Chain chain{molecule_of(type), record.body_start()};
+    const std::string text = joined(record);
     if (type == "ligand") {
       chain.smiles = text;
     } else {
@@ -183,37 +174,41 @@ void read_chai(Records records, Job& job) {
 
 }  // namespace
 
-int64_t read_fasta(std::string_view text, const JobFile& file, bool one_complex) {
-  const Records records(text, file.source);
-  int64_t count = 0;
+void read_fasta(std::string_view text, const JobFile& file) {
+  const std::vector<Record> records = split_records(text, file.source);
+  const int64_t count = std::ssize(records);
   int64_t boltz = 0;
   int64_t chai = 0;
   bool surely_chai = false;
-  for (Records all = records; const auto record = all.next();) {
-    if (++count > kMaxJobs) fail_at(record->where, "over the limit of {} records", kMaxJobs);
-    const bool typed = !chai_type(*record).empty();
-    boltz += !boltz_type(*record).empty();
+  for (const Record& record : records) {
+    const bool typed = !chai_type(record).empty();
+    boltz += !boltz_type(record).empty();
     chai += typed;
-    surely_chai |= typed && record->header.find("name=") != std::string_view::npos;
+    surely_chai |= typed && record.header.find("name=") != std::string_view::npos;
   }
   const bool is_chai = boltz < count && (chai == count || surely_chai);
-  Job whole{file.name, Records(records).next().value_or(Record{}).where};
+  Job whole{file.name, records.front().where};
   if (is_chai || boltz > 0) {
     if (count > kMaxTokens) refuse_tokens(whole.where);
     (is_chai ? read_chai : read_boltz)(records, whole);
-    file.add_job(whole);
-    return 1;
+    return file.add_job(whole);
   }
-  for (Records all = records; const auto record = all.next();) {
-    Job own{record->id().empty() ? file.name : std::string(record->id()), record->where};
+  const FastaRecords stated = file.reading.options.fasta;
+  const bool one_complex = stated == FastaRecords::kChains;
+  for (const Record& record : records) {
+    Job own{record.id().empty() ? file.name : std::string(record.id()), record.where};
     Job& job = one_complex ? whole : own;
     const size_t chains = job.chains.size();
-    add_colabfold_parts(record->body, record->body_start(), job);
-    if (job.chains.size() == chains) fail_at(record->where, "{} has no sequence", quote(own.name));
+    add_colabfold_parts(record.body, record.body_start(), job);
+    if (job.chains.size() == chains) fail_at(record.where, "{} has no sequence", quote(own.name));
     if (!one_complex) file.add_job(job);
   }
   if (one_complex) file.add_job(whole);
-  return one_complex ? 1 : count;
+  if (count > 1 && stated == FastaRecords::kUnstated &&
+      !std::exchange(file.reading.warned_of_fasta, true)) {
+    file.warn({file.source},
+              "each FASTA record is read as a job; if they form one complex, pass --fasta chains");
+  }
 }
 
 }  // namespace attnjit::jobs

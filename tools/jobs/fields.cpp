@@ -33,8 +33,7 @@ std::vector<std::string> read_ids(const Node& ids, Notes& notes) {
   std::vector<std::string> names;
   for (const Node* id : ids.one_or_many()) {
     if (id->text("a chain id").find_first_of(",; ") != std::string_view::npos) {
-      notes.warn(id->where,
-                 fmt::format("{} names one chain; write several ids as a list", quote(id->scalar)));
+      notes.warn(id->where, "{} names one chain; write several ids as a list", quote(id->scalar));
     }
     names.push_back(id->scalar);
   }

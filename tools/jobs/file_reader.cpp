@@ -1,11 +1,10 @@
-#include "jobs/file_reader.hpp"
-
+// Tells each file's format, and keeps what its reader finds.
 #include <algorithm>
 #include <set>
 #include <utility>
 
+#include "jobs/formats.hpp"
 #include "jobs/limits.hpp"
-#include "support/file.hpp"
 
 namespace attnjit::jobs {
 namespace {
@@ -74,6 +73,65 @@ TokenRule choose_rule(const std::vector<TokenRule>& rules, std::optional<TokenRu
   return rules.empty() ? own.value_or(TokenRule::kOpenFold3) : rules.front();
 }
 
+// Adds a job, or a warning that stands for one.
+template <typename List>
+void append(List& list, typename List::value_type item, const Location& where) {
+  if (std::ssize(list) == kMaxJobs) fail_at(where, "over the limit of {} jobs", kMaxJobs);
+  list.push_back(std::move(item));
+}
+
+void read_document(std::string_view text, Syntax syntax, Syntax promised, const JobFile& file) {
+  if (file.in_folder && std::ssize(text) > kMaxYamlBytes && !may_be_a_job(text, promised)) {
+    refuse_file(file);  // a model's results are large, and slow to parse
+  }
+  Document document;
+  try {
+    document =
+        (syntax == Syntax::kJson ? Document::from_json : Document::from_yaml)(text, file.source);
+  } catch (const Error& error) {
+    if (may_be_a_job(text, promised)) throw;
+    throw NotAJob(error, /*is_ambiguous=*/false);
+  }
+  const Node& root = document.root();
+  if (read_queries(root, file) || read_complexes(root, file)) return;
+  const auto is_length = [](const Node* item) {
+    const int64_t length = parse_whole_number(item->scalar).value_or(0);
+    return length >= 1 && length <= kMaxTokens;
+  };
+  const bool lengths = root.kind == Node::Kind::kList && !root.children.empty() &&
+                       (file.in_folder ? std::ranges::all_of(root.children, is_length)
+                                       : parse_whole_number(root.children[0]->scalar).has_value());
+  if (!lengths) refuse_file(file);
+  for (const Node* item : root.children) {
+    file.add_length(file.name, item->number("a length", 1, kMaxTokens), item->where);
+  }
+}
+
+void read_record(std::string_view text, Syntax promised, const JobFile& file) {
+  Inputs& inputs = file.reading.inputs;
+  // Many processes append to one record, so most lines repeat.
+  std::set<std::string_view> seen;
+  for (Lines lines(text, file.source); lines.next();) {
+    if (!seen.insert(lines.text()).second) continue;
+    if (is_source_line(lines.text())) {
+      if (file.reading.source_lines.emplace(lines.text()).second)
+        inputs.source_lines.emplace_back(lines.text());
+      continue;
+    }
+    if (std::ssize(inputs.calls) == kMaxRecordedCalls) {
+      fail_at(lines.where(), "over the limit of {} different calls", kMaxRecordedCalls);
+    }
+    try {
+      inputs.calls.push_back(templates::parse_signature(lines.text()));
+    } catch (const Error& error) {
+      if (seen.size() == 1 && promised != Syntax::kRecord)
+        throw NotAJob(lines.where(), error.what());
+      fail_at(lines.where(), "{}", error.what());
+    }
+  }
+  if (seen.empty()) throw NotAJob({file.source}, "the record has no calls");
+}
+
 }  // namespace
 
 void refuse_file(const JobFile& file) {
@@ -97,33 +155,26 @@ std::optional<Syntax> syntax_by_name(const fs::path& path) {
   return std::nullopt;
 }
 
-FileReader::FileReader(const ReadOptions& options, Inputs& inputs)
-    : options_(options), inputs_(inputs) {
-  file_.add_job = [this](const Job& job) {
-    const TokenRule rule = choose_rule(options_.rules, job.model);
-    add({job.name, path_, count_tokens(job, rule, options_.dictionary), job.model}, job.where);
-  };
-  file_.add_length = [this](std::string_view name, int64_t length, const Location& where) {
-    add({std::string(name), path_, {length}}, where);
-  };
-  file_.warn = [this](const Location& where, std::string_view what) {
-    if (std::ssize(inputs_.warnings) == kMaxJobs)
-      fail_at(where, "over the limit of {} jobs", kMaxJobs);
-    inputs_.warnings.push_back(fmt::format("{}: {}", to_string(where), what));
-  };
-  file_.load_dictionary = [this](const fs::path& path) {
-    auto& components = dictionaries_[file_status(path).value_or(FileStatus{}).identity];
-    if (!components) components = std::make_shared<const Components>(read_components(path));
-    return components;
-  };
+void JobFile::add_job(const Job& job) const {
+  const TokenRule rule = choose_rule(reading.options.rules, job.model);
+  TokenCount count = count_tokens(job, rule, reading.options.dictionary);
+  append(reading.inputs.jobs, {job.name, path, std::move(count), job.model}, job.where);
 }
 
-void FileReader::read(const fs::path& path, bool in_folder) {
-  path_ = std::make_shared<const std::string>(path.string());
-  file_.path = path;
-  file_.source = source_name(path);
-  file_.name = path == "-" ? "stdin" : without_gz(path).stem().string();
-  file_.in_folder = in_folder;
+void JobFile::add_length(std::string_view job_name, int64_t length, const Location& where) const {
+  append(reading.inputs.jobs, {std::string(job_name), path, {length}}, where);
+}
+
+void JobFile::warn(const Location& where, std::string_view what) const {
+  append(reading.inputs.warnings, message_at(where, "{}", what), where);
+}
+
+void read_job_file(const fs::path& path, bool in_folder, Reading& reading) {
+  const JobFile file{.reading = reading,
+                     .path = std::make_shared<const std::string>(path.string()),
+                     .source = source_name(path),
+                     .name = path == "-" ? "stdin" : without_gz(path).stem().string(),
+                     .in_folder = in_folder};
   const Syntax promised = syntax_by_name(path).value_or(Syntax::kAny);
   std::string text;
   try {
@@ -133,88 +184,23 @@ void FileReader::read(const fs::path& path, bool in_folder) {
     if (promised != Syntax::kAny && promised != Syntax::kTable) throw;
     throw NotAJob(error, /*is_ambiguous=*/true);
   }
-  if (trim(text).empty()) throw NotAJob({file_.source}, "the file is empty");
+  if (trim(text).empty()) throw NotAJob({file.source}, "the file is empty");
   if (text.starts_with("```") && (!in_folder || may_be_a_job(text, promised))) {
-    fail_at({file_.source, 1}, "remove the ``` lines of Markdown");
+    fail_at({file.source, 1}, "remove the ``` lines of Markdown");
   }
   switch (const Syntax syntax = detect_syntax(text, promised)) {
     case Syntax::kJson:
     case Syntax::kYaml:
-      return read_document(text, syntax, promised);
+      return read_document(text, syntax, promised, file);
     case Syntax::kFasta:
-      return read_sequences(text);
+      return read_fasta(text, file);
     case Syntax::kA3m:
-      return read_a3m(text, file_);
+      return read_a3m(text, file);
     case Syntax::kRecord:
-      return read_record(text, promised);
+      return read_record(text, promised, file);
     default:
-      return read_table(text, file_);
+      return read_table(text, file);
   }
-}
-
-void FileReader::read_document(std::string_view text, Syntax syntax, Syntax promised) {
-  if (file_.in_folder && std::ssize(text) > kMaxYamlBytes && !may_be_a_job(text, promised)) {
-    refuse_file(file_);  // a model's results are large, and slow to parse
-  }
-  Document document;
-  try {
-    document =
-        (syntax == Syntax::kJson ? Document::from_json : Document::from_yaml)(text, file_.source);
-  } catch (const Error& error) {
-    if (may_be_a_job(text, promised)) throw;
-    throw NotAJob(error, /*is_ambiguous=*/false);
-  }
-  const Node& root = document.root();
-  if (read_queries(root, file_) || read_complexes(root, file_)) return;
-  const auto is_length = [](const Node* item) {
-    const int64_t length = parse_whole_number(item->scalar).value_or(0);
-    return length >= 1 && length <= kMaxTokens;
-  };
-  const bool lengths = root.kind == Node::Kind::kList && !root.children.empty() &&
-                       (file_.in_folder ? std::ranges::all_of(root.children, is_length)
-                                        : parse_whole_number(root.children[0]->scalar).has_value());
-  if (!lengths) refuse_file(file_);
-  for (const Node* item : root.children) {
-    file_.add_length(file_.name, item->number("a length", 1, kMaxTokens), item->where);
-  }
-}
-
-void FileReader::read_sequences(std::string_view text) {
-  const int64_t jobs = read_fasta(text, file_, options_.fasta == FastaRecords::kChains);
-  if (jobs > 1 && options_.fasta == FastaRecords::kUnstated &&
-      !std::exchange(warned_of_fasta_, true)) {
-    file_.warn({file_.source},
-               "each FASTA record is read as a job; if they form one complex, pass --fasta chains");
-  }
-}
-
-void FileReader::read_record(std::string_view text, Syntax promised) {
-  // Many processes append to one record, so most lines repeat.
-  std::set<std::string_view> seen;
-  for (Lines lines(text, file_.source); lines.next();) {
-    if (!seen.insert(lines.text()).second) continue;
-    if (is_source_line(lines.text())) {
-      if (source_lines_.emplace(lines.text()).second)
-        inputs_.source_lines.emplace_back(lines.text());
-      continue;
-    }
-    if (std::ssize(inputs_.calls) == kMaxRecordedCalls) {
-      fail_at(lines.where(), "over the limit of {} different calls", kMaxRecordedCalls);
-    }
-    try {
-      inputs_.calls.push_back(templates::parse_signature(lines.text()));
-    } catch (const Error& error) {
-      if (seen.size() == 1 && promised != Syntax::kRecord)
-        throw NotAJob(lines.where(), error.what());
-      fail_at(lines.where(), "{}", error.what());
-    }
-  }
-  if (seen.empty()) throw NotAJob({file_.source}, "the record has no calls");
-}
-
-void FileReader::add(CountedJob job, const Location& where) {
-  if (std::ssize(inputs_.jobs) == kMaxJobs) fail_at(where, "over the limit of {} jobs", kMaxJobs);
-  inputs_.jobs.push_back(std::move(job));
 }
 
 }  // namespace attnjit::jobs

@@ -1,12 +1,11 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 #include <string>
 #include <string_view>
 
 #include "jobs/document.hpp"
-#include "jobs/job.hpp"
+#include "jobs/inputs.hpp"
 
 // A reader for each format of job file.
 namespace attnjit::jobs {
@@ -16,23 +15,42 @@ namespace attnjit::jobs {
 struct NotAJob : Error {
   NotAJob(const Error& error, bool is_ambiguous) : Error(error), ambiguous(is_ambiguous) {}
   NotAJob(const Location& where, std::string_view cause, bool is_ambiguous = false)
-      : Error(ErrorCode::kInvalidArgument, fmt::format("{}: {}", to_string(where), cause)),
+      : Error(ErrorCode::kInvalidArgument, message_at(where, "{}", cause)),
         ambiguous(is_ambiguous) {}
 
   bool ambiguous;  // the user may have meant it as one, and should hear the cause
 };
 
-// The file that is being read, and where its contents go.
+// What the files of one command share.
+struct Reading {
+  const ReadOptions& options;
+  Inputs inputs;
+  std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Components>> dictionaries;
+  std::set<std::string> source_lines;
+  bool warned_of_fasta = false;
+};
+
+// The file that is being read. What it holds is added to the reading's inputs.
 struct JobFile {
-  std::filesystem::path path;
+  Reading& reading;
+  std::shared_ptr<const std::string> path;
   std::string source;      // how messages name it
   std::string name;        // for jobs that have none
   bool in_folder = false;  // the user did not name it, so nothing about it is guessed
-  std::function<void(const Job&)> add_job;
-  std::function<void(std::string_view name, int64_t length, const Location&)> add_length;
-  std::function<void(const Location&, std::string_view)> warn;
-  std::function<std::shared_ptr<const Components>(const std::filesystem::path&)> load_dictionary;
+
+  void add_job(const Job& job) const;
+  void add_length(std::string_view job_name, int64_t length, const Location& where) const;
+  void warn(const Location& where, std::string_view what) const;
 };
+
+enum class Syntax : uint8_t { kAny, kJson, kYaml, kFasta, kA3m, kTable, kRecord };
+
+// The syntax that a file's name promises, or nothing if it is no job file's.
+std::optional<Syntax> syntax_by_name(const std::filesystem::path& path);
+
+// Tells the file's format, and calls its reader. Throws NotAJob for a file that is something else,
+// and Error for a broken job.
+void read_job_file(const std::filesystem::path& path, bool in_folder, Reading& reading);
 
 // Throws NotAJob with a list of the formats.
 [[noreturn]] void refuse_file(const JobFile& file);
@@ -43,9 +61,8 @@ bool read_queries(const Node& root, const JobFile& file);
 // The JSON or YAML of AlphaFold3, AlphaFold Server, Protenix or Boltz. Returns false likewise.
 bool read_complexes(const Node& root, const JobFile& file);
 
-// Boltz's and Chai's FASTA is one job. Plain FASTA is one for each record, unless `one_complex`.
-// Returns the number of jobs.
-int64_t read_fasta(std::string_view text, const JobFile& file, bool one_complex);
+// Boltz's and Chai's FASTA is one job. Plain FASTA is one for each record, unless they are chains.
+void read_fasta(std::string_view text, const JobFile& file);
 
 // Adds the chains of ColabFold's "PROTEIN:PROTEIN:ccd|ATP|2". Its lines are numbered from `where`.
 void add_colabfold_parts(std::string_view text, const Location& where, Job& job);

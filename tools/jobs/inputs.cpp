@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <set>
 
-#include "jobs/file_reader.hpp"
+#include "jobs/formats.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::jobs {
@@ -16,12 +16,7 @@ namespace fs = std::filesystem;
 // Reads the job files of one folder that the user named.
 class FolderReader {
  public:
-  FolderReader(fs::path root, const ReadOptions& options, FileReader& files, Inputs& inputs)
-      : root_(std::move(root)),
-        options_(options),
-        files_(files),
-        inputs_(inputs),
-        first_job_(std::ssize(inputs.jobs)) {}
+  FolderReader(fs::path root, Reading& reading) : root_(std::move(root)), reading_(reading) {}
 
   void read() && {
     // A link to a folder above would lead out of this one, and back into it.
@@ -105,7 +100,7 @@ class FolderReader {
 
   void read_file(const fs::path& path) {
     try {
-      files_.read(root_ / path, /*in_folder=*/true);
+      read_job_file(root_ / path, /*in_folder=*/true, reading_);
       any_read_ = true;
     } catch (const NotAJob& other) {
       if (other.ambiguous) inputs_.warnings.emplace_back(other.what());
@@ -136,10 +131,10 @@ class FolderReader {
   }
 
   fs::path root_;
-  const ReadOptions& options_;
-  FileReader& files_;
-  Inputs& inputs_;
-  int64_t first_job_;
+  Reading& reading_;
+  const ReadOptions& options_ = reading_.options;
+  Inputs& inputs_ = reading_.inputs;
+  int64_t first_job_ = std::ssize(inputs_.jobs);
   std::set<std::pair<uint64_t, uint64_t>> visited_;
   std::vector<std::string> alignments_;
   std::set<std::string> shown_;
@@ -150,16 +145,15 @@ class FolderReader {
 }  // namespace
 
 Inputs read_inputs(const std::vector<std::string>& paths, const ReadOptions& options) {
-  Inputs inputs;
-  FileReader files(options, inputs);
+  Reading reading{options};
   for (const std::string& path : paths) {
     if (path != "-" && is_folder(path)) {
-      FolderReader(path, options, files, inputs).read();
+      FolderReader(path, reading).read();
     } else {
-      files.read(path, /*in_folder=*/false);
+      read_job_file(path, /*in_folder=*/false, reading);
     }
   }
-  return inputs;
+  return std::move(reading.inputs);
 }
 
 }  // namespace attnjit::jobs

@@ -23,15 +23,6 @@ std::string describe(std::string_view character) {
 
 }  // namespace
 
-void Notes::warn(const Location& where, std::string_view what) {
-  lines.push_back(fmt::format("{}: {}", to_string(where), what));
-}
-
-void Notes::doubt(const Location& where, std::string_view why) {
-  warn(where, why);
-  exact = false;
-}
-
 void refuse_tokens(const Location& where) {
   fail_at(where, "the job is over the limit of {} tokens", kMaxTokens);
 }
@@ -69,8 +60,7 @@ std::string literal_sequence(std::string_view text, const Location& where, std::
   }
   if (strays > 0) {
     const std::string others = strays > 1 ? fmt::format(", and {} more like it", strays - 1) : "";
-    notes.warn(where,
-               fmt::format("{} reads {} as an unknown residue{}", model, first_stray, others));
+    notes.warn(where, "{} reads {} as an unknown residue{}", model, first_stray, others);
   }
   return residues;
 }
@@ -94,17 +84,16 @@ void add_boltz_chains(const std::vector<BoltzEntry>& entries, Job& job) {
       if (entry->chain.modifications != first.modifications ||
           entry->chain.components != first.components) {
         job.notes.warn(entry->chain.where,
-                       fmt::format("Boltz makes this a copy of the chain on line {}, which has the "
-                                   "same text, whatever modifications each has",
-                                   first.where.line));
+                       "Boltz makes this a copy of the chain on line {}, which has the same text, "
+                       "whatever modifications each has",
+                       first.where.line);
       }
       job.chains.back().copies += entry->chain.copies;
       for (const std::string& id : entry->ids) {
         const auto [owner, is_new] = owners.try_emplace(id, number);
         if (is_new) continue;
         --job.chains[std::exchange(owner->second, number)].copies;
-        job.notes.warn(entry->chain.where,
-                       fmt::format("Boltz keeps only one chain with the id {}", quote(id)));
+        job.notes.warn(entry->chain.where, "Boltz keeps only one chain with the id {}", quote(id));
       }
     }
   }

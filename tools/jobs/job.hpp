@@ -45,9 +45,17 @@ struct Notes {
   bool exact = true;
 
   // The count is the model's, but the model does not fold what the user seems to mean.
-  void warn(const Location& where, std::string_view what);
+  template <typename... Args>
+  void warn(const Location& where, fmt::format_string<Args...> format, Args&&... args) {
+    lines.push_back(message_at(where, format, std::forward<Args>(args)...));
+  }
+
   // The count may not be the model's.
-  void doubt(const Location& where, std::string_view why);
+  template <typename... Args>
+  void doubt(const Location& where, fmt::format_string<Args...> format, Args&&... args) {
+    warn(where, format, std::forward<Args>(args)...);
+    exact = false;
+  }
 };
 
 // One prediction, as the model whose format it has reads it. Counting its tokens takes a rule.

@@ -18,7 +18,7 @@ void warn_of_ignored(const Node& fields, Names names, std::string_view when, Not
   for (const std::string_view name : names) {
     const Node* field = fields.find(name);
     if (field && !(field->scalar.empty() && field->children.empty())) {
-      notes.warn(field->where, fmt::format("OpenFold3 ignores '{}' {}", name, when));
+      notes.warn(field->where, "OpenFold3 ignores '{}' {}", name, when);
     }
   }
 }
@@ -37,9 +37,8 @@ void read_polymer(const Node& fields, Chain& chain, Notes& notes) {
     if (*at >= 1 && *at <= std::ssize(chain.sequence)) {
       chain.modifications.insert_or_assign(*at, read_code(*code));
     } else {
-      notes.warn(position->where,
-                 fmt::format("OpenFold3 ignores position {}: the residues are 1 to {}", *at,
-                             chain.sequence.size()));
+      notes.warn(position->where, "OpenFold3 ignores position {}: the residues are 1 to {}", *at,
+                 chain.sequence.size());
     }
   }
 }
@@ -65,8 +64,7 @@ Job read_query(const Node::Member& query) {
     const std::vector<std::string> ids = read_ids(names, job.notes);
     for (const std::string& id : ids) {
       if (taken.insert(id).second) continue;
-      job.notes.doubt(names.where,
-                      fmt::format("OpenFold3 may merge residues of the two chains {}", quote(id)));
+      job.notes.doubt(names.where, "OpenFold3 may merge residues of the two chains {}", quote(id));
     }
     Chain chain{molecule, fields->where, std::ssize(ids)};
     (chain.molecule == Molecule::kLigand ? read_small_molecule : read_polymer)(*fields, chain,

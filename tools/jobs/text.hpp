@@ -21,10 +21,14 @@ struct Location {
 std::string to_string(const Location& where);  // "job.json:12"
 
 template <typename... Args>
+std::string message_at(const Location& where, fmt::format_string<Args...> format, Args&&... args) {
+  return to_string(where) + ": " + fmt::format(format, std::forward<Args>(args)...);
+}
+
+template <typename... Args>
 [[noreturn]] void fail_at(const Location& where, fmt::format_string<Args...> format,
                           Args&&... args) {
-  fail(ErrorCode::kInvalidArgument, "{}: {}", to_string(where),
-       fmt::format(format, std::forward<Args>(args)...));
+  throw Error(ErrorCode::kInvalidArgument, message_at(where, format, std::forward<Args>(args)...));
 }
 
 // Passes a file's bytes to `consume`, a piece at a time, undoing gzip. "-" is standard input.

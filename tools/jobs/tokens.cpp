@@ -96,9 +96,8 @@ class Counter {
   int64_t one_copy(const Chain& chain) {
     const bool is_ligand = chain.molecule == Molecule::kLigand;
     if (rule_ == TokenRule::kResidues && (is_ligand || chain.only_for_alphafold3)) {
-      notes_.doubt(chain.where,
-                   fmt::format("this model takes no {}, so one is left out of the count",
-                               is_ligand ? "ligands" : "nucleic acids"));
+      notes_.doubt(chain.where, "this model takes no {}, so one is left out of the count",
+                   is_ligand ? "ligands" : "nucleic acids");
       return 0;
     }
     if (rule_ == TokenRule::kAlphaFold3 && is_wholly_unknown(chain)) {
@@ -139,9 +138,9 @@ class Counter {
                                           chain.molecule == Molecule::kProtein);
     if (means_unknown(letter, chain.molecule)) return false;
     if (refused) {
-      notes_.doubt(chain.where, fmt::format("the model refuses {}", residue));
+      notes_.doubt(chain.where, "the model refuses {}", residue);
     } else if (std::isalpha(static_cast<unsigned char>(letter))) {
-      notes_.warn(chain.where, fmt::format("the model reads {} as an unknown residue", residue));
+      notes_.warn(chain.where, "the model reads {} as an unknown residue", residue);
     } else {
       return false;
     }
@@ -179,16 +178,15 @@ class Counter {
         return heavy - link_oxygen - (!protein && component->has_o3p);
       case TokenRule::kAlphaFold3:
         if (protein && job_.bonded_atoms.contains("OXT")) {
-          notes_.doubt(code.where, fmt::format("AlphaFold3 keeps OXT of {} if a bond uses it",
-                                               quote(code.text)));
+          notes_.doubt(code.where, "AlphaFold3 keeps OXT of {} if a bond uses it",
+                       quote(code.text));
         }
         // It takes a residue whose first atom is OXT for the end of a chain.
         return heavy - (link_oxygen && !free_end && !(protein && component->oxt_is_first));
       case TokenRule::kProtenix:
         if (leaving == 0 || chain.sequence.size() == 1) return heavy;
         if (!(protein ? component->usual_amino_acid : component->usual_nucleotide)) {
-          notes_.doubt(code.where,
-                       fmt::format("Protenix may keep some leaving atoms of {}", quote(code.text)));
+          notes_.doubt(code.where, "Protenix may keep some leaving atoms of {}", quote(code.text));
         }
         return heavy - leaving + (link_oxygen && free_end);
       default:
@@ -210,8 +208,7 @@ class Counter {
       if (rule_ == TokenRule::kAlphaFold3 && component->sugar_with_o1) {
         --tokens;
         if (job_.bonded_atoms.contains("O1")) {
-          notes_.doubt(code.where, fmt::format("AlphaFold3 keeps O1 of {} if a bond uses it",
-                                               quote(code.text)));
+          notes_.doubt(code.where, "AlphaFold3 keeps O1 of {} if a bond uses it", quote(code.text));
         }
       }
     }
@@ -252,8 +249,7 @@ class Counter {
     const std::string_view molecule = text.substr(0, text.find_first_of(" \t\n"));
     const std::string_view rest = trim(text.substr(molecule.size()));
     if (!rest.empty() && !rest.starts_with('|')) {  // | begins CXSMILES, which adds no atoms
-      notes_.doubt(chain.where,
-                   fmt::format("SMILES ends at a space, so {} is not counted", quote(rest)));
+      notes_.doubt(chain.where, "SMILES ends at a space, so {} is not counted", quote(rest));
     }
     if (same_model(rule_, TokenRule::kBoltz2) && molecule.find('*') != std::string_view::npos) {
       notes_.doubt(chain.where, "Boltz may leave out the wildcard atoms of SMILES");
@@ -279,9 +275,9 @@ class Counter {
     const auto component = find(code.text);
     if (!component) {
       notes_.doubt(code.where,
-                   fmt::format("the CCD code {} is unknown and {}; if it is new or your own, pass "
-                               "its dictionary with --ccd",
-                               quote(code.text), consequence));
+                   "the CCD code {} is unknown and {}; if it is new or your own, pass its "
+                   "dictionary with --ccd",
+                   quote(code.text), consequence);
     }
     return component;
   }

@@ -86,6 +86,23 @@ Timed read_timed(const Node& fields) {
           mask != nullptr && one_of(*mask, "'mask'", {"shared", "per-row"}) == "shared"};
 }
 
+Call usual_call(const templates::Operation& operation) {
+  Call call{usual_signature(operation)};
+  for (const Field& field : operation.fields) {
+    if (field.kind == Field::kLength) call.signature[field] = kTokens;
+    if (field.kind == Field::kDType || field.kind == Field::kOtherType)
+      call.signature[field] = kRunType;
+  }
+  return call;
+}
+
+void apply_shorthand(Call& call, std::string_view key, std::string_view word) {
+  for (const templates::Shorthand& shorthand : call.signature.operation->shorthands) {
+    if (shorthand.key == key && shorthand.word == word)
+      set_fields(call.signature, shorthand.fields);
+  }
+}
+
 Call read_call(const Node& fields) {
   Words known;
   for (const templates::Operation* operation : templates::operations())
@@ -93,7 +110,7 @@ Call read_call(const Node& fields) {
   const Node* name = fields.find("operation");
   const templates::Operation& operation =
       templates::find_operation(name ? one_of(*name, "'operation'", known) : known.front());
-  Call call = make_call(operation, "");
+  Call call = usual_call(operation);
 
   known = {"name", "operation", "bench", "precision", "unfused"};
   for (const Field& field : operation.fields) {
@@ -130,12 +147,12 @@ Call read_call(const Node& fields) {
   return call;
 }
 
-Preset parse(std::string_view text, std::string_view source, std::string_view name) {
+Preset parse(std::string_view text, std::string_view source) {
   const auto document = jobs::Document::from_yaml(text, source);
   const Node& root = document.root();
   allow_fields(root, "a preset",
                {"description", "token_rule", "dtypes", "precisions", "lengths", "calls"});
-  Preset preset{std::string(name)};
+  Preset preset;
   if (const Node* rule = root.find("token_rule")) {
     preset.token_rule = jobs::parse_token_rule(rule->text("'token_rule'"), rule->where);
   }
@@ -174,31 +191,20 @@ std::vector<std::string> builtin_names() {
 
 Preset load(const std::string& name) {
   for (const EmbeddedFile& file : preset_files()) {
-    if (stem_of(file) == jobs::lower_case(name)) return parse(file.bytes, file.name, stem_of(file));
+    if (stem_of(file) == jobs::lower_case(name)) return parse(file.bytes, file.name);
   }
   if (!file_status(name)) {
     fail(ErrorCode::kInvalidArgument, "{} is neither a file nor one of the presets {}",
          jobs::quote(name), fmt::join(builtin_names(), ", "));
   }
-  return parse(jobs::read_text(name), jobs::source_name(name), name);
+  return parse(jobs::read_text(name), jobs::source_name(name));
 }
 
-Call make_call(const templates::Operation& operation, std::string_view words) {
-  Call call{usual_signature(operation)};
-  for (const Field& field : operation.fields) {
-    if (field.kind == Field::kLength) call.signature[field] = kTokens;
-    if (field.kind == Field::kDType || field.kind == Field::kOtherType)
-      call.signature[field] = kRunType;
-  }
-  set_fields(call.signature, words);
+Call attention_call(int heads, int head_dim, std::string_view bias) {
+  Call call = usual_call(templates::find_operation("attention"));
+  set_fields(call.signature, fmt::format("heads={} head_dim={}", heads, head_dim));
+  apply_shorthand(call, "bias", bias);
   return call;
-}
-
-void apply_shorthand(Call& call, std::string_view key, std::string_view word) {
-  for (const templates::Shorthand& shorthand : call.signature.operation->shorthands) {
-    if (shorthand.key == key && shorthand.word == word)
-      set_fields(call.signature, shorthand.fields);
-  }
 }
 
 Signature signature_of(const Call& call, DType dtype, templates::Precision precision, int tokens) {

@@ -39,12 +39,10 @@ struct Call {
   bool unfused = false;  // made only where no fused layer serves: in training, and in full fp32
 };
 
-// The call of a preset that gives only these `name=value` words of a record.
-Call make_call(const templates::Operation& operation, std::string_view words);
-void apply_shorthand(Call& call, std::string_view key, std::string_view word);
+// The call of a preset that gives only these fields of attention.
+Call attention_call(int heads, int head_dim, std::string_view bias = "shared");
 
 struct Preset {
-  std::string name;
   std::optional<jobs::TokenRule> token_rule;
   std::vector<templates::DType> dtypes = {templates::DType::kBF16};  // that the model runs in
   std::vector<templates::Precision> precisions = {templates::Precision::kFull};  // of fp32 calls

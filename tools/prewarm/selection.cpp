@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
 #include <tuple>
 #include <unordered_set>
 
@@ -30,6 +31,11 @@ std::vector<const Target*> choose_targets(const std::vector<std::string>& names,
     }
   }
   return targets;
+}
+
+std::vector<std::string> names_of(const std::vector<const Target*>& targets) {
+  const auto names = targets | std::views::transform(&Target::name);
+  return {names.begin(), names.end()};
 }
 
 Shard parse_shard(std::string_view text) {

@@ -15,6 +15,8 @@ namespace attnjit::prewarm {
 std::vector<const templates::Target*> choose_targets(
     const std::vector<std::string>& names, const std::function<void(std::string_view)>& warn);
 
+std::vector<std::string> names_of(const std::vector<const templates::Target*>& targets);
+
 // One of `count` equal parts of the work.
 struct Shard {
   int index = 0;
