@@ -130,10 +130,7 @@ std::optional<Record> Bundle::find(const Key& key) {
 }
 
 void Bundle::for_each_description(const Visit& visit) {
-  read([&](Database& database) {
-    scan_records(database, Scan::kWithoutData,
-                 [&](const Record& record, std::int64_t) { visit(record); });
-  });
+  read([&](Database& database) { scan_records(database, Scan::kWithoutData, visit); });
 }
 
 void Bundle::for_each_verified(const Visit& visit) {
@@ -143,7 +140,7 @@ void Bundle::for_each_verified(const Visit& visit) {
   };
   Tally tally;
   std::optional<Key> previous;
-  const auto check = [&](const Record& record, std::int64_t) {
+  const auto check = [&](const Record& record) {
     if (record.size > kMaxEntryBytes) {
       fail(ErrorCode::kUnsupported, "{} has an entry of {} bytes, and an entry may have {} MiB",
            name_, record.size, kMaxEntryBytes >> 20);
@@ -188,7 +185,7 @@ BundleWriter::Result BundleWriter::finish() {
     create_tables(database, kBundleLayout);
     database.transaction([&] {
       Tally tally;
-      scan_records(staging_, Scan::kWholeByKey, [&](const Record& record, std::int64_t) {
+      scan_records(staging_, Scan::kWholeByKey, [&](const Record& record) {
         write_record(database, record, true, 0);
         tally.add(record);
       });

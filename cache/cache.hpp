@@ -3,16 +3,20 @@
 #include <chrono>
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
+#include <unordered_set>
 #include <vector>
 
-#include "cache/entry.hpp"
+#include "cache/bundle_set.hpp"
 #include "cache/key_lock.hpp"
-#include "cache/miss.hpp"
-#include "cache/options.hpp"
+#include "cache/location.hpp"
+#include "cache/memory.hpp"
+#include "support/locks.hpp"
 
 namespace attnjit::cache {
 
@@ -62,7 +66,7 @@ class Cache {
 
   // The entry most like `wanted`, and how it differs; nothing if there are no entries of its kind.
   // It reads every description in the store and the bundles, so keep it off fast paths.
-  std::optional<Miss> explain_miss(const Description& wanted);
+  std::optional<std::string> explain_miss(const Description& wanted);
 
   // Warns, once, if there are bundles and none holds anything for this target and runtime.
   void check_bundles_fit(std::string_view target, std::string_view runtime);
@@ -74,8 +78,34 @@ class Cache {
   std::vector<std::filesystem::path> bundles();
 
  private:
-  class Layers;
-  std::unique_ptr<Layers> layers_;
+  // Every use of the layers runs inside this. Warnings go out once the mutex is free.
+  template <typename Work>
+  std::invoke_result_t<Work> locked(Work work);
+
+  void warn(const std::string& topic, std::string text);
+  void read_store(Store* store, const std::function<void(Store&)>& work);
+  bool write_store(const std::function<void(Store&)>& work);
+  std::shared_ptr<const Entry> find_in_store(Store* store, const Key& key);
+
+  const Options options_;
+  Memory memory_{options_.max_memory_bytes};
+  Stores stores_;
+  BundleSet bundles_;
+  std::map<std::string, std::string, std::less<>> memos_;
+  std::unordered_set<Key> removed_;     // not to be taken from what is read-only
+  std::unordered_set<Key> unerasable_;  // nor from the writable store
+  std::set<std::string> fit_checked_;
+  std::set<std::string> warned_;
+  std::vector<std::string> warnings_;
+  std::map<const Store*, std::chrono::steady_clock::time_point> resting_until_;
+
+  // No connection crosses a fork: parent and child would share its locks, and could corrupt the
+  // database. At exit, closing records the uses of a host that never destroys its cache.
+  ForkSafeMutex mutex_{[this] {
+    if (stores_.writable) stores_.writable->disconnect();
+    if (stores_.read_only) stores_.read_only->disconnect();
+    bundles_.disconnect();
+  }};
 };
 
 }  // namespace attnjit::cache

@@ -68,15 +68,16 @@ void merge_record(Database& database, const Record& record, bool imported, std::
   if (!old || supersedes(record, *old)) write_record(database, record, imported, used);
 }
 
-void scan_records(Database& database, Scan scan,
-                  const std::function<void(const Record&, std::int64_t row)>& visit) {
+void scan_records(Database& database, Scan scan, const Visit& visit) {
   std::int64_t previous = std::numeric_limits<std::int64_t>::min();
   for (Query rows = database.query(statement_of(scan)); rows.next();) {
+    Record record = record_from(rows);
+    record.row = rows.integer(kColumnCount);
     // Pages that a damaged tree links twice could make a scan endless.
-    const std::int64_t row = rows.integer(kColumnCount);
-    if (scan != Scan::kWholeByKey && row <= previous) throw Damaged("its rows are out of order");
-    previous = row;
-    visit(record_from(rows), row);
+    if (scan != Scan::kWholeByKey && record.row <= previous)
+      throw Damaged("its rows are out of order");
+    previous = record.row;
+    visit(record);
   }
 }
 

@@ -88,7 +88,6 @@ enum class Scan {
 };
 
 // Visits every row, as of one moment.
-void scan_records(Database& database, Scan scan,
-                  const std::function<void(const Record&, std::int64_t row)>& visit);
+void scan_records(Database& database, Scan scan, const Visit& visit);
 
 }  // namespace attnjit::cache

@@ -16,9 +16,7 @@ namespace {
 Key canonical(XXH128_hash_t digest) {
   XXH128_canonical_t bytes;
   XXH128_canonicalFromHash(&bytes, digest);
-  Key key;
-  std::memcpy(key.bytes.data(), bytes.digest, key.bytes.size());
-  return key;
+  return std::bit_cast<Key>(bytes);
 }
 
 }  // namespace

@@ -26,9 +26,7 @@ void beat(const std::stop_token& stop, const FileLock* lock) {
   while (!wake.wait_for(guard, stop, milliseconds(200), stopped)) lock->touch();
 }
 
-}  // namespace
-
-class KeyLock::Holder {
+class Holder {
  public:
   Holder(fs::path path, std::unique_ptr<FileLock> lock)
       : path_(std::move(path)), lock_(std::move(lock)) {
@@ -56,8 +54,10 @@ class KeyLock::Holder {
   std::unique_ptr<std::jthread> heartbeat_;
 };
 
-KeyLock KeyLock::acquire(const fs::path& directory, const Key& key, milliseconds timeout,
-                         milliseconds stall_timeout, const std::function<bool()>& cancelled) {
+}  // namespace
+
+KeyLock lock_key(const fs::path& directory, const Key& key, milliseconds timeout,
+                 milliseconds stall_timeout, const std::function<bool()>& cancelled) {
   make_private_directories(directory);
   const auto start = Clock::now();
   auto last_sign_of_life = start;
@@ -66,14 +66,12 @@ KeyLock KeyLock::acquire(const fs::path& directory, const Key& key, milliseconds
   // file, so that still only one of them compiles.
   for (int turn = 0;;) {
     const fs::path path = directory / fmt::format("{}.{}", key.hex(), turn);
-    KeyLock result;
     if (auto lock = FileLock::acquire(path, FileLock::Mode::kExclusive)) {
-      result.holder_ = std::make_shared<Holder>(path, std::move(lock));
-      return result;
+      return std::make_shared<Holder>(path, std::move(lock));
     }
     const auto now = Clock::now();
     const auto waited = std::chrono::duration_cast<milliseconds>(now - start);
-    if (waited >= timeout || (cancelled && cancelled())) return result;
+    if (waited >= timeout || (cancelled && cancelled())) return nullptr;
 
     const auto status = file_status(path);
     if (!status || status->modified_ns != last_touch) {

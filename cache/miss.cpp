@@ -1,6 +1,6 @@
 #include "cache/miss.hpp"
 
-#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
@@ -32,46 +32,34 @@ std::vector<std::string> words_of(std::string_view text) {
 }
 
 // Cuts two lists of "name=value" words down to those that differ, and gives their number.
-int drop_equal_settings(Difference& difference) {
-  if (difference.wanted.find('=') == std::string::npos) return 1;
-  const auto wanted = words_of(difference.wanted);
-  const auto found = words_of(difference.found);
-  if (wanted.size() != found.size() || wanted == found) return 1;
-  difference.wanted = difference.found = "";
+int drop_equal_settings(std::string& wanted, std::string& found) {
+  if (wanted.find('=') == std::string::npos) return 1;
+  const auto wanted_words = words_of(wanted);
+  const auto found_words = words_of(found);
+  if (wanted_words.size() != found_words.size() || wanted_words == found_words) return 1;
+  wanted = found = "";
   int count = 0;
-  for (std::size_t i = 0; i < wanted.size(); ++i) {
-    if (wanted[i] == found[i]) continue;
+  for (std::size_t i = 0; i < wanted_words.size(); ++i) {
+    if (wanted_words[i] == found_words[i]) continue;
     const char* const separator = count++ == 0 ? "" : " ";
-    difference.wanted += separator + wanted[i];
-    difference.found += separator + found[i];
+    wanted += separator + wanted_words[i];
+    found += separator + found_words[i];
   }
   return count;
 }
 
 }  // namespace
 
-std::string Miss::message() const {
-  std::string text = fmt::format("the nearest entry, {} in {}, ", nearest.name, place);
-  if (differences.empty()) text += "differs only in its source or options";
-  const char* separator = "has ";
-  for (const Difference& difference : differences) {
-    text += fmt::format("{}{} {}, not {}", separator, difference.label, difference.found,
-                        difference.wanted);
-    separator = "; and ";
-  }
-  return without_controls(text);  // it quotes a bundle, and hosts print errors
-}
-
 void NearestEntry::consider(const Description& candidate, std::string_view place) {
   if (candidate.kind != wanted_.kind) return;
-  std::vector<Difference> differences;
+  std::vector<std::string> differences;
   double distance = 0;
-  const auto compare = [&](const std::string& label, const std::string& wanted,
-                           const std::string& found, double weight) {
+  const auto compare = [&](std::string_view label, std::string wanted, std::string found,
+                           double weight) {
     if (wanted == found) return;
-    differences.push_back({label, wanted, found});
-    distance +=
-        weight + (drop_equal_settings(differences.back()) + numeric_gap(wanted, found)) / 100;
+    const double gap = numeric_gap(wanted, found);
+    distance += weight + (drop_equal_settings(wanted, found) + gap) / 100;
+    differences.push_back(fmt::format("{} {}, not {}", label, found, wanted));
   };
 
   // The very same kernel for another runtime or target says more than a similar one for this.
@@ -89,8 +77,13 @@ void NearestEntry::consider(const Description& candidate, std::string_view place
     compare("compiler", wanted_.compiler, candidate.compiler, 0.1);
   }
 
-  if (best_ && distance >= best_distance_) return;
-  best_ = Miss{candidate, std::string(place), std::move(differences)};
+  if (message_ && distance >= best_distance_) return;
+  const std::string how = differences.empty()
+                              ? "differs only in its source or options"
+                              : fmt::format("has {}", fmt::join(differences, "; and "));
+  // It quotes a bundle, and hosts print errors.
+  message_ =
+      without_controls(fmt::format("the nearest entry, {} in {}, {}", candidate.name, place, how));
   best_distance_ = distance;
 }
 

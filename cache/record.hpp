@@ -22,6 +22,7 @@ struct Record {
   // A store's own notes, which the checksum does not cover.
   bool imported = false;
   std::int64_t used = 0;
+  std::int64_t row = 0;  // its rowid, if a scan gave it
 };
 
 using Filter = std::function<bool(const Record&)>;

@@ -68,8 +68,6 @@ class Database {
   };
 
   Database(const std::filesystem::path& path, Mode mode);
-  Database(const Database&) = delete;
-  Database& operator=(const Database&) = delete;
   ~Database();
 
   // Statements are prepared once, and known by the address of their text.

@@ -32,14 +32,24 @@ void erase_row(Database& database, std::int64_t row) {
   database.run("DELETE FROM entries WHERE rowid = ?", row);
 }
 
+// Gives the number of entries removed.
+std::int64_t erase_where(Database& database, Scan scan, const Filter& unwanted) {
+  std::vector<std::int64_t> rows;
+  scan_records(database, scan, [&](const Record& record) {
+    if (unwanted(record)) rows.push_back(record.row);
+  });
+  for (const std::int64_t row : rows) erase_row(database, row);
+  return std::ssize(rows);
+}
+
 // Removes entries last used before `keep_from`, oldest first, until the store fits `max_bytes`.
 // A value frees little and cannot simply be compiled again, so it goes only after a month unused.
 std::int64_t evict(Database& database, std::int64_t max_bytes, std::int64_t keep_from) {
   const std::int64_t month_ago = now() - 30 * 24 * 60 * kMinute;
   std::vector<std::pair<std::int64_t, std::int64_t>> by_age;
-  scan_records(database, Scan::kWithoutData, [&](const Record& record, std::int64_t row) {
+  scan_records(database, Scan::kWithoutData, [&](const Record& record) {
     if (record.description.kind == Kind::kValue && record.used > month_ago) return;
-    if (record.used < keep_from) by_age.emplace_back(record.used, row);
+    if (record.used < keep_from) by_age.emplace_back(record.used, record.row);
   });
   std::ranges::sort(by_age);
   std::int64_t count = 0;
@@ -241,12 +251,7 @@ std::int64_t Store::prune(const Filter& unwanted, std::optional<std::int64_t> ma
   std::int64_t count = 0;
   try {
     write([&](Database& database) {
-      std::vector<std::int64_t> rows;
-      scan_records(database, Scan::kWithoutData, [&](const Record& record, std::int64_t row) {
-        if (unwanted(record)) rows.push_back(row);
-      });
-      for (const std::int64_t row : rows) erase_row(database, row);
-      count = std::ssize(rows);
+      count = erase_where(database, Scan::kWithoutData, unwanted);
       if (max_bytes) count += evict(database, *max_bytes, std::numeric_limits<std::int64_t>::max());
       if (dry_run) throw Undo{};
     });
@@ -274,7 +279,7 @@ Verdict Store::verify() {
         !check.next() || check.bytes(0) != "ok") {
       throw Damaged("it fails SQLite's integrity check");
     }
-    scan_records(database, Scan::kWhole, [&](const Record& record, std::int64_t) {
+    scan_records(database, Scan::kWhole, [&](const Record& record) {
       ++(unseal(record) ? verdict.sound : verdict.damaged);
     });
   } catch (const Damaged& damage) {
@@ -286,11 +291,7 @@ Verdict Store::verify() {
   }
   if (!writable() || verdict.damaged == 0) return verdict;
   write([&](Database& database) {
-    std::vector<std::int64_t> rows;
-    scan_records(database, Scan::kWhole, [&](const Record& record, std::int64_t row) {
-      if (!unseal(record)) rows.push_back(row);
-    });
-    for (const std::int64_t row : rows) erase_row(database, row);
+    erase_where(database, Scan::kWhole, [](const Record& record) { return !unseal(record); });
   });
   return verdict;
 }
@@ -300,8 +301,7 @@ void Store::for_each(bool with_data, const Visit& visit, const std::function<voi
   bool started = false;
   read([&](Database& database) {
     if (std::exchange(started, true) && restart) restart();
-    scan_records(database, with_data ? Scan::kWhole : Scan::kWithoutData,
-                 [&](const Record& record, std::int64_t) { visit(record); });
+    scan_records(database, with_data ? Scan::kWhole : Scan::kWithoutData, visit);
   });
 }
 

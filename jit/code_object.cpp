@@ -1,7 +1,5 @@
 #include "jit/code_object.hpp"
 
-#include <elf.h>
-
 #include <nlohmann/json.hpp>
 
 #include "jit/elf.hpp"
@@ -24,7 +22,7 @@ std::string amd_metadata_note(const Elf& elf) {
   constexpr uint32_t kMetadataNote = 32;
   const auto padded = [](uint64_t size) { return (size + 3) / 4 * 4; };
   for (const Elf::Section& section : elf.sections()) {
-    if (section.type != SHT_NOTE) continue;
+    if (section.sh_type != SHT_NOTE) continue;
     const std::string notes = elf.content(section);
     for (uint64_t offset = 0; offset < notes.size();) {
       const auto note = Elf::field<Elf64_Nhdr>(notes, offset);
@@ -50,7 +48,7 @@ AmdMetadata read_amd(const Elf& elf) try {
                     .vgpr_spills = kernel.value(".vgpr_spill_count", 0U),
                     .sgpr_spills = kernel.value(".sgpr_spill_count", 0U)};
     for (const Elf::Symbol& symbol : symbols) {
-      if (symbol.name == info.name) info.code_bytes = symbol.size;
+      if (symbol.name == info.name) info.code_bytes = symbol.st_size;
     }
     metadata.kernels.push_back(std::move(info));
   }
@@ -80,7 +78,7 @@ std::vector<KernelInfo> read_cubin(const Elf& elf) {
   constexpr uint8_t kRegisterCount = 0x2f;
   const auto section_size = [&](const std::string& name) {
     const Elf::Section* section = elf.find(name);
-    return static_cast<uint32_t>(section != nullptr ? section->size : 0);
+    return static_cast<uint32_t>(section != nullptr ? section->sh_size : 0);
   };
   const Elf::Section* section = elf.find(".nv.info");
   const std::string info = section != nullptr ? elf.content(*section) : "";
@@ -88,7 +86,7 @@ std::vector<KernelInfo> read_cubin(const Elf& elf) {
   std::vector<KernelInfo> kernels;
   for (uint32_t index = 0; index < symbols.size(); ++index) {
     const std::string& name = symbols[index].name;
-    if ((symbols[index].other & kEntryPoint) == 0 || !elf.find(".text." + name)) continue;
+    if ((symbols[index].st_other & kEntryPoint) == 0 || !elf.find(".text." + name)) continue;
     kernels.push_back({.name = name,
                        .vgprs = cubin_attribute(info, kRegisterCount, index),
                        .lds_bytes = section_size(".nv.shared." + name),
@@ -99,12 +97,10 @@ std::vector<KernelInfo> read_cubin(const Elf& elf) {
 }
 
 bool is_cubin(const Elf& elf) {
-  constexpr uint16_t kCuda = 190;
-  constexpr uint16_t kAmdGpu = 224;
-  if (elf.machine() != kCuda && elf.machine() != kAmdGpu) {
+  if (elf.machine() != EM_CUDA && elf.machine() != EM_AMDGPU) {
     fail(ErrorCode::kCompiler, "the file holds no code for an AMD or NVIDIA GPU");
   }
-  return elf.machine() == kCuda;
+  return elf.machine() == EM_CUDA;
 }
 
 // What comgr's callbacks read from and write to.
@@ -146,10 +142,10 @@ std::string disassemble_amd(const Elf& elf) {
     fail(ErrorCode::kCompiler, "this ROCm cannot disassemble code for {}", metadata.isa);
   }
   for (const Elf::Symbol& symbol : symbols) {
-    if (symbol.size == 0 || symbol.section != section - elf.sections().data()) continue;
+    if (symbol.st_size == 0 || symbol.st_shndx != section - elf.sections().data()) continue;
     listing.text += symbol.name + ":\n";
-    const uint64_t start = symbol.value - section->address;
-    const uint64_t end = std::min<uint64_t>(start + symbol.size, listing.code.size());
+    const uint64_t start = symbol.st_value - section->sh_addr;
+    const uint64_t end = std::min<uint64_t>(start + symbol.st_size, listing.code.size());
     for (uint64_t offset = start, size = 0; offset < end; offset += size) {
       if (decode(decoder, offset, &listing, &size) != 0 || size == 0) {
         listing.text += "\t<unknown>";

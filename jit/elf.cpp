@@ -1,7 +1,5 @@
 #include "jit/elf.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
 
 #include "support/error.hpp"
@@ -35,15 +33,11 @@ Elf::Elf(Read read) : read_(std::move(read)) {
   machine_ = header.e_machine;
 
   const std::string table = read_(header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
-  const auto entry = [&](size_t i) { return field<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr)); };
   for (size_t i = 0; i < header.e_shnum; ++i) {
-    const Elf64_Shdr raw = entry(i);
-    sections_.push_back({"", raw.sh_type, raw.sh_link, raw.sh_addr, raw.sh_offset, raw.sh_size});
+    sections_.push_back({field<Elf64_Shdr>(table, i * sizeof(Elf64_Shdr))});
   }
   const std::string names = content(sections_[header.e_shstrndx]);
-  for (size_t i = 0; i < header.e_shnum; ++i) {
-    sections_[i].name = string_at(names, entry(i).sh_name);
-  }
+  for (Section& section : sections_) section.name = string_at(names, section.sh_name);
 }
 
 const Elf::Section* Elf::find(std::string_view name) const {
@@ -52,9 +46,9 @@ const Elf::Section* Elf::find(std::string_view name) const {
 }
 
 std::string Elf::content(const Section& section) const {
-  if (section.size > kMaxSectionBytes) malformed();
-  std::string bytes = read_(section.offset, section.size);
-  if (bytes.size() != section.size) malformed();
+  if (section.sh_size > kMaxSectionBytes) malformed();
+  std::string bytes = read_(section.sh_offset, section.sh_size);
+  if (bytes.size() != section.sh_size) malformed();
   return bytes;
 }
 
@@ -67,24 +61,9 @@ std::vector<Elf::Symbol> Elf::symbols() const {
   const std::string names = linked_strings(*section);
   for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Sym)) {
     const auto raw = field<Elf64_Sym>(table, offset);
-    symbols.push_back(
-        {string_at(names, raw.st_name), raw.st_shndx, raw.st_other, raw.st_value, raw.st_size});
+    symbols.push_back({raw, string_at(names, raw.st_name)});
   }
   return symbols;
-}
-
-std::vector<std::string> Elf::dynamic_strings(int64_t tag) const {
-  std::vector<std::string> strings;
-  const Section* section = find(".dynamic");
-  if (section == nullptr) return strings;
-  const std::string table = content(*section);
-  const std::string names = linked_strings(*section);
-  for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Dyn)) {
-    const auto raw = field<Elf64_Dyn>(table, offset);
-    if (raw.d_tag == DT_NULL) break;
-    if (raw.d_tag == tag) strings.push_back(string_at(names, raw.d_un.d_val));
-  }
-  return strings;
 }
 
 std::string_view Elf::slice(std::string_view bytes, uint64_t offset, uint64_t size) {
@@ -93,18 +72,26 @@ std::string_view Elf::slice(std::string_view bytes, uint64_t offset, uint64_t si
 }
 
 std::string Elf::linked_strings(const Section& section) const {
-  if (section.link >= sections_.size()) malformed();
-  return content(sections_[section.link]);
+  if (section.sh_link >= sections_.size()) malformed();
+  return content(sections_[section.sh_link]);
 }
 
-std::vector<std::string> dynamic_strings(const std::filesystem::path& library, int64_t tag) {
-  try {
-    const File file = File::open(library);
-    const Elf elf([&](uint64_t offset, uint64_t size) { return file.read_at(offset, size); });
-    return elf.dynamic_strings(tag);
-  } catch (const Error&) {
-    return {};
+std::vector<std::string> dynamic_strings(const std::filesystem::path& library, int64_t tag) try {
+  const File file = File::open(library);
+  const Elf elf([&](uint64_t offset, uint64_t size) { return file.read_at(offset, size); });
+  const Elf::Section* section = elf.find(".dynamic");
+  if (section == nullptr) return {};
+  const std::string table = elf.content(*section);
+  const std::string names = elf.linked_strings(*section);
+  std::vector<std::string> strings;
+  for (size_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Dyn)) {
+    const auto raw = Elf::field<Elf64_Dyn>(table, offset);
+    if (raw.d_tag == DT_NULL) break;
+    if (raw.d_tag == tag) strings.push_back(string_at(names, raw.d_un.d_val));
   }
+  return strings;
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace attnjit::jit

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <elf.h>
+
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
@@ -19,26 +21,20 @@ class Elf {
   explicit Elf(Read read);
   explicit Elf(std::string_view bytes);
 
-  struct Section {
+  struct Section : Elf64_Shdr {
     std::string name;
-    uint32_t type, link;
-    uint64_t address, offset, size;
   };
 
-  struct Symbol {
+  struct Symbol : Elf64_Sym {
     std::string name;
-    uint16_t section;
-    uint8_t other;
-    uint64_t value, size;
   };
 
   uint16_t machine() const { return machine_; }
   const std::vector<Section>& sections() const { return sections_; }
   const Section* find(std::string_view name) const;
   std::string content(const Section& section) const;
-
-  std::vector<Symbol> symbols() const;                          // in the order of their indices
-  std::vector<std::string> dynamic_strings(int64_t tag) const;  // such as DT_NEEDED
+  std::string linked_strings(const Section& section) const;
+  std::vector<Symbol> symbols() const;  // in the order of their indices
 
   // The T that lies at `offset` of `bytes`.
   template <typename T>
@@ -51,14 +47,13 @@ class Elf {
   static std::string_view slice(std::string_view bytes, uint64_t offset, uint64_t size);
 
  private:
-  std::string linked_strings(const Section& section) const;
-
   Read read_;
   uint16_t machine_;
   std::vector<Section> sections_;
 };
 
-// A shared library's strings under a tag. Empty if it cannot be read: the loader will say why.
+// A shared library's strings under a tag, such as DT_NEEDED. Empty if it cannot be read: the loader
+// will say why.
 std::vector<std::string> dynamic_strings(const std::filesystem::path& library, int64_t tag);
 
 }  // namespace attnjit::jit

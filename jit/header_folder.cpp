@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "jit/standard_headers.hpp"
-#include "support/error.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::jit {

@@ -48,12 +48,7 @@ const std::string& Installation::fingerprint() {
 }
 
 WorkerPool& Installation::workers() {
-  return *workers_.get([&] {
-    const Options& options = context_.options;
-    return std::make_unique<WorkerPool>(WorkerPool::Settings{
-        options.worker.empty() ? default_worker() : options.worker, toolchain_, options.workers,
-        options.timeout, &context_.cancelled, &context_.workers_started});
-  });
+  return *workers_.get([&] { return std::make_unique<WorkerPool>(toolchain_, context_); });
 }
 
 bool Installation::changed() {
@@ -106,10 +101,7 @@ std::string Installation::find_version() {
   const std::string memo =
       fmt::format("version {} {} {}", library.string(), status.size, status.modified_ns);
   if (auto known = context_.cache.memo(memo)) return *known;
-  return ask_version(library, memo);
-}
 
-std::string Installation::ask_version(const fs::path& library, const std::string& memo) {
   Reply reply;
   try {
     reply = context_.options.may_compile ? workers().run(encode_version_order())

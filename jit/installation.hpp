@@ -7,13 +7,10 @@
 #include <string>
 #include <vector>
 
-#include "cache/cache.hpp"
 #include "jit/worker_pool.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::jit {
-
-struct Options;
 
 // A value made by the first caller that succeeds. std::call_once would do, but it can hang after an
 // exception where the C++ runtime is linked statically.
@@ -42,13 +39,6 @@ class Lazy {
 // place gives it a successor. Thread-safe.
 class Installation {
  public:
-  struct Context {
-    const Options& options;
-    cache::Cache& cache;
-    const std::atomic<bool>& cancelled;
-    std::atomic<uint64_t>& workers_started;
-  };
-
   Installation(Toolchain toolchain, const Context& context);
 
   const Toolchain& toolchain() const { return toolchain_; }
@@ -68,7 +58,6 @@ class Installation {
  private:
   std::vector<std::optional<FileStatus>> statuses() const;
   std::string find_version();
-  std::string ask_version(const std::filesystem::path& library, const std::string& memo);
 
   const Toolchain toolchain_;
   const Context context_;

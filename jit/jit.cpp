@@ -27,8 +27,8 @@ cache::Description describe(const Request& request, std::string version, std::st
           .parts = request.parts ? request.parts() : std::vector<cache::Part>()};
 }
 
-cache::Key value_digest(const cache::Key& content, std::string_view label) {
-  return cache::Hasher().add(content).add(label).finish();
+cache::Key value_digest(const Request& request, std::string_view label) {
+  return cache::Hasher().add(content_digest(request)).add(label).finish();
 }
 
 // What this version's compiler is given. The key stays that of `request`, since it has the version.
@@ -68,10 +68,10 @@ Options Options::from_environment(const fs::path& cache_dir, bool strict) {
 Installation& Jit::installation(Platform platform) {
   return *installations_[static_cast<size_t>(platform)].get([&] {
     Toolchain found = find_toolchain(platform, options_.toolchain_path);
-    log(LogLevel::kDebug, "{}: {}", compiler_name(platform),
+    log(LogLevel::kDebug, "{}: {}", platform == Platform::kHip ? "hiprtc" : "NVRTC",
         found.compiler.empty() ? found.problem : found.compiler.string());
-    return std::make_unique<Installation>(
-        std::move(found), Installation::Context{options_, cache_, cancelled_, workers_started_});
+    return std::make_unique<Installation>(std::move(found),
+                                          Context{options_, cache_, cancelled_, workers_started_});
   });
 }
 
@@ -147,7 +147,7 @@ std::string Jit::explain_miss(const Request& request) {
   const std::string compiler = assumed(platform) ? "" : installation(platform).fingerprint();
   const auto miss = cache_.explain_miss(describe(request, wanted, compiler));
   return fmt::format("no kernel {} for {} under {}: {}", request.name, request.target, wanted,
-                     miss ? miss->message() : "the cache holds no kernels");
+                     miss.value_or("the cache holds no kernels"));
 }
 
 void Jit::require_compiler(const Request& request) {
@@ -172,7 +172,14 @@ Code Jit::compile_and_store(const Request& request, const cache::Key& content,
     cache::Description description = describe(request, tools.version(), tools.fingerprint());
     auto [reply, in_worker] = compile(tools, request, fallback);
     if (tools.changed()) continue;
-    if (!reply.error.empty()) report_failure(tools, request, reply);
+    if (!reply.error.empty()) {
+      ++compile_failures_;
+      for (const std::string& more : {reply.log, missing_header_advice(reply.log)}) {
+        if (!more.empty()) reply.error += "\n" + more;
+      }
+      fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}", request.name,
+           request.target, tools.version(), tools.toolchain().compiler.string(), reply.error);
+    }
     ++compiles_;
     log(LogLevel::kInfo, "compiled {} for {} in {:.3f} s", request.name, request.target,
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
@@ -205,16 +212,6 @@ std::pair<Reply, bool> Jit::compile(Installation& tools, const Request& request,
   }
   const ScratchFolder scratch;
   return {Compiler(tools.toolchain()).compile(order, scratch.path() / "headers"), false};
-}
-
-void Jit::report_failure(Installation& tools, const Request& request, const Reply& reply) {
-  ++compile_failures_;
-  std::string message = reply.error;
-  for (const std::string& more : {reply.log, missing_header_advice(reply.log)}) {
-    if (!more.empty()) message += "\n" + more;
-  }
-  fail(ErrorCode::kCompiler, "cannot compile {} for {} under {} ({}): {}", request.name,
-       request.target, tools.version(), tools.toolchain().compiler.string(), message);
 }
 
 cache::Key Jit::key(const Request& request) {
@@ -251,9 +248,8 @@ Code Jit::replace(const Request& request, const Code& rejected) {
   return compile_and_store(request, content_digest(request), WithoutWorker::kFail);
 }
 
-std::optional<std::string> Jit::find_value(const Request& request, const cache::Key& content,
-                                           std::string_view label) {
-  const auto hit = look_up(request, value_digest(content, label));
+std::optional<std::string> Jit::find_value(const Request& request, std::string_view label) {
+  const auto hit = look_up(request, value_digest(request, label));
   if (!hit) return std::nullopt;
   return hit->entry->bytes;
 }
@@ -263,8 +259,8 @@ void Jit::put_value(const Request& request, std::string_view label, std::string 
   cache::Description description = describe(request, version, "");
   description.kind = cache::Kind::kValue;
   description.name = fmt::format("{} of {}", label, request.name);
-  cache_.put({make_key(value_digest(content_digest(request), label), version),
-              std::move(description), std::move(value)});
+  cache_.put(
+      {make_key(value_digest(request, label), version), std::move(description), std::move(value)});
 }
 
 Counters Jit::counters() const {

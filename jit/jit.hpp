@@ -72,9 +72,8 @@ class Jit {
   // Throws as runtime_version().
   cache::Key key(const Request& request);
 
-  // Looks in the cache alone. `content` is content_digest(request), for a caller that has it.
+  // Looks in the cache alone.
   std::optional<Code> find(const Request& request);
-  std::optional<Code> find(const Request& request, const cache::Key& content);
   bool is_cached(const Request& request) { return find(request).has_value(); }
 
   // Finds, or compiles and stores, once across threads and processes. Throws Error(kCompiler) with
@@ -88,8 +87,7 @@ class Jit {
   std::string explain_miss(const Request& request);
 
   // A small value that belongs to a request, such as a tuning result. Bundles carry it.
-  std::optional<std::string> find_value(const Request& request, const cache::Key& content,
-                                        std::string_view label);
+  std::optional<std::string> find_value(const Request& request, std::string_view label);
   void put_value(const Request& request, std::string_view label, std::string value);
 
   // Kills the workers. Waiting and later compiles throw Error(kCompiler). It only sets a flag, so
@@ -107,12 +105,12 @@ class Jit {
   const RuntimeVersion* assumed(Platform platform) const;
   bool borrows_version(Platform platform);  // whether this node takes the entries of any NVRTC
   std::optional<cache::Hit> look_up(const Request& request, const cache::Key& content);
+  std::optional<Code> find(const Request& request, const cache::Key& content);
   void require_compiler(const Request& request);
   Code compile_and_store(const Request& request, const cache::Key& content, WithoutWorker fallback);
   // The reply, and whether a worker gave it.
   std::pair<Reply, bool> compile(Installation& tools, const Request& request,
                                  WithoutWorker fallback);
-  [[noreturn]] void report_failure(Installation& tools, const Request& request, const Reply& reply);
 
   const Options options_;
   cache::Cache cache_;

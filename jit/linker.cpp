@@ -1,7 +1,5 @@
 #include "jit/linker.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
 #include <vector>
 
@@ -19,7 +17,7 @@ bool is_complete(std::string_view code) try {
   return elf.machine() == EM_AMDGPU &&
          std::ranges::any_of(symbols, [](const auto& s) { return s.name.ends_with(".kd"); }) &&
          std::ranges::none_of(
-             symbols, [](const auto& s) { return s.section == SHN_UNDEF && !s.name.empty(); });
+             symbols, [](const auto& s) { return s.st_shndx == SHN_UNDEF && !s.name.empty(); });
 } catch (const Error&) {
   return false;
 }

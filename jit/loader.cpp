@@ -1,7 +1,6 @@
 #include "jit/loader.hpp"
 
 #include <dlfcn.h>
-#include <elf.h>
 
 #include <set>
 

@@ -93,10 +93,10 @@ std::string encode_compile_order(const Request& request) {
   return writer.message();
 }
 
-Order decode_order(std::string_view message) {
+std::optional<Request> decode_order(std::string_view message) {
   Reader reader = Reader::of_message(message);
   const std::string kind = reader.field();
-  if (kind == "version" && reader.done()) return {Order::Kind::kVersion};
+  if (kind == "version" && reader.done()) return std::nullopt;
   if (kind != "compile 2") malformed_message();
   Request request{.target = reader.field(),
                   .arch = reader.field(),
@@ -105,7 +105,7 @@ Order decode_order(std::string_view message) {
                   .include_dirs = reader.list(),
                   .expressions = reader.list()};
   while (!reader.done()) request.headers.push_back({reader.field(), reader.field()});
-  return {Order::Kind::kCompile, std::move(request)};
+  return request;
 }
 
 std::string encode_reply(const Reply& reply) {
@@ -122,11 +122,13 @@ Reply decode_reply(std::string_view message) {
   return reply;
 }
 
-std::vector<std::string> worker_arguments(const Toolchain& toolchain) {
-  std::vector<std::string> arguments{toolchain.platform == Platform::kHip ? "hip" : "cuda",
-                                     toolchain.runtime, toolchain.compiler};
-  arguments.insert(arguments.end(), toolchain.helpers.begin(), toolchain.helpers.end());
-  return arguments;
+std::vector<std::string> worker_command(const std::string& program, const std::string& scratch,
+                                        const Toolchain& toolchain) {
+  std::vector<std::string> command{program, scratch,
+                                   toolchain.platform == Platform::kHip ? "hip" : "cuda",
+                                   toolchain.runtime, toolchain.compiler};
+  command.insert(command.end(), toolchain.helpers.begin(), toolchain.helpers.end());
+  return command;
 }
 
 Toolchain parse_worker_arguments(const std::vector<std::string>& arguments) {

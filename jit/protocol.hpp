@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,12 +26,6 @@ constexpr size_t kMessagePrefixBytes = 8;
 constexpr size_t kMaxMessageBytes = 256 << 20;
 constexpr size_t kMaxLogBytes = 64 << 10;
 
-struct Order {
-  enum class Kind { kVersion, kCompile };
-  Kind kind = Kind::kCompile;
-  Request request;
-};
-
 struct Reply {
   std::string error;  // empty on success
   std::string result;
@@ -41,7 +36,7 @@ struct Reply {
 
 std::string encode_version_order();
 std::string encode_compile_order(const Request& request);
-Order decode_order(std::string_view message);
+std::optional<Request> decode_order(std::string_view message);  // nothing for the version order
 
 std::string encode_reply(const Reply& reply);
 Reply decode_reply(std::string_view message);
@@ -50,7 +45,8 @@ Reply decode_reply(std::string_view message);
 size_t message_size(std::string_view prefix);
 
 // A worker serves one toolchain, which its arguments name.
-std::vector<std::string> worker_arguments(const Toolchain& toolchain);
-Toolchain parse_worker_arguments(const std::vector<std::string>& arguments);
+std::vector<std::string> worker_command(const std::string& program, const std::string& scratch,
+                                        const Toolchain& toolchain);
+Toolchain parse_worker_arguments(const std::vector<std::string>& arguments);  // after `scratch`
 
 }  // namespace attnjit::jit

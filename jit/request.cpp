@@ -45,14 +45,6 @@ void validate_option(std::string_view option) {
   }
 }
 
-// The worker writes each header to a file of that name.
-void validate_header_name(const std::string& name) {
-  if (!std::filesystem::path(name).lexically_normal().has_filename() ||
-      levels_up(name) > kMaxLevelsUp) {
-    fail(ErrorCode::kInvalidArgument, "the header name '{}' is not a file's", name);
-  }
-}
-
 }  // namespace
 
 int levels_up(const std::string& name) {
@@ -90,7 +82,11 @@ void validate(const Request& request) {
   for (const Header& header : request.headers) {
     check_text(header.name, "a header's name");
     check_text(header.text, header.name);
-    validate_header_name(header.name);
+    // The worker writes each header to a file of that name.
+    if (!std::filesystem::path(header.name).lexically_normal().has_filename() ||
+        levels_up(header.name) > kMaxLevelsUp) {
+      fail(ErrorCode::kInvalidArgument, "the header name '{}' is not a file's", header.name);
+    }
     if (!names.insert(header.name).second) {
       fail(ErrorCode::kInvalidArgument, "two headers are named '{}'", header.name);
     }

@@ -1,7 +1,5 @@
 #include "jit/toolchain.hpp"
 
-#include <elf.h>
-
 #include <algorithm>
 #include <cstdio>
 #include <cstring>
@@ -67,15 +65,21 @@ fs::path find_library(const fs::path& folder, std::string_view stem, std::vector
   return best;
 }
 
+// From the first of `folders` that has it, with links resolved.
+fs::path find_in_any(const std::vector<fs::path>& folders, std::string_view stem,
+                     const std::vector<int>& wanted) {
+  for (const fs::path& folder : folders) {
+    const fs::path found = find_library(folder, stem, wanted);
+    if (!found.empty()) return resolved(found);
+  }
+  return {};
+}
+
 // A library from the same installation as `sibling`, which may be a link into that installation.
 fs::path find_beside(const fs::path& sibling, std::string_view stem, size_t equal_numbers) {
   std::vector<int> version = so_version(resolved(sibling));
   version.resize(std::min(version.size(), equal_numbers));
-  for (const fs::path& folder : {sibling.parent_path(), resolved(sibling).parent_path()}) {
-    const fs::path found = find_library(folder, stem, version);
-    if (!found.empty()) return resolved(found);
-  }
-  return {};
+  return find_in_any({sibling.parent_path(), resolved(sibling).parent_path()}, stem, version);
 }
 
 // Module systems such as Spack give comgr a prefix of its own.
@@ -86,23 +90,16 @@ fs::path find_comgr(const fs::path& library) {
   std::vector<int> wanted;
   if (version.size() >= 2 && version < std::vector{6, 4}) wanted = {2};
 
-  std::vector<fs::path> folders{library.parent_path(), runtime.parent_path()};
-  const auto search = [&] {
-    for (const fs::path& folder : folders) {
-      const fs::path found = find_library(folder, kStem, wanted);
-      if (!found.empty()) return resolved(found);
-    }
-    return fs::path();
-  };
+  fs::path beside = find_in_any({library.parent_path(), runtime.parent_path()}, kStem, wanted);
   // With no version to go by, a comgr from elsewhere may be another ROCm's.
-  if (fs::path beside = search(); !beside.empty() || version.size() < 2) return beside;
+  if (!beside.empty() || version.size() < 2) return beside;
 
   std::string others;
   for (const int tag : {DT_RPATH, DT_RUNPATH}) {
     for (const std::string& paths : dynamic_strings(runtime, tag)) others += paths + ':';
   }
-  folders = split_path_list(others + get_env("LD_LIBRARY_PATH").value_or(""));
-  return search();
+  others += get_env("LD_LIBRARY_PATH").value_or("");
+  return find_in_any(split_path_list(others), kStem, wanted);
 }
 
 std::optional<fs::path> site_packages_of(fs::path path) {
@@ -259,10 +256,6 @@ Platform platform_of(std::string_view target) {
   return target.starts_with("sm_") ? Platform::kCuda : Platform::kHip;
 }
 
-std::string_view compiler_name(Platform platform) {
-  return platform == Platform::kHip ? "hiprtc" : "NVRTC";
-}
-
 Toolchain find_toolchain(Platform platform, std::span<const fs::path> folders) {
   const bool hip = platform == Platform::kHip;
   const char* variable = hip ? "ATTNJIT_ROCM_PATH" : "ATTNJIT_CUDA_PATH";
@@ -365,8 +358,8 @@ std::string query_version(const Toolchain& toolchain) {
     get(&major, &minor);
     return fmt::format("NVRTC {}.{}", major, minor);
   }
-  int (*get)(int*);
-  load_with_neighbours(toolchain.runtime, ErrorCode::kCompiler).bind(get, "hipRuntimeGetVersion");
+  const DynamicLibrary runtime = load_with_neighbours(toolchain.runtime, ErrorCode::kCompiler);
+  int (*get)(int*) = runtime["hipRuntimeGetVersion"];
   int number = 0;
   const int status = get(&number);
   major = number / 10'000'000;
@@ -390,19 +383,18 @@ std::string query_version(const Toolchain& toolchain) {
 }
 
 std::optional<fs::path> find_nvdisasm() {
-  Places places;
-  places.add_list("PATH");
+  std::vector<fs::path> folders = split_path_list(get_env("PATH").value_or(""));
   const fs::path nvrtc = find_toolchain(Platform::kCuda).compiler;
   if (!nvrtc.empty()) {
-    places.add(nvrtc.parent_path() / "../bin", "");
-    places.add(nvrtc.parent_path() / "../../../bin", "");  // from targets/*/lib
+    folders.push_back(nvrtc.parent_path() / "../bin");
+    folders.push_back(nvrtc.parent_path() / "../../../bin");  // from targets/*/lib
   }
   if (const auto site = site_packages_of(nvrtc)) {
-    places.add(*site / "triton/backends/nvidia/bin", "");
+    folders.push_back(*site / "triton/backends/nvidia/bin");
   }
-  places.add("/usr/local/cuda/bin", "");
-  for (const Places::Place& place : places.all()) {
-    if (file_status(place.folder / "nvdisasm")) return place.folder / "nvdisasm";
+  folders.emplace_back("/usr/local/cuda/bin");
+  for (const fs::path& folder : folders) {
+    if (file_status(folder / "nvdisasm")) return folder / "nvdisasm";
   }
   return std::nullopt;
 }

@@ -16,7 +16,6 @@ constexpr int kOldestNvrtcMajor = 12;
 
 // "sm_90" is CUDA's, and any other target HIP's.
 Platform platform_of(std::string_view target);
-std::string_view compiler_name(Platform platform);  // "hiprtc", "NVRTC"
 
 // The libraries of one installation. Finding them loads none of them.
 struct Toolchain {

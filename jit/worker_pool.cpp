@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <thread>
 
+#include "jit/jit.hpp"
 #include "support/dynamic_library.hpp"
 #include "support/env.hpp"
 #include "support/file.hpp"
@@ -33,11 +34,38 @@ std::vector<std::string> worker_environment(const fs::path& scratch) {
   return variables;
 }
 
-std::vector<std::string> worker_command(const WorkerPool::Settings& settings,
-                                        const fs::path& scratch) {
-  std::vector<std::string> command = worker_arguments(settings.toolchain);
-  command.insert(command.begin(), {settings.program, scratch});
-  return command;
+struct Attempt {
+  Reply reply;
+  Outcome outcome;
+};
+
+Attempt attempt(ChildProcess& worker, std::string_view order, const Context& context) {
+  const auto complete = [](std::string_view reply) {
+    return reply.size() >= kMessagePrefixBytes && reply.size() >= message_size(reply);
+  };
+  ChildProcess::Exchange exchange{.request = order,
+                                  .complete = complete,
+                                  .cancelled = [&] { return context.cancelled.load(); },
+                                  .timeout = context.options.timeout,
+                                  .output_limit = kMaxLogBytes};
+  Attempt result;
+  try {
+    result.outcome = worker.exchange(exchange);
+    if (result.outcome == Outcome::kReplied) {
+      result.reply = decode_reply(exchange.reply);
+    } else if (result.outcome == Outcome::kEnded) {
+      result.reply.error = "the compiler " + worker.finish(1s).description;
+      result.reply.crashed = true;
+    } else {
+      result.reply.error = fmt::format(
+          "the compiler did not finish in {:g} s; ATTNJIT_COMPILE_TIMEOUT sets this limit",
+          std::chrono::duration<double>(exchange.timeout).count());
+    }
+  } catch (const Error& garbled) {
+    result = {{.error = garbled.what()}, Outcome::kEnded};
+  }
+  result.reply.log += exchange.output;
+  return result;
 }
 
 // As LLVM and the C++ library report a thread that could not be started.
@@ -59,8 +87,9 @@ fs::path default_worker() {
 }
 
 struct WorkerPool::Worker {
-  explicit Worker(const Settings& settings)
-      : process(worker_command(settings, scratch.path()), worker_environment(scratch.path())) {}
+  Worker(const fs::path& program, const Toolchain& toolchain)
+      : process(worker_command(program, scratch.path(), toolchain),
+                worker_environment(scratch.path())) {}
 
   ScratchFolder scratch;  // a compiler that crashes leaves files behind
   ChildProcess process;
@@ -69,13 +98,11 @@ struct WorkerPool::Worker {
   std::thread::id last_user;
 };
 
-struct WorkerPool::Attempt {
-  Reply reply;
-  Outcome outcome;
-};
-
-WorkerPool::WorkerPool(Settings settings)
-    : settings_(std::move(settings)), limit_(affordable_compiles(settings_.max_workers)) {}
+WorkerPool::WorkerPool(Toolchain toolchain, const Context& context)
+    : toolchain_(std::move(toolchain)),
+      context_(context),
+      program_(context.options.worker.empty() ? default_worker() : context.options.worker),
+      limit_(affordable_compiles(context.options.workers)) {}
 
 WorkerPool::~WorkerPool() = default;
 
@@ -85,7 +112,7 @@ Reply WorkerPool::run(std::string_view order) {
     const bool reused = worker->orders++ > 0;
     Attempt result;
     try {
-      result = attempt(*worker, order);
+      result = attempt(worker->process, order, context_);
     } catch (...) {
       release(nullptr);
       throw;
@@ -120,40 +147,10 @@ void WorkerPool::make_room(int failed_limit) {
   limit_ = std::clamp(std::min(others, failed_limit - 1), 1, limit_);
 }
 
-WorkerPool::Attempt WorkerPool::attempt(Worker& worker, std::string_view order) const {
-  ChildProcess::Exchange exchange{.request = order,
-                                  .complete =
-                                      [](std::string_view reply) {
-                                        return reply.size() >= kMessagePrefixBytes &&
-                                               reply.size() >= message_size(reply);
-                                      },
-                                  .cancelled = [this] { return settings_.cancelled->load(); },
-                                  .timeout = settings_.timeout,
-                                  .output_limit = kMaxLogBytes};
-  Attempt result;
-  try {
-    result.outcome = worker.process.exchange(exchange);
-    if (result.outcome == Outcome::kReplied) {
-      result.reply = decode_reply(exchange.reply);
-    } else if (result.outcome == Outcome::kEnded) {
-      result.reply.error = "the compiler " + worker.process.finish(1s).description;
-      result.reply.crashed = true;
-    } else {
-      result.reply.error = fmt::format(
-          "the compiler did not finish in {:g} s; ATTNJIT_COMPILE_TIMEOUT sets this limit",
-          std::chrono::duration<double>(settings_.timeout).count());
-    }
-  } catch (const Error& garbled) {
-    result = {{.error = garbled.what()}, Outcome::kEnded};
-  }
-  result.reply.log += exchange.output;
-  return result;
-}
-
 std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
   std::unique_lock lock(mutex_);
   for (;;) {
-    if (*settings_.cancelled) fail_cancelled();
+    if (context_.cancelled) fail_cancelled();
     if (busy_ >= limit_) {
       released_.wait_for(lock, 20ms);  // cancel() cannot notify from a signal handler
       continue;
@@ -161,9 +158,9 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
     if (fresh && !idle_.empty()) idle_.pop_back();
     try {
       if (fresh || idle_.empty()) {
-        idle_.push_back(std::make_unique<Worker>(settings_));
-        ++*settings_.started;
-        log(LogLevel::kDebug, "started {}", settings_.program.string());
+        idle_.push_back(std::make_unique<Worker>(program_, toolchain_));
+        ++context_.workers_started;
+        log(LogLevel::kDebug, "started {}", program_.string());
       }
     } catch (const Error& error) {
       const int alive = busy_ + static_cast<int>(idle_.size());

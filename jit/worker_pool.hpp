@@ -1,7 +1,6 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
 #include <condition_variable>
 #include <filesystem>
 #include <memory>
@@ -9,6 +8,7 @@
 #include <string_view>
 #include <vector>
 
+#include "cache/cache.hpp"
 #include "jit/protocol.hpp"
 #include "support/error.hpp"
 
@@ -23,19 +23,20 @@ class WorkerUnavailable : public Error {
 // The attnjit-worker of this installation, wherever that has been moved.
 std::filesystem::path default_worker();
 
+struct Options;
+
+// What a Jit lends to its installations and their workers.
+struct Context {
+  const Options& options;
+  cache::Cache& cache;
+  const std::atomic<bool>& cancelled;
+  std::atomic<uint64_t>& workers_started;
+};
+
 // Worker processes for one toolchain, started on demand and reused. Thread-safe.
 class WorkerPool {
  public:
-  struct Settings {
-    std::filesystem::path program;
-    Toolchain toolchain;
-    int max_workers;
-    std::chrono::milliseconds timeout;
-    const std::atomic<bool>* cancelled;
-    std::atomic<uint64_t>* started;  // counts the workers
-  };
-
-  explicit WorkerPool(Settings settings);
+  WorkerPool(Toolchain toolchain, const Context& context);
   ~WorkerPool();
 
   // Has a worker carry out an encoded order. A crash, a hang or a garbled answer comes back as a
@@ -44,14 +45,14 @@ class WorkerPool {
 
  private:
   struct Worker;
-  struct Attempt;
 
   std::unique_ptr<Worker> acquire(bool fresh);
   void release(std::unique_ptr<Worker> worker);  // null for one that is gone
-  Attempt attempt(Worker& worker, std::string_view order) const;
   void make_room(int failed_limit);
 
-  const Settings settings_;
+  const Toolchain toolchain_;
+  const Context context_;
+  const std::filesystem::path program_;
   std::mutex mutex_;
   std::condition_variable released_;
   std::vector<std::unique_ptr<Worker>> idle_;

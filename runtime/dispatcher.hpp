@@ -68,7 +68,6 @@ class Dispatcher {
   // As attnjit_compile.
   jit::Code compile(const jit::Request& request);
 
-  jit::Jit& jit() { return jit_; }
   Recorder* recorder() { return recorder_.get(); }  // null unless ATTNJIT_RECORD is set
   Counters counters() const;
 

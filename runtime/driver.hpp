@@ -118,7 +118,7 @@ class Driver {
   static constexpr int kAlreadyCurrent = -1;
 
   Driver(jit::Platform platform, const DynamicLibrary& library)
-      : platform_(platform), api_(library, platform == jit::Platform::kHip) {}
+      : platform_(platform), api_{library, platform == jit::Platform::kHip} {}
 
   // Makes a device current, and returns what leave() needs to undo that, or kAlreadyCurrent.
   virtual int enter(int ordinal) const = 0;

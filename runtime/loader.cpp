@@ -1,7 +1,6 @@
 #include "runtime/loader.hpp"
 
-#include <exception>
-#include <thread>
+#include <future>
 
 #include "support/log.hpp"
 #include "templates/plan.hpp"
@@ -17,29 +16,16 @@ constexpr size_t kMaxSlots = 1 << 16;
 // Runs work(i) for every i below `count` at once. Rethrows the first failure when all are done.
 template <typename Work>
 void in_parallel(size_t count, const Work& work) {
-  std::vector<std::exception_ptr> failures(count);
-  const auto guarded = [&](size_t i) {
+  std::vector<std::future<void>> results;
+  for (size_t i = 0; i < count; ++i) {
     try {
-      work(i);
-    } catch (...) {
-      failures[i] = std::current_exception();
+      results.push_back(std::async(i == 0 ? std::launch::deferred : std::launch::async, work, i));
+    } catch (const std::system_error&) {
+      results.push_back(std::async(std::launch::deferred, work, i));  // at the process limit
     }
-  };
-  {
-    std::vector<std::jthread> threads;
-    threads.reserve(count);
-    for (size_t i = 1; i < count; ++i) {
-      try {
-        threads.emplace_back(guarded, i);
-      } catch (const std::system_error&) {
-        guarded(i);  // at the process limit
-      }
-    }
-    if (count > 0) guarded(0);
   }
-  for (const std::exception_ptr& failure : failures) {
-    if (failure) std::rethrow_exception(failure);
-  }
+  for (const std::future<void>& result : results) result.wait();
+  for (std::future<void>& result : results) result.get();
 }
 
 }  // namespace
@@ -128,12 +114,12 @@ const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
   if (!variant.generic() && full()) return nullptr;
   Resolved resolved = resolve(jit_, variant, version_);
-  std::optional<jit::Code> code = jit_.find(resolved.request, resolved.content);
+  std::optional<jit::Code> code = jit_.find(resolved.request);
   // A bundle may hold a tuning result without its kernel, which this node cannot make.
   if (!code && resolved.variant != variant &&
       (policy == OnMiss::kNever || jit_.toolchain(device_.driver().platform()).compiler.empty())) {
-    resolved = Resolved(variant, version_);
-    code = jit_.find(resolved.request, resolved.content);
+    resolved = {variant, request_for(variant, version_)};
+    code = jit_.find(resolved.request);
   }
   try {
     return code ? install(variant, resolved, *code) : nullptr;

@@ -27,43 +27,44 @@ std::vector<cache::Part> parts_of(const templates::Variant& variant) {
 
 // What a tuned tile is stored under. No source is in it, so the tile outlives an upgrade.
 jit::Request tuning_of(const templates::Variant& variant, const std::string& borrowed_version) {
-  jit::Request request{.target = std::string(variant.target->name),
-                       .source = fmt::format("{} {}", variant.role(), to_string(variant.signature)),
-                       .name = templates::kernel_name(variant)};
-  request.borrowed_version = borrowed_version;
-  return request;
+  return {.target = std::string(variant.target->name),
+          .source = fmt::format("{} {}", variant.role(), to_string(variant.signature)),
+          .borrowed_version = borrowed_version,
+          .name = templates::kernel_name(variant)};
 }
 
 }  // namespace
 
-jit::Request request_for(const templates::Variant& variant) {
-  jit::Request request{.target = std::string(variant.target->name),
-                       .arch = std::string(variant.target->compiler_arch),
-                       .source = templates::source(variant),
-                       .options = templates::compile_options(*variant.target),
-                       .abi_version = templates::kKernelAbiVersion,
-                       .name = templates::kernel_name(variant)};
-  request.parts = [variant] { return parts_of(variant); };
-  return request;
+jit::Request request_for(const templates::Variant& variant, const std::string& borrowed_version) {
+  return {.target = std::string(variant.target->name),
+          .arch = std::string(variant.target->compiler_arch),
+          .source = templates::source(variant),
+          .options = templates::compile_options(*variant.target),
+          .abi_version = templates::kKernelAbiVersion,
+          .borrowed_version = borrowed_version,
+          .name = templates::kernel_name(variant),
+          .parts = [variant] { return parts_of(variant); }};
 }
 
 Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
                  const std::string& borrowed_version) {
   const jit::Request tuning = tuning_of(untuned, borrowed_version);
-  const auto text = jit.find_value(tuning, content_digest(tuning), kTileLabel);
-  if (!text) return {untuned, borrowed_version};
+  const auto text = jit.find_value(tuning, kTileLabel);
+  if (!text) return {untuned, request_for(untuned, borrowed_version)};
   // The value may come from anyone's bundle, and a tile that does not fit would not launch.
   try {
     templates::Variant tuned = untuned;
     tuned.tile = templates::parse_tile(*text);
-    if (tuned == untuned || templates::tile_fits(tuned)) return {tuned, borrowed_version};
+    if (tuned == untuned || templates::tile_fits(tuned)) {
+      return {tuned, request_for(tuned, borrowed_version)};
+    }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
     // Reported below.
   }
   static std::atomic<bool> warned;
   log(warned.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
       "ignoring the tuned tile of {}, which it cannot run", tuning.name);
-  return {untuned, borrowed_version};
+  return {untuned, request_for(untuned, borrowed_version)};
 }
 
 std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> variants) {

@@ -6,17 +6,12 @@
 namespace attnjit::runtime {
 
 // What to compile for a variant, with the tile that it has. `name` is the kernel's symbol.
-jit::Request request_for(const templates::Variant& variant);
+jit::Request request_for(const templates::Variant& variant,
+                         const std::string& borrowed_version = {});
 
 struct Resolved {
-  Resolved(const templates::Variant& chosen, const std::string& borrowed_version)
-      : variant(chosen), request(request_for(chosen)), content(content_digest(request)) {
-    request.borrowed_version = borrowed_version;
-  }
-
   templates::Variant variant;
   jit::Request request;
-  cache::Key content;
 };
 
 // The variant with the tile that `attnjit tune` stored for it, if it did, and its request. Pass

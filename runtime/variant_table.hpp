@@ -13,10 +13,6 @@ namespace attnjit::runtime {
 template <typename Value>
 class VariantTable {
  public:
-  VariantTable() = default;
-  VariantTable(const VariantTable&) = delete;
-  VariantTable& operator=(const VariantTable&) = delete;
-
   ~VariantTable() {
     for (std::atomic<Node*>& bucket : buckets_) {
       for (Node* node = bucket.load(); node != nullptr;) delete std::exchange(node, node->next);

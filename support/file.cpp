@@ -18,16 +18,16 @@ namespace attnjit {
 namespace fs = std::filesystem;
 namespace {
 
-[[noreturn]] void fail_errno(std::string_view action, const std::string& name) {
-  const std::string reason = std::generic_category().message(errno);
-  fail(ErrorCode::kStorage, "cannot {} {}: {}", action, name, reason);
-}
-
 fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
 }  // namespace
+
+void fail_errno(std::string_view action, const std::string& name) {
+  const std::string reason = std::generic_category().message(errno);
+  fail(ErrorCode::kStorage, "cannot {} {}: {}", action, name, reason);
+}
 
 File::File(int descriptor, std::string name, const char* action)
     : descriptor_(descriptor), name_(std::move(name)) {

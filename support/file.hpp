@@ -12,6 +12,9 @@
 // Files and folders. Failures throw kStorage with the path and the system's reason.
 namespace attnjit {
 
+// Throws "cannot ACTION NAME: REASON", with the reason in errno.
+[[noreturn]] void fail_errno(std::string_view action, const std::string& name);
+
 // An open file. Programs that this process starts do not inherit it.
 class File {
  public:

@@ -8,12 +8,11 @@
 
 #include <cerrno>
 #include <cstdlib>
-#include <system_error>
 #include <thread>
 #include <utility>
 #include <vector>
 
-#include "support/error.hpp"
+#include "support/file.hpp"
 
 namespace attnjit {
 
@@ -69,11 +68,6 @@ namespace {
     ::pthread_atfork(ForkHandlers::prepare, ForkHandlers::resume, ForkHandlers::resume_child) |
     std::atexit(ForkHandlers::at_exit);
 
-[[noreturn]] void fail_to_lock(const std::filesystem::path& path) {
-  const std::string reason = std::generic_category().message(errno);
-  fail(ErrorCode::kStorage, "cannot lock {}: {}", path.string(), reason);
-}
-
 }  // namespace
 
 ForkSafeMutex::ForkSafeMutex(std::function<void()> put_away) : put_away_(std::move(put_away)) {
@@ -91,7 +85,7 @@ FileLock::FileLock(const std::filesystem::path& path) {
   const std::lock_guard guard(handlers.files_guard);
   handlers.files.reserve(handlers.files.size() + 1);
   descriptor_ = ::open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC | O_NOFOLLOW, 0644);
-  if (descriptor_ < 0) fail_to_lock(path);
+  if (descriptor_ < 0) fail_errno("lock", path);
   handlers.files.push_back(this);
 }
 
@@ -106,7 +100,7 @@ FileLock::~FileLock() {
 
 bool FileLock::try_lock(const std::filesystem::path& path, Mode mode) const {
   if (::flock(descriptor_, LOCK_NB | (mode == Mode::kShared ? LOCK_SH : LOCK_EX)) != 0) {
-    if (errno != EWOULDBLOCK && errno != EINTR) fail_to_lock(path);
+    if (errno != EWOULDBLOCK && errno != EINTR) fail_errno("lock", path);
     return false;
   }
   // The previous holder may have removed the file since it was opened here.

@@ -20,8 +20,6 @@ class ChildProcess {
   ChildProcess(const std::vector<std::string>& command,
                const std::vector<std::string>& environment);
   ~ChildProcess();
-  ChildProcess(const ChildProcess&) = delete;
-  ChildProcess& operator=(const ChildProcess&) = delete;
 
   enum class Outcome { kReplied, kEnded, kTimedOut, kCancelled };
 

@@ -5,13 +5,13 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cstdlib>
+
+#include "support/env.hpp"
 
 namespace attnjit {
 
 bool is_terminal(std::FILE* stream) {
-  const char* term = std::getenv("TERM");
-  return isatty(fileno(stream)) != 0 && (term == nullptr || std::string_view(term) != "dumb");
+  return isatty(fileno(stream)) != 0 && get_env("TERM") != "dumb";
 }
 
 int terminal_width(std::FILE* stream) {
@@ -19,10 +19,7 @@ int terminal_width(std::FILE* stream) {
   return ioctl(fileno(stream), TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
 }
 
-bool wants_color(std::FILE* stream) {
-  const char* no_color = std::getenv("NO_COLOR");
-  return is_terminal(stream) && (no_color == nullptr || *no_color == '\0');
-}
+bool wants_color(std::FILE* stream) { return is_terminal(stream) && !get_env("NO_COLOR"); }
 
 std::string without_controls(std::string_view text) {
   std::string result;

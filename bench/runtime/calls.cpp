@@ -13,7 +13,7 @@
 
 #include "runtime/driver.hpp"
 #include "runtime/requests.hpp"
-#include "support/process.hpp"
+#include "support/scratch_folder.hpp"
 #include "templates/ops/attention/attention.hpp"
 
 namespace attnjit {

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <cstdlib>
 
+#include "cache/miss.hpp"
 #include "harness.hpp"
 
 // NOLINTBEGIN(bugprone-unchecked-optional-access): value() throws, which fails the test
@@ -193,7 +194,7 @@ TEST_CASE("a miss names the part that differs from the nearest entry") {
   Cache cache(box.options);
   cache.put(sample(77, "gfx942", "HIP 6.1.40091"));
   const auto why = [&](const Entry& entry) {
-    return cache.explain_miss(entry.description).value().message();
+    return cache.explain_miss(entry.description).value();
   };
   CHECK(why(sample(590, "gfx942", "HIP 6.1.40091")) ==
         "the nearest entry, kernel_n590 in " + (box.root / "a.bundle").string() +
@@ -211,7 +212,7 @@ TEST_CASE("a miss quotes only the settings that differ") {
   NearestEntry nearest({.parts = {{"shape", "heads=4 dim=32 dtype=bf16"}}});
   nearest.consider({.parts = {{"shape", "heads=8 dim=16 dtype=bf16"}}}, "here");
   nearest.consider({.parts = {{"shape", "heads=4 dim=16 dtype=bf16"}}}, "here");
-  CHECK(nearest.result().value().message().ends_with("has shape dim=16, not dim=32"));
+  CHECK(nearest.message().value().ends_with("has shape dim=16, not dim=32"));
 }
 
 TEST_CASE("bundles that do not fit give one warning with both versions") {

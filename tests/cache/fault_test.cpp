@@ -197,7 +197,7 @@ TEST_CASE("a home on a network file system gets no database, log or lock") {
   CHECK(box.warned_once("(NFS) that is not known to be local; keeping new entries in"));
   Cache cache(box.options);
   CHECK(has(cache, 0));
-  CHECK(cache.lock(hash("a"), 0s).held());
+  CHECK(cache.lock(hash("a"), 0s));
   CHECK(cache.directory().parent_path().parent_path() == box.root / "tmp");
   CHECK(names_in(box.root / "nfs") == std::set<std::string>{"tmp"});
   CHECK(fs::is_empty(box.root / "nfs/tmp"));
@@ -278,7 +278,7 @@ TEST_CASE("a read-only container uses its store and bundles in place") {
           drop_root();
           Cache cache(box.options);
           must(cache.find(sample(0).key).value().layer == Layer::kStore);
-          must(count_found(cache, 5) == 4 && !cache.lock(hash("a"), 1h).held());
+          must(count_found(cache, 5) == 4 && !cache.lock(hash("a"), 1h));
           must(!cache.put(sample(4)) && has(cache, 4) && box.warned_once("stay in memory"));
         }).succeeds());
 }

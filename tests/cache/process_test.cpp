@@ -15,7 +15,7 @@ namespace {
 void hold_lock_for_ever(const Sandbox& box, const Pipe& ready) {
   Cache cache(box.options);
   const KeyLock lock = cache.lock(sample(0).key, 0s);
-  must(lock.held());
+  must(lock != nullptr);
   ready.send();
   pause();
 }
@@ -100,10 +100,10 @@ TEST_CASE("a lock does not outlive SIGKILL, though the holder's child does") {
   });
   ready.receive();
   Cache cache(box.options);
-  CHECK_FALSE(cache.lock(sample(0).key, 0s).held());
-  CHECK(cache.lock(sample(1).key, 0s).held());
+  CHECK_FALSE(cache.lock(sample(0).key, 0s));
+  CHECK(cache.lock(sample(1).key, 0s));
   holder.kill();
-  CHECK(cache.lock(sample(0).key, 0s).held());
+  CHECK(cache.lock(sample(0).key, 0s));
   done.send();
 }
 
@@ -126,8 +126,8 @@ TEST_CASE("a holder that is alive is waited for, until the time-out or a cancell
   const Child holder([&] { hold_lock_for_ever(box, ready); });
   ready.receive();
   Cache cache(box.options);
-  CHECK_FALSE(cache.lock(sample(0).key, 2s).held());
-  CHECK_FALSE(cache.lock(sample(0).key, 1h, [] { return true; }).held());
+  CHECK_FALSE(cache.lock(sample(0).key, 2s));
+  CHECK_FALSE(cache.lock(sample(0).key, 1h, [] { return true; }));
 }
 
 TEST_CASE("a process stopped in a write blocks no read and hangs no write") {
@@ -200,14 +200,14 @@ TEST_CASE("a forked child neither holds nor releases its parent's lock") {
   Sandbox box;
   Cache cache(box.options);
   KeyLock lock = cache.lock(hash("a"), 0s);
-  REQUIRE(lock.held());
+  REQUIRE(lock);
   CHECK(Child([&] {
           lock = {};
-          must(!cache.lock(hash("a"), 0s).held());
+          must(!cache.lock(hash("a"), 0s));
         }).succeeds());
-  CHECK_FALSE(cache.lock(hash("a"), 0s).held());
+  CHECK_FALSE(cache.lock(hash("a"), 0s));
   lock = {};
-  CHECK(cache.lock(hash("a"), 0s).held());
+  CHECK(cache.lock(hash("a"), 0s));
 }
 
 TEST_CASE("a forked child's writes survive its parent's closing of the store") {

@@ -19,7 +19,6 @@ void read_in_place(Bundle& bundle) {
     nearest.consider(record.description, "input");
     keys.push_back(record.key);
   });
-  if (const auto& miss = nearest.result()) miss->message();
   for (const Key& key : keys) {
     auto record = bundle.find(key);
     if (!record) continue;

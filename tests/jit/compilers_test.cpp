@@ -148,7 +148,7 @@ TEST_CASE_METHOD(FreshJit,
 
 TEST_CASE("the protocol keeps what it is given, and refuses or keeps mutated messages") {
   const Request sent{"gfx942", "gfx942", "source", {{"a.h", "text"}, {"b.h", ""}}, {"-O3", ""}};
-  const Request received = decode_order(encode_compile_order(sent)).request;
+  const Request received = decode_order(encode_compile_order(sent)).value_or(Request{});
   CHECK(content_digest(received) == content_digest(sent));
   CHECK(encode_reply({"", "ab", "c"}) ==
         std::string("AJW1\17\0\0\0\0\0\0\0\2\0\0\0ab\1\0\0\0c", 23));

@@ -16,9 +16,8 @@ int check_protocol_message(std::string_view message) {
   using namespace attnjit::jit;
   int accepted = 0;
   try {
-    const Order order = decode_order(message);
-    const bool compile = order.kind == Order::Kind::kCompile;
-    if ((compile ? encode_compile_order(order.request) : encode_version_order()) != message) {
+    const std::optional<Request> request = decode_order(message);
+    if ((request ? encode_compile_order(*request) : encode_version_order()) != message) {
       std::abort();
     }
     ++accepted;

@@ -36,14 +36,13 @@ void serve(const Channel& channel, const Toolchain& toolchain,
   while (const auto message = read_message(channel)) {
     Reply reply;
     try {
-      const Order order = decode_order(*message);
-      if (order.kind == Order::Kind::kVersion) {
-        reply.result = query_version(toolchain);
-      } else {
+      if (const std::optional<Request> request = decode_order(*message)) {
         if (!compiler) compiler.emplace(toolchain);
         const Confinement confinement(scratch);
         // By a relative path, which is the same in every worker and so may end up in the code.
-        reply = compiler->compile(order.request, "headers");
+        reply = compiler->compile(*request, "headers");
+      } else {
+        reply.result = query_version(toolchain);
       }
     } catch (const Error& error) {
       reply.error = error.what();
