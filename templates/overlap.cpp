@@ -78,8 +78,7 @@ bool overlaps_itself(const Tensor& tensor, int dimension) {
   Tensor first = tensor, rest = tensor;
   first.shape[dimension] = 1;
   --rest.shape[dimension];
-  rest.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(rest.data) +
-                                      uint64_t{1} * rest.strides[dimension] * size_of(rest.dtype));
+  rest.data = add_bytes(rest.data, uint64_t{1} * rest.strides[dimension] * size_of(rest.dtype));
   return overlap(first, rest);
 }
 

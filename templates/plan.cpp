@@ -5,8 +5,27 @@
 
 #include "support/error.hpp"
 #include "templates/operation.hpp"
+#include "templates/overlap.hpp"
 
 namespace attnjit::templates {
+namespace {
+
+// Throws unless a kernel can use the memory of this tensor, which is not empty.
+void check_memory(const Tensor& tensor, std::string_view name, bool written) {
+  constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
+  if (tensor.data == nullptr) fail(kInvalid, "the data pointer of {} is null", name);
+  if (reinterpret_cast<uintptr_t>(tensor.data) % size_of(tensor.dtype) != 0) {
+    fail(kInvalid, "the data of {} is not aligned to its {}-byte elements", name,
+         size_of(tensor.dtype));
+  }
+  for (int d = 0; written && d < tensor.rank; ++d) {
+    if (!overlaps_itself(tensor, d)) continue;
+    fail(kInvalid, "{} is written to, but overlaps itself: its dimension {} has a stride of {}",
+         name, d, tensor.strides[d]);
+  }
+}
+
+}  // namespace
 
 std::byte* Arguments::take(size_t bytes) {
   if (end_ + kMaxParameterBytes > bytes_.size()) fail(ErrorCode::kInternal, "too many parameters");

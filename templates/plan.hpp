@@ -84,27 +84,29 @@ struct Plan {
   std::span<const Variant> variants() const { return {launches.data(), launch_count}; }
   Parameter parameter(size_t launch) const { return arguments.at(offsets[launch]); }
 
-  // Adds a launch, on the newest parameter unless another is given.
-  void add(const Variant& variant) { add(variant, arguments.newest()); }
-  void add(const Variant& variant, uint16_t offset) {
-    offsets.at(launch_count) = offset;
+  // Adds a launch on the newest parameter.
+  void add(const Variant& variant) {
+    offsets.at(launch_count) = arguments.newest();
     launches[launch_count++] = variant;
   }
 
-  // Points a member of the arguments at a new part of the workspace.
-  template <typename T>
-  void reserve(T*& member, int64_t bytes) {
-    point(member, take(bytes));
+  // A new part of the workspace.
+  void* take(int64_t bytes) {
+    const size_t used = std::exchange(workspace_bytes, workspace_bytes + (bytes + 255) / 256 * 256);
+    return reinterpret_cast<void*>(workspace + used);
   }
 
-  // The two halves of that.
-  uintptr_t take(int64_t bytes) {
-    return workspace + std::exchange(workspace_bytes, workspace_bytes + (bytes + 255) / 256 * 256);
-  }
+  // Points a member of the arguments at such a part.
   template <typename T>
-  void point(T*& member, uintptr_t address, int source = kWorkspace) {
-    member = reinterpret_cast<T*>(address);
-    arguments.note(member, source);
+  void reserve(T*& member, int64_t bytes) {
+    member = static_cast<T*>(take(bytes));
+    arguments.note(member, kWorkspace);
+  }
+
+  // Sets a member of the arguments to a view of the tensor number `source`, or of the workspace.
+  void bind(kernels::View& member, const kernels::View& view, int source = kWorkspace) {
+    member = view;
+    arguments.note(member.data, source);
   }
 };
 

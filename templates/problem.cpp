@@ -1,9 +1,11 @@
 #include "templates/problem.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 
 #include "support/error.hpp"
-#include "templates/overlap.hpp"
+#include "templates/operation.hpp"
 
 namespace attnjit::templates {
 namespace {
@@ -30,18 +32,40 @@ Precision parse_precision(std::string_view name) {
   fail(ErrorCode::kInvalidArgument, "unknown precision '{}': use full, tf32 or bf16", name);
 }
 
-void check_memory(const Tensor& tensor, std::string_view name, bool written) {
-  constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
-  if (tensor.data == nullptr) fail(kInvalid, "the data pointer of {} is null", name);
-  if (reinterpret_cast<uintptr_t>(tensor.data) % size_of(tensor.dtype) != 0) {
-    fail(kInvalid, "the data of {} is not aligned to its {}-byte elements", name,
-         size_of(tensor.dtype));
+const Tensor& required_tensor(const Problem& problem, int role, std::string_view by) {
+  if (problem.tensors[role]) return problem.tensors[role];
+  fail(ErrorCode::kInvalidArgument, "{} is missing, and {} needs it",
+       problem.operation->tensors[role], by);
+}
+
+bool enter_strides(const Problem& problem, int role, std::span<const int64_t> wanted, int broadcast,
+                   Dimensions& dimensions) {
+  const Tensor& tensor = problem.tensors[role];
+  const int rank = static_cast<int>(wanted.size());
+  for (int d = 0, own = tensor.rank - rank; d < rank; ++d, ++own) {
+    const int64_t extent = own >= 0 ? tensor.shape[own] : 1;
+    if (extent < 0 || (extent != wanted[d] && (extent != 1 || d >= broadcast))) return false;
+    if (extent > 1) dimensions[d].strides[role] = tensor.strides[own];
   }
-  for (int d = 0; written && d < tensor.rank; ++d) {
-    if (!overlaps_itself(tensor, d)) continue;
-    fail(kInvalid, "{} is written to, but overlaps itself: its dimension {} has a stride of {}",
-         name, d, tensor.strides[d]);
+  return tensor.rank <= rank;
+}
+
+size_t merge_dimensions(std::span<const Dimension> from, std::span<Dimension> to,
+                        std::span<const int64_t> shape, std::string_view tensors) {
+  size_t count = 0;
+  for (const Dimension& next : from) {
+    if (next.extent == 1) continue;
+    const auto continues = [&](int64_t outer, int64_t own) { return outer == own * next.extent; };
+    if (count == 0 || !std::ranges::equal(to[count - 1].strides, next.strides, continues)) ++count;
+    if (count > to.size()) {
+      fail(ErrorCode::kUnsupported,
+           "the leading dimensions of {} do not merge into {} or fewer, given the strides and "
+           "broadcasts of {}: expand or copy one of them",
+           shape, to.size(), tensors);
+    }
+    to[count - 1] = {to[count - 1].extent * next.extent, next.strides};
   }
+  return count;
 }
 
 }  // namespace attnjit::templates

@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstdint>
+#include <span>
 #include <string_view>
 
 namespace attnjit::templates {
@@ -32,8 +33,14 @@ struct Tensor {
   explicit operator bool() const { return dtype != DType::kNone; }
 };
 
-// Throws unless a kernel can use the memory of this tensor, which is not empty.
-void check_memory(const Tensor& tensor, std::string_view name, bool written);
+inline std::span<const int64_t> shape_of(const Tensor& tensor) {
+  return std::span(tensor.shape).first(tensor.rank);
+}
+
+// An address on the device may be null or point anywhere, so it is moved as a number.
+inline void* add_bytes(void* address, int64_t bytes) {
+  return reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(address) + bytes);
+}
 
 // One call. A scalar of 0 selects its default.
 struct Problem {
@@ -44,5 +51,25 @@ struct Problem {
   int compute_units = 0;                   // of the device; 0 stands for the target's usual number
   int64_t spare_bytes = int64_t{1} << 30;  // a call that would need more works in parts, if it can
 };
+
+// Throws if the tensor is absent, saying who needs it.
+const Tensor& required_tensor(const Problem& problem, int role, std::string_view by);
+
+// A dimension of a call, with each tensor's stride along it. That is 0 where it is broadcast.
+struct Dimension {
+  int64_t extent = 1;
+  std::array<int64_t, kMaxTensors> strides{};
+};
+using Dimensions = std::array<Dimension, kMaxRank>;
+
+// Enters the strides of a tensor that should have the shape `wanted`, and returns whether it has.
+// It may be broadcast along the first `broadcast` dimensions.
+bool enter_strides(const Problem& problem, int role, std::span<const int64_t> wanted, int broadcast,
+                   Dimensions& dimensions);
+
+// Joins each run of dimensions that every tensor steps through with one stride, and returns how
+// many that leaves in `to`. If they do not fit, the error names `shape` and `tensors`.
+size_t merge_dimensions(std::span<const Dimension> from, std::span<Dimension> to,
+                        std::span<const int64_t> shape, std::string_view tensors);
 
 }  // namespace attnjit::templates

@@ -1,6 +1,6 @@
 // Tiles as text, and the ones worth timing.
 #include <algorithm>
-#include <cctype>
+#include <charconv>
 
 #include "support/error.hpp"
 #include "templates/operation.hpp"
@@ -61,12 +61,9 @@ std::string to_string(const Tile& tile) {
 
 Tile parse_tile(std::string_view text) {
   Tile tile;
-  size_t at = 0;
+  const char* at = text.begin();
   for (const auto& [letter, field] : kLetters) {
-    if (at == text.size() || text[at] != letter) break;
-    for (++at; at < text.size() && std::isdigit(static_cast<unsigned char>(text[at])) != 0; ++at) {
-      tile.*field = tile.*field * 10 + (text[at] - '0');
-    }
+    if (at != text.end()) at = std::from_chars(at + 1, text.end(), tile.*field).ptr;
   }
   if (to_string(tile) != text) {
     fail(ErrorCode::kInvalidArgument, "'{}' is not a tile, such as w4g1r2t2k2s3b2",

@@ -24,6 +24,12 @@ struct Tile {
   bool operator==(const Tile&) const = default;
 };
 
+// A tile with one row group.
+constexpr Tile tile_of(uint8_t waves, uint8_t rows, uint8_t tiles, uint8_t steps, uint8_t stages,
+                       uint8_t blocks) {
+  return {waves, 1, rows, tiles, steps, stages, blocks};
+}
+
 // One kernel to compile. Fields of the signature that the kernel ignores are reset, so equal
 // sources have equal variants.
 struct Variant {

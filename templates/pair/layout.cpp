@@ -2,7 +2,6 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
-#include <cmath>
 #include <limits>
 
 #include "support/error.hpp"
@@ -14,35 +13,8 @@ namespace {
 constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
 constexpr int kMaxCount = 1 << 30;  // of strips, and of a row's positions
 
-std::span<const int64_t> shape_of(const Tensor& tensor) {
-  return {tensor.shape.data(), static_cast<size_t>(tensor.rank)};
-}
-
-const Tensor& required(const Problem& problem, int role) {
-  if (problem.tensors[role]) return problem.tensors[role];
-  fail(kInvalid, "{} is missing, and {} needs it", problem.operation->tensors[role],
-       problem.operation->name);
-}
-
-// A run of dimensions that x, mask and out each step through with one stride.
-struct Group {
-  int64_t extent = 1;
-  std::array<int64_t, 3> strides{};
-};
-
-Group dimension_of(const Problem& problem, int d) {
-  const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask],
-               &out = problem.tensors[kOut];
-  Group group{x.shape[d]};
-  if (group.extent == 1) return group;
-  const int own = d - (x.rank - 1 - mask.rank);
-  group.strides[kX] = x.strides[d];
-  if (mask && own >= 0 && mask.shape[own] != 1) group.strides[kMask] = mask.strides[own];
-  if (out) group.strides[kOut] = out.strides[d];
-  return group;
-}
-
-void check_tensors(const Problem& problem, bool square) {
+// Returns the dimensions of x, with the strides of x, mask and out.
+Dimensions check_tensors(const Problem& problem, bool square) {
   const Tensor &x = problem.tensors[kX], &mask = problem.tensors[kMask],
                &out = problem.tensors[kOut];
   if (square && (x.rank < 3 || x.shape[x.rank - 2] != x.shape[x.rank - 3])) {
@@ -52,47 +24,34 @@ void check_tensors(const Problem& problem, bool square) {
     fail(kInvalid, "out is {} {}, but must be {} {}, like x", name_of(out.dtype), shape_of(out),
          name_of(x.dtype), shape_of(x));
   }
-  bool fits = mask.rank < x.rank;
-  for (int d = 1; mask && fits && d <= mask.rank; ++d) {
-    const int64_t extent = mask.shape[mask.rank - d];
-    fits = extent == 1 || extent == x.shape[x.rank - 1 - d];
-  }
-  if (mask && !fits) {
+  Dimensions dimensions;
+  const auto positions = shape_of(x).first(x.rank - 1);
+  if (mask && !enter_strides(problem, kMask, positions, x.rank, dimensions)) {
     fail(kInvalid, "mask has the shape {}, which does not broadcast to {}", shape_of(mask),
-         shape_of(x).first(x.rank - 1));
+         positions);
   }
+  enter_strides(problem, kX, shape_of(x), 0, dimensions);
+  if (out) enter_strides(problem, kOut, shape_of(x), 0, dimensions);
+  for (int d = 0; d < x.rank; ++d) dimensions[d].extent = x.shape[d];
+  return dimensions;
 }
 
-// Outer, inner, row and position.
-std::array<Group, 4> merge_dimensions(const Problem& problem, bool square) {
-  const Tensor& x = problem.tensors[kX];
-  std::array<Group, 4> groups;
-  int d = x.rank - 2, first = 4;
-  for (; square && first > 2; --d) groups[--first] = dimension_of(problem, d);
-  for (const int fixed = first; d >= 0; --d) {
-    const Group next = dimension_of(problem, d);
-    if (next.extent == 1) continue;
-    bool merges = first < fixed;
-    for (size_t t = 0; merges && t < next.strides.size(); ++t)
-      merges = next.strides[t] == groups[first].strides[t] * groups[first].extent;
-    if (merges) {
-      groups[first].extent *= next.extent;
-    } else if (first > 0) {
-      groups[--first] = next;
-    } else {
-      fail(ErrorCode::kUnsupported,
-           "the leading dimensions of {} do not merge into {} or fewer, given the strides and "
-           "broadcasts of x, mask and out: expand or copy one of them",
-           shape_of(x), fixed);
-    }
-  }
-  return groups;
+// Outer, inner, row and position. The last two of a square tensor are its own.
+std::array<Dimension, 4> four_dimensions(const Dimensions& all, const Tensor& x, bool square) {
+  const int kept = square ? 2 : 0, leading = x.rank - 1 - kept;
+  std::array<Dimension, 4> four;
+  const auto merged = std::span(four).first(4 - kept);
+  const size_t count =
+      merge_dimensions(std::span(all).first(leading), merged, shape_of(x), "x, mask and out");
+  std::ranges::rotate(merged, merged.begin() + count);
+  std::copy_n(&all[leading], kept, four.end() - kept);
+  return four;
 }
 
 }  // namespace
 
 int extent_of(const Problem& problem, int role, int from_last) {
-  const Tensor& tensor = required(problem, role);
+  const Tensor& tensor = required_tensor(problem, role, problem.operation->name);
   if (tensor.rank <= from_last) {
     fail(kInvalid, "{} has {} dimensions, but needs {} or more", problem.operation->tensors[role],
          tensor.rank, from_last + 1);
@@ -101,7 +60,7 @@ int extent_of(const Problem& problem, int role, int from_last) {
 }
 
 void require_shape(const Problem& problem, int role, std::initializer_list<int64_t> shape) {
-  const Tensor& tensor = required(problem, role);
+  const Tensor& tensor = required_tensor(problem, role, problem.operation->name);
   const std::string_view name = problem.operation->tensors[role];
   if (!std::ranges::equal(shape_of(tensor), shape)) {
     fail(kInvalid, "{} has the shape {}, but must have {}", name, shape_of(tensor),
@@ -141,7 +100,7 @@ Fields sign(const Problem& problem, Plan& plan, Fields fields) {
 }
 
 LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool square) {
-  check_tensors(problem, square);
+  const Dimensions all = check_tensors(problem, square);
   const auto& t = problem.tensors;
   const double eps = problem.scalars[kEps] == 0 ? 1e-5 : problem.scalars[kEps];
   if (!(eps >= 1e-30 && eps <= 1)) fail(kInvalid, "eps is {}, but must be from 1e-30 to 1", eps);
@@ -149,7 +108,7 @@ LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool
   args.residual = flag_of(problem, kResidual);
   if (std::ranges::count(shape_of(t[kX]), 0) != 0) return args;
 
-  const auto [outer, inner, row, position] = merge_dimensions(problem, square);
+  const auto [outer, inner, row, position] = four_dimensions(all, t[kX], square);
   const int64_t strips = kernels::ceil_div<int64_t>(position.extent, kStrip);
   if (position.extent > kMaxCount ||
       outer.extent * inner.extent * row.extent > kMaxCount / strips) {
@@ -182,10 +141,16 @@ LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool
   args.eps = static_cast<float>(eps);
   args.compute_units = problem.compute_units > 0 ? problem.compute_units : target.compute_units;
   if (t[kOut]) plan.outputs |= 1U << kOut;
-  const auto is_like_x = [](const Group& g) { return g.strides[kX] == g.strides[kOut]; };
+  const auto is_like_x = [](const Dimension& d) { return d.strides[kX] == d.strides[kOut]; };
   if (std::ranges::all_of(std::array{outer, inner, row, position}, is_like_x))
     plan.in_place = 1U << kX | 1U << kOut;
   return args;
+}
+
+View reserve_planar(Plan& plan, const LayerArgs& layer, int rows, int64_t row, int planes,
+                    int element_bytes) {
+  const int64_t inner = rows * row, outer = inner * layer.inners, plane = outer * layer.outers;
+  return {plan.take(plane * planes * element_bytes), outer, inner, row, 0, 1, plane};
 }
 
 void transpose(LayerArgs& args) {

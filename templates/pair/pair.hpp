@@ -62,6 +62,15 @@ Fields sign(const Problem& problem, Plan& plan, Fields fields);
 // rows are any run of positions with one stride. There are no strips if x is empty.
 LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool square);
 
+// [planes, batch, rows, row] in the workspace. The planes are the view's columns.
+View reserve_planar(Plan& plan, const LayerArgs& layer, int rows, int64_t row, int planes,
+                    int element_bytes);
+
+inline View moved(View view, int64_t bytes) {
+  view.data = add_bytes(view.data, bytes);
+  return view;
+}
+
 // Exchanges the rows and columns of x, mask and out.
 void transpose(LayerArgs& args);
 
@@ -92,14 +101,13 @@ class Packing {
   int count_ = 0;
 };
 
-// Begins a parameter from `layer`, for a kernel that uses `count` panels from number `first` on.
-void bind(Plan& plan, LayerArgs& args, const LayerArgs& layer);
+// Adds a launch on a new parameter, which begins as `layer`. Its panels start at number `first`.
+void add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first,
+                LayerArgs& args);
 template <typename Args>
-Args& start_layer(const Target& target, Plan& plan, LayerArgs layer, int first, int count) {
+Args& add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first) {
   Args& args = plan.arguments.create<Args>();
-  layer.panels += ptrdiff_t{first} * kernels::panel_shape(target.layer.arch).term_bytes();
-  layer.panel_count = count;
-  bind(plan, args, layer);
+  add_launch(plan, variant, layer, first, args);
   return args;
 }
 

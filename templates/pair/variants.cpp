@@ -42,13 +42,7 @@ Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
     if (wide && arch.wave_size == 32) strips = arch.doubled_operands ? 4 : 5;
     blocks = wide ? 1 : 2;
   }
-  return {static_cast<uint8_t>(strips * kStrip / arch.mma_m),
-          1,
-          1,
-          1,
-          1,
-          1,
-          static_cast<uint8_t>(blocks)};
+  return tile_of(strips * kStrip / arch.mma_m, 1, 1, 1, 1, blocks);
 }
 
 }  // namespace
@@ -88,21 +82,13 @@ std::string name_kernel(const Variant& variant) {
 }
 
 Source source_of(const Variant& variant, size_t parameter_bytes) {
-  const Layer& layer = variant.target->layer;
-  if (variant.kernel < kOwnKernels) {
-    return {layer,
-            fmt::format("templates/pair/kernels/{}.hpp", variant.role()),
-            "",
-            {},
-            sizeof(weights::Args)};
-  }
-  Source source = {layer,
-                   fmt::format("templates/ops/{}/kernels/{}.hpp", variant.signature.operation->name,
-                               variant.role()),
-                   "",
-                   {},
-                   parameter_bytes};
-  if (variant.tile == Tile{}) return source;
+  const bool packs = variant.kernel < kOwnKernels;
+  const std::string folder =
+      packs ? "pair" : fmt::format("ops/{}", variant.signature.operation->name);
+  Source source = {.layer = variant.target->layer,
+                   .file = fmt::format("templates/{}/kernels/{}.hpp", folder, variant.role()),
+                   .parameter_bytes = packs ? sizeof(weights::Args) : parameter_bytes};
+  if (packs || variant.tile == Tile{}) return source;
   const Config c = config_of(variant);
   source.configuration =
       fmt::format(R"(constexpr Config kConfig = {{

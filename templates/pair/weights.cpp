@@ -12,10 +12,9 @@ Packing::Packing(const Problem& problem, Plan& plan)
 
 void Packing::describe(weights::Array& array, int role, int first_row) {
   const Tensor& tensor = problem_.tensors[role];
-  array = {nullptr, tensor.strides[0], tensor.strides[tensor.rank - 1],
-           static_cast<int>(tensor.dtype)};
-  const auto address = reinterpret_cast<uintptr_t>(tensor.data);
-  plan_.point(array.data, address + first_row * array.row * size_of(tensor.dtype), role);
+  array = {add_bytes(tensor.data, first_row * tensor.strides[0] * size_of(tensor.dtype)),
+           tensor.strides[0], tensor.strides[tensor.rank - 1], static_cast<int>(tensor.dtype)};
+  plan_.arguments.note(array.data, role);
 }
 
 void Packing::add_norm(weights::Input norm, int weight_role, int width) {
@@ -47,8 +46,12 @@ void Packing::finish(const Target& target, int panels, LayerArgs& layer) {
     plan_.add(make_variant(target, plan_.signature, kernel));
 }
 
-void bind(Plan& plan, LayerArgs& args, const LayerArgs& layer) {
+void add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first,
+                LayerArgs& args) {
+  plan.add(variant);
   args = layer;
+  args.panels += ptrdiff_t{first} * kernels::panel_shape(variant.target->layer.arch).term_bytes();
+  args.panel_count = variant.signature.as<Fields>().panels;
   for (const auto& [role, view] :
        {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
     if (view->data != nullptr) plan.arguments.note(view->data, role);

@@ -141,7 +141,7 @@ TEST_CASE("a line whose gradient nearly cancels passes where most rows are outsi
 
 TEST_CASE("a hidden NaN fails, and so does one out of nowhere") {
   const auto hide = [](const Args& a, int) { words(a.out)[a.out.row - 1] = 0; };
-  CHECK_THAT(failures({.nan = Nan::kInQ}, hide), ContainsSubstring("out is 0 for"));
+  CHECK_THAT(failures({.nan = kQ}, hide), ContainsSubstring("out is 0 for"));
   CHECK_THAT(failures({}, [](const Args& a, int) { words(a.out)[7] = 0x7fc0; }),
              ContainsSubstring("out is nan for"));
 }
@@ -167,11 +167,8 @@ TEST_CASE("the reference gives a fully masked row the mean of v") {
                  .masking = Masking::kFullRows,
                  .mask_value = value};
     const Tensors tensors(memory, make_case(c), 0);
-    double sum = 0, v = 0;
-    for (int key = 0; key < c.keys; ++key) {
-      tensors[kV].read_line({0, 0, 1, 0, key}, {&v, 1});
-      sum += v;
-    }
+    double sum = 0;
+    for (int key = 0; key < c.keys; ++key) sum += tensors[kV].read_line({0, 0, 1, 0, key}).front();
     CHECK(std::fabs(compute_reference(c, tensors)[kOut].values[1] - sum / c.keys) < 1e-14);
   }
 }

@@ -26,8 +26,7 @@ void compare_logarithms(const Tensors& tensors, int role, const Expected& expect
                         Comparison& result) {
   const std::vector<Index> lines = tensors.lines(role);
   for (size_t i = 0; i < lines.size() && result.failure.empty(); ++i) {
-    double found;
-    tensors[role].read_line(lines[i], {&found, 1});
+    const double found = tensors[role].read_line(lines[i]).front();
     const double wanted = expected.values[i], difference = std::fabs(found - wanted);
     bool right = difference <= result.bound + std::fabs(wanted) * 0x1p-21;
     if (wanted <= kMaskedScore / 2) right = found < -1e9;
@@ -63,10 +62,9 @@ Comparison compare(const Tensors& tensors, const Reference& reference, int role)
   Index worst_line{};
 
   const std::vector<Index> lines = tensors.lines(role);
-  std::vector<double> found(tensors[role].placement().shape[kColumn]);
-  const double typical_line = typical * static_cast<double>(found.size());
   for (size_t i = 0; i < lines.size(); ++i) {
-    tensors[role].read_line(lines[i], found);
+    const Line found = tensors[role].read_line(lines[i]);
+    const double typical_line = typical * static_cast<double>(found.size());
     double error = 0, size = 0;
     for (size_t column = 0; column < found.size(); ++column) {
       const double wanted = expected.values[i * found.size() + column];

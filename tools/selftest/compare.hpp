@@ -1,7 +1,6 @@
 #pragma once
 
 #include <string>
-#include <vector>
 
 #include "selftest/tensors.hpp"
 
@@ -9,8 +8,8 @@ namespace attnjit::selftest {
 
 struct Comparison {
   std::string_view tensor;
-  double error =
-      0;  // relative L2, over the lines without slack; for a logarithm, the largest difference
+  // Relative L2, over the lines without slack. For a logarithm, the largest difference.
+  double error = 0;
   double bound = 0;
   std::string failure;  // empty if the output is right
 };

@@ -1,7 +1,6 @@
 #include "selftest/numbers.hpp"
 
 #include <bit>
-#include <cmath>
 #include <cstring>
 #include <limits>
 

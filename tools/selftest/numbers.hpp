@@ -1,14 +1,23 @@
 #pragma once
 
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
+#include <vector>
 
 #include "templates/problem.hpp"
 
 namespace attnjit::selftest {
 
 using templates::DType;
+
+constexpr DType kFloats[] = {DType::kBF16, DType::kF16, DType::kF32};
+
+// The references work on lines, which are all the columns of a tensor at one index.
+using Line = std::vector<double>;
+
+inline double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
 
 // Writes `value` as one element, rounded to nearest even. A boolean is true unless it is 0.
 void encode(DType dtype, float value, std::byte* element);

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cstring>
 
-#include "selftest/numbers.hpp"
-
 namespace attnjit::selftest {
 namespace {
 
@@ -64,13 +62,13 @@ bool Allocation::guards_intact() const {
   return count_other(found, kCanary) == 0;
 }
 
-Operand::Operand(Executor& executor, const Placement& placement, bool output, size_t guard)
+Operand::Operand(Executor& executor, const Placement& placement, size_t guard)
     : executor_(executor),
       placement_(placement),
       element_bytes_(size_of(placement.dtype)),
       allocation_(executor, placement.extent * element_bytes_, guard),
-      background_(
-          repeat(output ? kOutputPoison : kInputPoison, std::min(allocation_.size(), kPageBytes))),
+      background_(repeat(placement.written_in >= 0 ? kOutputPoison : kInputPoison,
+                         std::min(allocation_.size(), kPageBytes))),
       pages_((allocation_.size() + kPageBytes - 1) / kPageBytes) {}
 
 void Operand::fill_with_noise(uint64_t seed, float size) {
@@ -105,12 +103,14 @@ void Operand::write_line(const Index& index, std::span<const float> values) {
   }
 }
 
-void Operand::read_line(const Index& index, std::span<double> values) const {
+Line Operand::read_line(const Index& index) const {
+  Line values(placement_.shape[kColumn]);
   int64_t offset = placement_.offset(index);
   for (double& value : values) {
     value = decode(placement_.dtype, at(offset));
     offset += placement_.strides[kColumn];
   }
+  return values;
 }
 
 void Operand::touch_line(const Index& index) {
@@ -118,10 +118,6 @@ void Operand::touch_line(const Index& index) {
   for (int64_t i = 0; i < placement_.shape[kColumn]; ++i) {
     touch(first + i * placement_.strides[kColumn]);
   }
-}
-
-void Operand::write(const Index& index, float value) {
-  encode(placement_.dtype, value, touch(placement_.offset(index)));
 }
 
 void Operand::upload() {

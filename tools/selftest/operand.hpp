@@ -1,10 +1,10 @@
 #pragma once
 
-#include <memory>
 #include <span>
 #include <vector>
 
 #include "selftest/executor.hpp"
+#include "selftest/numbers.hpp"
 #include "selftest/placement.hpp"
 
 namespace attnjit::selftest {
@@ -40,7 +40,7 @@ class Allocation {
 // uses a gap of an input gives NaN.
 class Operand {
  public:
-  Operand(Executor& executor, const Placement& placement, bool output, size_t guard);
+  Operand(Executor& executor, const Placement& placement, size_t guard);
 
   const Placement& placement() const { return placement_; }
   const Allocation& allocation() const { return allocation_; }
@@ -48,11 +48,10 @@ class Operand {
   // Puts random numbers of about this size in place of the poison. Call it first.
   void fill_with_noise(uint64_t seed, float size);
 
-  // A line is all the columns at `index`.
+  // A line is all the columns at `index`. Fewer may be written, from the index's own column on.
   void write_line(const Index& index, std::span<const float> values);
-  void read_line(const Index& index, std::span<double> values) const;
+  Line read_line(const Index& index) const;
   void touch_line(const Index& index);
-  void write(const Index& index, float value);
 
   // The host's copy of an element. The noise repeats, so untouched pages share theirs.
   const std::byte* at(int64_t offset) const;

@@ -1,13 +1,12 @@
 #include "selftest/placement.hpp"
 
 #include <algorithm>
+#include <numeric>
 
 namespace attnjit::selftest {
 
 int64_t Placement::elements() const {
-  int64_t count = 1;
-  for (const int64_t size : shape) count *= size;
-  return count;
+  return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
 }
 
 int64_t Placement::offset(const Index& index) const {

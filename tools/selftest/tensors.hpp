@@ -24,16 +24,10 @@ class Tensors {
   // The lines of a tensor that the host knows, ordered by row, head and position.
   std::vector<Index> lines(int role) const;
 
-  templates::Problem problem(int pass) const;
-
  private:
   Case case_;
   std::vector<Index> rows_;
   std::array<std::optional<Operand>, templates::kMaxTensors> operands_;
 };
-
-// The call of one pass, on allocations that start at base(role).
-templates::Problem make_problem(const Case& c, int pass,
-                                const std::function<std::byte*(int)>& base);
 
 }  // namespace attnjit::selftest

@@ -9,6 +9,17 @@ namespace {
 
 constexpr size_t kGuardBytes = 4096;
 
+// The call of one pass, on allocations that start at base(role).
+templates::Problem make_problem(const Case& c, int pass,
+                                const std::function<std::byte*(int)>& base) {
+  templates::Problem problem = c.problem;
+  for (int role = 0; role < std::ssize(c.tensors); ++role) {
+    const Placement& p = c.tensors[role];
+    if (p && (p.passes >> pass & 1) != 0) problem.tensors[role] = p.view(base(role));
+  }
+  return problem;
+}
+
 // The lists of variants to run, one after the other.
 std::vector<std::vector<Variant>> runs_of(const templates::Plan& plan, Lengths lengths) {
   std::vector<Variant> exact(plan.variants().begin(), plan.variants().end());
@@ -39,7 +50,8 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
     // Each pass gets the end of the workspace, so that the guard follows the size it asked for.
     // It is aligned to 16 bytes and no more, which is all that a caller promises.
     const size_t spare = workspace_.size() - dry_plan(executor.target(), c, pass).workspace_bytes;
-    templates::Problem problem = tensors_.problem(pass);
+    templates::Problem problem =
+        make_problem(c, pass, [&](int role) { return tensors_[role].allocation().data(); });
     if (problem.compute_units == 0) problem.compute_units = executor.compute_units();
     if (c.in_place >= 0) problem.tensors[0] = problem.tensors[c.in_place];
     plans_[pass] = make_plan(executor.target(), problem, workspace_.data() + spare / 16 * 16);

@@ -88,7 +88,7 @@ Variant make_generic(const Variant& variant);
 // ---- tile.cpp ----
 
 // The tile that a variant has unless it was tuned. The variant's own tile is ignored.
-Tile default_tile(const Variant& variant);
+Tile default_tile(Variant variant);
 bool takes_tile(const Variant& variant);
 
 // ---- source.cpp ----

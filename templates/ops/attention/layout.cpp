@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <limits>
-#include <span>
 
 #include "support/error.hpp"
 #include "templates/ops/attention/attention.hpp"
@@ -35,30 +34,20 @@ constexpr Argument kArguments[kRoles] = {
     {&Args::grad_v, Shape::kKeys},      {&Args::grad_bias, Shape::kPairs},
     {&Args::grad_gate, Shape::kQueries}};
 
-using Dims = std::array<int64_t, kMaxRank>;
-
-std::span<const int64_t> shape_of(const Tensor& tensor) {
-  return {tensor.shape.data(), static_cast<size_t>(tensor.rank)};
-}
-
 // Returns whether the call is a backward pass.
 bool check_presence(const Problem& problem) {
   const auto& t = problem.tensors;
-  const auto require = [&](Role role, std::string_view by) {
-    if (!t[role]) fail(kInvalid, "{} is missing, and {} needs it", kOperation.tensors[role], by);
-  };
   for (const Role role : {kQ, kK, kV, kOut}) {
-    require(role, "attention");
-    if (t[role].rank >= 3) continue;
+    if (required_tensor(problem, role, "attention").rank >= 3) continue;
     fail(kInvalid, "{} has {} dimensions, but needs 3 to {}: [..., heads, length, dim]",
          kOperation.tensors[role], t[role].rank, kMaxRank);
   }
   if (!(t[kGradOut] || t[kGradQ] || t[kGradK] || t[kGradV] || t[kGradBias] || t[kGradGate]))
     return false;
   for (const Role role : {kGradOut, kStats, kGradQ, kGradK, kGradV})
-    require(role, "a backward pass");
-  if (t[kGradBias]) require(kBias, "grad_bias");
-  if (t[kGradGate]) require(kGate, "grad_gate");
+    required_tensor(problem, role, "a backward pass");
+  if (t[kGradBias]) required_tensor(problem, kBias, "grad_bias");
+  if (t[kGradGate]) required_tensor(problem, kGate, "grad_gate");
   return true;
 }
 
@@ -75,43 +64,28 @@ void check_dtype(size_t role, const Tensor& tensor, DType of_q) {
   }
 }
 
-// The tensor's strides over the dimensions of `out`, which are 0 where it is broadcast.
-// An output may not be broadcast, or several threads would write one element.
-Dims strides_of(size_t role, const Tensor& tensor, const Tensor& out, int64_t keys) {
-  const Argument& argument = kArguments[role];
-  Dims wanted = out.shape;
-  const int rank = argument.shape == Shape::kLse ? out.rank - 1 : out.rank;
-  if (argument.shape == Shape::kKeys) wanted[rank - 2] = keys;
-  if (argument.shape == Shape::kPairs) wanted[rank - 1] = keys;
-  if (argument.shape == Shape::kStats) wanted[rank - 1] = 2;
+// Enters the tensor's strides along the dimensions of `out`. An output may not be broadcast, or
+// several threads would write one element.
+void check_shape(const Problem& problem, int role, int64_t keys, Dimensions& dimensions) {
+  const Tensor& out = problem.tensors[kOut];
+  const Shape shape = kArguments[role].shape;
+  auto extents = out.shape;
+  const int rank = shape == Shape::kLse ? out.rank - 1 : out.rank;
+  if (shape == Shape::kKeys) extents[rank - 2] = keys;
+  if (shape == Shape::kPairs) extents[rank - 1] = keys;
+  if (shape == Shape::kStats) extents[rank - 1] = 2;
+  const std::span wanted(extents.data(), rank);
 
-  Dims strides{};
-  bool fits = tensor.rank >= 0 && tensor.rank <= rank;
-  for (int d = rank - 1, own = tensor.rank - 1; fits && d >= 0; --d, --own) {
-    const int64_t extent = own >= 0 ? tensor.shape[own] : 1;
-    const bool may_broadcast =
-        role == kBias || role == kMask || (d < rank - 2 && (role < kOut || role == kGradBias));
-    fits = extent >= 0 && (extent == wanted[d] || (extent == 1 && may_broadcast));
-    if (extent > 1) strides[d] = tensor.strides[own];
-  }
-  if (!fits) {
-    fail(kInvalid, "{} has the shape {}, which does not fit {}: out is {} and there are {} keys",
-         kOperation.tensors[role], shape_of(tensor), std::span(wanted.data(), rank), shape_of(out),
-         keys);
-  }
-  return strides;
+  int broadcast = role < kOut || role == kGradBias ? rank - 2 : 0;
+  if (role == kBias || role == kMask) broadcast = rank;
+  if (enter_strides(problem, role, wanted, broadcast, dimensions)) return;
+  fail(kInvalid, "{} has the shape {}, which does not fit {}: out is {} and there are {} keys",
+       kOperation.tensors[role], shape_of(problem.tensors[role]), wanted, shape_of(out), keys);
 }
 
-// A run of leading dimensions that every tensor steps through with one stride.
-struct Group {
-  int64_t extent = 1;
-  std::array<int64_t, kRoles> strides{};
-};
-
-// How good a group is as the rows: best if it shares both the bias and its gradient.
-std::pair<bool, int64_t> merit(const Group& group) {
-  return {group.extent > 1 && group.strides[kBias] == 0 && group.strides[kGradBias] == 0,
-          group.extent};
+// How good a dimension is as the rows: best if it shares both the bias and its gradient.
+std::pair<bool, int64_t> merit(const Dimension& d) {
+  return {d.extent > 1 && d.strides[kBias] == 0 && d.strides[kGradBias] == 0, d.extent};
 }
 
 }  // namespace
@@ -122,41 +96,26 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args) {
   const int leading = out.rank - 3;
   const int64_t keys = problem.tensors[kK].shape[problem.tensors[kK].rank - 2];
 
-  std::array<Dims, kRoles> strides;
-  std::array<size_t, kRoles> present_storage;
-  size_t present_count = 0;
-  for (size_t a = 0; a < kRoles; ++a) {
-    const Tensor& tensor = problem.tensors[a];
-    if (!tensor) continue;
-    check_dtype(a, tensor, problem.tensors[kQ].dtype);
-    strides[a] = strides_of(a, tensor, out, keys);
-    present_storage[present_count++] = a;
+  Dimensions dimensions;
+  for (int role = 0; role < kRoles; ++role) {
+    if (!problem.tensors[role]) continue;
+    check_dtype(role, problem.tensors[role], problem.tensors[kQ].dtype);
+    check_shape(problem, role, keys, dimensions);
   }
-  const std::span present(present_storage.data(), present_count);
   if (keys == 0 || std::ranges::count(shape_of(out), 0) != 0) return false;
 
-  std::array<Group, 3> groups;
-  size_t count = 0;
   int64_t planes = out.shape[leading];
   for (int d = 0; d < leading; ++d) {
     if (out.shape[d] == 1) continue;
+    dimensions[d].extent = out.shape[d];
     if (__builtin_mul_overflow(planes, out.shape[d], &planes) || planes > kMaxPlanes) {
       fail(ErrorCode::kUnsupported,
            "out has the shape {}, but batch x rows x heads may be at most {}", shape_of(out),
            kMaxPlanes);
     }
-    const bool merges = count > 0 && std::ranges::all_of(present, [&](size_t a) {
-                          return groups[count - 1].strides[a] == strides[a][d] * out.shape[d];
-                        });
-    if (!merges && ++count > groups.size()) {
-      fail(ErrorCode::kUnsupported,
-           "the leading dimensions of {} do not merge into 3 or fewer, given the strides and "
-           "broadcasts of all tensors: expand or copy one of them",
-           shape_of(out));
-    }
-    groups[count - 1].extent *= out.shape[d];
-    for (const size_t a : present) groups[count - 1].strides[a] = strides[a][d];
   }
+  std::array<Dimension, 3> groups;
+  merge_dimensions(std::span(dimensions).first(leading), groups, shape_of(out), "all tensors");
   std::iter_swap(std::ranges::max_element(groups, {}, merit), &groups[2]);
 
   const auto clamp = [](int64_t n) {
@@ -168,13 +127,16 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args) {
   args.heads = clamp(out.shape[leading]);
   args.queries = clamp(out.shape[leading + 1]);
   args.keys = clamp(keys);
-  for (const size_t a : present) {
-    const Tensor& tensor = problem.tensors[a];
-    plan.arguments.note((args.*kArguments[a].view).data, static_cast<int>(a));
-    if (a >= (backward ? kGradQ : kOut)) plan.outputs |= 1U << a;
-    args.*kArguments[a].view = {
-        tensor.data,         groups[0].strides[a],    groups[1].strides[a],   groups[2].strides[a],
-        strides[a][leading], strides[a][leading + 1], strides[a][leading + 2]};
+  args.head_dim = clamp(out.shape[leading + 2]);
+  for (int role = 0; role < kRoles; ++role) {
+    if (!problem.tensors[role]) continue;
+    if (role >= (backward ? kGradQ : kOut)) plan.outputs |= 1U << role;
+    const auto outer = [&](int d) { return groups[d].strides[role]; };
+    const auto inner = [&](int d) { return dimensions[leading + d].strides[role]; };
+    plan.bind(
+        args.*kArguments[role].view,
+        {problem.tensors[role].data, outer(0), outer(1), outer(2), inner(0), inner(1), inner(2)},
+        role);
   }
   return true;
 }

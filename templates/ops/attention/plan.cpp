@@ -55,9 +55,8 @@ bool is_aligned(const View& view, const Args& args, const Fields& signature) {
 
 Fields fields_of(const Problem& problem, const Args& args) {
   const auto& t = problem.tensors;
-  const int64_t dim = t[kOut].shape[t[kOut].rank - 1];
   Fields s{.heads = args.heads,
-           .head_dim = static_cast<int>(std::min<int64_t>(dim, std::numeric_limits<int>::max())),
+           .head_dim = args.head_dim,
            .queries = args.queries,
            .keys = args.keys,
            .dtype = t[kQ].dtype,
@@ -206,7 +205,6 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   if (!lay_out(problem, plan, args)) return;
   const Fields s = fields_of(problem, args);
   plan.signature = s.signature();
-  args.head_dim = s.head_dim;
   const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
   add_launches(target, s, many_rows, plan);
   set_scale(args, problem.scalars[0], config_of(plan.launches[0]).converts());

@@ -9,11 +9,6 @@ namespace {
 
 using kernels::ceil_div;
 
-int shared_bytes_with(Variant variant, const Tile& tile) {
-  variant.tile = tile;
-  return config_of(variant).stage().shared_bytes();
-}
-
 // How much a wave holds for each owned position, in units of a 32-wide 16-bit head.
 int weight(const Config& config) {
   return ceil_div(kernels::round_up(config.head_dim, kernels::kMmaK) * std::min(config.terms, 2),
@@ -23,11 +18,6 @@ int weight(const Config& config) {
 // A stage is whole boxes of a tensor map.
 int fewest_steps(const Config& config) {
   return config.stage().uses_tensor_maps() ? kernels::kBoxPositions / kStep : 1;
-}
-
-Tile tile(int waves, int rows, int tiles, int steps, int stages, int blocks) {
-  const auto byte = [](int x) { return static_cast<uint8_t>(x); };
-  return {byte(waves), 1, byte(rows), byte(tiles), byte(steps), byte(stages), byte(blocks)};
 }
 
 // The bias gradient goes through memory once for each set of rows, so a wave takes all that it can.
@@ -43,32 +33,33 @@ int summed_rows(const Config& config, bool many_rows) {
 Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
   const int load = weight(config), rows = summed_rows(config, many_rows);
   const bool forward = config.kernel == kForward;
-  if (!config.stage().async()) return tile(8, 1, 1, 2, 2, config.head_dim <= 32 && forward ? 2 : 1);
-  if (rows > 1) return tile(8, rows, 1, 2, 3, 1);
-  if (load > 1) return load == 2 && forward ? tile(8, 1, 1, 4, 3, 2) : tile(8, 1, 1, 2, 3, 1);
-  if (config.kernel == kBackwardKey && keys > 1000) return tile(8, 1, 1, 8, 2, 2);
-  if (!forward) return tile(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
-  if (config.converts()) return tile(8, 1, 1, 4, 3, 2);
-  if (config.head_dim <= 16 || config.bias == kernels::kNone) return tile(8, 1, 1, 4, 3, 3);
+  if (!config.stage().async())
+    return tile_of(8, 1, 1, 2, 2, config.head_dim <= 32 && forward ? 2 : 1);
+  if (rows > 1) return tile_of(8, rows, 1, 2, 3, 1);
+  if (load > 1) return load == 2 && forward ? tile_of(8, 1, 1, 4, 3, 2) : tile_of(8, 1, 1, 2, 3, 1);
+  if (config.kernel == kBackwardKey && keys > 1000) return tile_of(8, 1, 1, 8, 2, 2);
+  if (!forward) return tile_of(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
+  if (config.converts()) return tile_of(8, 1, 1, 4, 3, 2);
+  if (config.head_dim <= 16 || config.bias == kernels::kNone) return tile_of(8, 1, 1, 4, 3, 3);
   // Two rows halve the bias's traffic and its unpacking. With few keys a fifth block gains more, as
   // it hides the others' first and last steps.
-  return many_rows && keys > 512 ? tile(8, 2, 1, 4, 3, 2) : tile(4, 1, 1, 4, 2, 5);
+  return many_rows && keys > 512 ? tile_of(8, 2, 1, 4, 3, 2) : tile_of(4, 1, 1, 4, 2, 5);
 }
 
 Tile async_tile(const Config& config, bool many_rows) {
   const int load = weight(config), rows = summed_rows(config, many_rows);
   const bool forward = config.kernel == kForward, async = config.stage().async();
   const int stages = async ? 3 : 2;
-  if (rows > 1) return tile(8, rows, 1, 1, stages, 1);
+  if (rows > 1) return tile_of(8, rows, 1, 1, stages, 1);
   if (!async || config.pair_mask)
-    return tile(4, 1, load <= 2 && forward && config.terms == 1 ? 2 : 1, 1, stages, 2);
-  if (load > 1) return tile(4, 1, load == 2 && forward ? 2 : 1, 2, stages, 2);
-  if (!forward) return tile(4, 1, 2, 2, stages, 2);
-  return many_rows ? tile(4, 2, 2, 2, stages, 2) : tile(4, 1, 2, 2, stages, 3);
+    return tile_of(4, 1, load <= 2 && forward && config.terms == 1 ? 2 : 1, 1, stages, 2);
+  if (load > 1) return tile_of(4, 1, load == 2 && forward ? 2 : 1, 2, stages, 2);
+  if (!forward) return tile_of(4, 1, 2, 2, stages, 2);
+  return many_rows ? tile_of(4, 2, 2, 2, stages, 2) : tile_of(4, 1, 2, 2, stages, 3);
 }
 
 Tile plain_tile(const Config& config, bool many_rows) {
-  if (!config.arch.matrix_cores) return tile(4, 1, 1, 1, 2, 1);
+  if (!config.arch.matrix_cores) return tile_of(4, 1, 1, 1, 2, 1);
   const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
   const int waves = 128 / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
   int rows = summed_rows(config, many_rows);
@@ -77,19 +68,20 @@ Tile plain_tile(const Config& config, bool many_rows) {
     rows = config.arch.packs_bf16 && config.storage != kernels::kF32 ? 3 : 2;
   }
   // With more steps in a stage, a step's wait for its bias would wait for the next stage too.
-  return tile(waves, rows, 1, 1, 2, blocks);
+  return tile_of(waves, rows, 1, 1, 2, blocks);
 }
 
 }  // namespace
 
-Tile default_tile(const Variant& variant) {
+Tile default_tile(Variant variant) {
   const Config config = config_of(variant);
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
   const int group = config.arch.warpgroup_waves;
-  Tile t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
-           : config.arch.async_copies ? async_tile(config, s.shared_bias)
-                                      : plain_tile(config, s.shared_bias);
+  Tile& t = variant.tile;
+  t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
+      : config.arch.async_copies ? async_tile(config, s.shared_bias)
+                                 : plain_tile(config, s.shared_bias);
 
   // A short sequence needs no more than covers it.
   if (!variant.generic()) {
@@ -110,7 +102,7 @@ Tile default_tile(const Variant& variant) {
   }
 
   const int fewest_stages = config.stage().async() ? 2 : 1;
-  while (shared_bytes_with(variant, t) * t.blocks > target.max_shared_bytes) {
+  while (resources_of(variant).shared_bytes * t.blocks > target.max_shared_bytes) {
     if (t.stages > fewest_stages) {
       --t.stages;
     } else if (t.steps > fewest_steps(config)) {

@@ -4,6 +4,7 @@
 #include "templates/ops/attention/attention.hpp"
 
 namespace attnjit::templates::attention {
+
 Variant make_variant(const Target& target, const Fields& call, int kernel, bool many_rows,
                      bool exact) {
   Fields s{.shared_bias = false};
@@ -91,18 +92,13 @@ Resources resources_of(const Variant& variant) {
 }
 
 void add_launches(const Target& target, const Fields& call, bool many_rows, Plan& plan) {
-  const auto add = [&](int kernel, bool exact) {
-    plan.add(make_variant(target, call, kernel, many_rows, exact));
+  const auto add = [&](int kernel) {
+    plan.add(make_variant(target, call, kernel, many_rows, true));
   };
-  add(kPack, false);
-  if (call.backward) {
-    add(kBackwardPrepare, false);
-    add(kBackwardQuery, true);
-    add(kBackwardKey, true);
-    if (call.bias_gradient) add(kBackwardReduce, false);
-  } else {
-    add(kForward, true);
-  }
+  add(kPack);
+  if (!call.backward) return add(kForward);
+  for (const int kernel : {kBackwardPrepare, kBackwardQuery, kBackwardKey}) add(kernel);
+  if (call.bias_gradient) add(kBackwardReduce);
 }
 
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {

@@ -46,8 +46,7 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
                        pass * rows, rows);
   }
   packing.finish(target, n.passes * n.pass, layer);
-  start_layer<Args>(target, plan, layer, 0, n.passes * n.pass);
-  plan.add(main_variant(target, plan.signature));
+  add_launch<Args>(plan, main_variant(target, plan.signature), layer, 0);
 }
 
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {

@@ -87,18 +87,6 @@ size_t add_attention(const Target& target, Plan& plan, const Args& args, const V
   return inner.workspace_bytes;
 }
 
-// [batch, rows, ...] in the workspace, `count` times.
-View reserve(Plan& plan, const LayerArgs& layer, int rows, int64_t row, int count, int size) {
-  const int64_t inner = rows * row, outer = inner * layer.inners, all = outer * layer.outers;
-  return {reinterpret_cast<void*>(plan.take(all * count * size)), outer, inner, row, 0, 1, all};
-}
-
-View from_row(View view, int row, int element_bytes) {
-  const auto address = reinterpret_cast<uintptr_t>(view.data) + view.row * row * element_bytes;
-  view.data = reinterpret_cast<void*>(address);
-  return view;
-}
-
 void plan_rows(const Target& target, const Problem& problem, Plan& plan, const LayerArgs& layer) {
   const auto s = plan.signature.as<Fields>();
   const Panels n(s);
@@ -112,13 +100,13 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
   const int rows = halves ? kernels::ceil_div(s.tokens, 2) : s.tokens;
   View qkv[3];
   for (View& view : qkv) {
-    view = reserve(plan, layer, rows, int64_t{s.tokens} * s.width(), 1, 2);
+    view = reserve_planar(plan, layer, rows, int64_t{s.tokens} * s.width(), 1, 2);
     view.position = s.width();
     view.column = 1;
   }
   const int padded = layer.heads * kStrip;
-  const View bias = reserve(plan, layer, s.tokens, padded, s.heads, 2);
-  const View key_mask = reserve(plan, layer, s.tokens, padded, 1, 4);
+  const View bias = reserve_planar(plan, layer, s.tokens, padded, s.heads, 2);
+  const View key_mask = reserve_planar(plan, layer, s.tokens, padded, 1, 4);
   View read_bias = bias;
   if (flag_of(problem, kTransposeBias)) std::swap(read_bias.row, read_bias.position);
 
@@ -126,26 +114,24 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
   for (int first = 0; first < s.tokens; first += rows) {
     LayerArgs part = layer;
     part.rows -= first;
-    part.x = from_row(layer.x, first, size_of(s.dtype));
-    part.out = from_row(layer.out, first, size_of(s.dtype));
-    part.mask = from_row(layer.mask, first, size_of(problem.tensors[kMask].dtype));
-    Args& before = start_layer<Args>(target, plan, part, 0, n.project);
-    std::ranges::copy(qkv, before.qkv);
-    before.bias = from_row(bias, first, 2);
-    before.key_mask = from_row(key_mask, first, 4);
-    for (View* view : {before.qkv, before.qkv + 1, before.qkv + 2, &before.bias, &before.key_mask})
-      plan.arguments.note(view->data, kWorkspace);
+    const auto from_first_row = [&](const View& view, DType dtype) {
+      return moved(view, view.row * first * size_of(dtype));
+    };
+    part.x = from_first_row(layer.x, s.dtype);
+    part.out = from_first_row(layer.out, s.dtype);
+    part.mask = from_first_row(layer.mask, problem.tensors[kMask].dtype);
+    Args& before = add_launch<Args>(plan, variant_of(target, plan.signature, kProject), part, 0);
+    for (int i = 0; i < 3; ++i) plan.bind(before.qkv[i], qkv[i]);
+    plan.bind(before.bias, from_first_row(bias, DType::kF16));
+    plan.bind(before.key_mask, from_first_row(key_mask, DType::kF32));
     before.head_count = s.heads;
     before.kept_rows = part.rows = std::min(part.rows, rows);
     before.inf = static_cast<float>(inf);
-    plan.add(variant_of(target, plan.signature, kProject));
 
     attention_bytes = std::max(attention_bytes, add_attention(target, plan, before, read_bias));
 
-    Args& after = start_layer<Args>(target, plan, part, n.project, n.update);
-    after.qkv[0] = qkv[0];
-    plan.arguments.note(after.qkv[0].data, kWorkspace);
-    plan.add(variant_of(target, plan.signature, kUpdate));
+    const Variant update = variant_of(target, plan.signature, kUpdate);
+    plan.bind(add_launch<Args>(plan, update, part, n.project).qkv[0], qkv[0]);
   }
   plan.workspace_bytes += attention_bytes;
 }

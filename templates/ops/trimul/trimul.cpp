@@ -42,23 +42,6 @@ Variant variant_of(const Target& target, const Signature& signature, int kernel)
                       kernel == kUpdate);
 }
 
-// A planar tensor, and the tensor of the call or the workspace that it lies in.
-struct Planes {
-  View view;
-  int source;
-
-  Planes from_channel(int channel) const {
-    Planes later = *this;
-    const auto address = reinterpret_cast<uintptr_t>(view.data) + 2 * view.column * channel;
-    later.view.data = reinterpret_cast<void*>(address);
-    return later;
-  }
-  void bind(Plan& plan, View& to) const {
-    to = view;
-    plan.arguments.note(to.data, source);
-  }
-};
-
 class Planner {
  public:
   Planner(const Target& target, const Problem& problem, Plan& plan, const LayerArgs& layer)
@@ -81,13 +64,15 @@ class Planner {
   // The factors of half of the channels at a time take a third less memory in all.
   void whole() {
     const int hidden = fields_.hidden;
-    const int count = 3 * plane_bytes() * hidden > problem_.spare_bytes ? hidden / 2 : hidden;
-    const Planes a = reserve(count), b = reserve(count), product = reserve(hidden);
+    const int64_t plane_bytes = 2 * batch() * layer_.length * padded();
+    const int count = 3 * plane_bytes * hidden > problem_.spare_bytes ? hidden / 2 : hidden;
+    const View a = reserve(count), b = reserve(count), product = reserve(hidden);
     for (int first = 0; first < hidden; first += count) {
-      product.from_channel(first).bind(plan_, make_factors(a, b, first, count).product);
+      Args& args = make_factors(a, b, kWorkspace, first, count);
+      plan_.bind(args.product, moved(product, first * plane_bytes));
       plan_.add(variant_of(target_, plan_.signature, kMultiply));
     }
-    update(product);
+    update(product, kWorkspace);
   }
 
   void up_to_product() {
@@ -100,32 +85,25 @@ class Planner {
            "factors has {} channels from number {} on, but both must be multiples of {}, within {}",
            count, first, kGroup, fields_.hidden);
     }
-    const Planes a = given(kFactors);
-    Planes b = a;
-    b.view.data = reinterpret_cast<void*>(reinterpret_cast<uintptr_t>(a.view.data) +
-                                          2 * problem_.tensors[kFactors].strides[0]);
-    make_factors(a, b, static_cast<int>(first), count);
+    const View a = given(kFactors), b = moved(a, 2 * problem_.tensors[kFactors].strides[0]);
+    make_factors(a, b, kFactors, static_cast<int>(first), count);
     plan_.outputs |= 1U << kFactors;
   }
 
   void after_product() {
     require_shape(problem_, kProduct, {fields_.hidden, batch(), layer_.length, padded()});
-    update(given(kProduct));
+    update(given(kProduct), kProduct);
   }
 
  private:
   int64_t batch() const { return int64_t{layer_.outers} * layer_.inners; }
   int64_t padded() const { return int64_t{layer_.heads} * kStrip; }
-  int64_t plane_bytes() const { return 2 * batch() * layer_.length * padded(); }
 
-  Planes reserve(int channels) {
-    const int64_t matrix = layer_.length * padded();
-    return {{reinterpret_cast<void*>(plan_.take(channels * plane_bytes())), matrix * layer_.inners,
-             matrix, padded(), 0, 1, matrix * batch()},
-            kWorkspace};
+  View reserve(int channels) {
+    return reserve_planar(plan_, layer_, layer_.length, padded(), channels, 2);
   }
 
-  Planes given(int role) const {
+  View given(int role) const {
     const Tensor& t = problem_.tensors[role];
     if (t.dtype != DType::kF16) {
       fail(ErrorCode::kInvalidArgument, "the dtype of {} is {}, but must be fp16",
@@ -133,30 +111,30 @@ class Planner {
     }
     require_aligned(problem_, role);
     const int64_t* strides = &t.strides[t.rank - 4];
-    return {{t.data, strides[1] * layer_.inners, strides[1], strides[2], 0, 1, strides[0]}, role};
+    return {t.data, strides[1] * layer_.inners, strides[1], strides[2], 0, 1, strides[0]};
   }
 
-  Args& start(const LayerArgs& layer, int first, int count) {
-    Args& args = start_layer<Args>(target_, plan_, layer, first, count);
+  Args& launch(int kernel, int first_panel) {
+    const Variant variant = variant_of(target_, plan_.signature, kernel);
+    Args& args = add_launch<Args>(plan_, variant, layer_, first_panel);
     // A sum of `length` products of two factors stays below the largest float16.
-    args.shrink = static_cast<float>(std::sqrt(3.9 / layer.length));
+    args.shrink = static_cast<float>(std::sqrt(3.9 / args.length));
     return args;
   }
 
-  Args& make_factors(const Planes& a, const Planes& b, int first, int count) {
-    LayerArgs layer = layer_;
-    if (flag_of(problem_, kIncoming)) transpose(layer);
-    Args& args = start(layer, first / kGroup * n_.group, count / kGroup * n_.group);
+  // `source` is the tensor that the views lie in, or kWorkspace.
+  Args& make_factors(const View& a, const View& b, int source, int first, int count) {
+    Args& args = launch(kMakeFactors, first / kGroup * n_.group);
+    if (flag_of(problem_, kIncoming)) transpose(args);
     args.groups = count / kGroup;
-    a.bind(plan_, args.a);
-    b.bind(plan_, args.b);
-    plan_.add(variant_of(target_, plan_.signature, kMakeFactors));
+    args.panel_count = args.groups * n_.group;
+    plan_.bind(args.a, a, source);
+    plan_.bind(args.b, b, source);
     return args;
   }
 
-  void update(const Planes& product) {
-    product.bind(plan_, start(layer_, n_.factors, n_.update).product);
-    plan_.add(variant_of(target_, plan_.signature, kUpdate));
+  void update(const View& product, int source) {
+    plan_.bind(launch(kUpdate, n_.factors).product, product, source);
   }
 
   const Target& target_;

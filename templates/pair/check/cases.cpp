@@ -1,42 +1,28 @@
 // The cases that every pair layer has.
 #include <fmt/format.h>
 
-#include "selftest/numbers.hpp"
 #include "templates/pair/check/spec.hpp"
 
 namespace attnjit::templates::pair {
 namespace {
 
-using selftest::Tier;
-
-class Catalogue {
- public:
-  explicit Catalogue(const Checks& layer) : layer_(layer) {}
+struct Catalogue {
+  const Checks& layer;
+  std::vector<Spec> specs;
 
   // The update is checked alone, unless a case asks for the residual, which could hide it.
   Spec& add(const std::string& name, int tokens, DType dtype = DType::kBF16, size_t width = 0) {
-    Fields fields = layer_.widths[width];
+    Fields fields = layer.widths[width];
     fields.tokens = tokens;
     fields.dtype = dtype;
-    return specs_.emplace_back(Spec{.name = fmt::format("{}/{}", layer_.operation.name, name),
-                                    .fields = fields,
-                                    .other_way = specs_.size() % 2 == 1,
-                                    .residual = false,
-                                    .seed = specs_.size() + 1});
+    return specs.emplace_back(Spec{.name = fmt::format("{}/{}", layer.operation.name, name),
+                                   .fields = fields,
+                                   .other_way = specs.size() % 2 == 1,
+                                   .residual = false,
+                                   .seed = specs.size() + 1});
   }
-
-  std::vector<selftest::Case> cases() const {
-    std::vector<selftest::Case> all;
-    for (const Spec& spec : specs_) all.push_back(make_case(layer_, spec));
-    return all;
-  }
-
- private:
-  const Checks& layer_;
-  std::vector<Spec> specs_;
 };
 
-constexpr DType kFloats[] = {DType::kBF16, DType::kF16, DType::kF32};
 constexpr size_t kNarrow = 1;  // every layer's second width is 64 channels
 
 void add_small(Catalogue& list, const Checks& layer) {
@@ -93,15 +79,17 @@ void add_models(Catalogue& list, const Checks& layer) {
 
 }  // namespace
 
-std::vector<selftest::Case> all_cases(const Checks& layer) {
-  Catalogue list(layer);
+std::vector<Case> all_cases(const Checks& layer) {
+  Catalogue list{layer};
   add_small(list, layer);
   add_models(list, layer);
-  return list.cases();
+  std::vector<Case> all;
+  for (const Spec& spec : list.specs) all.push_back(make_case(layer, spec));
+  return all;
 }
 
-std::vector<selftest::Case> random_case(const Checks& layer, uint64_t seed) {
-  selftest::Random random(seed);
+std::vector<Case> random_case(const Checks& layer, uint64_t seed) {
+  Random random(seed);
   Spec spec{.name = fmt::format("{}/random/{}", layer.operation.name, seed),
             .fields = layer.widths[random.bits() % layer.widths.size()],
             .batch = random.between(1, 2),
@@ -120,7 +108,7 @@ std::vector<selftest::Case> random_case(const Checks& layer, uint64_t seed) {
   return {make_case(layer, spec)};
 }
 
-selftest::Case model_case(const Checks& layer, const selftest::ModelCall& call) {
+Case model_case(const Checks& layer, const ModelCall& call) {
   Spec spec{.name = call.name,
             .fields = call.signature.as<Fields>(),
             .samples = call.samples,

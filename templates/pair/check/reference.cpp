@@ -7,31 +7,23 @@
 
 namespace attnjit::templates::pair {
 
-using selftest::Index;
-
-double sigmoid(double x) { return 1 / (1 + std::exp(-x)); }
-
-Inputs::Inputs(const selftest::Tensors& tensors) : shape_(tensors[kX].placement().shape) {
-  const selftest::Operand& x = tensors[kX];
-  const int64_t n = shape_[selftest::kRow];
+Inputs::Inputs(const Tensors& tensors) : shape_(tensors[kX].placement().shape) {
+  const Operand& x = tensors[kX];
+  const int64_t n = shape_[kRow];
   std::unordered_map<const std::byte*, int> known;
-  Line row_mask(n, 1);
   for (int64_t r = 0; r < shape_[0] * shape_[1] * n; ++r) {
     Index index = {r / n / shape_[1], r / n % shape_[1], r % n};
-    if (tensors.has(kMask)) tensors[kMask].read_line(index, row_mask);
-    masks_.insert(masks_.end(), row_mask.begin(), row_mask.end());
-    for (int64_t& j = index[selftest::kPosition]; j < n; ++j) {
+    const Line mask = tensors.has(kMask) ? tensors[kMask].read_line(index) : Line(n, 1);
+    for (int64_t& j = index[kPosition]; j < n; ++j) {
       const auto [entry, is_new] =
           known.try_emplace(x.at(x.placement().offset(index)), static_cast<int>(lines_.size()));
-      if (is_new) x.read_line(index, lines_.emplace_back(shape_[selftest::kColumn]));
-      numbers_.push_back(entry->second);
+      if (is_new) lines_.push_back(x.read_line(index));
+      positions_.push_back({entry->second, mask[j]});
     }
   }
   for (int role = kNormWeight; role < std::ssize(tensors.test_case().tensors); ++role) {
-    for (const Index& line : tensors.lines(role)) {
-      const int64_t columns = tensors[role].placement().shape[selftest::kColumn];
-      tensors[role].read_line(line, weights_[role].emplace_back(columns));
-    }
+    for (const Index& line : tensors.lines(role))
+      weights_[role].push_back(tensors[role].read_line(line));
   }
 }
 
@@ -53,14 +45,10 @@ Line Inputs::project(const Line& x, int role) const {
   return result;
 }
 
-size_t Inputs::position(const Index& row, int i, int j) const {
-  const int64_t n = shape_[selftest::kRow];
-  return ((row[0] * shape_[1] + row[1]) * n + i) * n + j;
+Inputs::Position Inputs::at(const Index& row, int i, int j, bool transposed) const {
+  if (transposed) std::swap(i, j);
+  const int64_t n = shape_[kRow];
+  return positions_[((row[0] * shape_[1] + row[1]) * n + i) * n + j];
 }
-
-int Inputs::line_number(const Index& row, int i, int j) const {
-  return numbers_[position(row, i, j)];
-}
-double Inputs::mask(const Index& row, int i, int j) const { return masks_[position(row, i, j)]; }
 
 }  // namespace attnjit::templates::pair

@@ -5,19 +5,11 @@
 
 #include <cmath>
 
-#include "selftest/numbers.hpp"
-
 namespace attnjit::templates::pair {
 namespace {
 
-using selftest::Index;
-using selftest::kColumn;
-using selftest::kPosition;
-using selftest::kRow;
-using selftest::Placement;
-
 Placement place_weight(const Spec& c, std::array<int, 2> shape) {
-  Placement p = selftest::dense(c.weight_dtype, {1, 1, 1, 1, shape[0], shape[1]});
+  Placement p = dense(c.weight_dtype, {1, 1, 1, 1, shape[0], shape[1]});
   if (c.strided) {
     p.strides[kPosition] = 1;
     p.strides[kColumn] = shape[0] + 1;
@@ -30,18 +22,17 @@ Placement place_weight(const Spec& c, std::array<int, 2> shape) {
 
 std::vector<Placement> place(const Checks& layer, const Spec& c) {
   const int n = c.fields.tokens, channels = c.fields.channels;
-  Placement out = selftest::dense(c.fields.dtype, {c.batch, c.samples, n, 1, n, channels});
-  out.axes = 0b110111;
-  Placement x = out;
-  if (c.strided) {
-    x = selftest::dense(c.fields.dtype, {c.batch, c.samples, n, 1, n, channels + 8});
-    x.shape = out.shape;
-    x.axes = out.axes;
-    std::swap(x.strides[kRow], x.strides[kPosition]);
-  }
+  const auto pairs = [&](int pitch) {
+    Placement p = dense(c.fields.dtype, {c.batch, c.samples, n, 1, n, pitch});
+    p.shape[kColumn] = channels;
+    p.axes = 0b110111;
+    return p;
+  };
+  Placement x = pairs(c.strided ? channels + 8 : channels), out = pairs(channels);
+  if (c.strided) std::swap(x.strides[kRow], x.strides[kPosition]);
   out.written_in = 0;
   // The samples share a mask.
-  Placement mask = selftest::dense(c.mask_dtype, {c.batch, 1, n, 1, 1, n});
+  Placement mask = dense(c.mask_dtype, {c.batch, 1, n, 1, 1, n});
   mask.axes = 0b100111;
   mask.whole = true;
   std::vector<Placement> all = {x, c.mask == Masking::kNone ? Placement{} : mask, out,
@@ -50,7 +41,7 @@ std::vector<Placement> place(const Checks& layer, const Spec& c) {
   return all;
 }
 
-void fill_x(const Spec& c, selftest::Tensors& tensors, selftest::Random& random) {
+void fill_x(const Spec& c, Tensors& tensors, Random& random) {
   if (c.sampled) tensors[kX].fill_with_noise(c.seed, 1);
   std::vector<float> line(c.fields.channels);
   for (const Index& index : tensors.lines(kX)) {
@@ -62,7 +53,7 @@ void fill_x(const Spec& c, selftest::Tensors& tensors, selftest::Random& random)
   }
 }
 
-void fill_mask(const Spec& c, selftest::Tensors& tensors, selftest::Random& random) {
+void fill_mask(const Spec& c, Tensors& tensors, Random& random) {
   const int n = c.fields.tokens, real = n - std::min(n / 4, 20);
   std::vector<float> line(n);
   for (const Index& index : tensors.lines(kMask)) {
@@ -81,8 +72,8 @@ float size_of_matrix(const Spec& c, std::string_view name) {
   return name == "b_weight" || name == "v_weight" ? size : 1;
 }
 
-void fill_tensors(const Spec& c, selftest::Tensors& tensors) {
-  selftest::Random random(c.seed);
+void fill_tensors(const Spec& c, Tensors& tensors) {
+  Random random(c.seed);
   fill_x(c, tensors, random);
   if (tensors.has(kMask)) fill_mask(c, tensors, random);
   for (int role = kNormWeight; role < std::ssize(tensors.test_case().tensors); ++role) {
@@ -99,15 +90,15 @@ void fill_tensors(const Spec& c, selftest::Tensors& tensors) {
   }
 }
 
-selftest::Reference expect(const Checks& layer, const Spec& c, const selftest::Tensors& tensors) {
+Reference expect(const Checks& layer, const Spec& c, const Tensors& tensors) {
   const Inputs inputs(tensors);
   const Checks::Update update = layer.reference(c, inputs);
-  selftest::Reference reference(tensors.test_case().tensors.size());
-  selftest::Expected& out = reference[kOut];
+  Reference reference(tensors.test_case().tensors.size());
+  Expected& out = reference[kOut];
   out.bound = c.fields.dtype == DType::kBF16 ? 3e-3 : 1.5e-3;
   for (const Index& index : tensors.lines(kOut)) {
     const int i = static_cast<int>(index[kRow]), j = static_cast<int>(index[kPosition]);
-    const Line& x = inputs.x(inputs.line_number(index, i, j));
+    const Line& x = inputs.x(inputs.at(index, i, j).line);
     const Line line = update(index, i, j);
     for (size_t k = 0; k < line.size(); ++k)
       out.values.push_back(line[k] + (c.residual ? x[k] : 0));
@@ -118,26 +109,25 @@ selftest::Reference expect(const Checks& layer, const Spec& c, const selftest::T
 
 }  // namespace
 
-selftest::Case make_case(const Checks& layer, const Spec& spec) {
+Case make_case(const Checks& layer, const Spec& spec) {
   const Fields& s = spec.fields;
-  selftest::Case c{
-      .name = spec.name,
-      .description =
-          fmt::format("{} of {}x{} times {}x{}x{} {}, {} wide", layer.operation.name, spec.batch,
-                      spec.samples, s.tokens, s.tokens, s.channels, name_of(s.dtype), s.width()),
-      .tier = spec.tier,
-      .sampled = spec.sampled,
-      .in_place = spec.in_place ? kOut : -1,
-      .seed = spec.seed,
-      .problem = {.operation = &layer.operation, .precision = Precision::kTF32},
-      .tensors = place(layer, spec),
-      .flops = {layer.flops(s) * spec.batch * spec.samples * s.tokens * s.tokens},
-      .fill = [spec](selftest::Tensors& tensors) { fill_tensors(spec, tensors); },
-      .reference = [&layer, spec](const selftest::Tensors& t) { return expect(layer, spec, t); }};
+  Case c{.name = spec.name,
+         .description =
+             fmt::format("{} of {}x{} times {}x{}x{} {}, {} wide", layer.operation.name, spec.batch,
+                         spec.samples, s.tokens, s.tokens, s.channels, name_of(s.dtype), s.width()),
+         .tier = spec.tier,
+         .sampled = spec.sampled,
+         .in_place = spec.in_place ? kOut : -1,
+         .seed = spec.seed,
+         .problem = {.operation = &layer.operation, .precision = Precision::kTF32},
+         .tensors = place(layer, spec),
+         .flops = {layer.flops(s) * spec.batch * spec.samples * s.tokens * s.tokens},
+         .fill = [spec](Tensors& tensors) { fill_tensors(spec, tensors); },
+         .reference = [&layer, spec](const Tensors& t) { return expect(layer, spec, t); }};
   c.problem.scalars[kResidual] = spec.residual;
   if (spec.in_parts) c.problem.spare_bytes = 0;
   // Small cases too then give a block several rounds.
-  if (spec.tier == selftest::Tier::kSmall) c.problem.compute_units = 2;
+  if (spec.tier == Tier::kSmall) c.problem.compute_units = 2;
   layer.set_scalars(spec, c.problem);
   return c;
 }

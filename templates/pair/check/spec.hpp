@@ -9,6 +9,8 @@
 
 namespace attnjit::templates::pair {
 
+using namespace selftest;
+
 enum class Values : uint8_t {
   kNormal,
   kLarge,         // x of 1e4
@@ -31,24 +33,26 @@ struct Spec {
   Values values = Values::kNormal;
   Masking mask = Masking::kRandom;
   DType mask_dtype = DType::kF32, weight_dtype = DType::kF32;
-  selftest::Tier tier = selftest::Tier::kSmall;
+  Tier tier = Tier::kSmall;
   bool sampled = false;
   uint64_t seed = 1;
 };
 
-using Line = std::vector<double>;
-
 // The inputs of a case in float64.
 class Inputs {
  public:
-  explicit Inputs(const selftest::Tensors& tensors);
+  explicit Inputs(const Tensors& tensors);
 
   // The norm with the weight and bias from this role on, and the product with a matrix.
   Line normalise(Line x, int weight_role) const;
   Line project(const Line& x, int role) const;
 
   // Equal lines of x have one number, so that a large case works out what follows from each once.
-  int line_number(const selftest::Index& row, int i, int j) const;
+  struct Position {
+    int line;
+    double mask;
+  };
+  Position at(const Index& row, int i, int j, bool transposed = false) const;
   template <typename Derive>
   std::vector<Line> for_each_line(Derive derive) const {
     std::vector<Line> results;
@@ -56,24 +60,18 @@ class Inputs {
     return results;
   }
   const Line& x(int number) const { return lines_[number]; }
-  double mask(const selftest::Index& row, int i, int j) const;
 
  private:
-  size_t position(const selftest::Index& row, int i, int j) const;
-
-  selftest::Index shape_;
+  Index shape_;
   std::vector<Line> lines_;
-  std::vector<int> numbers_;
-  Line masks_;
+  std::vector<Position> positions_;
   std::map<int, std::vector<Line>> weights_;
 };
-
-double sigmoid(double x);
 
 // What a layer adds to the checks.
 struct Checks {
   const Operation& operation;
-  std::vector<Fields> widths;  // those of the models, the usual one first
+  std::span<const Fields> widths;  // those of the models, the usual one first
 
   // Rows and columns of each of its own tensors; one row makes a vector.
   std::vector<std::array<int, 2>> (*shapes)(const Fields&);
@@ -81,20 +79,20 @@ struct Checks {
   double (*flops)(const Fields&);  // for one position
 
   // Gives a function from a position to its update.
-  using Update = std::function<Line(const selftest::Index& row, int i, int j)>;
+  using Update = std::function<Line(const Index& row, int i, int j)>;
   Update (*reference)(const Spec&, const Inputs&);
 };
 
-selftest::Case make_case(const Checks& layer, const Spec& spec);
+Case make_case(const Checks& layer, const Spec& spec);
 
 // The members of a Suite.
-std::vector<selftest::Case> all_cases(const Checks& layer);
-std::vector<selftest::Case> random_case(const Checks& layer, uint64_t seed);
-selftest::Case model_case(const Checks& layer, const selftest::ModelCall& call);
+std::vector<Case> all_cases(const Checks& layer);
+std::vector<Case> random_case(const Checks& layer, uint64_t seed);
+Case model_case(const Checks& layer, const ModelCall& call);
 
-template <const Checks& (*kLayer)()>
-constexpr selftest::Suite kSuiteOf = {
-    [] { return all_cases(kLayer()); }, [](uint64_t seed) { return random_case(kLayer(), seed); },
-    [](const selftest::ModelCall& call) { return model_case(kLayer(), call); }};
+template <const Checks& kLayer>
+constexpr Suite kSuiteOf = {[] { return all_cases(kLayer); },
+                            [](uint64_t seed) { return random_case(kLayer, seed); },
+                            [](const ModelCall& call) { return model_case(kLayer, call); }};
 
 }  // namespace attnjit::templates::pair

@@ -2,7 +2,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
+#include <cmath>
 
 #include "templates/ops/attention/check/spec.hpp"
 
@@ -11,7 +11,6 @@ namespace {
 
 constexpr DType kBF16 = DType::kBF16, kF16 = DType::kF16, kF32 = DType::kF32;
 constexpr DType kNone = DType::kNone, kBool = DType::kBool;
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Enough rows for the kernels that share a bias tile between rows, and a remainder.
 constexpr int kManyRows = 19;
@@ -24,10 +23,15 @@ class Catalogue {
     if (c.backward) c.name.insert(0, "backward/");
     // From the name, so that a case keeps its numbers when others are added.
     for (const char letter : c.name) c.seed = Random(c.seed + letter).bits() >> 16;
-    all.push_back(std::move(c));
+    all.push_back(make_case(c));
   }
 
-  std::vector<Spec> all;
+  // The name's last part is the dtype.
+  void add_each_dtype(const Spec& c, const std::string& name) {
+    for (const DType dtype : kFloats) add(with_dtype(c, dtype), "{}/{}", name, name_of(dtype));
+  }
+
+  std::vector<Case> all;
 };
 
 Tier small_if(bool condition) { return condition ? Tier::kSmall : Tier::kDefault; }
@@ -69,31 +73,28 @@ void add_lengths(Catalogue& list, const Spec& base) {
   }
 }
 
-std::vector<ModelCall> attention_calls(int tokens) {
-  std::vector<ModelCall> calls = model_calls(tokens);
-  std::erase_if(calls,
-                [](const ModelCall& call) { return call.signature.operation != &kOperation; });
-  return calls;
+// The models' calls of attention, by the names that `attnjit bench` knows.
+std::vector<Spec> model_specs(int tokens, const Spec& base) {
+  std::vector<Spec> specs;
+  for (ModelCall& call : model_calls(tokens)) {
+    call.backward = base.backward;
+    if (call.signature.operation == &kOperation) specs.push_back(model_spec(call));
+  }
+  return specs;
 }
 
 void add_models(Catalogue& list, const Spec& base) {
-  for (const ModelCall& call : attention_calls(19)) {
-    Spec c = model_spec(call);
+  for (Spec& c : model_specs(19, base)) {
     c.sampled = false;
-    c.backward = base.backward;
     c.samples = std::min(c.samples, 2);
     c.rows = std::min(c.rows, c.heads > 4 || c.keys > 19 ? 3 : 17);
     if (c.name == "msa-column") c = square(c, 45);
     list.add(c, "model/{}", c.name);
   }
-  for (const ModelCall& call : attention_calls(203)) {
-    Spec c = model_spec(call);
+  for (Spec& c : model_specs(203, base)) {
     c.tier = Tier::kDefault;
-    c.backward = base.backward;
     if (c.name == "msa-column") c = square(c, 508);
-    for (const DType dtype : {kBF16, kF16, kF32}) {
-      list.add(with_dtype(c, dtype), "model/{}/203/{}", c.name, name_of(dtype));
-    }
+    list.add_each_dtype(c, fmt::format("model/{}/203", c.name));
   }
 }
 
@@ -109,8 +110,8 @@ void add_types(Catalogue& list, const Spec& base) {
   list.add(rounded, "dtype/fp32-as-bf16");
   list.add(many_rows(rounded), "dtype/fp32-as-bf16/many-rows");
 
-  for (const DType dtype : {kBF16, kF16, kF32}) {
-    for (const DType other : {kBF16, kF16, kF32}) {
+  for (const DType dtype : kFloats) {
+    for (const DType other : kFloats) {
       if (other == dtype) continue;
       Spec c = with_dtype(base, dtype);
       c.bias = c.mask = other;
@@ -216,13 +217,13 @@ void add_masks(Catalogue& list, const Spec& base) {
     list.add(c, "mask/{}/soft", name);
   }
 
-  for (const DType dtype : {kBF16, kF16, kF32}) {
+  for (const DType dtype : kFloats) {
     c = with_dtype(base, dtype);
     c.masking = Masking::kFullRows;
     c.lse = true;
-    for (const float value : {-1e4F, -1e6F, -1e9F, -1e10F, lowest(dtype), -kInfinity}) {
+    for (const float value : {-1e4F, -1e6F, -1e9F, -1e10F, lowest(dtype), -INFINITY}) {
       c.mask_value = value;
-      c.mask = value < lowest(dtype) && value != -kInfinity ? kF32 : dtype;
+      c.mask = value < lowest(dtype) && value != -INFINITY ? kF32 : dtype;
       c.tier = small_if(!base.backward || value == -1e9F || dtype == kBF16);
       list.add(c, "fully-masked/{}/{:.0e}", name_of(dtype), value);
     }
@@ -249,9 +250,7 @@ void add_logits(Catalogue& list, const Spec& base) {
     Spec c = square(base, 76);
     c.logits = logits;
     c.lse = true;
-    for (const DType dtype : {kBF16, kF16, kF32}) {
-      list.add(with_dtype(c, dtype), "logits/{}/{}", name, name_of(dtype));
-    }
+    list.add_each_dtype(c, fmt::format("logits/{}", name));
     list.add(many_rows(square(c, 35)), "logits/{}/many-rows", name);
     list.add(many_rows(square(c, 300)), "logits/{}/300", name);
   }
@@ -298,8 +297,8 @@ void add_padding(Catalogue& list, const Spec& base) {
   c.keys = 200;
   c.masking = Masking::kFullRows;
   c.lse = true;
-  for (const DType dtype : {kBF16, kF16, kF32}) {
-    c.mask_value = dtype == kF16 ? -kInfinity : -1e9F;
+  for (const DType dtype : kFloats) {
+    c.mask_value = dtype == kF16 ? -INFINITY : -1e9F;
     list.add(with_dtype(c, dtype), "padding/{}", name_of(dtype));
   }
   list.add(tf32(c), "padding/tf32");
@@ -313,9 +312,7 @@ void add_padding(Catalogue& list, const Spec& base) {
 void add_options(Catalogue& list, const Spec& base) {
   Spec c = base;
   c.gate = true;
-  for (const DType dtype : {kBF16, kF16, kF32}) {
-    list.add(with_dtype(c, dtype), "gate/{}", name_of(dtype));
-  }
+  list.add_each_dtype(c, "gate");
   c.lse = true;
   list.add(many_rows(c), "gate/many-rows");
   for (const double scale : {0.3, 1e-3, -0.2}) {
@@ -363,17 +360,11 @@ void add_persistent(Catalogue& list) {
 }
 
 void add_nans(Catalogue& list) {
-  for (const auto& [nan, name] : {std::pair{Nan::kInQ, "q"},
-                                  {Nan::kInK, "k"},
-                                  {Nan::kInV, "v"},
-                                  {Nan::kInBias, "bias"},
-                                  {Nan::kInMask, "mask"},
-                                  {Nan::kInGate, "gate"}}) {
-    Spec c{.gate = nan == Nan::kInGate, .lse = true, .nan = nan};
-    for (const DType dtype : {kBF16, kF16, kF32}) {
-      list.add(with_dtype(c, dtype), "nan/{}/{}", name, name_of(dtype));
-    }
-    if (nan == Nan::kInK || nan == Nan::kInV) list.add(many_rows(c), "nan/{}/many-rows", name);
+  for (const Role role : {kQ, kK, kV, kBias, kMask, kGate}) {
+    const std::string_view name = kOperation.tensors[role];
+    Spec c{.gate = role == kGate, .lse = true, .nan = role};
+    list.add_each_dtype(c, fmt::format("nan/{}", name));
+    if (role == kK || role == kV) list.add(many_rows(c), "nan/{}/many-rows", name);
     list.add(tf32(c), "nan/{}/tf32", name);
     c.precision = Precision::kBF16;
     list.add(with_dtype(c, kF32), "nan/{}/fp32-as-bf16", name);
@@ -400,11 +391,10 @@ void add_gradients(Catalogue& list) {
                  .backward = true};
     list.add(with_dtype(c, dtype), "persistent/{}", name_of(dtype));
   }
-  for (const DType dtype : {kBF16, kF16, kF32}) {
-    list.add(with_dtype({.nan = Nan::kInGradOut, .backward = true}, dtype), "nan/grad-out/{}",
+  for (const DType dtype : kFloats) {
+    list.add(with_dtype({.nan = kGradOut, .backward = true}, dtype), "nan/grad-out/{}",
              name_of(dtype));
-    list.add(with_dtype({.nan = Nan::kInBias, .backward = true}, dtype), "nan/bias/{}",
-             name_of(dtype));
+    list.add(with_dtype({.nan = kBias, .backward = true}, dtype), "nan/bias/{}", name_of(dtype));
   }
   for (const int n : {184, 292}) {
     for (const DType dtype : {kBF16, kF16}) {
@@ -418,14 +408,12 @@ void add_gradients(Catalogue& list) {
 
 void add_large(Catalogue& list, const Spec& base) {
   const auto triangle = [&](int n) {
-    const std::vector<ModelCall> calls = model_calls(n);
-    Spec c = model_spec(*std::ranges::find(calls, "triangle", &ModelCall::name));
+    const std::vector<Spec> specs = model_specs(n, base);
+    Spec c = *std::ranges::find(specs, "triangle", &Spec::name);
     c.tier = n > 800 ? Tier::kLarge : Tier::kDefault;
-    c.backward = base.backward;
     return c;
   };
-  for (const int n : {384, 590, 737, 1024}) list.add(triangle(n), "large/{}", n);
-  list.add(triangle(3000), "large/3000");
+  for (const int n : {384, 590, 737, 1024, 3000}) list.add(triangle(n), "large/{}", n);
   if (!base.backward) {
     Spec c = triangle(3000);
     c.batch = 2;
@@ -460,13 +448,10 @@ std::vector<Case> catalogue() {
     (backward ? add_gradients : add_nans)(list);
     if (!backward) add_persistent(list);
     for (uint64_t seed = 1; seed <= (backward ? 12 : 24); ++seed) {
-      Spec& c = list.all.emplace_back(random_spec(seed, backward));
-      c.tier = small_if(seed <= 3);
+      list.all.emplace_back(make_case(random_spec(seed, backward))).tier = small_if(seed <= 3);
     }
   }
-  std::vector<Case> cases;
-  std::ranges::transform(list.all, std::back_inserter(cases), make_case);
-  return cases;
+  return std::move(list.all);
 }
 
 }  // namespace attnjit::templates::attention

@@ -2,14 +2,11 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <limits>
 
 #include "templates/ops/attention/check/spec.hpp"
 
 namespace attnjit::templates::attention {
 namespace {
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 // Rows outside the sample get an output gradient this small, so that the sample alone decides the
 // bias gradient, while the arithmetic still runs on random bits.
@@ -50,7 +47,7 @@ void shape_logits(const Spec& c, Role role, const Index& index, std::span<float>
   } else if (c.logits == Logits::kShiftedByBias && role == kBias && shift_of(index) != 0) {
     std::ranges::fill(line, shift_of(index));
   } else if (c.logits == Logits::kBiasHoles && role == kBias && chosen) {
-    const float depths[] = {-kInfinity, -kInfinity, -2e4F, lowest(c.bias)};
+    const float depths[] = {-INFINITY, -INFINITY, -2e4F, lowest(c.bias)};
     const int64_t kind = variety_of(index) % 4;
     std::fill_n(line.begin(), kind == 0 ? line.size() : line.size() * 9 / 10, depths[kind]);
   }
@@ -100,16 +97,14 @@ void fill_inputs(const Spec& c, Tensors& tensors) {
   for (int role = 0; role < kOut; ++role) {
     if (tensors.has(role)) fill(c, static_cast<Role>(role), tensors);
   }
-  if (c.nan == Nan::kNone) return;
-  constexpr Role kTargets[] = {kRoles, kQ, kK, kV, kBias, kMask, kGate, kGradOut};
-  const Role role = kTargets[static_cast<int>(c.nan)];
+  if (c.nan == kRoles) return;
   // In the first row, whose last key is never masked. Other rows share the bias, and may skip the
   // steps that they mask, but not the first.
-  const Index& shape = tensors[role].placement().shape;
-  const int64_t column = role == kBias ? kStep - 1 : shape[kColumn] - 1;
+  const Index& shape = tensors[c.nan].placement().shape;
+  const int64_t column = c.nan == kBias ? kStep - 1 : shape[kColumn] - 1;
   const Index index{0, 0, 0, shape[kHead] - 1, shape[kPosition] - 1, column};
   // With all bits of its payload set, careless rounding turns it into zero.
-  tensors[role].write(index, std::bit_cast<float>(0x7fffffff));
+  tensors[c.nan].write_line(index, std::array{std::bit_cast<float>(0x7fffffff)});
 }
 
 }  // namespace attnjit::templates::attention

@@ -1,9 +1,7 @@
 #include <algorithm>
 #include <cmath>
-#include <limits>
 #include <mutex>
 #include <numeric>
-#include <span>
 
 #include "selftest/parallel.hpp"
 #include "support/env.hpp"
@@ -12,60 +10,41 @@
 namespace attnjit::templates::attention {
 namespace {
 
-using Vector = std::vector<double>;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
-
-void add_scaled(double* to, double factor, const double* from, size_t count) {
-  for (size_t i = 0; i < count; ++i) to[i] += factor * from[i];
+void add_scaled(double* to, double factor, const Line& from) {
+  for (size_t i = 0; i < from.size(); ++i) to[i] += factor * from[i];
 }
 
-double dot(const Vector& a, const Vector& b) {
+double dot(const Line& a, const Line& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
 }
 
-// The keys or the values of one head.
-class Matrix {
- public:
-  Matrix(size_t rows, size_t columns)
-      : rows_(rows), columns_(columns), by_row_(rows * columns), by_column_(rows * columns) {}
+using Matrix = std::vector<Line>;
 
-  void set_row(size_t row, const Vector& values) {
-    for (size_t i = 0; i < columns_; ++i) {
-      by_row_[row * columns_ + i] = by_column_[i * rows_ + row] = values[i];
-    }
+Matrix transposed(const Matrix& matrix) {
+  Matrix result(matrix.empty() ? 0 : matrix.front().size());
+  for (const Line& row : matrix) {
+    for (size_t i = 0; i < row.size(); ++i) result[i].push_back(row[i]);
   }
+  return result;
+}
 
-  Vector times(const Vector& x) const {
-    Vector result(rows_);
-    for (size_t i = 0; i < columns_; ++i) {
-      add_scaled(result.data(), x[i], &by_column_[i * rows_], rows_);
-    }
-    return result;
-  }
-
-  Vector weighted_rows(const Vector& weights) const {
-    Vector result(columns_);
-    for (size_t i = 0; i < rows_; ++i) {
-      add_scaled(result.data(), weights[i], &by_row_[i * columns_], columns_);
-    }
-    return result;
-  }
-
- private:
-  size_t rows_, columns_;
-  Vector by_row_, by_column_;
-};
+// Every product takes this form, because its inner loop vectorises.
+Line weighted_rows(const Matrix& matrix, const Line& weights) {
+  Line result(matrix.front().size());
+  for (size_t i = 0; i < matrix.size(); ++i) add_scaled(result.data(), weights[i], matrix[i]);
+  return result;
+}
 
 struct Softmax {
-  Vector weights;
-  double lse = -kInfinity;
+  Line weights;
+  double lse = -INFINITY;
   double slack = 0;
 };
 
-Softmax softmax(Vector scores) {
-  double top = -kInfinity;
+Softmax softmax(Line scores) {
+  double top = -INFINITY;
   for (const double score : scores) top = score > top || std::isnan(score) ? score : top;
-  if (top == -kInfinity) return {Vector(scores.size())};
+  if (top == -INFINITY) return {Line(scores.size())};
   double sum = 0;
   for (double& score : scores) sum += score = std::exp(score - top);
   for (double& score : scores) score /= sum;
@@ -83,24 +62,24 @@ class Head {
         number_(number),
         index_(tensors.rows()[number / case_.heads]),
         reference_(reference),
-        bias_mutex_(bias_mutex),
-        k_(case_.keys, case_.dim),
-        v_(case_.keys, case_.dim) {
+        bias_mutex_(bias_mutex) {
     index_[kHead] = static_cast<int64_t>(number % case_.heads);
     for (int key = 0; key < case_.keys; ++key) {
-      k_.set_row(key, read(kK, key));
-      v_.set_row(key, read(kV, key));
+      k_.push_back(read(kK, key));
+      v_.push_back(read(kV, key));
     }
+    k_columns_ = transposed(k_);
+    v_columns_ = transposed(v_);
   }
 
   void compute(int query) {
-    const Vector q = read(kQ, query);
+    const Line q = read(kQ, query);
     const Softmax p = softmax(scores(q, query));
-    Vector out = v_.weighted_rows(p.weights);
-    Vector gate(case_.dim, 1.0);
+    Line out = weighted_rows(v_, p.weights);
+    Line gate(case_.dim, 1.0);
     if (case_.gate) {
       gate = read(kGate, query);
-      for (double& g : gate) g = 1 / (1 + std::exp(-g));
+      for (double& g : gate) g = sigmoid(g);
     }
     for (int i = 0; i < case_.dim; ++i) out[i] *= gate[i];
     store(kOut, query, out, p.slack);
@@ -109,24 +88,23 @@ class Head {
   }
 
  private:
-  Vector read(Role role, int position) const {
+  Line read(Role role, int position) const {
     Index index = index_;
     index[kPosition] = position;
-    Vector line(tensors_[role].placement().shape[kColumn]);
-    tensors_[role].read_line(index, line);
+    Line line = tensors_[role].read_line(index);
     if (case_.precision == Precision::kBF16 && role <= kV) {
       for (double& value : line) value = round_to(DType::kBF16, static_cast<float>(value));
     }
     return line;
   }
 
-  Vector scores(const Vector& q, int query) const {
-    Vector s = k_.times(q);
+  Line scores(const Line& q, int query) const {
+    Line s = weighted_rows(k_columns_, q);
     const double scale = case_.effective_scale();
     for (double& score : s) score *= scale;
-    if (tensors_.has(kBias)) add_scaled(s.data(), 1, read(kBias, query).data(), s.size());
+    if (tensors_.has(kBias)) add_scaled(s.data(), 1, read(kBias, query));
     if (!tensors_.has(kMask)) return s;
-    const Vector mask = read(kMask, query);
+    const Line mask = read(kMask, query);
     for (size_t key = 0; key < s.size(); ++key) {
       double m = mask[key];
       if (case_.mask == DType::kBool) m = m != 0 ? 0 : kMaskedScore;
@@ -136,48 +114,46 @@ class Head {
     return s;
   }
 
-  void store(Role role, int query, const Vector& values, double slack) {
-    const size_t line = number_ * case_.queries + query;
-    std::ranges::copy(values, &reference_[role].values[line * values.size()]);
-    reference_[role].slack[line] = slack;
+  // Adds a multiple of `values` to a line of an output, which starts as zeros.
+  void add(Role role, size_t line, double factor, const Line& values, double slack) {
+    Expected& expected = reference_[role];
+    add_scaled(&expected.values[line * values.size()], factor, values);
+    expected.slack[line] = std::max(expected.slack[line], slack);
+  }
+
+  void store(Role role, int query, const Line& values, double slack) {
+    add(role, number_ * case_.queries + query, 1, values, slack);
   }
 
   // Adds the outer product of `weights` and `values` to a gradient with a line for each key.
-  void accumulate(Role role, const Vector& weights, const Vector& values, double slack) {
-    Expected& expected = reference_[role];
-    for (size_t key = 0; key < weights.size(); ++key) {
-      const size_t line = number_ * weights.size() + key;
-      add_scaled(&expected.values[line * values.size()], weights[key], values.data(),
-                 values.size());
-      expected.slack[line] = std::max(expected.slack[line], slack);
-    }
+  void accumulate(Role role, const Line& weights, const Line& values, double slack) {
+    for (int key = 0; key < case_.keys; ++key)
+      add(role, number_ * case_.keys + key, weights[key], values, slack);
   }
 
-  void accumulate_bias(int query, const Vector& grad_scores, double slack) {
+  void accumulate_bias(int query, const Line& grad_scores, double slack) {
     const Index& shape = tensors_[kGradBias].placement().shape;
     Index index = index_;
     index[kPosition] = query;
     int64_t line = 0;
     for (int axis = 0; axis < kColumn; ++axis)
       line = line * shape[axis] + index[axis] % shape[axis];
-    Expected& expected = reference_[kGradBias];
     const std::scoped_lock lock(bias_mutex_);
-    add_scaled(&expected.values[line * case_.keys], 1, grad_scores.data(), case_.keys);
-    expected.slack[line] = std::max(expected.slack[line], slack);
+    add(kGradBias, line, 1, grad_scores, slack);
   }
 
-  void differentiate(int query, const Vector& q, const Softmax& p, const Vector& out,
-                     const Vector& gate) {
-    Vector grad = read(kGradOut, query);
+  void differentiate(int query, const Line& q, const Softmax& p, const Line& out,
+                     const Line& gate) {
+    Line grad = read(kGradOut, query);
     if (case_.gate) {
-      Vector grad_gate(case_.dim);
+      Line grad_gate(case_.dim);
       for (int i = 0; i < case_.dim; ++i) grad_gate[i] = grad[i] * out[i] * (1 - gate[i]);
       store(kGradGate, query, grad_gate, p.slack);
     }
     for (int i = 0; i < case_.dim; ++i) grad[i] *= gate[i];
     accumulate(kGradV, p.weights, grad, p.slack);
 
-    Vector grad_scores = v_.times(grad);
+    Line grad_scores = weighted_rows(v_columns_, grad);
     const double mean = dot(p.weights, grad_scores);
     for (int key = 0; key < case_.keys; ++key) {
       grad_scores[key] = p.weights[key] * (grad_scores[key] - mean);
@@ -186,7 +162,7 @@ class Head {
 
     const double scale = case_.effective_scale();
     for (double& value : grad_scores) value *= scale;
-    store(kGradQ, query, k_.weighted_rows(grad_scores), p.slack);
+    store(kGradQ, query, weighted_rows(k_, grad_scores), p.slack);
     accumulate(kGradK, grad_scores, q, p.slack);
   }
 
@@ -196,7 +172,7 @@ class Head {
   Index index_;
   Reference& reference_;
   std::mutex& bias_mutex_;
-  Matrix k_, v_;
+  Matrix k_, v_, k_columns_, v_columns_;
 };
 
 double forward_bound(DType dtype) {
@@ -217,7 +193,7 @@ Reference compute_reference(const Spec& c, const Tensors& tensors) {
   for (int role = kOut; role < kRoles; ++role) {
     if (!tensors.has(role) || role == kStats) continue;
     const size_t lines = tensors.lines(role).size();
-    reference[role] = {Vector(lines * tensors[role].placement().shape[kColumn]), Vector(lines),
+    reference[role] = {Line(lines * tensors[role].placement().shape[kColumn]), Line(lines),
                        error_bound(c, role), role == kLse};
     // With one key, the gradients through the scores cancel.
     if (role >= kGradQ && role != kGradGate && c.keys == 1) reference[role].measured_by = kGradV;

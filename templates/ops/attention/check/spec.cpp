@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 namespace attnjit::templates::attention {
 
@@ -72,7 +71,7 @@ Spec random_spec(uint64_t seed, bool backward) {
   c.mask_spread = spread(20, 35);
   c.mask_spread.row = random.chance(80);
   c.masking = random.one_of({Masking::kMixed, Masking::kFullRows, Masking::kSoft});
-  c.mask_value = random.one_of({-1e4F, -1e9F, -1e10F, -std::numeric_limits<float>::infinity()});
+  c.mask_value = random.one_of({-1e4F, -1e9F, -1e10F, -INFINITY});
   if (random.chance(30)) c.scale = random.one_of({0.5, 1.25, -1.0}) / std::sqrt(c.dim);
   c.gate = random.chance(40);
   c.lse = random.chance(40);

@@ -4,7 +4,6 @@
 #include <string>
 #include <vector>
 
-#include "selftest/numbers.hpp"
 #include "selftest/tensors.hpp"
 #include "templates/ops/attention/attention.hpp"
 
@@ -57,8 +56,6 @@ enum class Logits : uint8_t {
   kBiasHoles,       // the bias holds a mask, and is -inf for all keys of some queries
 };
 
-enum class Nan : uint8_t { kNone, kInQ, kInK, kInV, kInBias, kInMask, kInGate, kInGradOut };
-
 // One call to check. Its tensors are [batch, samples, rows, heads, position, column], less any
 // leading axes of size 1.
 struct Spec {
@@ -83,7 +80,7 @@ struct Spec {
   bool gate = false;
   bool lse = false;
   Logits logits = Logits::kPlain;
-  Nan nan = Nan::kNone;
+  Role nan = kRoles;  // the input that holds a NaN, if any
 
   bool backward = false;
   bool bias_gradient = true;

@@ -8,27 +8,24 @@
 namespace attnjit::templates::triangle_attention {
 namespace {
 
-class Attention {
- public:
-  Attention(const Spec& spec, const Inputs& in) : spec_(spec), in_(in) {
-    for (int m = kMatrixQ; m <= kMatrixGate; ++m)
-      projected_[m] = in.for_each_line([&](const Line& y) { return in.project(y, kQWeight + m); });
-  }
+Checks::Update reference(const Spec& spec, const Inputs& in) {
+  std::array<std::vector<Line>, kMatrixOut> projected;
+  for (int m = kMatrixQ; m <= kMatrixGate; ++m)
+    projected[m] = in.for_each_line([&](const Line& y) { return in.project(y, kQWeight + m); });
 
   // Around the ending node, all is as around the starting node of the transposed tensor.
-  Line operator()(const selftest::Index& row, int i, int j) const {
-    if (spec_.other_way) std::swap(i, j);
-    const int n = spec_.fields.tokens, dim = spec_.fields.head_dim;
+  return [&, projected = std::move(projected)](const Index& row, int i, int j) {
+    if (spec.other_way) std::swap(i, j);
+    const int n = spec.fields.tokens, dim = spec.fields.head_dim;
     const auto at = [&](int matrix, int a, int b) -> const Line& {
-      return projected_[matrix]
-                       [spec_.other_way ? in_.line_number(row, b, a) : in_.line_number(row, a, b)];
+      return projected[matrix][in.at(row, a, b, spec.other_way).line];
     };
-    Line out(spec_.fields.width()), scores(n);
+    Line out(spec.fields.width()), scores(n);
     for (int first = 0; first < std::ssize(out); first += dim) {
       const double* q = &at(kMatrixQ, i, j)[first];
       for (int k = 0; k < n; ++k) {
-        const Line& bias = spec_.transpose_bias ? at(kMatrixBias, k, j) : at(kMatrixBias, j, k);
-        const double mask = spec_.other_way ? in_.mask(row, k, i) : in_.mask(row, i, k);
+        const Line& bias = spec.transpose_bias ? at(kMatrixBias, k, j) : at(kMatrixBias, j, k);
+        const double mask = in.at(row, i, k, spec.other_way).mask;
         const double dot = std::transform_reduce(q, q + dim, &at(kMatrixK, i, k)[first], 0.0);
         // In float32, as in the models, the mask absorbs the score.
         scores[k] = mask == 0 ? -1e9 : dot / std::sqrt(dim) + bias[first / dim];
@@ -42,34 +39,27 @@ class Attention {
       }
     }
     for (size_t d = 0; d < out.size(); ++d) out[d] *= sigmoid(at(kMatrixGate, i, j)[d]);
-    return in_.project(out, kOutWeight);
-  }
-
- private:
-  const Spec& spec_;
-  const Inputs& in_;
-  std::array<std::vector<Line>, kMatrixOut> projected_;
-};
-
-const Checks& checks() {
-  static const Checks kChecks = {
-      kOperation,
-      {{128, 0, 4, 32}, {64, 0, 4, 16}, {64, 0, 4, 32}, {256, 0, 8, 32}},
-      [](const Fields& s) -> std::vector<std::array<int, 2>> {
-        const std::array wide = {s.width(), s.channels};
-        return {wide, wide, wide, {s.heads, s.channels}, wide, {s.channels, s.width()}};
-      },
-      [](const Spec& spec, Problem& problem) {
-        problem.scalars[kEnding] = spec.other_way;
-        problem.scalars[kTransposeBias] = spec.transpose_bias;
-      },
-      [](const Fields& s) { return 2.0 * s.width() * (5 * s.channels + 2 * s.tokens); },
-      [](const Spec& spec, const Inputs& in) -> Checks::Update { return Attention(spec, in); }};
-  return kChecks;
+    return in.project(out, kOutWeight);
+  };
 }
+
+constexpr Fields kWidths[] = {{128, 0, 4, 32}, {64, 0, 4, 16}, {64, 0, 4, 32}, {256, 0, 8, 32}};
+constexpr Checks kChecks = {
+    kOperation,
+    kWidths,
+    [](const Fields& s) -> std::vector<std::array<int, 2>> {
+      const std::array wide = {s.width(), s.channels};
+      return {wide, wide, wide, {s.heads, s.channels}, wide, {s.channels, s.width()}};
+    },
+    [](const Spec& spec, Problem& problem) {
+      problem.scalars[kEnding] = spec.other_way;
+      problem.scalars[kTransposeBias] = spec.transpose_bias;
+    },
+    [](const Fields& s) { return 2.0 * s.width() * (5 * s.channels + 2 * s.tokens); },
+    reference};
 
 }  // namespace
 
-extern const selftest::Suite kSuite = kSuiteOf<checks>;
+extern const Suite kSuite = kSuiteOf<kChecks>;
 
 }  // namespace attnjit::templates::triangle_attention
