@@ -263,10 +263,8 @@ void define(CLI::App& group) {
            "attnjit bundle export - --arch gfx942 | ssh node attnjit bundle import -"});
   command->add_option("FILE", options.place, output)->required();
   options.selection.add_to(*command);
-  command
-      ->add_option("--used-within", options.used_within,
-                   "Only entries used this recently, such as 12h or 30d")
-      ->option_text("AGE");
+  add_value(*command, "--used-within", "AGE", options.used_within,
+            "Only entries used this recently, such as 12h or 30d");
 
   command = add("import", "Add bundles to the cache: all, or none", import_bundles,
                 {"attnjit bundle import kernels.bundle"});

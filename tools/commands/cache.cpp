@@ -199,17 +199,13 @@ void define_prune(CLI::App& command) {
       define_action(command, prune,
                     {"attnjit cache prune --older-than 30d", "attnjit cache prune --max-size 200M",
                      "attnjit cache prune --arch gfx90a --other-runtimes --dry-run"});
-  command
-      .add_option("--older-than", options.older_than,
-                  "Only entries unused for this long, such as 12h or 30d")
-      ->option_text("AGE");
+  add_value(command, "--older-than", "AGE", options.older_than,
+            "Only entries unused for this long, such as 12h or 30d");
   options.selection.add_to(command);
   command.add_flag("--other-runtimes", options.other_runtimes,
                    "Only entries for another HIP or NVRTC version than this machine's");
-  command
-      .add_option("--max-size", options.max_size,
-                  "Then remove the least recently used kernels down to this size, such as 500M")
-      ->option_text("SIZE");
+  add_value(command, "--max-size", "SIZE", options.max_size,
+            "Then remove the least recently used kernels down to this size, such as 500M");
   command.add_flag("--dry-run", options.dry_run, "Count the entries and remove none");
 }
 

@@ -57,17 +57,12 @@ cache::Stores open_to_read(const Context& context, const cache::Warn& on_repair)
 cache::Stores open_to_change(const Context& context) { return open(context, true); }
 
 void SelectionOptions::add_to(CLI::App& command, bool with_names) {
-  command.add_option("--arch", targets, "Only entries for these targets")
-      ->option_text("TARGET")
-      ->delimiter(',');
-  command
-      .add_option("--runtime", runtimes,
-                  "Only entries for these runtime versions, such as 6.3 or 'NVRTC 13.0'")
-      ->option_text("VERSION")
-      ->delimiter(',');
+  add_list(command, "--arch", "TARGET", targets, "Only entries for these targets");
+  add_list(command, "--runtime", "VERSION", runtimes,
+           "Only entries for these runtime versions, such as 6.3 or 'NVRTC 13.0'");
   if (!with_names) return;
-  command.add_option("--name", names, "Only entries with this in their name; * is any text")
-      ->option_text("TEXT");
+  add_value(command, "--name", "TEXT", names,
+            "Only entries with this in their name; * is any text");
 }
 
 fleet::Selection SelectionOptions::selection() const {

@@ -74,10 +74,8 @@ Words split_off_job(Words& arguments) {
 
 // Adds what all commands, and all of their options, have in common.
 void complete(CLI::App& command) {
-  command
-      .add_option("--cache-dir", common_options.cache_dir,
-                  "The cache (default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit)")
-      ->option_text("DIR");
+  add_value(command, "--cache-dir", "DIR", common_options.cache_dir,
+            "The cache (default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit)");
   command.add_flag("--json", common_options.json, "Print the result as JSON");
   for (CLI::Option* option : command.get_options()) {
     if (option->get_type_name().starts_with("INT")) option->transform(drop_leading_zeros);

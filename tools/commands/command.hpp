@@ -11,7 +11,7 @@
 //
 //   const Registration kRegistration("greet", "Say hello", [](CLI::App& command) {
 //     Options& options = define_action(command, run, {"attnjit greet --name world"});
-//     command.add_option("--name", options.name, "Whom to greet")->option_text("TEXT");
+//     add_value(command, "--name", "TEXT", options.name, "Whom to greet");
 //   });
 namespace attnjit::cli {
 
@@ -45,6 +45,18 @@ Options& define_action(CLI::App& command, int (*action)(const Options&, const Co
   const auto options = std::make_shared<Options>();
   define_action(command, [=](const Context& c) { return action(*options, c); }, examples);
   return *options;
+}
+
+// An option that the help shows as "`name` `placeholder`".
+CLI::Option* add_value(CLI::App& command, const char* name, const char* placeholder, auto& value,
+                       const std::string& help) {
+  return command.add_option(name, value, help)->option_text(placeholder);
+}
+
+// The same, for values that commas may separate.
+inline CLI::Option* add_list(CLI::App& command, const char* name, const char* placeholder,
+                             Words& values, const std::string& help) {
+  return add_value(command, name, placeholder, values, help)->delimiter(',');
 }
 
 // Accepts any value, and has the shell offer these.

@@ -126,29 +126,20 @@ const Registration kRegistration(
            "attnjit compile saxpy.hip --arch gfx90a,gfx942 -I include",
            "attnjit compile scale.hip --arch gfx942:xnack+ --instantiate 'scale<float>' --json"});
       command.add_option("SOURCE", options.source, "The source file, or - for stdin")->required();
-      command.add_option("--arch", options.archs, "Targets, such as gfx942 or H100")
-          ->option_text("TARGET")
-          ->required()
-          ->delimiter(',');
-      command.add_option("-D,--define", options.defines, "Define a macro")
-          ->option_text("NAME=VALUE");
-      command.add_option("-I,--include-dir", options.include_folders, "Look for headers here too")
-          ->option_text("DIR");
-      command
-          .add_option("-X,--option", options.compiler_options,
-                      "Pass an option to the compiler, as in --option=-ffast-math")
-          ->option_text("OPTION");
+      add_list(command, "--arch", "TARGET", options.archs, "Targets, such as gfx942 or H100")
+          ->required();
+      add_value(command, "-D,--define", "NAME=VALUE", options.defines, "Define a macro");
+      add_value(command, "-I,--include-dir", "DIR", options.include_folders,
+                "Look for headers here too");
+      add_value(command, "-X,--option", "OPTION", options.compiler_options,
+                "Pass an option to the compiler, as in --option=-ffast-math");
       CLI::Option* instantiate =
-          command
-              .add_option("--instantiate", options.expressions,
-                          "Instantiate a template, such as 'scale<float>', and give its symbol")
-              ->option_text("EXPRESSION");
+          add_value(command, "--instantiate", "EXPRESSION", options.expressions,
+                    "Instantiate a template, such as 'scale<float>', and give its symbol");
       command.add_option("EXPRESSION", options.more_expressions, "More for --instantiate")
           ->needs(instantiate);
-      command
-          .add_option("-o,--output", options.output,
-                      "Write the code object to a file, or - for stdout")
-          ->option_text("FILE");
+      add_value(command, "-o,--output", "FILE", options.output,
+                "Write the code object to a file, or - for stdout");
     });
 
 }  // namespace attnjit::cli::compile_command

@@ -14,11 +14,9 @@ namespace attnjit::cli {
 using templates::Variant;
 
 void DeviceOptions::define(CLI::App& command) {
-  command.add_option("--device", device, "Which GPU to use, counted from 0")
-      ->option_text("N")
+  add_value(command, "--device", "N", device, "Which GPU to use, counted from 0")
       ->check(CLI::Range(0, 1023));
-  command.add_option("-j,--jobs", jobs, "Compiles at once (default: one for each core)")
-      ->option_text("N")
+  add_value(command, "-j,--jobs", "N", jobs, "Compiles at once (default: one for each core)")
       ->check(CLI::Range(1, 1024));
 }
 
@@ -72,33 +70,23 @@ void CallOptions::define(CLI::App& command) {
   const auto as_default = [](const Words& words) {
     return fmt::format(" (default: {})", fmt::join(words, ","));
   };
-  command.add_option("--calls", calls, "The models' calls" + as_default(calls))
-      ->option_text("NAME")
-      ->delimiter(',');
-  command.add_option("--lengths", lengths, "Token counts" + as_default(lengths))
-      ->option_text("LIST")
-      ->delimiter(',');
-  command.add_option("--dtype", dtype, "The tensors' type (default: bf16)")
-      ->option_text("TYPE")
+  add_list(command, "--calls", "NAME", calls, "The models' calls" + as_default(calls));
+  add_list(command, "--lengths", "LIST", lengths, "Token counts" + as_default(lengths));
+  add_value(command, "--dtype", "TYPE", dtype, "The tensors' type (default: bf16)")
       ->check(CLI::IsMember({"bf16", "fp16", "fp32"}));
-  command.add_option("--precision", precision, "For fp32 tensors (default: full)")
-      ->option_text("NAME")
+  add_value(command, "--precision", "NAME", precision, "For fp32 tensors (default: full)")
       ->check(CLI::IsMember({"full", "tf32", "bf16"}));
-  command.add_option("--mask", mask, "Masked keys: the last 20 (default), 30%, or no mask")
-      ->option_text("KIND")
+  add_value(command, "--mask", "KIND", mask, "Masked keys: the last 20 (default), 30%, or no mask")
       ->check(CLI::IsMember({"padding", "random", "none"}));
-  command.add_option("--rows", rows, "Rows, in place of the call's own")
-      ->option_text("N")
+  add_value(command, "--rows", "N", rows, "Rows, in place of the call's own")
       ->check(CLI::Range(1, 1 << 24));
-  command.add_option("--heads", heads, "Heads, in place of the call's own")
-      ->option_text("H")
+  add_value(command, "--heads", "H", heads, "Heads, in place of the call's own")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--head-dim", head_dim, "Head dimension, in place of the call's own")
-      ->option_text("D")
+  add_value(command, "--head-dim", "D", head_dim, "Head dimension, in place of the call's own")
       ->check(CLI::Range(1, 1024));
   command.add_flag("--backward", backward, "Include the backward pass");
-  command.add_option("--milliseconds", milliseconds, "Time for each measurement (default: 100)")
-      ->option_text("MS")
+  add_value(command, "--milliseconds", "MS", milliseconds,
+            "Time for each measurement (default: 100)")
       ->check(CLI::Range(0.0, 60'000.0));
 }
 

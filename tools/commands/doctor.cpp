@@ -242,12 +242,8 @@ int run(const Options& options, const Context& context) {
 void define(CLI::App& command) {
   Options& options =
       define_action(command, run, {"attnjit doctor", "attnjit doctor query.json --arch gfx942"});
-  command
-      .add_option(
-          "--arch", options.targets,
-          "Targets to compile for, and whose kernels to look for (default: the GPUs present)")
-      ->option_text("TARGET")
-      ->delimiter(',');
+  add_list(command, "--arch", "TARGET", options.targets,
+           "Targets to compile for, and whose kernels to look for (default: the GPUs present)");
   options.jobs.define(command);
 }
 

@@ -143,35 +143,27 @@ void define(CLI::App& command) {
       define_action(command, run,
                     {"attnjit inspect --arch gfx942 --length 590 --heads 4 --head-dim 32",
                      "attnjit inspect --arch gfx1201 --length 76 --heads 16 --head-dim 48 --asm"});
-  command.add_option("--arch", options.target, "Such as gfx942 (default: the first GPU)")
-      ->option_text("TARGET");
-  command.add_option("--length", options.length, "Queries and keys")
-      ->option_text("N")
+  add_value(command, "--arch", "TARGET", options.target, "Such as gfx942 (default: the first GPU)");
+  add_value(command, "--length", "N", options.length, "Queries and keys")
       ->check(CLI::Range(1, int{jobs::kMaxTokens}));
-  command.add_option("--heads", options.heads, "The number of heads")
-      ->option_text("H")
+  add_value(command, "--heads", "H", options.heads, "The number of heads")
       ->check(CLI::Range(1, attention::kMaxHeads));
-  command.add_option("--head-dim", options.head_dim, "The size of a head")
-      ->option_text("D")
+  add_value(command, "--head-dim", "D", options.head_dim, "The size of a head")
       ->check(CLI::Range(1, attention::kMaxHeadDim));
-  command.add_option("--dtype", options.dtype, "bf16, fp16 or fp32 (default: bf16)")
-      ->option_text("TYPE")
+  add_value(command, "--dtype", "TYPE", options.dtype, "bf16, fp16 or fp32 (default: bf16)")
       ->check(suggest({"bf16", "fp16", "fp32"}));
-  command.add_option("--bias", options.bias, "shared, per-row or none (default: shared)")
-      ->option_text("KIND")
+  add_value(command, "--bias", "KIND", options.bias, "shared, per-row or none (default: shared)")
       ->check(CLI::IsMember({"shared", "per-row", "none"}));
   command.add_flag("--backward", options.backward, "Take the backward pass");
-  command.add_option("--call", options.call, "A line of a record, in place of the options above")
-      ->option_text("LINE")
+  add_value(command, "--call", "LINE", options.call,
+            "A line of a record, in place of the options above")
       ->excludes("--length", "--heads", "--head-dim", "--dtype", "--bias", "--backward");
   command.add_flag("--generic", options.generic, "Take the variant that serves any length");
-  command
-      .add_option("--kernel", options.kernel,
-                  "Take the call's first kernel with TEXT in its name (default: the main one)")
-      ->option_text("TEXT");
+  add_value(command, "--kernel", "TEXT", options.kernel,
+            "Take the call's first kernel with TEXT in its name (default: the main one)");
   command.add_flag("--source", options.source, "Print the generated source");
   command.add_flag("--asm", options.assembly, "Print the instructions");
-  command.add_option("-o,--output", options.output, "Save the code object")->option_text("FILE");
+  add_value(command, "-o,--output", "FILE", options.output, "Save the code object");
 }
 
 const Registration kRegistration("inspect", "Show a kernel's resources, source or instructions",

@@ -10,50 +10,37 @@ namespace attnjit::cli {
 void JobOptions::define(CLI::App& command) {
   command.add_option("JOB_FILE", files,
                      "Job files, lists of lengths, records, folders of these, or - for stdin");
-  command.add_option("--lengths,--length", lengths, "Token counts, such as 76,256..1024:64")
-      ->option_text("LIST");
-  command.add_option("--buckets", buckets, "The lengths that the model pads to, or alphafold3")
-      ->option_text("LIST")
+  add_value(command, "--lengths,--length", "LIST", lengths,
+            "Token counts, such as 76,256..1024:64");
+  add_value(command, "--buckets", "LIST", buckets,
+            "The lengths that the model pads to, or alphafold3")
       ->check(suggest({"alphafold3"}));
-  command
-      .add_option("--token-rule", token_rule,
-                  fmt::format("How to count tokens: {} (default: the preset's)",
-                              fmt::join(jobs::token_rule_names(), ", ")))
-      ->option_text("NAME")
+  add_value(command, "--token-rule", "NAME", token_rule,
+            fmt::format("How to count tokens: {} (default: the preset's)",
+                        fmt::join(jobs::token_rule_names(), ", ")))
       ->check(suggest(jobs::token_rule_names()));
-  command.add_option("--ccd", dictionaries, "Your own chemical components, in mmCIF")
-      ->option_text("FILE");
-  command
-      .add_option(
-          "--fasta", fasta,
-          "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
-      ->option_text("KIND")
+  add_value(command, "--ccd", "FILE", dictionaries, "Your own chemical components, in mmCIF");
+  add_value(command, "--fasta", "KIND", fasta,
+            "The records of a plain FASTA file are jobs, or the chains of one job (default: jobs)")
       ->check(CLI::IsMember({"jobs", "chains"}));
   command.add_flag_callback(
       "--recursive", [this] { recursive = true; },
       "Search subfolders too (default: for Protenix's JSON only)");
   command.add_flag_callback("--no-recursive", [this] { recursive = false; }, "Never search them");
 
-  command
-      .add_option("--preset", presets,
-                  fmt::format("The model: {}, or a file (default: each job's own, else openfold3)",
-                              fmt::join(presets::builtin_names(), ", ")))
-      ->option_text("NAME")
+  add_value(command, "--preset", "NAME", presets,
+            fmt::format("The model: {}, or a file (default: each job's own, else openfold3)",
+                        fmt::join(presets::builtin_names(), ", ")))
       ->check(suggest(presets::builtin_names()));
-  command.add_option("--heads", heads, "With --head-dim: one call, in place of a preset")
-      ->option_text("H")
+  add_value(command, "--heads", "H", heads, "With --head-dim: one call, in place of a preset")
       ->check(CLI::Range(1, templates::attention::kMaxHeads));
-  command.add_option("--head-dim", head_dim, "The head dim of that call")
-      ->option_text("D")
+  add_value(command, "--head-dim", "D", head_dim, "The head dim of that call")
       ->check(CLI::Range(1, templates::attention::kMaxHeadDim));
-  command.add_option("--dtype", dtypes, "bf16, fp16 or fp32 (default: the preset's, else bf16)")
-      ->option_text("TYPE")
-      ->delimiter(',')
+  add_list(command, "--dtype", "TYPE", dtypes,
+           "bf16, fp16 or fp32 (default: the preset's, else bf16)")
       ->check(suggest({"bf16", "fp16", "fp32"}));
-  command
-      .add_option("--precision", precision,
-                  "Of fp32 calls: full, tf32 or bf16 (default: the preset's, else full)")
-      ->option_text("NAME")
+  add_value(command, "--precision", "NAME", precision,
+            "Of fp32 calls: full, tf32 or bf16 (default: the preset's, else full)")
       ->check(CLI::IsMember({"full", "tf32", "bf16"}));
   command.add_flag("--backward", backward, "Add the kernels for training");
 }

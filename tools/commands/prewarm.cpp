@@ -265,24 +265,18 @@ void define(CLI::App& command) {
           "attnjit prewarm jobs/ --arch gfx942 --shard $SLURM_ARRAY_TASK_ID/8",
       });
   options.jobs.define(command);
-  command
-      .add_option("--arch", options.targets,
-                  "Such as gfx942,sm_90 or MI300X (default: the GPUs present)")
-      ->option_text("TARGET")
-      ->delimiter(',');
-  command.add_option("-j,--jobs", options.threads, "Compiles at once (default: one for each core)")
-      ->option_text("N")
+  add_list(command, "--arch", "TARGET", options.targets,
+           "Such as gfx942,sm_90 or MI300X (default: the GPUs present)");
+  add_value(command, "-j,--jobs", "N", options.threads,
+            "Compiles at once (default: one for each core)")
       ->check(CLI::Range(1, 1024));
-  command.add_option("--shard", options.shard, "Do one of N equal parts; count I from 0 or from 1")
-      ->option_text("I/N");
+  add_value(command, "--shard", "I/N", options.shard,
+            "Do one of N equal parts; count I from 0 or from 1");
   command.add_flag("--dry-run", options.dry_run,
                    "Print token counts and an estimate; compile nothing");
   command.add_flag("--check", options.check, "Compile nothing; exit with 1 if a kernel is missing");
-  command
-      .add_option("--runtime", options.runtimes,
-                  "With --check or --dry-run: the nodes' HIP or NVRTC version, such as 7.2.53211")
-      ->option_text("VERSION")
-      ->delimiter(',');
+  add_list(command, "--runtime", "VERSION", options.runtimes,
+           "With --check or --dry-run: the nodes' HIP or NVRTC version, such as 7.2.53211");
 }
 
 const Registration kRegistration("prewarm", "Compile the kernels that jobs will need", define);

@@ -83,14 +83,12 @@ void define(CLI::App& command) {
                         "attnjit run --remote s3://my-bucket/kernels -- protenix pred -i job.json",
                     });
   command.add_option("COMMAND", options.misplaced, "After --: the command and its arguments");
-  command.add_option("--remote", options.remote, "Pull kernels from there before, and push after")
-      ->option_text("URL");
+  add_value(command, "--remote", "URL", options.remote,
+            "Pull kernels from there before, and push after");
   command.add_flag("--verify", options.verify,
                    "Check each layer against the model's own; exit with 1 past the bound");
-  command
-      .add_option("--precision", options.precision,
-                  "Of fp32 calls: full, tf32 or bf16 (default: as PyTorch's own products)")
-      ->option_text("NAME")
+  add_value(command, "--precision", "NAME", options.precision,
+            "Of fp32 calls: full, tf32 or bf16 (default: as PyTorch's own products)")
       ->check(CLI::IsMember({"full", "tf32", "bf16"}));
 }
 

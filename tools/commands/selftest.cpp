@@ -181,29 +181,21 @@ const Registration kRegistration(
           define_action(command, run,
                         {"attnjit selftest", "attnjit selftest --tier small --skip backward",
                          "attnjit selftest --tier large --filter large/3000"});
-      command.add_option("--tier", o.tier, "small suits emulators; large needs up to 40 GB")
-          ->option_text("NAME")
+      add_value(command, "--tier", "NAME", o.tier, "small suits emulators; large needs up to 40 GB")
           ->check(CLI::IsMember({"small", "default", "large"}));
-      command.add_option("--filter", o.filters, "Run only these cases or groups of cases")
-          ->option_text("NAME")
-          ->delimiter(',');
-      command.add_option("--skip", o.skips, "Leave out these cases or groups")
-          ->option_text("NAME")
-          ->delimiter(',');
-      command.add_option("--random", o.random, "In place of a tier, the random cases 1 to N")
-          ->option_text("N")
+      add_list(command, "--filter", "NAME", o.filters, "Run only these cases or groups of cases");
+      add_list(command, "--skip", "NAME", o.skips, "Leave out these cases or groups");
+      add_value(command, "--random", "N", o.random, "In place of a tier, the random cases 1 to N")
           ->check(CLI::Range(1, 100'000));
-      command.add_option("--variants", o.variants, "Default: both, which must give equal bits")
-          ->option_text("KIND")
+      add_value(command, "--variants", "KIND", o.variants,
+                "Default: both, which must give equal bits")
           ->check(CLI::IsMember({"both", "exact", "generic"}));
-      command.add_option("--shard", o.shard, "Run one of N parts of the cases")->option_text("I/N");
+      add_value(command, "--shard", "I/N", o.shard, "Run one of N parts of the cases");
       command.add_flag("--no-guards", o.no_guards,
                        "No canaries, so a memory checker sees overruns");
       command.add_flag("--list", o.list, "Print the cases and run nothing");
-      command
-          .add_option("--compile-for", o.compile_for,
-                      "Only put the cases' kernels in the cache; needs no GPU")
-          ->option_text("TARGET");
+      add_value(command, "--compile-for", "TARGET", o.compile_for,
+                "Only put the cases' kernels in the cache; needs no GPU");
       o.device.define(command);
     });
 

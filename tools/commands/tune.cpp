@@ -106,12 +106,9 @@ const Registration kRegistration(
                         {"attnjit tune --lengths 590,737",
                          "attnjit tune --calls diffusion,single --lengths 590 --dtype fp32"});
       o.calls.define(command);
-      command.add_option("--tiles", o.tiles, "Tiles to try, in place of the usual candidates")
-          ->option_text("LIST")
-          ->delimiter(',');
-      command.add_option("--kernels", o.kernels, "Tune only these kernels of each call")
-          ->option_text("NAME")
-          ->delimiter(',')
+      add_list(command, "--tiles", "LIST", o.tiles,
+               "Tiles to try, in place of the usual candidates");
+      add_list(command, "--kernels", "NAME", o.kernels, "Tune only these kernels of each call")
           ->check(CLI::IsMember(kernel_roles()));
       command.add_flag("--dry-run", o.dry_run, "Time the tiles and store no winner");
       o.device.define(command);
