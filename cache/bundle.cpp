@@ -83,13 +83,11 @@ Bundle::Bundle(const fs::path& path, std::string name)
   read([](Database&) {});
 }
 
-void Bundle::read(const std::function<void(Database&)>& work) {
-  try {
-    if (!database_) open();
-    work(*database_);
-  } catch (const Damaged& damage) {
-    fail(ErrorCode::kInvalidArgument, "{} is damaged or is not a bundle: {}", name_, damage.what());
-  }
+void Bundle::read(const std::function<void(Database&)>& work) try {
+  if (!database_) open();
+  work(*database_);
+} catch (const Damaged& damage) {
+  fail(ErrorCode::kInvalidArgument, "{} is damaged or is not a bundle: {}", name_, damage.what());
 }
 
 void Bundle::open() {

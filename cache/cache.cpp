@@ -83,11 +83,8 @@ std::shared_ptr<const Entry> Cache::find_in_store(Store* store, const Key& key) 
     }
     warn("damage", fmt::format("entry {} in {} is damaged, and will be made again", key.hex(),
                                source.path().string()));
-    try {
-      if (source.writable()) source.erase_if_damaged(key);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The next put() replaces it anyway.
-    }
+    // If it stays, the next put() replaces it.
+    if (source.writable()) suppress<Error>([&] { source.erase_if_damaged(key); });
   });
   return found;
 }

@@ -30,11 +30,9 @@ class Holder {
  public:
   Holder(fs::path path, std::unique_ptr<FileLock> lock)
       : path_(std::move(path)), lock_(std::move(lock)) {
-    try {
-      heartbeat_ = std::make_unique<std::jthread>(beat, lock_.get());
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-      // At the process limit there is no thread to spare. Waiters may then give up early.
-    }
+    // At the process limit there is no thread to spare. Waiters may then give up early.
+    suppress<std::system_error>(
+        [&] { heartbeat_ = std::make_unique<std::jthread>(beat, lock_.get()); });
   }
 
   ~Holder() {
@@ -44,8 +42,7 @@ class Holder {
       return;
     }
     heartbeat_.reset();
-    std::error_code ignored;
-    fs::remove(path_, ignored);
+    remove_if_present(path_);
   }
 
  private:

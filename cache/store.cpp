@@ -67,6 +67,21 @@ Key memo_checksum(std::string_view name, std::string_view value) {
 
 }  // namespace
 
+template <typename Work>
+std::invoke_result_t<Work, Database&> Store::read(Work work) {
+  if (!writable() && file_.replaced()) file_.close();
+  for (bool may_repair = writable();; may_repair = false) {
+    try {
+      return work(file_.database());
+    } catch (const Damaged& damage) {
+      if (!may_repair) {
+        fail(ErrorCode::kStorage, "{} is damaged: {}", path().string(), damage.what());
+      }
+      repair(damage.what());
+    }
+  }
+}
+
 Store::Store(const std::filesystem::path& directory, Access access, const Options& options,
              Warn on_repair, std::function<void()> make_directory)
     : timeout_(options.write_timeout * (options.must_store ? 10 : 1)),
@@ -82,20 +97,6 @@ Store::~Store() { disconnect(); }
 void Store::disconnect() noexcept {
   if (uses_overdue_) flush_uses();
   file_.close();
-}
-
-void Store::read(const std::function<void(Database&)>& work) {
-  if (!writable() && file_.replaced()) file_.close();
-  for (bool may_repair = writable();; may_repair = false) {
-    try {
-      return work(file_.database());
-    } catch (const Damaged& damage) {
-      if (!may_repair) {
-        fail(ErrorCode::kStorage, "{} is damaged: {}", path().string(), damage.what());
-      }
-      repair(damage.what());
-    }
-  }
 }
 
 void Store::repair(std::string_view cause) {
@@ -139,14 +140,10 @@ void Store::write(const std::function<void(Database&)>& work, bool wait) {
 }
 
 std::optional<Record> Store::find(const Key& key) {
-  std::optional<Record> record;
-  const auto look = [&](Database& database) { record = find_record(database, key); };
-  read(look);
-  if (!record && file_.replaced()) {
-    file_.close();
-    read(look);
-  }
-  return record;
+  const auto look = [&](Database& database) { return find_record(database, key); };
+  if (auto record = read(look); record || !file_.replaced()) return record;
+  file_.close();
+  return read(look);
 }
 
 void Store::note_use(const Record& record) {
@@ -160,11 +157,8 @@ void Store::note_use(const Record& record) {
 void Store::flush_uses() noexcept {
   uses_written_at_ = now();
   if (file_.replaced()) return;  // a folder that was deleted is not made again for this
-  try {
-    write([](Database&) {}, /*wait=*/false);
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // They only order evictions.
-  }
+  // They only order evictions, so they may be lost.
+  suppress<std::exception>([&] { write([](Database&) {}, /*wait=*/false); });
 }
 
 void Store::require_within_cap(std::int64_t bytes) const {
@@ -305,21 +299,14 @@ void Store::for_each(bool with_data, const Visit& visit, const std::function<voi
   });
 }
 
-std::int64_t Store::bytes() {
-  std::int64_t total = 0;
-  read([&](Database& database) { total = bytes_in_use(database); });
-  return total;
-}
+std::int64_t Store::bytes() { return read(bytes_in_use); }
 
 std::optional<std::string> Store::memo(std::string_view name) {
-  std::optional<std::string> value;
-  read([&](Database& database) {
+  return read([&](Database& database) {
     Query rows = database.query("SELECT value, checksum FROM memos WHERE name = ?", name);
-    if (rows.next() && rows.bytes(1) == memo_checksum(name, rows.bytes(0)).view()) {
-      value = rows.bytes(0);
-    }
+    const bool sound = rows.next() && rows.bytes(1) == memo_checksum(name, rows.bytes(0)).view();
+    return sound ? std::optional<std::string>(rows.bytes(0)) : std::nullopt;
   });
-  return value;
 }
 
 void Store::set_memo(std::string_view name, std::string_view value) {

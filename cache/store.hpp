@@ -84,7 +84,8 @@ class Store {
   void set_memo(std::string_view name, std::string_view value);
 
  private:
-  void read(const std::function<void(Database&)>& work);
+  template <typename Work>
+  std::invoke_result_t<Work, Database&> read(Work work);
   void write(const std::function<void(Database&)>& work, bool wait = true);
   void repair(std::string_view cause);
   void flush_uses() noexcept;

@@ -1,20 +1,10 @@
 #include "cache/store_file.hpp"
 
-#include <system_error>
-
 #include "cache/format.hpp"
 #include "cache/salvage.hpp"
 
 namespace attnjit::cache {
 namespace fs = std::filesystem;
-namespace {
-
-void remove_if_present(const fs::path& path) {
-  std::error_code ignored;
-  fs::remove(path, ignored);
-}
-
-}  // namespace
 
 StoreFile::StoreFile(const fs::path& directory, Access access, std::chrono::milliseconds timeout,
                      std::function<void()> make_directory)
@@ -32,14 +22,12 @@ Database& StoreFile::database() {
 
 void StoreFile::close() noexcept {
   std::unique_ptr<FileLock> guard;
-  try {
-    if (database_ && writable() && !replaced()) {
-      guard = FileLock::acquire(path_.parent_path() / "store.lock", FileLock::Mode::kShared);
-      if (guard) database_->checkpoint_on_close();
-    }
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-    // The log stays, and the next process to close folds it in.
-  }
+  // After a fault the log stays, and the next process to close folds it in.
+  suppress<std::exception>([&] {
+    if (!database_ || !writable() || replaced()) return;
+    guard = FileLock::acquire(path_.parent_path() / "store.lock", FileLock::Mode::kShared);
+    if (guard) database_->checkpoint_on_close();
+  });
   database_.reset();
 }
 
@@ -69,13 +57,12 @@ void StoreFile::refuse_newer_format(Database& database) const {
 
 void StoreFile::require_ours_to_write() const {
   if (file_status(path_)) {
-    try {
+    // Without locks, a checkpoint under way looks like damage.
+    suppress<Damaged>([&] {
       // Any other kind of connection would create files beside a store that is not ours to touch.
       Database header(path_, Database::Mode::kImmutable);
       refuse_newer_format(header);
-    } catch (const Damaged&) {  // NOLINT(bugprone-empty-catch)
-      // Without locks, a checkpoint under way looks like damage.
-    }
+    });
     require_writable(path_);
   }
   require_writable(path_.parent_path());
@@ -120,12 +107,11 @@ void StoreFile::open_for_reading() {
   const auto log = file_status(sibling("-wal"));
   misses_log_ = log && log->size > 0;
   if (access_ != Access::kReadOnly || !log) return;
-  try {
+  // Without it, what is in the database itself is still of use.
+  suppress<Error>([&] {
     open(Database::Mode::kReadOnly);
     misses_log_ = false;
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // What is in the database itself is still of use.
-  }
+  });
 }
 
 std::optional<std::int64_t> StoreFile::repair() {
@@ -133,12 +119,9 @@ std::optional<std::int64_t> StoreFile::repair() {
   const std::unique_ptr<Database> damaged = std::move(database_);
   const auto guard = lock(FileLock::Mode::kExclusive);
   if (replaced()) return std::nullopt;
-  try {
-    // Holds other writers back until they can see that the file was replaced.
-    if (damaged) damaged->run("BEGIN IMMEDIATE");
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // Then they cannot write either.
-  }
+  // Holds other writers back until they can see that the file was replaced. If it fails, they
+  // cannot write either.
+  if (damaged) suppress<Error>([&] { damaged->run("BEGIN IMMEDIATE"); });
   const std::int64_t kept = build_replacement(/*salvage=*/true);
   install_replacement();
   return kept;

@@ -35,4 +35,11 @@ template <typename... Args>
   throw Error(code, fmt::format(format, std::forward<Args>(args)...));
 }
 
+// Runs `work`, and drops any `Exception` that it throws. The caller's comment says why it may.
+template <typename Exception>
+void suppress(const auto& work) try {
+  work();
+} catch (const Exception&) {  // NOLINT(bugprone-empty-catch)
+}
+
 }  // namespace attnjit

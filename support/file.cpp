@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <random>
 #include <system_error>
 
@@ -150,6 +151,8 @@ void rename_file(const fs::path& from, const fs::path& to) {
   ::fsync(folder);
   ::close(folder);
 }
+
+void remove_if_present(const fs::path& path) { ::remove(path.c_str()); }
 
 std::optional<FileStatus> file_status(const fs::path& path) {
   struct stat status{};

@@ -72,6 +72,9 @@ class TempFile {
 // Renames, and flushes the folder so that the new name survives a power cut.
 void rename_file(const std::filesystem::path& from, const std::filesystem::path& to);
 
+// Removes a file, if it can.
+void remove_if_present(const std::filesystem::path& path);
+
 struct FileStatus {
   std::pair<std::uint64_t, std::uint64_t> identity;  // changes when the file is replaced
   std::int64_t size;

@@ -86,12 +86,9 @@ const std::string& Node::runtime(const std::string& target) {
     options.cache = {};
     jit_.emplace(std::move(options));
   }
-  try {
-    place->second = jit_->runtime_version(platform);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // This node has none.
-  }
-  return place->second;
+  std::string& version = place->second;
+  suppress<Error>([&] { version = jit_->runtime_version(platform); });  // the node may have none
+  return version;
 }
 
 Json census_json(const fleet::Census& census) {

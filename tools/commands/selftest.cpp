@@ -65,11 +65,10 @@ std::vector<templates::Variant> variants_of(const std::vector<Case>& cases,
                                             const templates::Target& target, Lengths lengths) {
   std::vector<templates::Variant> variants;
   for (const Case& c : cases) {
-    try {
+    // The case reports an error when it runs.
+    suppress<Error>([&] {
       std::ranges::copy(variants_needed(target, c, lengths), std::back_inserter(variants));
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // The case reports this when it runs.
-    }
+    });
   }
   return variants;
 }
