@@ -1,6 +1,7 @@
 #include "jit/protocol.hpp"
 
 #include <cstdint>
+#include <ranges>
 
 #include "support/error.hpp"
 
@@ -54,11 +55,7 @@ class Reader {
   }
   uint32_t number() {
     uint32_t value = 0;
-    int shift = 0;
-    for (const unsigned char byte : take(4)) {
-      value |= uint32_t{byte} << shift;
-      shift += 8;
-    }
+    for (const unsigned char byte : take(4) | std::views::reverse) value = value << 8 | byte;
     return value;
   }
   std::string field() { return std::string(take(number())); }

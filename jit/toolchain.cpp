@@ -227,16 +227,6 @@ Toolchain toolchain_around(Platform platform, const fs::path& library, std::stri
   return toolchain;
 }
 
-std::optional<Toolchain> find_loaded(Platform platform) {
-  for (const fs::path& library : loaded_libraries()) {
-    if (!is_library(library, main_library(platform))) continue;
-    Toolchain toolchain = toolchain_around(platform, library, "loaded in this process");
-    toolchain.runtime_loaded = platform == Platform::kHip;
-    return toolchain;
-  }
-  return std::nullopt;
-}
-
 std::optional<Toolchain> find_in(Platform platform, const Places& places) {
   std::optional<Toolchain> too_old;  // reported only if there is nothing better
   for (const auto& [folder, origin] : places.all()) {
@@ -263,7 +253,12 @@ Toolchain find_toolchain(Platform platform, std::span<const fs::path> folders) {
 
   // Two HIP runtimes cannot share a process, so a loaded one beats even the user's choice.
   if (hip || !chosen) {
-    if (auto loaded = find_loaded(platform)) return *loaded;
+    for (const fs::path& library : loaded_libraries()) {
+      if (!is_library(library, main_library(platform))) continue;
+      Toolchain loaded = toolchain_around(platform, library, "loaded in this process");
+      loaded.runtime_loaded = hip;
+      return loaded;
+    }
   }
   Places places;
   if (chosen) {

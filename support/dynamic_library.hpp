@@ -24,12 +24,8 @@ class DynamicLibrary {
     }
   };
 
-  // Both throw if the library lacks the name.
+  // Throws if the library lacks the name.
   Symbol operator[](const std::string& name) const;
-  template <typename Function>
-  void bind(Function*& function, const char* name) const {
-    function = (*this)[name];
-  }
 
  private:
   std::filesystem::path path_;

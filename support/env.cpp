@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <charconv>
 #include <cstdlib>
+#include <ranges>
 
 #include "support/error.hpp"
 #include "support/limits.hpp"
@@ -33,10 +34,8 @@ long long get_env_integer(const char* name, long long fallback, long long low, l
 
 std::vector<std::filesystem::path> split_path_list(std::string_view list) {
   std::vector<std::filesystem::path> paths;
-  while (!list.empty()) {
-    const size_t end = std::min(list.find(':'), list.size());
-    if (end > 0) paths.emplace_back(list.substr(0, end));
-    list.remove_prefix(std::min(end + 1, list.size()));
+  for (const auto part : std::views::split(list, ':')) {
+    if (!part.empty()) paths.emplace_back(part.begin(), part.end());
   }
   return paths;
 }

@@ -92,9 +92,8 @@ HostKernel build(templates::Vendor vendor, const std::string& source, const std:
 
   const DynamicLibrary library(stem + ".so", ErrorCode::kCompiler);
   HostKernel kernel;
-  const unsigned* threads = nullptr;
-  library.bind(kernel.entry, name.c_str());
-  library.bind(threads, "declared_threads");
+  kernel.entry = library[name];
+  const unsigned* threads = library["declared_threads"];
   kernel.declared_threads = *threads;
   return kernel;
 }
