@@ -16,11 +16,9 @@ std::invoke_result_t<Work> Cache::locked(Work work) {
     ~Section() {
       const auto warnings = std::exchange(cache.warnings_, {});
       cache.mutex_.unlock();
-      try {
+      suppress<std::exception>([&] {  // there is nowhere left to report to
         for (const std::string& text : warnings) cache.options_.warn(text);
-      } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
-        // There is nowhere left to report to.
-      }
+      });
     }
   };
   mutex_.lock();

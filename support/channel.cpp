@@ -71,15 +71,14 @@ Channel parent_channel(std::function<void()> on_orphaned) {
   std::signal(SIGPIPE, SIG_IGN);
 
   // Not PR_SET_PDEATHSIG: that fires when the spawning thread ends.
-  try {
+  // At the process limit, the end of the channel still stops a worker that is not stuck.
+  suppress<std::system_error>([&] {
     std::thread([parent = getppid(), on_orphaned = std::move(on_orphaned)] {
       while (getppid() == parent) std::this_thread::sleep_for(250ms);
       on_orphaned();
       _exit(1);
     }).detach();
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch)
-    // At the process limit. The end of the channel still stops a worker that is not stuck.
-  }
+  });
   return Channel(kChannelDescriptor);
 }
 

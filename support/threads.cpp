@@ -1,6 +1,5 @@
 #include "support/threads.hpp"
 
-#include <fmt/format.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -9,6 +8,7 @@
 #include <thread>
 #include <vector>
 
+#include "support/error.hpp"
 #include "support/limits.hpp"
 
 namespace attnjit {
@@ -35,10 +35,9 @@ void run_on_compile_threads(int count, const std::function<void()>& work,
                             const std::function<void(std::string_view)>& warn) {
   const int affordable = affordable_compiles(count);
   std::vector<std::jthread> others;
-  try {
+  suppress<std::system_error>([&] {  // reported below
     while (std::ssize(others) + 1 < affordable) others.emplace_back(work);
-  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): reported below
-  }
+  });
   if (std::ssize(others) + 1 < count) {
     warn(fmt::format("near the limit of processes and threads; compiling {} at once, not {}",
                      others.size() + 1, count));

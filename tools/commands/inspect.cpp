@@ -118,9 +118,7 @@ int run(const Options& options, const Context& context) {
     return kExitDone;
   }
 
-  const runtime::Resolved resolved = runtime::resolve(jit, untuned);
-  const Variant& variant = resolved.variant;
-  const jit::Request& request = resolved.request;
+  const auto [variant, request] = runtime::resolve(jit, untuned);
   const jit::Code code = jit.get(request);
   jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);
   info.lds_bytes += templates::dynamic_shared_bytes(variant);

@@ -14,10 +14,6 @@ void add_scaled(double* to, double factor, const Line& from) {
   for (size_t i = 0; i < from.size(); ++i) to[i] += factor * from[i];
 }
 
-double dot(const Line& a, const Line& b) {
-  return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);
-}
-
 using Matrix = std::vector<Line>;
 
 Matrix transposed(const Matrix& matrix) {
@@ -154,7 +150,8 @@ class Head {
     accumulate(kGradV, p.weights, grad, p.slack);
 
     Line grad_scores = weighted_rows(v_columns_, grad);
-    const double mean = dot(p.weights, grad_scores);
+    const double mean =
+        std::inner_product(p.weights.begin(), p.weights.end(), grad_scores.begin(), 0.0);
     for (int key = 0; key < case_.keys; ++key) {
       grad_scores[key] = p.weights[key] * (grad_scores[key] - mean);
     }
