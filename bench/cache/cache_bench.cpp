@@ -61,12 +61,12 @@ void require(bool condition) {
   if (!condition) fail(ErrorCode::kInternal, "a look-up was not a hit on the store");
 }
 
-std::int64_t store_bytes(const fs::path& folder) {
-  return cache::open_stores(without_memory(folder).cache, {}).writable->bytes();
+auto open_store(const fs::path& folder) {
+  return cache::open_stores(without_memory(folder).cache, {}).writable;
 }
 
 void hits(const fs::path& folder, const std::vector<std::string>& lengths) {
-  const std::int64_t empty_bytes = store_bytes(folder);
+  const std::int64_t empty_bytes = open_store(folder)->bytes();
   jit::Jit jit(without_memory(folder));
   std::vector<templates::Variant> variants;
   std::vector<jit::Request> requests;
@@ -86,7 +86,7 @@ void hits(const fs::path& folder, const std::vector<std::string>& lengths) {
                   [&] { find(runtime::resolve(jit, variants[turn++ % count]).request); }});
   fmt::print(
       R"({{"hit_us": {}, "from_variant_us": {}, "entry_bytes": {}, "code_bytes": {}, "source_bytes": {}}})",
-      times[0], times[1], (store_bytes(folder) - empty_bytes) / count, code_bytes / count,
+      times[0], times[1], (open_store(folder)->bytes() - empty_bytes) / count, code_bytes / count,
       requests[0].source.size());
 }
 
@@ -97,15 +97,14 @@ class Crowd {
       : request_(request), count_(count), cache_(without_memory(folder).cache) {
     cache::Record record = cache::seal(entry);
     cache::BundleWriter writer(folder);
-    cache::open_stores(without_memory(folder).cache, {})
-        .writable->import([&](const cache::Visit& add) {
-          for (int number = 0; number < count; ++number) {
-            record.key = key(number);
-            record.checksum = cache::checksum_of(record);
-            add(record);
-            writer.add(record);
-          }
-        });
+    open_store(folder)->import([&](const cache::Visit& add) {
+      for (int number = 0; number < count; ++number) {
+        record.key = key(number);
+        record.checksum = cache::checksum_of(record);
+        add(record);
+        writer.add(record);
+      }
+    });
     writer.finish().file.publish(folder.string() + ".bundle");
   }
 
@@ -134,18 +133,14 @@ void scale(const fs::path& folder) {
   Crowd large(folder / "100000", request, *code.entry, 100'000);
   // This reads both stores into the page cache. Otherwise the times are the disk's, for however
   // much of the large one the system has dropped by now.
-  for (const char* name : {"100000", "1000"}) {
-    cache::open_stores(without_memory(folder / name).cache, {}).writable->verify();
-  }
+  for (const char* name : {"100000", "1000"}) open_store(folder / name)->verify();
   const auto times = time_calls({[&] { small.hit(); }, [&] { large.hit(); }});
   fmt::print(R"({{"1000": {}, "100000": {}}})", times[0], times[1]);
 }
 
 void import_bundle(const fs::path& folder, const fs::path& file) {
-  const auto counts = cache::open_stores(without_memory(folder).cache, {})
-                          .writable->import([&](const cache::Visit& add) {
-                            cache::Bundle(file).for_each_verified(add);
-                          });
+  const auto counts = open_store(folder)->import(
+      [&](const cache::Visit& add) { cache::Bundle(file).for_each_verified(add); });
   const std::string status = read_file("/proc/self/status");
   fmt::print(R"({{"entries": {}, "peak_kib": {}}})", counts.added,
              std::stol(status.substr(status.find("VmHWM:") + 6)));

@@ -109,54 +109,41 @@ class Call {
   int count_ = 0;
 };
 
-// The call's launches, with everything worked out beforehand.
-class BareLaunches {
- public:
-  BareLaunches(const Bench& bench, const Call& call)
-      : bench_(bench),
-        plan_(make_plan(bench.device.target(), call.problem, bench.workspace.get())) {
-    jit::Jit jit = bench.open_jit();
-    for (const templates::Variant& variant : plan_.variants()) {
-      const jit::Request request = runtime::request_for(variant);
-      launches_.emplace_back(
-          bench.device.load(jit.get(request).bytes(), request.name, dynamic_shared_bytes(variant)),
-          launch_shape(variant, plan_.parameter(0)));
-    }
-  }
-
-  size_t size() const { return launches_.size(); }
-
-  void run() const {
-    for (const auto& [module, shape] : launches_) {
-      bench_.device.launch(bench_.scope, module, shape.grid, shape.threads,
-                           plan_.parameter(0).bytes, bench_.stream.get());
-    }
-  }
-
- private:
-  const Bench& bench_;
-  templates::Plan plan_;
-  std::vector<std::pair<runtime::Module, templates::LaunchShape>> launches_;
-};
-
 void warm(const Bench& bench) {
   constexpr int kBatch = 20;  // few enough for the driver's queue never to fill
   constexpr int kRounds = 500;
   const Call call(bench, 76);
   Runtime runtime = bench.open_runtime(ATTNJIT_ON_MISS_BLOCK);
   call.run(runtime);
-  const BareLaunches bare(bench, call);
+
+  // The call's launches, with everything worked out beforehand.
+  const Device& device = bench.device;
+  const templates::Plan plan = make_plan(device.target(), call.problem, bench.workspace.get());
+  std::vector<std::pair<runtime::Module, templates::LaunchShape>> bare;
+  for (jit::Jit jit = bench.open_jit(); const templates::Variant& variant : plan.variants()) {
+    const jit::Request request = runtime::request_for(variant);
+    bare.emplace_back(
+        device.load(jit.get(request).bytes(), request.name, dynamic_shared_bytes(variant)),
+        launch_shape(variant, plan.parameter(0)));
+  }
+  const auto launch_bare = [&] {
+    for (const auto& [module, shape] : bare) {
+      device.launch(bench.scope, module, shape.grid, shape.threads, plan.parameter(0).bytes,
+                    bench.stream.get());
+    }
+  };
+
   const auto per_call = [&](const auto& work) {
     bench.device.synchronize(bench.stream.get());
-    return microseconds([&] {
-             for (int i = 0; i < kBatch; ++i) work();
-           }) /
-           kBatch;
+    const double batch = microseconds([&] {
+      for (int i = 0; i < kBatch; ++i) work();
+    });
+    return batch / kBatch;
   };
   std::vector<double> ours, drivers, added;
   for (int round = 0; round < kRounds; ++round) {
     ours.push_back(per_call([&] { call.run(runtime); }));
-    drivers.push_back(per_call([&] { bare.run(); }));
+    drivers.push_back(per_call(launch_bare));
     added.push_back(ours.back() - drivers.back());
   }
   bench.device.synchronize(bench.stream.get());
