@@ -29,7 +29,7 @@ std::unordered_map<std::string_view, Component> load_table() {
     const auto number = [&](int i) {
       return static_cast<int>(parse_whole_number(words.at(i)).value());
     };
-    const auto flag = [&](char c) { return words.at(3).find(c) != std::string_view::npos; };
+    const auto flag = [&](char c) { return contains(words.at(3), c); };
     component = {number(1), number(2), flag('m'), flag('x'), flag('p'),
                  flag('f'), flag('o'), flag('s'), flag('a'), flag('n')};
   }
@@ -113,25 +113,16 @@ class CifReader {
 
   void read_value(std::string_view value) {
     if (fields_.empty()) fail_at(where_, "{} is not mmCIF: a value needs a tag", quote(value));
-    switch (fields_[values_++ % fields_.size()]) {
-      case Field::kType:
-        type_ = lower_case(value);
-        break;
-      case Field::kName:
-        for (const std::string_view name : kLinkAtoms) {
-          if (value == name) link_atoms_.insert(name);
-        }
-        component_.oxt_is_first |= atoms_++ == 0 && value == "OXT";
-        is_link_oxygen_ = value == "OXT" || value == "OP3";
-        break;
-      case Field::kElement:
-        element_ = upper_case(value);
-        break;
-      case Field::kLeaving:
-        leaving_ = value == "Y" || value == "y";
-        break;
-      case Field::kOther:
-        break;
+    const Field field = fields_[values_++ % fields_.size()];
+    if (field == Field::kType) type_ = lower_case(value);
+    if (field == Field::kElement) element_ = upper_case(value);
+    if (field == Field::kLeaving) leaving_ = value == "Y" || value == "y";
+    if (field == Field::kName) {
+      for (const std::string_view name : kLinkAtoms) {
+        if (value == name) link_atoms_.insert(name);
+      }
+      component_.oxt_is_first |= atoms_++ == 0 && value == "OXT";
+      is_link_oxygen_ = value == "OXT" || value == "OP3";
     }
     if (in_loop_ && values_ % fields_.size() == 0) end_atom();
   }
@@ -160,7 +151,7 @@ class CifReader {
     end_table();
     end_atom();  // a lone atom has no loop
     const auto has = [&](std::string_view name) { return link_atoms_.contains(name); };
-    const auto is = [&](std::string_view word) { return type_.find(word) != std::string::npos; };
+    const auto is = [&](std::string_view word) { return contains(type_, word); };
     const bool one_leaves = component_.leaving_atoms == 1 && !others_leave_;
     component_.has_oxt = has("OXT");
     component_.has_op3 = has("OP3");

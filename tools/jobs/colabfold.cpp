@@ -75,7 +75,7 @@ void add_colabfold_parts(std::string_view text, const Location& where, Job& job)
     colon = rest.find(':');
     const std::string_view part = rest.substr(0, colon);
     if (std::ssize(job.chains) > kMaxTokens) refuse_tokens(at);
-    if (part.find('|') != std::string_view::npos) {
+    if (contains(part, '|')) {
       job.chains.push_back(read_typed_part(part, at, job.notes));
       job.model = TokenRule::kAlphaFold3;
     } else if (Chain chain = read_protein_part(part, at); !chain.sequence.empty()) {

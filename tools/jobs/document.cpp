@@ -14,10 +14,6 @@ std::string describe(const Node& node) {
   return node.kind == Node::Kind::kMap ? "a set of fields" : "nothing";
 }
 
-void expect(const Node& node, Node::Kind kind, std::string_view what, std::string_view wanted) {
-  if (node.kind != kind) fail_at(node.where, "{} must be {}, not {}", what, wanted, describe(node));
-}
-
 bool same_name(std::string_view a, std::string_view b) {
   const auto fold = [](unsigned char c) { return std::tolower(c); };
   return std::ranges::equal(trim(a), b, {}, fold, fold);
@@ -26,7 +22,7 @@ bool same_name(std::string_view a, std::string_view b) {
 }  // namespace
 
 std::string_view Node::text(std::string_view what) const {
-  expect(*this, Kind::kScalar, what, "text");
+  if (kind != Kind::kScalar) fail_at(where, "{} must be text, not {}", what, describe(*this));
   if (trim(scalar).empty()) fail_at(where, "{} is empty", what);
   return trim(scalar);
 }
@@ -41,7 +37,8 @@ int64_t Node::number(std::string_view what, int64_t low, int64_t high) const {
 }
 
 std::vector<Node::Member> Node::members(std::string_view what) const {
-  expect(*this, Kind::kMap, what, "a set of fields");
+  if (kind != Kind::kMap)
+    fail_at(where, "{} must be a set of fields, not {}", what, describe(*this));
   std::vector<Member> result;
   for (size_t i = 0; i < children.size(); i += 2) {
     if (children[i]->scalar != kMergeKey) result.push_back({children[i], children[i + 1]});

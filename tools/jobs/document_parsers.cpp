@@ -176,7 +176,7 @@ std::string with_plain_spaces(std::string_view text) {
   constexpr std::string_view kNoBreakSpace = "\u00a0";
   std::string plain;
   for (size_t at = 0; (at = text.find(kNoBreakSpace)) != std::string_view::npos;) {
-    const bool kept = at > 0 && std::isalpha(static_cast<unsigned char>(text[at - 1]));
+    const bool kept = at > 0 && is_letter(text[at - 1]);
     plain.append(text.substr(0, at)).append(kept ? kNoBreakSpace : " ");
     text.remove_prefix(at + kNoBreakSpace.size());
   }

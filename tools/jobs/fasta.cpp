@@ -184,7 +184,7 @@ void read_fasta(std::string_view text, const JobFile& file) {
     const bool typed = !chai_type(record).empty();
     boltz += !boltz_type(record).empty();
     chai += typed;
-    surely_chai |= typed && record.header.find("name=") != std::string_view::npos;
+    surely_chai |= typed && contains(record.header, "name=");
   }
   const bool is_chai = boltz < count && (chai == count || surely_chai);
   Job whole{file.name, records.front().where};

@@ -15,10 +15,6 @@ fs::path without_gz(const fs::path& path) {
   return lower_case(path.extension().string()) == ".gz" ? path.stem() : path.filename();
 }
 
-bool has(std::string_view text, std::string_view part) {
-  return text.find(part) != std::string_view::npos;
-}
-
 bool is_source_line(std::string_view line) {
   return line.starts_with("source ") || line.starts_with("text ");
 }
@@ -51,19 +47,21 @@ Syntax detect_syntax(std::string_view text, Syntax promised) {
   if (begins_like_a_list(text)) return Syntax::kTable;
   // Prose may begin with those words too, but a record has its name or its heading.
   const bool headed = promised == Syntax::kRecord || text.starts_with("# attnjit");
-  if (has(line, "heads=") || (headed && (has(line, "=") || is_source_line(line))))
+  if (contains(line, "heads=") || (headed && (contains(line, "=") || is_source_line(line))))
     return Syntax::kRecord;
-  const bool yaml_line = has(line, ":") || line.find_first_of("-%&!") == 0;
+  const bool yaml_line = contains(line, ":") || line.find_first_of("-%&!") == 0;
   return yaml_line && has_sequences_key(text) ? Syntax::kYaml : Syntax::kTable;
 }
 
 // Whether text that does not parse may have been a job. Results and settings lack these words.
 bool may_be_a_job(std::string_view text, Syntax promised) {
   if (promised == Syntax::kAny || promised == Syntax::kTable) {  // as logs and notes are named
-    return has(text, "\"sequences\"") || has(text, "\"queries\"") || has_sequences_key(text);
+    return contains(text, "\"sequences\"") || contains(text, "\"queries\"") ||
+           has_sequences_key(text);
   }
   const bool cut_short = !trim(text).ends_with('}') && !trim(text).ends_with(']');
-  return has(text, "sequences") || has(text, "queries") || (promised == Syntax::kJson && cut_short);
+  return contains(text, "sequences") || contains(text, "queries") ||
+         (promised == Syntax::kJson && cut_short);
 }
 
 TokenRule choose_rule(const std::vector<TokenRule>& rules, std::optional<TokenRule> own) {

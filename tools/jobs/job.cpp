@@ -14,8 +14,6 @@ std::string_view first_of(std::string_view text) {
   return text.substr(0, std::max<size_t>(cli::first_character(text).second, 1));
 }
 
-bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; }
-
 std::string describe(std::string_view character) {
   if (character == "\n") return "a line break";
   return leading_space(character) > 0 ? "a space" : quote(character);

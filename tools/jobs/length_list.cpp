@@ -15,7 +15,7 @@ std::vector<int> lengths_on(const Lines& lines) {
   if (line.size() == 7 && line.starts_with('"') && line.ends_with('"') && line[2] == ',') {
     return {parse_cell_length(line.substr(1, 5), lines.where(), /*in_csv=*/true)};
   }
-  if (line.find('+') != std::string_view::npos && parse_cell_number(line))
+  if (contains(line, '+') && parse_cell_number(line))
     return {parse_cell_length(line, lines.where(), /*in_csv=*/false)};
   return parse_lengths(line, lines.where());
 }
@@ -54,7 +54,7 @@ void read_list(std::string_view text, int header_line, const JobFile& file) {
       const bool is_cell = lengths.size() == 2 && (header_line > 0 || line.starts_with('"'));
       if (const auto warning = thousands_warning(line, is_cell)) file.warn(lines.where(), *warning);
     }
-    const bool ranges = line.find("..") != std::string_view::npos;
+    const bool ranges = contains(line, "..");
     columns = !ranges && (rows == 0 || columns == lengths.size()) ? lengths.size() : 0;
     ++rows;
   }

@@ -45,9 +45,8 @@ std::optional<int64_t> parse_scientific(std::string_view cell) {
   double value = 0;
   const auto [end, error] =
       std::from_chars(cell.data(), cell.data() + cell.size(), value, std::chars_format::scientific);
-  if (error != std::errc() || end != cell.data() + cell.size() ||
-      cell.find('+') == std::string_view::npos || std::abs(value) > 1e15 ||
-      value != std::floor(value)) {
+  if (error != std::errc() || end != cell.data() + cell.size() || !contains(cell, '+') ||
+      std::abs(value) > 1e15 || value != std::floor(value)) {
     return std::nullopt;
   }
   return static_cast<int64_t>(value);
@@ -123,7 +122,7 @@ int parse_cell_length(std::string_view cell, const Location& where, bool in_csv)
 bool is_missing_value(std::string_view cell) {
   // Spreadsheets translate their errors, but keep this form.
   if (cell.starts_with('#') && (cell.ends_with('!') || cell.ends_with('?'))) {
-    return cell.find(' ') == std::string_view::npos && cell == upper_case(cell);
+    return !contains(cell, ' ') && cell == upper_case(cell);
   }
   constexpr std::string_view kWords[] = {"",    "-",   "na",   "n/a", "#n/a",
                                          "#nv", "nan", "null", "none"};

@@ -14,8 +14,6 @@ constexpr std::string_view kBracketSymbols =
     " Dy Ho Er Tm Yb Lu Hf Ta W Re Os Ir Pt Au Hg Tl Pb Bi Po At Rn Fr Ra Ac Th Pa U Np Pu Am Cm"
     " Bk Cf Es Fm Md No Lr Rf Db Sg Bh Hs Mt Ds Rg Cn Nh Fl Mc Lv Ts Og b c n o p s as se si te * ";
 
-bool is_one_of(char c, std::string_view set) { return set.find(c) != std::string_view::npos; }
-
 class Parser {
  public:
   Parser(std::string_view smiles, const Location& where)
@@ -34,7 +32,7 @@ class Parser {
     const char c = rest_[0];
     if (c == '[') return bracket_atom();
     if (take("Cl") || take("Br") || take_one_of("BCNOPSFIbcnops*")) return add_atom(true);
-    if (c == '%' || is_one_of(c, kDigits)) return ring_bond();
+    if (c == '%' || contains(kDigits, c)) return ring_bond();
     if (after_atom_ && take("(")) {
       ++branches_;
       after_atom_ = false;
@@ -97,7 +95,7 @@ class Parser {
   }
 
   static bool is_symbol(std::string_view symbol) {
-    return kBracketSymbols.find(fmt::format(" {} ", symbol)) != std::string_view::npos;
+    return contains(kBracketSymbols, fmt::format(" {} ", symbol));
   }
 
   bool take(std::string_view prefix) {
@@ -107,7 +105,7 @@ class Parser {
   }
 
   bool take_one_of(std::string_view set) {
-    return is_one_of(rest_[0], set) && take(rest_.substr(0, 1));
+    return contains(set, rest_[0]) && take(rest_.substr(0, 1));
   }
 
   std::string_view take_all(std::string_view set) {

@@ -129,7 +129,7 @@ std::string read_text(const std::filesystem::path& path) {
     return true;
   });
   std::string text = decode(std::move(bytes));
-  if (text.find('\0') != std::string::npos) refuse_binary();
+  if (contains(text, '\0')) refuse_binary();
   tidy(text);
   return text;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cctype>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -53,6 +54,11 @@ std::string quote(std::string_view text);
 // The bytes of white space, no-break and zero-width spaces included, that begin `text`.
 size_t leading_space(std::string_view text);
 std::string_view trim(std::string_view text);
+
+// `part` is a character or a text.
+bool contains(std::string_view text, const auto& part) { return text.find(part) != text.npos; }
+
+inline bool is_letter(char c) { return std::isalpha(static_cast<unsigned char>(c)) != 0; }
 
 std::string lower_case(std::string_view text);
 std::string upper_case(std::string_view text);

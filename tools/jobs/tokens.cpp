@@ -14,8 +14,7 @@ constexpr std::string_view kRuleNames[] = {"openfold3", "alphafold3", "protenix"
                                            "boltz1",    "boltz2",     "residues"};
 
 bool is_among(std::string_view code, std::string_view spaced_codes) {
-  return code.find(' ') == std::string_view::npos &&
-         spaced_codes.find(fmt::format(" {} ", code)) != std::string_view::npos;
+  return !contains(code, ' ') && contains(spaced_codes, fmt::format(" {} ", code));
 }
 
 bool is_standard_amino_acid(std::string_view code) {
@@ -36,12 +35,7 @@ bool is_standard_letter(char letter, Molecule molecule) {
   const std::string_view letters = molecule == Molecule::kProtein ? "ACDEFGHIKLMNPQRSTVWY"
                                    : molecule == Molecule::kDna   ? "ACGT"
                                                                   : "ACGU";
-  return letters.find(letter) != std::string_view::npos;
-}
-
-// The letters with which users ask for an unknown residue.
-bool means_unknown(char letter, Molecule molecule) {
-  return letter == 'X' || (letter == 'N' && molecule != Molecule::kProtein);
+  return contains(letters, letter);
 }
 
 // The base that Protenix reads for a letter that is not standard in its chain, if any.
@@ -132,18 +126,16 @@ class Counter {
   // Returns whether there was something to say. The readers speak of what is no letter.
   bool note_unknown(const Chain& chain, int64_t position) {
     const char letter = chain.sequence[position - 1];
+    // With these, users ask for an unknown residue.
+    if (letter == 'X' || (letter == 'N' && chain.molecule != Molecule::kProtein)) return false;
     const std::string residue = fmt::format("{} at position {}", quote({&letter, 1}), position);
-    const bool refused =
-        rule_ == TokenRule::kProtenix || (same_model(rule_, TokenRule::kBoltz2) && letter == '-' &&
-                                          chain.molecule == Molecule::kProtein);
-    if (means_unknown(letter, chain.molecule)) return false;
-    if (refused) {
+    if (rule_ == TokenRule::kProtenix || (same_model(rule_, TokenRule::kBoltz2) && letter == '-' &&
+                                          chain.molecule == Molecule::kProtein)) {
       notes_.doubt(chain.where, "the model refuses {}", residue);
-    } else if (std::isalpha(static_cast<unsigned char>(letter))) {
-      notes_.warn(chain.where, "the model reads {} as an unknown residue", residue);
-    } else {
-      return false;
+      return true;
     }
+    if (!is_letter(letter)) return false;
+    notes_.warn(chain.where, "the model reads {} as an unknown residue", residue);
     return true;
   }
 
@@ -222,9 +214,8 @@ class Counter {
     const bool reads_codes =
         rule_ == TokenRule::kAlphaFold3 ||
         (rule_ != TokenRule::kProtenix && job_.model == TokenRule::kAlphaFold3);
-    if (reads_codes && is_code) {
-      return one_copy({.molecule = Molecule::kLigand, .where = chain.where, .components = {code}});
-    }
+    const Chain by_code{.molecule = Molecule::kLigand, .where = chain.where, .components = {code}};
+    if (reads_codes && is_code) return one_copy(by_code);
     try {
       const int64_t tokens = smiles(chain);
       if (rule_ == TokenRule::kAlphaFold3) {
@@ -233,9 +224,7 @@ class Counter {
       }
       return tokens;
     } catch (const Error&) {
-      if (reads_codes && code.text.size() <= 5) {
-        return ligand({.molecule = Molecule::kLigand, .where = chain.where, .components = {code}});
-      }
+      if (reads_codes && code.text.size() <= 5) return ligand(by_code);
       if (!is_code) throw;
       fail_at(chain.where,
               "Protenix reads {} as SMILES; write CCD_{}, or for AlphaFold Server's file pass "
@@ -251,11 +240,10 @@ class Counter {
     if (!rest.empty() && !rest.starts_with('|')) {  // | begins CXSMILES, which adds no atoms
       notes_.doubt(chain.where, "SMILES ends at a space, so {} is not counted", quote(rest));
     }
-    if (same_model(rule_, TokenRule::kBoltz2) && molecule.find('*') != std::string_view::npos) {
+    if (same_model(rule_, TokenRule::kBoltz2) && contains(molecule, '*')) {
       notes_.doubt(chain.where, "Boltz may leave out the wildcard atoms of SMILES");
     }
-    if (rule_ == TokenRule::kBoltz2 && job_.predicts_affinity &&
-        molecule.find('.') != std::string_view::npos) {
+    if (rule_ == TokenRule::kBoltz2 && job_.predicts_affinity && contains(molecule, '.')) {
       notes_.doubt(chain.where,
                    "for affinity, Boltz keeps only the largest fragment of the binder");
     }
@@ -264,9 +252,7 @@ class Counter {
 
   std::optional<Component> find(const std::string& code) const {
     for (const Components* components : {job_.own_components.get(), &dictionary_}) {
-      if (components == nullptr) continue;
-      if (const auto found = components->find(code); found != components->end())
-        return found->second;
+      if (components && components->contains(code)) return components->at(code);
     }
     return find_builtin_component(code);
   }

@@ -48,10 +48,13 @@ void allow_fields(const Node& node, std::string_view what, const Words& names) {
   }
 }
 
-std::vector<const Node*> at_least_one(const Node& node, std::string_view what) {
-  auto items = node.one_or_many();
-  if (items.empty()) fail_at(node.where, "{} is empty", what);
-  return items;
+// One value or a list of them, which must not be empty.
+template <typename T>
+std::vector<T> read_each(const Node& node, std::string_view what, T (*read)(const Node&)) {
+  std::vector<T> values;
+  for (const Node* item : node.one_or_many()) values.push_back(read(*item));
+  if (values.empty()) fail_at(node.where, "{} is empty", what);
+  return values;
 }
 
 DType read_dtype(const Node& node) { return parse_float_dtype(node.text("a dtype"), node.where); }
@@ -157,14 +160,10 @@ Preset parse(std::string_view text, std::string_view source) {
     preset.token_rule = jobs::parse_token_rule(rule->text("'token_rule'"), rule->where);
   }
   if (const Node* dtypes = root.find("dtypes")) {
-    preset.dtypes.clear();
-    for (const Node* dtype : at_least_one(*dtypes, "'dtypes'"))
-      preset.dtypes.push_back(read_dtype(*dtype));
+    preset.dtypes = read_each(*dtypes, "'dtypes'", read_dtype);
   }
   if (const Node* precisions = root.find("precisions")) {
-    preset.precisions.clear();
-    for (const Node* item : at_least_one(*precisions, "'precisions'"))
-      preset.precisions.push_back(read_precision(*item));
+    preset.precisions = read_each(*precisions, "'precisions'", read_precision);
   }
   if (const Node* lengths = root.find("lengths")) {
     for (const Node* item : lengths->one_or_many()) {
@@ -176,8 +175,7 @@ Preset parse(std::string_view text, std::string_view source) {
       }
     }
   }
-  for (const Node* call : at_least_one(root.at("calls"), "'calls'"))
-    preset.calls.push_back(read_call(*call));
+  preset.calls = read_each(root.at("calls"), "'calls'", read_call);
   return preset;
 }
 
