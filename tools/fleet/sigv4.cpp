@@ -5,9 +5,9 @@
 #include <mbedtls/base64.h>
 #include <mbedtls/md.h>
 
-#include <algorithm>
 #include <cctype>
 
+#include "fleet/remote.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::fleet {
@@ -44,8 +44,7 @@ std::string encode(std::string_view text, std::string_view also_kept = "") {
 }
 
 bool fits_host_name(std::string_view label) {
-  return std::ranges::all_of(
-      label, [](char c) { return (c >= 'a' && c <= 'z') || (c >= '0' && c <= '9') || c == '-'; });
+  return label.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789-") == label.npos;
 }
 
 S3Address endpoint_of(const AwsConfig& config) {
@@ -57,8 +56,7 @@ S3Address endpoint_of(const AwsConfig& config) {
     return {"https", fmt::format("s3.{}.amazonaws.com{}", config.region, suffix)};
   }
   std::string_view rest = config.endpoint;
-  if ((!rest.starts_with("https://") && !rest.starts_with("http://")) ||
-      rest.find_first_of("@?# ") != rest.npos) {
+  if (!is_web_url(rest) || rest.find_first_of("@?# ") != rest.npos) {
     fail(ErrorCode::kInvalidArgument,
          "the S3 endpoint must look like https://HOST[:PORT][/PATH], with no user or query");
   }

@@ -125,24 +125,27 @@ class Transfers {
   bool memos_work_ = true;
 };
 
-class Puller {
- public:
-  Puller(cache::Store& store, Remote& remote, const Selection& selection, const cache::Warn& warn)
-      : store_(store), remote_(remote), selection_(selection), warn_(warn), transfers_(warn) {}
+struct Puller {
+  cache::Store& store;
+  Remote& remote;
+  const Selection& selection;
+  const cache::Warn& warn;
+  Transfers transfers{warn};
+  PullCounts counts;
 
   // `digest` is that in an object's name. A loose bundle has none.
   void take(const std::string& name, const std::optional<Key>& digest) {
-    const TempFile file(store_.directory(), 0600);
-    const Outcome outcome = transfers_.run([&] { remote_.get(name, file.path()); });
+    const TempFile file(store.directory(), 0600);
+    const Outcome outcome = transfers.run([&] { remote.get(name, file.path()); });
     if (outcome != Outcome::kDone) {
       ++(outcome == Outcome::kGone ? counts.gone : counts.failed);
       return;
     }
     try {
-      cache::Bundle bundle(file.path(), remote_.locate(name));
+      cache::Bundle bundle(file.path(), remote.locate(name));
       if (digest && bundle.manifest().digest != digest) {
         fail(ErrorCode::kInvalidArgument, "{} does not hold what its name says",
-             remote_.locate(name));
+             remote.locate(name));
       }
       import(bundle, digest);
     } catch (const Error& error) {
@@ -153,7 +156,7 @@ class Puller {
   }
 
   void fail_one(const std::string& reason) {
-    warn_(reason);
+    warn(reason);
     ++counts.failed;
   }
 
@@ -161,9 +164,6 @@ class Puller {
     counts.unfit.insert(fmt::format("{} under {}", target, runtime));
   }
 
-  PullCounts counts;
-
- private:
   void import(cache::Bundle& bundle, const std::optional<Key>& digest) {
     std::string memo;
     const auto source = [&](const cache::Visit& add) {
@@ -171,23 +171,16 @@ class Puller {
       bundle.for_each_verified([&](const Record& record) {
         const cache::Description& description = record.description;
         if (digest) memo += memo_line(record);
-        digest || selection_.takes(description)
-            ? add(record)
-            : pass_over(description.target, description.runtime);
+        digest || selection.takes(description) ? add(record)
+                                               : pass_over(description.target, description.runtime);
       });
     };
-    const cache::ImportCounts entries = store_.import(source, bundle.file_bytes());
-    if (digest) transfers_.remember(store_, *digest, memo);
+    const cache::ImportCounts entries = store.import(source, bundle.file_bytes());
+    if (digest) transfers.remember(store, *digest, memo);
     ++counts.objects;
     counts.entries.added += entries.added;
     counts.entries.present += entries.present;
   }
-
-  cache::Store& store_;
-  Remote& remote_;
-  const Selection& selection_;
-  const cache::Warn& warn_;
-  Transfers transfers_;
 };
 
 }  // namespace
@@ -267,7 +260,7 @@ PullCounts pull(cache::Store& store, Remote& remote, const Selection& selection,
   if (folders.empty()) folders.insert("");
 
   TempFile::remove_abandoned(store.directory());
-  Puller puller(store, remote, selection, warn);
+  Puller puller{store, remote, selection, warn};
   PullCounts& counts = puller.counts;
   for (const std::string& folder : folders) {
     for (const auto& name : remote.list(folder, [&](const auto& text) { puller.fail_one(text); })) {

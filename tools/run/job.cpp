@@ -10,20 +10,11 @@
 #include "frame/output.hpp"
 
 namespace attnjit::run {
-namespace {
-
-sigset_t all_signals() {
-  sigset_t signals;
-  sigfillset(&signals);
-  return signals;
-}
-
-}  // namespace
 
 Job::Job(const Words& command, sighandler_t on_child) {
-  const sigset_t all = all_signals();
+  sigfillset(&all_signals_);
   sigset_t inherited;
-  sigprocmask(SIG_BLOCK, &all, &inherited);
+  sigprocmask(SIG_BLOCK, &all_signals_, &inherited);
   witness_ = std::make_unique<Witness>();
   process_ = std::make_unique<Child>([&] {
     std::signal(SIGCHLD, on_child);
@@ -40,9 +31,8 @@ int Job::relay() {
     take_default_action(std::exchange(stop_signal_, 0));
   }
   constexpr timespec kMoment{.tv_nsec = 100'000'000};
-  const sigset_t all = all_signals();
   siginfo_t info{};
-  const int signal = sigtimedwait(&all, &info, &kMoment);
+  const int signal = sigtimedwait(&all_signals_, &info, &kMoment);
   // A write of ours to a closed pipe raises a signal in our own name.
   if (signal < 0 || signal == SIGCHLD || info.si_pid == getpid()) return 0;
   if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) stop_signal_ = signal;

@@ -24,6 +24,7 @@ class Job {
   std::optional<int> status() { return process_->wait(); }
 
  private:
+  sigset_t all_signals_{};
   std::unique_ptr<Witness> witness_;
   std::unique_ptr<Child> process_;
   int stop_signal_ = 0;  // the one that asked for a stop, until the job obeys

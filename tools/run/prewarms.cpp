@@ -6,6 +6,7 @@
 #include <map>
 #include <set>
 
+#include "jobs/text.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::run {
@@ -28,9 +29,8 @@ std::string option_value(const Words& arguments, const Names& names) {
 }
 
 // As click reads a boolean.
-bool is_false(std::string value) {
-  std::ranges::transform(value, value.begin(), [](unsigned char c) { return std::tolower(c); });
-  return Names{"0", "false", "f", "no", "n", "off"}.contains(value);
+bool is_false(std::string_view value) {
+  return Names{"0", "false", "f", "no", "n", "off"}.contains(jobs::lower_case(value));
 }
 
 struct Needs {

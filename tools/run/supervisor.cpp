@@ -20,13 +20,6 @@ auto compilers_in_use() {
                    jit::find_toolchain(jit::Platform::kCuda).compiler);
 }
 
-// Leads our later tasks to the toolchain of the job's PyTorch. True if that is a change.
-bool adopt_toolchain(const Notice& notice) {
-  const auto before = compilers_in_use();
-  for (const auto& [name, value] : notice.toolchain) setenv(name.c_str(), value.c_str(), 1);
-  return compilers_in_use() != before;
-}
-
 // All that happens beside the job. It starts from a guess, made from the command line and our own
 // toolchain, until a process of the job says which model it runs, on what, and with which PyTorch.
 class Supervisor {
@@ -66,7 +59,10 @@ class Supervisor {
 
  private:
   void follow(const Notice& notice) {
-    if (adopt_toolchain(notice)) {
+    // Leads our later tasks to the toolchain of the job's PyTorch.
+    const auto before = compilers_in_use();
+    for (const auto& [name, value] : notice.toolchain) setenv(name.c_str(), value.c_str(), 1);
+    if (compilers_in_use() != before) {
       prewarmer_.reset();
       sharing_.start_pull();
     }

@@ -13,8 +13,6 @@ namespace attnjit::run {
 class Task {
  public:
   explicit Task(const Words& arguments);
-  Task(const Task&) = delete;
-  Task& operator=(const Task&) = delete;
   ~Task() { interrupt(); }
 
   bool ends_within(std::chrono::milliseconds patience) { return child_.wait(patience).has_value(); }

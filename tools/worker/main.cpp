@@ -51,7 +51,12 @@ void serve(const Channel& channel, const Toolchain& toolchain,
   }
 }
 
-[[noreturn]] void run(const std::vector<std::string>& arguments) {
+}  // namespace
+}  // namespace attnjit::jit
+
+int main(int argc, char** argv) try {
+  using namespace attnjit;
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::filesystem::path scratch = arguments.empty() ? "" : arguments[0];
   // The parent removes the folder too, unless it was killed.
   const auto clean_up = [scratch] {
@@ -60,19 +65,11 @@ void serve(const Channel& channel, const Toolchain& toolchain,
   };
   const Channel channel = parent_channel(clean_up);
   if (arguments.empty()) fail(ErrorCode::kInvalidArgument, "no arguments were given");
-  serve(channel, parse_worker_arguments({arguments.begin() + 1, arguments.end()}), scratch);
+  jit::serve(channel, jit::parse_worker_arguments({arguments.begin() + 1, arguments.end()}),
+             scratch);
   clean_up();
   std::_Exit(0);  // the compilers' destructors are slow, and some crash
-}
-
-}  // namespace
-}  // namespace attnjit::jit
-
-int main(int argc, char** argv) {
-  try {
-    attnjit::jit::run({argv + 1, argv + argc});
-  } catch (const std::exception& error) {
-    std::fprintf(stderr, "attnjit-worker: %s\n", error.what());
-    return 2;
-  }
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "attnjit-worker: %s\n", error.what());
+  return 2;
 }
