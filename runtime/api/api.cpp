@@ -16,7 +16,6 @@ using namespace attnjit::runtime;
 // A forked child has neither the threads nor the workers of its parent's dispatcher, and may have
 // got its locks held. It abandons that one and makes its own.
 struct attnjit_runtime {
- public:
   explicit attnjit_runtime(Settings settings)
       : settings_(std::move(settings)), instance_(new Instance{Dispatcher(settings_)}) {}
 
@@ -55,18 +54,12 @@ namespace {
 thread_local std::string last_error;
 
 std::optional<OnMiss> policy_of(const attnjit_options& options) {
-  switch (const int value = raw_value(options.on_miss)) {
-    case ATTNJIT_ON_MISS_DEFAULT:
-      return std::nullopt;
-    case ATTNJIT_ON_MISS_BACKGROUND:
-      return OnMiss::kBackground;
-    case ATTNJIT_ON_MISS_BLOCK:
-      return OnMiss::kBlock;
-    case ATTNJIT_ON_MISS_NEVER:
-      return OnMiss::kNever;
-    default:
-      fail(ErrorCode::kInvalidArgument, "on_miss is {}, which is no attnjit_on_miss", value);
-  }
+  const int value = raw_value(options.on_miss);
+  if (value == ATTNJIT_ON_MISS_DEFAULT) return std::nullopt;
+  if (value == ATTNJIT_ON_MISS_BACKGROUND) return OnMiss::kBackground;
+  if (value == ATTNJIT_ON_MISS_BLOCK) return OnMiss::kBlock;
+  if (value == ATTNJIT_ON_MISS_NEVER) return OnMiss::kNever;
+  fail(ErrorCode::kInvalidArgument, "on_miss is {}, which is no attnjit_on_miss", value);
 }
 
 Settings settings_of(const attnjit_options& options) {
@@ -136,7 +129,7 @@ attnjit_status attnjit_get_counters(attnjit_runtime* runtime, attnjit_counters* 
   return guarded([&] {
     const size_t size = required(counters, "counters")->struct_size;
     check_struct_size(size, "attnjit_counters");
-    const Counters now = required(runtime, "runtime")->dispatcher().counters();
+    const Counters now = dispatcher_of(runtime).counters();
     const attnjit_counters known{.struct_size = size,
                                  .calls = now.calls,
                                  .generic_launches = now.generic_launches,

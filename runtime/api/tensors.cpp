@@ -25,18 +25,11 @@ DType dtype_of(DLDataType type, std::string_view name) {
 }
 
 jit::Platform platform_of(DLDevice device, std::string_view name) {
-  switch (device.device_type) {
-    case kDLROCM:
-      return jit::Platform::kHip;
-    case kDLCUDA:
-    case kDLCUDAManaged:
-      return jit::Platform::kCuda;
-    default:
-      fail(ErrorCode::kUnsupported, "{} is on {}: it must be on a ROCm or CUDA device", name,
-           device.device_type == kDLCPU
-               ? "the CPU"
-               : fmt::format("DLPack device type {}", static_cast<int>(device.device_type)));
-  }
+  const int type = device.device_type;
+  if (type == kDLROCM) return jit::Platform::kHip;
+  if (type == kDLCUDA || type == kDLCUDAManaged) return jit::Platform::kCuda;
+  fail(ErrorCode::kUnsupported, "{} is on {}: it must be on a ROCm or CUDA device", name,
+       type == kDLCPU ? "the CPU" : fmt::format("DLPack device type {}", type));
 }
 
 void read_tensor(const DLTensor& from, std::string_view name, Data data, templates::Tensor& to) {

@@ -5,26 +5,19 @@
 #include <limits>
 
 namespace attnjit::selftest {
-namespace {
-
-uint16_t to_bf16(float value) {
-  if (std::isnan(value)) return 0x7fff;
-  const auto bits = std::bit_cast<uint32_t>(value);
-  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
-
-}  // namespace
 
 void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::kBool) {
     *element = std::byte{value != 0};
   } else if (dtype == DType::kF32) {
     std::memcpy(element, &value, sizeof value);
+  } else if (dtype == DType::kBF16) {
+    const auto bits = std::bit_cast<uint32_t>(value);
+    const uint16_t rounded = std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    std::memcpy(element, &rounded, sizeof rounded);
   } else {
-    const uint16_t bits = dtype == DType::kBF16
-                              ? to_bf16(value)
-                              : std::bit_cast<uint16_t>(static_cast<_Float16>(value));
-    std::memcpy(element, &bits, sizeof bits);
+    const auto half = static_cast<_Float16>(value);
+    std::memcpy(element, &half, sizeof half);
   }
 }
 

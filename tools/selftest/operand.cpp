@@ -139,8 +139,6 @@ void Operand::poison() {
   upload();
 }
 
-void Operand::poison_everywhere() { allocation_.fill(background_); }
-
 bool Operand::matches_device() const {
   std::vector<std::byte> found;
   for (size_t i = 0; i < pages_.size(); ++i) {

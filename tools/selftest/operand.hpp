@@ -62,7 +62,7 @@ class Operand {
   void poison();
   bool matches_device() const;
 
-  void poison_everywhere();
+  void poison_everywhere() { allocation_.fill(background_); }
 
   // The elements that are not poison: of a line, of the touched pages, and of the whole allocation.
   int64_t written_in_line(const Index& index) const;

@@ -161,14 +161,12 @@ Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards)
   Trial trial(executor, c, guards);
   Result result;
   for (int pass = 0; pass < c.passes(); ++pass) {
-    bool again = false;
-    for (const auto& run : runs_of(trial.plan(pass), lengths)) {
-      trial.check(pass, run, result);
-      if (!result.passed()) {
-        if (again) result.failures.front().insert(0, "with the generic variants, ");
-        return result;
-      }
-      again = true;
+    const auto runs = runs_of(trial.plan(pass), lengths);
+    for (size_t i = 0; i < runs.size(); ++i) {
+      trial.check(pass, runs[i], result);
+      if (result.passed()) continue;
+      if (i > 0) result.failures.front().insert(0, "with the generic variants, ");
+      return result;
     }
   }
   return result;
