@@ -202,11 +202,8 @@ void Dispatcher::launch(const ReadyCall& call, void* stream) {
 jit::Code Dispatcher::compile(const jit::Request& request) {
   const jit::Platform platform = jit::platform_of(request.target);
   if (platform == jit::Platform::kCuda && jit_.toolchain(platform).compiler.empty()) {
-    try {
-      jit_.set_cuda_driver_major(Driver::get(platform).major_version());
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // With no driver either, get() says that NVRTC is missing.
-    }
+    // With no driver either, get() says that NVRTC is missing.
+    suppress<Error>([&] { jit_.set_cuda_driver_major(Driver::get(platform).major_version()); });
   }
   return jit_.get(request, jit::WithoutWorker::kCompileInProcess);
 }

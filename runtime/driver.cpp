@@ -46,11 +46,8 @@ Device::Scope::~Scope() {
 
 Device::Device(const Driver& driver, int ordinal, DeviceInfo info)
     : driver_(driver), ordinal_(ordinal), info_(std::move(info)) {
-  try {
-    target_ = &templates::find_target(info_.arch);
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // Only using this GPU is an error; the others in the machine may be fine.
-  }
+  // Only using an unknown GPU is an error; the others in the machine may be fine.
+  suppress<Error>([this] { target_ = &templates::find_target(info_.arch); });
 }
 
 const templates::Target& Device::target() const {
@@ -66,13 +63,11 @@ const templates::Target& Device::target() const {
 Handle Device::own(void* object, int (*release)(void*)) const {
   return {object, [this, release](void* released) {
             if (exiting) return;
-            try {
+            suppress<Error>([&] {  // if the device is lost, the object is lost with it
               const Scope scope(*this);
               const RelaxedCapture relaxed(driver_.api_);
               release(released);
-            } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-              // The device is lost, and the object with it.
-            }
+            });
           }};
 }
 
@@ -198,11 +193,9 @@ void Driver::check(int status, std::string_view action) const {
 std::vector<const Device*> all_devices() {
   std::vector<const Device*> devices;
   for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
-    try {
+    suppress<Error>([&] {  // most machines have one vendor's driver at most
       for (const Device& device : Driver::get(platform).devices()) devices.push_back(&device);
-    } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-      // Most machines have one vendor's driver at most.
-    }
+    });
   }
   return devices;
 }
