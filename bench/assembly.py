@@ -133,4 +133,5 @@ def scores_in(loop: list[str], wave_size: int, head_dim: int) -> int:
     """A score takes an exponential and 2 * head_dim products. Either may have other uses too."""
     shapes = filter(None, map(_MATRIX_SHAPE.match, loop))
     products = sum(math.prod(map(int, shape.groups())) for shape in shapes)
-    return min(count(loop, "v_exp") * wave_size, products // (2 * head_dim))
+    exponentials = count(loop, "v_exp") * wave_size
+    return min(exponentials, products // (2 * head_dim)) if products else exponentials

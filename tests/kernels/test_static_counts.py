@@ -48,3 +48,8 @@ def test_a_loop_over_rows_around_the_key_loop_is_left_out():
         "v_exp_f32; global_store_dword; s_cbranch_scc1 rows; s_endpgm"
     )
     assert common == ["s_barrier", PRODUCT, "v_exp_f32", "s_cbranch_scc1"]
+
+
+@pytest.mark.parametrize(("product", "scores"), [(PRODUCT, 128), ("v_fma_f32", 192)])
+def test_scores_are_counted_with_and_without_matrix_cores(product, scores):
+    assert assembly["scores_in"]([product] + ["v_exp_f32"] * 3, 64, 32) == scores
