@@ -11,6 +11,7 @@ _INSTRUCTION = re.compile(r"^\s+((?:[sv]|ds|global|buffer|flat|scratch)_\w+)\s*(
 _OFFSET = re.compile(r"// ([0-9a-f]+)$")
 _MATRIX_SHAPE = re.compile(r"^v_(?:mfma|wmma)_\w+?_(\d+)x(\d+)x(\d+)")
 _COPIES = ("global_", "buffer_", "flat_", "ds_write", "ds_store", "s_barrier")
+_Ways = dict[int, tuple[tuple[int, int, int], list[str]]]
 
 
 @dataclasses.dataclass
@@ -80,11 +81,12 @@ def _common_path(instructions: list[Instruction], loop: set[int], exponentials: 
         loop.intersection([0]).union(*(set(instructions[i].successors) & loop for i in outside))
     )
     # For each instruction and each count of exponentials from there on: the best way to the head.
-    best: dict[int, dict[int, tuple[tuple[int, int, int], list[str]]]] = {}
+    best: dict[int, _Ways] = {}
 
     def visit(index: int) -> None:
         best[index] = {}  # an inner loop finds it so, and is not taken again
-        name, ways = instructions[index].name, {}
+        name = instructions[index].name
+        ways: _Ways = {}
         for successor in loop.intersection(instructions[index].successors):
             if successor not in best:
                 visit(successor)
