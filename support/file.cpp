@@ -139,7 +139,7 @@ void TempFile::remove_abandoned(const fs::path& directory) {
   for (fs::directory_iterator item(directory, error), end; item != end; item.increment(error)) {
     const std::string name = item->path().filename();
     if (!name.starts_with(".attnjit-") || !name.ends_with(".tmp")) continue;
-    if (item->last_write_time(error) < yesterday && !error) fs::remove(item->path(), error);
+    if (item->last_write_time(error) < yesterday && !error) remove_if_present(item->path());
   }
 }
 

@@ -123,8 +123,7 @@ std::string read_text(const std::filesystem::path& path) {
   std::string bytes;
   read_pieces(path, kMaxFileBytes, [&](std::string_view piece) {
     // No encoding has this many in a row, and a large binary file need not be read to its end.
-    if (bytes.empty() && piece.find("\0\0\0\0\0\0\0\0"sv) != std::string_view::npos)
-      refuse_binary();
+    if (bytes.empty() && contains(piece, "\0\0\0\0\0\0\0\0"sv)) refuse_binary();
     bytes += piece;
     return true;
   });

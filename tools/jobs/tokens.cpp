@@ -252,7 +252,9 @@ class Counter {
 
   std::optional<Component> find(const std::string& code) const {
     for (const Components* components : {job_.own_components.get(), &dictionary_}) {
-      if (components && components->contains(code)) return components->at(code);
+      if (components == nullptr) continue;
+      if (const auto found = components->find(code); found != components->end())
+        return found->second;
     }
     return find_builtin_component(code);
   }

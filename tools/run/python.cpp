@@ -51,7 +51,7 @@ std::vector<Notice> Mailbox::take_notices() const {
   for (const auto& entry : std::filesystem::directory_iterator(folder_.path(), ignored)) {
     if (entry.path().extension() != ".notice") continue;
     notices.push_back(parse_notice(read_file(entry.path())));
-    std::filesystem::remove(entry.path(), ignored);
+    remove_if_present(entry.path());
   }
   return notices;
 }
