@@ -2,7 +2,7 @@
 
     ./dev build cache_bench && python bench/cache/triton_cache.py
 
-It needs the packages triton, torch and openfold3, and 3 GB of temporary space.
+It needs the packages triton, torch and openfold3 0.5.1, and 3 GB of temporary space.
 """
 
 import argparse
@@ -40,11 +40,11 @@ def triton_source(triton: Any, length: int) -> Any:
     bias = {"batch": 4 * length * length, "head": 1, "seq1": 4 * length, "seq2": 4}
     integers |= {f"stride_pair_bias_{axis}": s for axis, s in bias.items()}
     integers |= {"stride_mask_batch": length * length, "stride_mask_msa": length}
-    constants = {name: 1 for name, value in integers.items() if value == 1}
+    constants: dict[str, int | str] = {name: 1 for name, value in integers.items() if value == 1}
     constants |= {"stride_mask_seq": 1, "BATCH_SIZE": 1, "N_SEQ": length, "SEQ_LEN": length}
     constants |= {"HEAD": 4, "DIM": 32, "BLOCK_DIM": 32, "BLOCK_SIZE_Q": 64, "BLOCK_SIZE_KV": 16}
     constants |= {"EVEN_Q": length % 64 == 0, "EVEN_KV": length % 16 == 0, "EVEN_DIM": True}
-    constants |= {"HAS_PAIR_BIAS": True, "USE_EXP2": False}
+    constants |= {"HAS_PAIR_BIAS": True, "USE_EXP2": False, "DOT_PRECISION": "ieee"}
     types = dict.fromkeys(integers, "i32") | dict.fromkeys(constants, "constexpr")
     types |= {"softmax_scale": "fp32", "M": "*fp32"}
     signature = {name: types.get(name, "*bf16") for name in kernel.arg_names}
