@@ -24,16 +24,18 @@ DEVICE void publish_operand(Owned& a) {
   a.for_each_word([](u32& pair) { pin(pair); });
 }
 
-// Where one term of a tile has this position and dimension, from the start of the stage.
+// Where one term of a tile has this position and dimension, in 16 bytes from the start of the
+// stage. The parts are divided one by one, so that the compiler can fold those that are constant.
 template <typename Ref>
 DEVICE int operand_offset(const Ref& b, int term, int position, int dim) {
-  return b.offset + term * Ref::kTermBytes + dim / kSlabDims * Ref::Layout::kSlabBytes +
-         (b.position + position) * Ref::Layout::kPitch + dim % kSlabDims * 2;
+  const int fixed = term * Ref::kTermBytes + dim / kSlabDims * Ref::Layout::kSlabBytes;
+  return (b.offset >> 4) + (fixed + dim % kSlabDims * 2) / 16 +
+         (b.position + position) * (Ref::Layout::kPitch / 16);
 }
 
-// Columns from 32 on are read `beyond` bytes further.
-DEVICE u32 describe(const char* stage, u32 offset, u32 beyond = 16) {
-  return shared_address(stage) / 16 + (offset / 16 + (beyond / 16 << 16));
+// Columns from 32 on are read `beyond` further.
+DEVICE u32 describe(const char* stage, u32 offset, u32 beyond = 1) {
+  return shared_address(stage) / 16 + offset + beyond * 0x10000;
 }
 
 // Starts the products of one tile of `a`, smallest terms first, since the matrix core truncates as
@@ -94,7 +96,7 @@ DEVICE void mma_nn(Sums& sums, Owned& a, const Ref& b, Totals&... totals) {
       for (int chunk = 0; chunk < Owned::kChunks; ++chunk) {
         (wgmma_with_sums<Owned::Numbers::kType>(
              sum.values, totals[t].values, a.words[t][chunk][0],
-             describe(b.stage, offset(0, chunk), kOnesOffset - offset(0, chunk))),
+             describe(b.stage, offset(0, chunk), kOnesOffset / 16 - offset(0, chunk))),
          ...);
       }
     } else if ((f + 1) * kPerLane > Sums::kElements) {

@@ -268,9 +268,13 @@ void add_padding(Catalogue& list) {
   list.add(tf32(c), "padding/tf32");
   c.logits = Logits::kBiasHoles;
   list.add(c, "padding/bias-of-minus-inf");
+  c.logits = Logits::kBiasGap;
+  list.add(c, "padding/bias-with-a-gap");
   c.logits = Logits::kPlain;
   c.queries = 20;
   list.add(many_rows(c), "padding/many-rows");
+  c.masking = Masking::kTerraced;
+  list.add(c, "padding/two-depths");
 }
 
 void add_options(Catalogue& list) {

@@ -50,6 +50,8 @@ void shape_logits(const Spec& c, Role role, const Index& index, std::span<float>
     const float depths[] = {-INFINITY, -INFINITY, -2e4F, lowest(c.bias)};
     const int64_t kind = variety_of(index) % 4;
     std::fill_n(line.begin(), kind == 0 ? line.size() : line.size() * 9 / 10, depths[kind]);
+  } else if (c.logits == Logits::kBiasGap && role == kBias && chosen) {
+    std::ranges::fill(line.subspan(line.size() / 2, line.size() / 10), -INFINITY);
   }
 }
 
@@ -63,6 +65,8 @@ void draw_mask(const Spec& c, const Index& index, Random& random, std::span<floa
     if (c.masking == Masking::kPadding) off = key >= c.keys - std::min(20, c.keys / 4);
     if (c.mask == DType::kBool) {
       line[key] = off ? 0 : 1;
+    } else if (c.masking == Masking::kTerraced) {
+      line[key] = key < c.keys / 3 ? c.mask_value : 10 * c.mask_value;
     } else if (c.masking == Masking::kSoft) {
       line[key] = random.normal();
     } else {

@@ -39,6 +39,7 @@ constexpr Spread kPairMask{.batch = true, .sample = true, .row = true, .query = 
 enum class Masking : uint8_t {
   kMixed,      // by turns: 30% at random, the last fifth, none, and the first three quarters
   kFullRows,   // as kMixed, and every third row or query has no key left
+  kTerraced,   // all, and the last two thirds ten times as deeply
   kPadding,    // the last 20, or the last quarter if that is less
   kScattered,  // 30% at random
   kSoft,       // none, but each gets a small value of either sign
@@ -54,6 +55,7 @@ enum class Logits : uint8_t {
   kScaledColumns,   // the columns of q and k range from 1e-15 to 1e15, and those of v further
   kOutlier,         // the last key is 1e7 times the others, and weighs nothing
   kBiasHoles,       // the bias holds a mask, and is -inf for all keys of some queries
+  kBiasGap,         // the bias is -inf for a few keys near the middle
 };
 
 // One call to check. Its tensors are [batch, samples, rows, heads, position, column], less any

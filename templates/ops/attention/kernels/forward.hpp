@@ -99,23 +99,35 @@ struct Forward {
   // Keys whose mask absorbs their scores weigh nothing beside a usual one. Before there is such a
   // one, they share the weight, unless a bias stands out even there, or a backward pass will need
   // the very scores.
-  DEVICE bool skips(const Unit& unit) {
-    if constexpr (kConfig.pair_mask) return false;
-    const float* masks = unit.stage.vector(unit.stage_row) + unit.step;
-    const float mask = masks[lane_index() % kStep];
-    if (__builtin_expect(any_lane(!(mask <= kAbsorbingMask * args.to_units)), true)) return false;
+  DEVICE int skips(const Unit& unit, int room) {
+    if constexpr (kConfig.pair_mask) return 0;
+    const float mask = unit.masks()[lane_index() % kStep];
+    if (__builtin_expect(any_lane(!(mask <= kAbsorbingMask * args.to_units)), true)) return 0;
     Row& row = rows[unit.row];
-    if (!any_in_warpgroup<kWarpgroups>(!row.softmax.settled())) return true;
-    if (args.stats.data != nullptr) return false;
-    const bool flat = mask == masks[0] || mask == -infinity();
+    const float first = unit.masks()[0];
+    int count = run_of_mask(unit, first, room);
+    if (!any_in_warpgroup<kWarpgroups>(!row.softmax.settled())) return count;
+    if (args.stats.data != nullptr) return 0;
+    const bool flat = mask == first || mask == -infinity();
+    const bool now = stands_out([&](int t, int e) LAMBDA { return bias.element(unit, t, e); });
+    if (any_in_warpgroup<kWarpgroups>(!flat || now)) return 0;
+    bool later = false;
+#pragma unroll 1
+    for (int at = kStep; at < count; at += kStep) {
+      later |= stands_out([&](int t, int e) LAMBDA { return bias.later_element(unit, at, t, e); });
+    }
+    if (count > kStep && any_in_warpgroup<kWarpgroups>(later)) count = kStep;
+    row.softmax.add_flat(first, unit, count, row.units);
+    return count;
+  }
+
+  // Whether a lane's part of a step's bias, element(tile, index), is too large to be absorbed.
+  template <typename Element>
+  static DEVICE bool stands_out(Element element) {
     float size = 0;
 #pragma unroll
-    for (int i = 0; i < kTiles * kStep / 2; ++i) {
-      size += magnitude(bias.element(unit, i % kTiles, i / kTiles));
-    }
-    if (any_in_warpgroup<kWarpgroups>(!flat || !(size < 0x1p20f))) return false;
-    row.softmax.add_flat(masks[0], unit, row.units);
-    return true;
+    for (int i = 0; i < kTiles * kStep / 2; ++i) size += magnitude(element(i % kTiles, i / kTiles));
+    return !(size < 0x1p20f);
   }
 
   DEVICE void add(const Unit& unit) {

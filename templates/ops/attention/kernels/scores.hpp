@@ -1,6 +1,5 @@
 // The scores of a unit, as the forward and backward kernels share them: q k + bias + mask, all in
-// the units of the product. The bias is the product's starting value, except where that has several
-// terms, which would each round it. The mask comes last, so that a huge one absorbs the rest.
+// the units of the product. The mask comes last, so that a huge one absorbs the rest.
 #include "templates/ops/attention/kernels/steps.hpp"
 
 // A wave's part of an array in fragment order: [matrix][owned tile][unit][lane][16 bytes].
@@ -49,7 +48,11 @@ struct BiasStream {
 
   // Doubled operands of several terms leave no registers for that.
   static constexpr bool kReadsAhead = kPresent && (kTerms == 1 || !kArch.doubled_operands);
-  static constexpr bool kStartsProduct = kPresent && kTerms == 1;
+
+  // The bias can be the product's starting value, unless several terms would each round it. wgmma
+  // overwrites that, so there it pays only if the bias needs a factor for each row anyway.
+  static constexpr bool kStartsProduct =
+      kPresent && kTerms == 1 && (kWarpgroupWaves == 1 || kConverts);
 
   // Where steps may be skipped, loads at a step's end would stand in several branches, and the
   // compiler for AMD would wait for them where those meet.
@@ -86,9 +89,19 @@ struct BiasStream {
       complete(ahead[i % kTiles][i / kTiles].words);
   }
 
+  DEVICE void skip(int positions) {
+    if (kReadsAhead) load(positions);
+  }
+
   // Goes back to the first step, from the end of the sequence.
   DEVICE void rewind(const Args& args, const WorkTile& work) {
-    if (kReadsAhead && work.warpgroup_has_work(args)) load(-round_up(streamed_length(args), kStep));
+    if (work.warpgroup_has_work(args)) skip(-round_up(streamed_length(args), kStep));
+  }
+
+  // A lane's element e of the step that is this many positions after the unit's.
+  DEVICE float later_element(const Unit& unit, int positions, int tile, int e) const {
+    const int passed = kReadsAhead ? (kLoadsAtStart ? -kStep : 0) : unit.position();
+    return kPresent ? cursor.read(tile, passed + positions, e) : 0;
   }
 
   DEVICE float element(const Unit& unit, int tile, int e) const {
@@ -123,7 +136,7 @@ struct Scores : AccumulatorTile<kTiles, kWidth> {
       this->set(t, e, bias.element(unit, t, e) * units.of_bias(t, e));
     }
     mma_nt<BiasStream::kStartsProduct, kOwnsKeys>(*this, owned, unit.tile<0>());
-    if (kTerms == 1) bias.used_by(unit);
+    if (BiasStream::kStartsProduct) bias.used_by(unit);
   }
 
   // key_mask(tile, element) gives the mask, unless that is one of pairs. kLater products have been
@@ -138,7 +151,7 @@ struct Scores : AccumulatorTile<kTiles, kWidth> {
       this->map(t, [&](float x, int e)
                        LAMBDA { return multiply_add(bias.element(unit, t, e), args.to_units, x); });
     }
-    if (kTerms > 1) bias.used_by(unit);
+    if (!BiasStream::kStartsProduct) bias.used_by(unit);
     if (!kConfig.pair_mask && !unit.masked) return;
     const PairCursor<kF32> pairs(args, args.packed_mask, work.row(unit.row), work.first);
 #pragma unroll

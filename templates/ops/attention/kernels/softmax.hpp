@@ -151,24 +151,31 @@ struct Softmax {
     add_values(weights, unit);
   }
 
-  // The same for a step whose keys all have this mask for their score, unless they are padding.
-  DEVICE void add_flat(float mask, const Unit& unit, const Units& units) {
+  // The same for steps that are alike: their keys all have this mask for their score, unless they
+  // are padding.
+  DEVICE void add_flat(float mask, Unit unit, int positions, const Units& units) {
     Weights weights;
+    float sums[kTiles][kOwners];
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      float p[kOwners], sums[kOwners];
+      float p[kOwners];
 #pragma unroll
       for (int o = 0; o < kOwners; ++o) {
         const float score = mask * units.of_mask(t, 2 * o);
         raise(t, o, score, units);
         p[o] = power_of_2(multiply_add(score - row_max[t][o], units.to_base_2(t, o), -kHeadroom));
       }
-      weigh(weights, sums, t,
+      weigh(weights, sums[t], t,
             [&](int e) LAMBDA { return unit.vector(0, e) == mask ? p[owner_of(e)] : 0; });
       settle(t, units);
-      add_sums(t, sums);
     }
-    add_values(weights, unit);
+    __builtin_assume(positions > 0);
+#pragma unroll 1
+    for (; positions > 0; positions -= kStep, unit.step += kStep) {
+#pragma unroll
+      for (int t = 0; t < kTiles; ++t) add_sums(t, sums[t]);
+      add_values(weights, unit);
+    }
     mma_wait();
   }
 

@@ -19,6 +19,7 @@ struct Unit {
   DEVICE auto tile() const {
     return stage.tile<kWhich>(stage_row, step + offset);
   }
+  DEVICE const float* masks() const { return stage.vector(stage_row) + step; }
   DEVICE float vector(int which, int e) const {
     return stage.vector_element(stage_row, which, step + offset, e);
   }
@@ -50,11 +51,23 @@ DEVICE int unmasked_keys(const Slot& stage, int first_row) {
   return count;
 }
 
+// How many keys, from a unit's first on, lie in whole steps that have this mask and no other. The
+// unit's own step always counts.
+DEVICE int run_of_mask(const Unit& unit, float mask, int room) {
+  if constexpr (kBlockStreamed == kStep) return kStep;
+  const auto* quads = reinterpret_cast<const Run<kF32, 4>*>(unit.masks());
+  const Run<kF32, 4> quad = quads[smaller(lane_index(), (room - 1) / 4)];
+  const bool same = quad[0] == mask && quad[1] == mask && quad[2] == mask && quad[3] == mask;
+  const int count = smaller(4 * first_lane(!same), room);
+  return count < kStep ? kStep : count / kStep * kStep;
+}
+
 // A pass has these members. What unmasked() and skips() say holds for the whole warpgroup.
 //
 //   kWidth                   a unit's positions
 //   unmasked(stage)          how many positions at the start of the stage need no mask
-//   skips(unit)              may deal with a masked unit without its products
+//   skips(unit, room)        may deal with a masked unit without its products, and with more of its
+//                            row, up to `room` positions in all; says how many
 //   add(unit)                does the usual work
 //   bias, rows               its BiasStream, and what it holds of each row
 template <typename Pass>
@@ -70,6 +83,8 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
     pass.bias.await();
     ring.next_stage([&](const Slot& stage) LAMBDA {
       if (!active) return;
+      const int end = even_streamed() ? kBlockStreamed : smaller(kBlockStreamed, length - first);
+      int done[kRows] = {};  // the position up to which a row has been skipped
       const auto do_step = [&](int step, bool masked) LAMBDA {
         pass.bias.begin_step();
 #pragma unroll
@@ -77,7 +92,8 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
           const int row = i % kRows, offset = i / kRows * Pass::kWidth;
           const bool last = i == kUnits - 1;
           const Unit unit = {stage, first, step, offset, row, work.first_row + row, last, masked};
-          if (masked && pass.skips(unit)) {
+          if (masked && step >= done[row]) done[row] = step + pass.skips(unit, end - step);
+          if (masked && step < done[row]) {
             pass.bias.used_by(unit);
             continue;
           }
@@ -86,7 +102,6 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
           if (masked && kConfig.kernel == kForward) mma_wait();
         }
       };
-      const int end = even_streamed() ? kBlockStreamed : smaller(kBlockStreamed, length - first);
       const int unmasked = pass.unmasked(stage);
       __builtin_assume(end > 0);
       __builtin_assume(end <= kBlockStreamed);
@@ -110,6 +125,12 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
       for (; step < end; step += kStep) {
         do_step(step, kWarpgroupWaves > 1 || step + kStep > unmasked);
         mma_wait();
+        int more = kBlockStreamed - kStep;
+#pragma unroll
+        for (const int position : done) more = smaller(more, position - step - kStep);
+        if (more <= 0) continue;
+        pass.bias.skip(more);
+        step += more;
       }
     });
   }
