@@ -87,8 +87,8 @@ def test_a_step_leaves_out_the_work_on_pairs_and_could_be_captured(model, monkey
     waits = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
     for step in split.each:
         by_mask = any(buffer.dtype == torch.bool for buffer in step.reads)
-        indexes = "index" in str(step.operator)
-        assert not (by_mask if indexes else waits.intersection(step.operator.tags)), step.operator
+        indexes, tags = "index" in str(step.operator), getattr(step.operator, "tags", ())
+        assert not (by_mask if indexes else waits.intersection(tags)), step.operator
 
 
 def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):

@@ -6,8 +6,11 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch.nn.functional import linear
+
 from attnjit import _ledger
 from attnjit.torch._replay import graph, hoist, rollout
+from attnjit.torch._replay.merge import merge_linears
 from attnjit.torch._replay.program import Program
 from attnjit.torch._replay.schedule import schedule
 from attnjit.torch._replay.tape import record
@@ -79,9 +82,19 @@ def branched(x, t, w):
     return x
 
 
+def with_sibling_layers(x, t, w):
+    q, k, v = linear(x, w, w[0]), linear(x, w.mT), linear(x, w.mT, w[:, 1])
+    k.sigmoid_()
+    y = q * k[2:3] + v.mT
+    before = linear(y, w)
+    y += t
+    return {"sum": before + linear(y, w) - linear(y, w.mT) + linear(y, x), "v": v}
+
+
 @pytest.mark.parametrize(
     "function",
     [
+        with_sibling_layers,
         added_in_place,
         changed_after_use,
         written_through_a_view,
@@ -94,6 +107,15 @@ def branched(x, t, w):
 def test_python_runs_only_the_first_two_steps(device, function):
     assert replayed(function, device) == 2
     assert list(_ledger.replaced) == ["f"] and not _ledger.kept
+
+
+def test_layers_are_joined_if_their_input_is_the_same_and_their_weights_are_fixed():
+    x, t, w = torch.randn(8, 8), torch.randn(8), torch.randn(8, 8)
+    _, tape = record(lambda x, t: with_sibling_layers(x, t, w), [x, t])
+    each = hoist.split(merge_linears(tape), 1 << 20).each
+    assert [step.operator for step in each].count(torch.ops.aten.linear.default) == 2
+    shapes = [step.results[0].geometry[0] for step in each]
+    assert [shape for shape in shapes if len(shape) == 3] == [(3, 8, 8), (2, 8, 8)]
 
 
 def unseen_kernel(x, t, w):

@@ -11,6 +11,7 @@ from attnjit import _ledger
 from attnjit.torch import _nested
 from attnjit.torch._measure import relative_error, timed
 from attnjit.torch._replay import graph, hoist
+from attnjit.torch._replay.merge import merge_linears
 from attnjit.torch._replay.program import Program, ShapeChanged
 from attnjit.torch._replay.tape import Tape, record
 
@@ -75,6 +76,7 @@ class _Replay:
 
     def _build(self, tape: Tape) -> Function:
         device = self._inputs[0].device
+        tape = merge_linears(tape)
         split = hoist.split(tape, _budget(device))
         program = Program(tape, split)
         if device.type != "cuda":
