@@ -51,8 +51,8 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
     Slot::prepare(shared);
     publish_stage();
     barrier();
-#pragma unroll 1
-    while (wanted < kStageCount - 1) fetch();
+#pragma unroll
+    for (int i = 0; i < kStageCount - 1; ++i) fetch();
   }
 
   DEVICE void start_copies(int slot, int first_row, int position) const {
