@@ -19,7 +19,6 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   int rows;
   u32 units[2];  // where the first row is in the two tensor maps
   const float* vectors;
-  u32 wave = wave_index();
   u32 wanted = 0;  // the next stage to fetch, counted over all sets of rows
   RingCursor<kStageCount> get = {0, 0};
 
@@ -39,6 +38,7 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
         units{to_units(matrix_offset(from.first, batch)),
               to_units(matrix_offset(from.second, batch))},
         vectors(from.vector(batch, Slot::kVectors, 0)) {
+    const int wave = wave_index();
     // Acquiring a map drops it from the accelerator's cache, so a block does it only once.
     if (wave < 2 && elect()) acquire_tensor_map(from.tensor_maps + wave * kMapBytes);
     // One lane fills a stage. Every thread reads it, and says when it is done.
@@ -85,7 +85,7 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
 
   DEVICE void fetch() {
     u32 set = wanted, lap = wanted;
-    if (__builtin_expect(wanted++ % kBlockWaves != wave, true)) return;
+    if (__builtin_expect(static_cast<int>(wanted++ % kBlockWaves) != wave_index(), true)) return;
     const int position = take(set, ceil_div(from.length, Slot::kPositions)) * Slot::kPositions;
     const int slot = take(lap, kStageCount), first_row = static_cast<int>(set) * kRowCount;
     if (first_row >= rows) return;

@@ -42,7 +42,6 @@ struct BackwardKey {
   KeyRow rows[kRows];
 
   DEVICE int unmasked(const Slot& /*stage*/) const { return masked ? 0 : kBlockStreamed; }
-  static DEVICE int skips(const Unit& /*unit*/, int /*room*/) { return 0; }
 
   DEVICE void add(const Unit& unit) {
     KeyRow& row = rows[unit.row];

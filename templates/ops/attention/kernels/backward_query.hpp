@@ -45,7 +45,6 @@ struct BackwardQuery {
   AccumulatorTile<kTiles, kWidth> grad_bias;
 
   DEVICE int unmasked(const Slot& stage) const { return unmasked_keys(stage, work.first_row); }
-  static DEVICE int skips(const Unit& /*unit*/, int /*room*/) { return 0; }
 
   DEVICE void add(const Unit& unit) {
     QueryRow& row = rows[unit.row];

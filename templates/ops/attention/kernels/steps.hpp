@@ -66,8 +66,8 @@ DEVICE int run_of_mask(const Unit& unit, float mask, int room) {
 //
 //   kWidth                   a unit's positions
 //   unmasked(stage)          how many positions at the start of the stage need no mask
-//   skips(unit, room)        may deal with a masked unit without its products, and with more of its
-//                            row, up to `room` positions in all; says how many
+//   skips(unit, room)        forward only: may deal with a masked unit without its products, and
+//                            with more of its row, up to `room` positions in all; says how many
 //   add(unit)                does the usual work
 //   bias, rows               its BiasStream, and what it holds of each row
 template <typename Pass>
@@ -92,10 +92,12 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
           const int row = i % kRows, offset = i / kRows * Pass::kWidth;
           const bool last = i == kUnits - 1;
           const Unit unit = {stage, first, step, offset, row, work.first_row + row, last, masked};
-          if (masked && step >= done[row]) done[row] = step + pass.skips(unit, end - step);
-          if (masked && step < done[row]) {
-            pass.bias.used_by(unit);
-            continue;
+          if constexpr (kConfig.kernel == kForward) {
+            if (masked && step >= done[row]) done[row] = step + pass.skips(unit, end - step);
+            if (masked && step < done[row]) {
+              pass.bias.used_by(unit);
+              continue;
+            }
           }
           pass.add(unit);
           // Else the registers of products under way would be kept across the next unit's branches.
@@ -128,7 +130,7 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
         int more = kBlockStreamed - kStep;
 #pragma unroll
         for (const int position : done) more = smaller(more, position - step - kStep);
-        if (more <= 0) continue;
+        if (kConfig.kernel != kForward || more <= 0) continue;
         pass.bias.skip(more);
         step += more;
       }
