@@ -1,6 +1,6 @@
-// A ring of stages on Hopper's tensor memory accelerator. The waves take turns to fetch a stage,
-// and meet only through its "full" and "empty" barriers, so one warpgroup can run a stage ahead of
-// another.
+// A ring of stages on Hopper's tensor memory accelerator. The waves share out the boxes of a stage,
+// and meet only through a "full" and an "empty" barrier for each stage, so one warpgroup can run a
+// stage ahead of another.
 #include "templates/arch/sm90/tma.hpp"
 #include "templates/device/ring.hpp"
 
@@ -10,18 +10,36 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   using Slot = Stage<kShape>;
   static constexpr int kStageCount = kShape.stages, kRowCount = kShape.rows;
   static constexpr int kThreadCount = kShape.threads, kBlockWaves = kThreadCount / kWaveSize;
+  static constexpr int kSlabs = ceil_div(kShape.dim, kSlabDims);
   static constexpr int kSlabBoxes = Slot::kPositions / kBoxPositions;
-  static constexpr int kRowBoxes = ceil_div(kShape.dim, kSlabDims) * kSlabBoxes;
+  static constexpr int kBoxes = 2 * kRowCount * kSlabs * kSlabBoxes;
   static constexpr int kBoxBytes = kBoxPositions * kSlabDims * 2;
+  static constexpr int kVectors = kRowCount * Slot::kVectors;
+  static constexpr int kBoxRounds = ceil_div(kBoxes, kBlockWaves);
+  static constexpr int kVectorRounds = ceil_div(kVectors, kBlockWaves);
+
+  struct Box {
+    int dim, position, row;
+    bool is_second;
+  };
 
   char* shared;
   StageSources from;
-  int rows;
-  u32 units[2];  // where the first row is in the two tensor maps
-  const float* vectors;
-  u32 wanted = 0;  // the next stage to fetch, counted over all sets of rows
-  RingCursor<kStageCount> get = {0, 0};
+  Route<kRowCount, Slot::kPositions> route;
+  RingCursor<kStageCount> put = {0, 1}, get = {0, 0};
+  u32 wave = wave_index();
+  u32 units[kBoxRounds];
+  const float* vectors[kVectorRounds];
 
+  // The first waves take the boxes, and the last take the vectors.
+  DEVICE u32 box_number(int round) const { return round * kBlockWaves + wave; }
+  DEVICE int vector_number(int round) const { return (round + 1) * kBlockWaves - 1 - wave; }
+  DEVICE Box box(int round) const {
+    u32 number = box_number(round);
+    const int position = take(number, kSlabBoxes) * kBoxPositions;
+    const int dim = take(number, kSlabs) * kSlabDims, row = take(number, kRowCount);
+    return {dim, position, row, number != 0};
+  }
   static DEVICE u32 to_units(Offset elements) {
     return static_cast<u32>(static_cast<unsigned long long>(elements) / (kMapUnitBytes / 2));
   }
@@ -31,66 +49,74 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   }
   DEVICE Barrier* empty(int slot) const { return full(kStageCount + slot); }
 
-  DEVICE StageRing(char* memory, const StageSources& sources, const BatchIndex& batch, int count)
-      : shared(memory),
-        from(sources),
-        rows(count),
-        units{to_units(matrix_offset(from.first, batch)),
-              to_units(matrix_offset(from.second, batch))},
-        vectors(from.vector(batch, Slot::kVectors, 0)) {
-    const int wave = wave_index();
+  DEVICE StageRing(char* memory, const StageSources& sources, const BatchIndex& batch, int rows)
+      : shared(memory), from(sources), route{rows} {
     // Acquiring a map drops it from the accelerator's cache, so a block does it only once.
     if (wave < 2 && elect()) acquire_tensor_map(from.tensor_maps + wave * kMapBytes);
-    // One lane fills a stage. Every thread reads it, and says when it is done.
+    // One lane of each wave fills a stage. Every thread reads it, and says when it is done.
     if (wave == kBlockWaves - 1 && elect()) {
 #pragma unroll
       for (int i = 0; i < 2 * kStageCount; ++i) {
-        init_barrier(full(i), i < kStageCount ? 1 : kThreadCount);
+        init_barrier(full(i), i < kStageCount ? kBlockWaves : kThreadCount);
       }
     }
     Slot::prepare(shared);
     publish_stage();
     barrier();
 #pragma unroll
+    for (int round = 0; round < kBoxRounds; ++round) {
+      const View& view = box(round).is_second ? from.second : from.first;
+      units[round] = to_units(matrix_offset(view, route.batch_of(batch, box(round).row)));
+    }
+#pragma unroll
+    for (int round = 0; round < kVectorRounds; ++round) {
+      const u32 number = vector_number(round);
+      vectors[round] = from.vector(route.batch_of(batch, number / Slot::kVectors), Slot::kVectors,
+                                   number % Slot::kVectors);
+    }
+    __builtin_assume(rows > 0);
+#pragma unroll
     for (int i = 0; i < kStageCount - 1; ++i) fetch();
   }
 
-  DEVICE void start_copies(int slot, int first_row, int position) const {
-    char* stage = shared + slot * Slot::kBytes;
-    const int left = (from.padded_length - position) * 4;
+  DEVICE void start_copies(char* stage, Barrier* arrived) const {
+    const int left = (from.padded_length - route.position) * 4;
     const int vector_bytes = from.even ? Slot::kVectorBytes : smaller(Slot::kVectorBytes, left);
-    arrive_expecting(full(slot),
-                     kRowCount * (2 * kRowBoxes * kBoxBytes + Slot::kVectors * vector_bytes));
-    // Unrolled, this would take the uniform registers that the caller's loop needs.
-#pragma unroll 1
-    for (int r = 0; r < kRowCount; ++r) {
-      const int row = kRowCount == 1 ? first_row : smaller(first_row + r, rows - 1);
+    int bytes = 0;
 #pragma unroll
-      for (int i = 0; i < 2 * kRowBoxes; ++i) {
-        const int which = i / kRowBoxes, box = i % kRowBoxes;
-        const u32 unit = units[which] + row * to_units((which == 0 ? from.first : from.second).row);
-        copy_box(stage + ((which * kRowCount + r) * kRowBoxes + box) * kBoxBytes,
-                 from.tensor_maps + which * kMapBytes, box / kSlabBoxes * kSlabDims,
-                 position + box % kSlabBoxes * kBoxPositions, static_cast<int>(unit), full(slot));
-      }
-#pragma unroll
-      for (int v = 0; v < Slot::kVectors; ++v) {
-        copy_bulk(stage + Slot::kVectorsOffset + (r * Slot::kVectors + v) * Slot::kVectorBytes,
-                  vectors + times(row, from.vector_row_stride(Slot::kVectors)) +
-                      (v * from.padded_length + position),
-                  vector_bytes, full(slot));
-      }
+    for (int round = 0; round < kBoxRounds; ++round) {
+      if (kBoxes % kBlockWaves != 0 && box_number(round) >= kBoxes) break;
+      const Box b = box(round);
+      copy_box(stage + box_number(round) * kBoxBytes, from.tensor_maps + b.is_second * kMapBytes,
+               b.dim, route.position + b.position, static_cast<int>(units[round]), arrived);
+      bytes += kBoxBytes;
     }
+#pragma unroll
+    for (int round = 0; round < kVectorRounds; ++round) {
+      if (vector_number(round) >= kVectors) break;
+      copy_bulk(stage + Slot::kVectorsOffset + vector_number(round) * Slot::kVectorBytes,
+                vectors[round] + route.position, vector_bytes, arrived);
+      bytes += vector_bytes;
+    }
+    arrive_expecting(arrived, bytes);
   }
 
   DEVICE void fetch() {
-    u32 set = wanted, lap = wanted;
-    if (__builtin_expect(static_cast<int>(wanted++ % kBlockWaves) != wave_index(), true)) return;
-    const int position = take(set, ceil_div(from.length, Slot::kPositions)) * Slot::kPositions;
-    const int slot = take(lap, kStageCount), first_row = static_cast<int>(set) * kRowCount;
-    if (first_row >= rows) return;
-    wait_for_phase(empty(slot), ~lap & 1);
-    if (elect()) start_copies(slot, kPersistent ? first_row : 0, position);
+    if (route.done()) return;
+    wait_for_phase(empty(put.slot), put.parity);
+    if (elect()) start_copies(shared + put.slot * Slot::kBytes, full(put.slot));
+    put.advance();
+    if (!route.advance(from.length) || !kPersistent) return;
+#pragma unroll
+    for (int round = 0; round < kBoxRounds; ++round) {
+      const View& view = box(round).is_second ? from.second : from.first;
+      if (route.has_row(box(round).row)) units[round] += to_units(view.row * kRowCount);
+    }
+#pragma unroll
+    for (int round = 0; round < kVectorRounds; ++round) {
+      if (!route.has_row(vector_number(round) / Slot::kVectors)) break;
+      vectors[round] += kRowCount * from.vector_row_stride(Slot::kVectors);
+    }
   }
 
   // A stage is refilled one stage after its use, when the slower warpgroups have most likely left

@@ -39,11 +39,11 @@ Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
   if (load > 1) return load == 2 && forward ? tile_of(8, 1, 1, 4, 3, 2) : tile_of(8, 1, 1, 2, 3, 1);
   if (config.kernel == kBackwardKey && keys > 1000) return tile_of(8, 1, 1, 8, 2, 2);
   if (!forward) return tile_of(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
-  if (config.converts()) return tile_of(8, 1, 1, 4, 3, 2);
+  if (config.converts()) return tile_of(8, many_rows ? 2 : 1, 1, 4, 3, 2);
   if (config.head_dim <= 16 || config.bias == kernels::kNone) return tile_of(8, 1, 1, 4, 3, 3);
-  // Two rows halve the bias's traffic and its unpacking. With few keys a fifth block gains more, as
+  // Two rows halve the bias's traffic and its unpacking. With few keys a third block gains more, as
   // it hides the others' first and last steps.
-  return many_rows && keys > 512 ? tile_of(8, 2, 1, 4, 3, 2) : tile_of(4, 1, 1, 4, 2, 5);
+  return many_rows && keys > 512 ? tile_of(8, 2, 1, 4, 3, 2) : tile_of(8, 1, 1, 4, 3, 3);
 }
 
 Tile async_tile(const Config& config, bool many_rows) {
