@@ -228,6 +228,11 @@ void add_logits(Catalogue& list) {
     list.add(many_rows(square(c, 35)), "logits/{}/many-rows", name);
     list.add(many_rows(square(c, 300)), "logits/{}/300", name);
   }
+  const Spec exact = square({.scale = 0.25, .logits = Logits::kShiftedExactly}, 76);
+  for (const DType dtype : kFloats) {
+    if (list.backward && dtype != kF32) continue;  // the gradient of k would overflow or cancel
+    list.add(with_dtype(exact, dtype), "logits/shifted-exactly/{}", name_of(dtype));
+  }
 }
 
 Spec tf32(Spec c) {

@@ -30,6 +30,10 @@ void shape_logits(const Spec& c, Role role, const Index& index, std::span<float>
   if (c.logits == Logits::kShiftedByQuery) {
     if (role == kQ) line.front() = shift_of(index) * inverse_scale;
     if (role == kK) line.front() = 1;
+  } else if (c.logits == Logits::kShiftedExactly) {
+    for (float& value : line) value = std::round(4 * value) / 4;
+    if (role == kQ) line.front() = (chosen ? 1000 : -10000) * inverse_scale;
+    if (role == kK) line.front() = 4;
   } else if (c.logits == Logits::kRising) {
     if (role == kQ) line.front() = chosen ? 150 * inverse_scale : 0;
     if (role == kK)

@@ -37,14 +37,14 @@ struct Softmax {
   double slack = 0;
 };
 
-Softmax softmax(Line scores) {
+Softmax softmax(Line scores, bool exact) {
   double top = -INFINITY;
   for (const double score : scores) top = score > top || std::isnan(score) ? score : top;
   if (top == -INFINITY) return {Line(scores.size())};
   double sum = 0;
   for (double& score : scores) sum += score = std::exp(score - top);
   for (double& score : scores) score /= sum;
-  const bool coarse = std::fabs(top) > 32 && top > -9e8;
+  const bool coarse = !exact && std::fabs(top) > 32 && top > -9e8;
   return {std::move(scores), top + std::log(sum), coarse ? std::fabs(top) * 0x1p-22 : 0};
 }
 
@@ -70,7 +70,7 @@ class Head {
 
   void compute(int query) {
     const Line q = read(kQ, query);
-    const Softmax p = softmax(scores(q, query));
+    const Softmax p = softmax(scores(q, query), case_.logits == Logits::kShiftedExactly);
     Line out = weighted_rows(v_, p.weights);
     Line gate(case_.dim, 1.0);
     if (case_.gate) {

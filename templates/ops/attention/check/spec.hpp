@@ -45,11 +45,12 @@ enum class Masking : uint8_t {
   kSoft,       // none, but each gets a small value of either sign
 };
 
-// What the scores look like. Apart from kPlain, only some of the queries are affected.
+// What the scores look like. Most kinds affect only some of the queries.
 enum class Logits : uint8_t {
   kPlain,
   kShiftedByQuery,  // q k^T moves all scores of a query, by up to 1000 either way
   kShiftedByBias,   // the bias does
+  kShiftedExactly,  // all, by 4,000 or -40,000, in numbers so short that fp32 holds every score
   kWide,            // scores spread over hundreds
   kRising,          // scores climb along the keys, so a running maximum keeps moving
   kScaledColumns,   // the columns of q and k range from 1e-15 to 1e15, and those of v further
@@ -112,7 +113,7 @@ void fill_inputs(const Spec& c, Tensors& tensors);
 // The mask is added in fp32, so one of -1e9 or less absorbs the score, and a fully masked query
 // gets the mean of v. A query whose bias is -inf for all keys gets zeros. With Precision::kBF16, q,
 // k and v are rounded to bf16 first. A line has slack for what comes from holding its scores in
-// fp32 at all, if they are beyond +-32, as in a row that is fully masked at -1e4.
+// fp32 at all, if they are inexact and beyond +-32, as in a row that is fully masked at -1e4.
 Reference compute_reference(const Spec& c, const Tensors& tensors);
 
 }  // namespace attnjit::templates::attention

@@ -21,6 +21,7 @@ constexpr float exact_power(int n) {
 struct Softmax {
   using Weights = OperandTile<Numbers, kTiles, kStep>;
   static constexpr bool kSumsByMma = kConfig.sums_by_mma();
+  static constexpr bool kSubtractsAlways = kTerms == 3;
   static constexpr float kLowest = -3.0e38f, kFar = 0x1p16f;
 
   HeadSums acc_o;
@@ -28,7 +29,9 @@ struct Softmax {
   float row_max[kTiles][kOwners];
 
   // A weight is 2^(score * factor + offset). The offset is infinite, which fails every check, while
-  // the maximum is so far out that this short cut would round badly, or there is none.
+  // the maximum is so far out that this short cut would round badly, or there is none. Float32
+  // would show the rounding of any large offset, so there the maximum is taken from the score
+  // instead.
   float offsets[kTiles][kOwners];
 
   DEVICE void start() {
@@ -64,7 +67,7 @@ struct Softmax {
 #pragma unroll
     for (int o = 0; o < kOwners; ++o) {
       const float offset = multiply_add(row_max[t][o], -units.to_base_2(t, o), -kHeadroom);
-      offsets[t][o] = magnitude(offset) < kFar ? offset : infinity();
+      offsets[t][o] = magnitude(offset) < kFar ? (kSubtractsAlways ? 0 : offset) : infinity();
     }
   }
 
@@ -117,14 +120,18 @@ struct Softmax {
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
       float sums[kOwners];
+      const auto subtract_maximum = [&](Scores<kStep>& from) LAMBDA {
+        from.map(t, [&](float x, int e) LAMBDA { return x - row_max[t][owner_of(e)]; });
+      };
       const auto try_weights = [&]() LAMBDA {
-        Scores<kStep> exponents;
+        Scores<kStep> exponents = scores;
+        if constexpr (kSubtractsAlways) subtract_maximum(exponents);
         float factors[kOwners];
 #pragma unroll
         for (int o = 0; o < kOwners; ++o) factors[o] = units.to_base_2(t, o);
 #pragma unroll
         for (int f = 0; f < exponents.kFragments; ++f) {
-          exponents.fragments[t][f] = multiply_add(scores.fragments[t][f], factors, offsets[t]);
+          exponents.fragments[t][f] = multiply_add(exponents.fragments[t][f], factors, offsets[t]);
         }
         return weigh(weights, sums, t,
                      [&](int e) LAMBDA { return power_of_2(exponents.get(t, e)); });
@@ -139,7 +146,7 @@ struct Softmax {
           }
           raise(t, o, shared_max(top), units);
         }
-        scores.map(t, [&](float x, int e) LAMBDA { return x - row_max[t][owner_of(e)]; });
+        if constexpr (!kSubtractsAlways) subtract_maximum(scores);
       };
       if (__builtin_expect(unit.position() == 0 || any_lane(!try_weights()), false)) {
         find_maximum();
