@@ -53,6 +53,7 @@ struct StageSources {
   const BatchShape& vector_shape;
   int length, padded_length;
   bool even;  // the length is known to be whole stages
+  u32 wave;   // the caller's wave_index(): a second call would hold a second register
 
   DEVICE const float* vector(const BatchIndex& batch, int count, int which) const {
     return static_cast<const float*>(vectors) +

@@ -26,8 +26,8 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   char* shared;
   StageSources from;
   Route<kRowCount, Slot::kPositions> route;
-  RingCursor<kStageCount> put = {0, 1}, get = {0, 0};
-  u32 wave = wave_index();
+  u32 used = 0;  // stages so far; one number for both ends of the ring spares registers
+  u32 wave = from.wave;
   u32 units[kBoxRounds];
   const float* vectors[kVectorRounds];
 
@@ -76,7 +76,7 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
     }
     __builtin_assume(rows > 0);
 #pragma unroll
-    for (int i = 0; i < kStageCount - 1; ++i) fetch();
+    for (int i = 0; i < kStageCount - 1; ++i) fetch(i);
   }
 
   DEVICE void start_copies(char* stage, Barrier* arrived) const {
@@ -101,11 +101,17 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
     arrive_expecting(arrived, bytes);
   }
 
-  DEVICE void fetch() {
+  DEVICE RingCursor<kStageCount> cursor(int ahead) const {
+    u32 lap = used + ahead;
+    const int slot = take(lap, kStageCount);
+    return {slot, static_cast<int>(lap & 1)};
+  }
+
+  DEVICE void fetch(int ahead) {
     if (route.done()) return;
-    wait_for_phase(empty(put.slot), put.parity);
+    const auto put = cursor(ahead);
+    wait_for_phase(empty(put.slot), put.parity ^ 1);
     if (elect()) start_copies(shared + put.slot * Slot::kBytes, full(put.slot));
-    put.advance();
     if (!route.advance(from.length) || !kPersistent) return;
 #pragma unroll
     for (int round = 0; round < kBoxRounds; ++round) {
@@ -123,12 +129,13 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   // it. With two stages there is no time for that.
   template <typename Work>
   DEVICE void next_stage(Work work) {
-    if constexpr (kStageCount == 2) fetch();
+    if constexpr (kStageCount == 2) fetch(1);
+    const auto get = cursor(0);
     wait_for_phase(full(get.slot), get.parity);
     work(Slot{shared + get.slot * Slot::kBytes});
     arrive(empty(get.slot));
-    get.advance();
-    if constexpr (kStageCount > 2) fetch();
+    if constexpr (kStageCount > 2) fetch(kStageCount - 1);
+    ++used;
   }
 };
 #endif

@@ -38,6 +38,7 @@ struct WorkTile {
   int rows;       // that the block has left
   int first_row;  // of the wave, within the block
   int first;      // owned position
+  u32 wave = wave_index();
 
   // Blocks that stream the same row are neighbours, so that they find it in the cache.
   DEVICE explicit WorkTile(const Args& args) {
@@ -52,7 +53,6 @@ struct WorkTile {
     rows = kPersistent && row_block < persistent ? args.iterations * kBlockRows : kBlockRows;
     if (kBlockRows > 1 || kConfig.bias_gradient) rows = smaller(rows, args.rows - batch.row);
 
-    const u32 wave = wave_index();
     first_row = kBlockRows == kRows ? 0 : wave / kWaves * kRows;
     first = owned_block * kBlockOwned + wave % kWaves * kTiles * kMmaM;
     __builtin_assume(first >= 0 && first < kMaxPosition);
@@ -94,7 +94,8 @@ struct WorkTile {
         kOwnsKeys ? static_cast<const BatchShape&>(args) : args.packed_mask.shape,
         length,
         round_up(length, kStep),
-        even_streamed()};
+        even_streamed(),
+        wave};
     return {shared, sources, batch, rows};
   }
 };
