@@ -15,7 +15,7 @@ import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
 from attnjit.torch._models import pair, verify
-from attnjit.torch._replay import program
+from attnjit.torch._replay import pack, program
 
 PACKAGES = {"openfold3": "openfold3", "boltz2": "boltz", "protenix": "protenix", "boltz1": "boltz"}
 
@@ -83,7 +83,7 @@ def test_a_step_leaves_out_the_work_on_pairs_and_could_be_captured(model, monkey
         return any(shape.count(21) == 2 or tuple(shape[-3:-1]) == (32, 128) for shape in shapes)
 
     assert not [step.operator for step in split.each if makes_pairs(step)]
-    assert sum(step.operator is torch.ops.attnjit.attention.default for step in split.each) >= 6
+    assert sum(step.operator is pack.attend_packed for step in split.each) >= 6
     waits = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
     for step in split.each:
         by_mask = any(buffer.dtype == torch.bool for buffer in step.reads)

@@ -8,9 +8,12 @@ torch = pytest.importorskip("torch")
 
 from torch.nn.functional import linear
 
+import plain_kernels
 from attnjit import _ledger
+from attnjit.torch import attention
 from attnjit.torch._replay import graph, hoist, rollout
 from attnjit.torch._replay.merge import merge_linears
+from attnjit.torch._replay.pack import pack_biases
 from attnjit.torch._replay.program import Program
 from attnjit.torch._replay.schedule import schedule
 from attnjit.torch._replay.tape import record
@@ -116,6 +119,36 @@ def test_layers_are_joined_if_their_input_is_the_same_and_their_weights_are_fixe
     assert [step.operator for step in each].count(torch.ops.aten.linear.default) == 2
     shapes = [step.results[0].geometry[0] for step in each]
     assert [shape for shape in shapes if len(shape) == 3] == [(3, 8, 8), (2, 8, 8)]
+
+
+@pytest.mark.parametrize("precision", ["full", "tf32"])
+@pytest.mark.parametrize(("budget", "packs_once"), [(1 << 24, 3), (0, 0)])
+def test_a_fixed_bias_is_held_packed(device, monkeypatch, precision, budget, packs_once):
+    if device == "cpu":
+        plain_kernels.stand_in(monkeypatch)
+    x, z = torch.randn(2, 3, 4, 37, 48, device=device), torch.randn(2, 37, 37, 12, device=device)
+    mask = torch.rand(2, 1, 1, 37, 37, device=device) > 0.2
+
+    def function(x):
+        biases = z.permute(0, 3, 1, 2).unsqueeze(1).split(4, dim=2)
+        for bias, keep in (
+            (biases[0], None),
+            (biases[1].expand(2, 3, -1, -1, -1), mask[..., :1, :]),
+            (biases[2].sin(), mask),
+            (x[..., :37], None),
+        ):
+            x = x + attention(x, x, x.cos(), bias, keep, gate=x, precision=precision)
+        return x
+
+    with torch.no_grad():
+        _, tape = record(function, [x])
+        tape = pack_biases(tape)
+        split = hoist.split(tape, budget)
+        program = Program(tape, split)
+        x.normal_()
+        assert torch.equal(program(), function(x))
+    # Two batch entries and four heads of 64 x 64, and one tile.
+    assert [buffer.nbytes for buffer in split.held] == packs_once * [4 * (8 * 64 * 64 + 32 * 32)]
 
 
 def unseen_kernel(x, t, w):

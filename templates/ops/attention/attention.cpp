@@ -5,10 +5,10 @@
 namespace attnjit::templates::attention {
 namespace {
 
-constexpr std::string_view kTensorNames[kRoles] = {
-    "q",   "k",     "v",      "bias",   "mask",   "gate",      "grad_out", "out",
-    "lse", "stats", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate"};
-constexpr std::string_view kScalarNames[] = {"scale"};
+constexpr std::string_view kTensorNames[kRoles + 1] = {
+    "q",   "k",     "v",      "bias",   "mask",   "gate",      "grad_out",  "out",
+    "lse", "stats", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate", "packed_bias"};
+constexpr std::string_view kScalarNames[] = {"scale", "pack_only"};
 constexpr std::string_view kKernelNames[] = {"pack",           "forward",      "backward_prepare",
                                              "backward_query", "backward_key", "backward_reduce"};
 

@@ -28,6 +28,12 @@ enum Role : uint8_t {
 };
 // clang-format on
 
+// For the Python package's rollouts, and no part of the public interface: the packed bias may be a
+// tensor that outlasts the call. With `pack_only`, a forward call writes it and nothing else.
+// Without, it reads that in place of the values of `bias`. Both calls must have the same layouts.
+constexpr int kPackedBias = kRoles;
+enum Scalar : uint8_t { kScale, kPackOnly };
+
 struct Fields {
   int32_t heads = 0;
   int32_t head_dim = 0;

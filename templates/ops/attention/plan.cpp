@@ -111,15 +111,27 @@ struct PairArray {
   }
 };
 
+// `held` is the caller's memory for the copy. If it is absent, the workspace serves.
 void plan_pairs(Plan& plan, const Args& args, const View& view, DType source, DType type, int owned,
-                Packed& packed) {
+                Packed& packed, const Tensor& held = {}) {
   packed = {.shape = distinct_matrices(args, view),
             .query_tiles = view.position != 0 ? ceil_div(args.queries, owned) : 1,
             .source_type = static_cast<int>(source)};
   const int overrun = owned * kStep;  // the kernels read one step ahead
   const PairArray by_query{packed.shape, packed.query_tiles, owned, args.keys};
   packed.query_blocks = by_query.blocks();
-  plan.reserve(packed.by_query, (by_query.elements() + overrun) * size_of(type));
+  const int64_t elements = by_query.elements() + overrun;
+  if (!held) {
+    plan.reserve(packed.by_query, elements * size_of(type));
+  } else if (held.dtype == type && held.rank == 1 && held.shape[0] >= elements &&
+             held.strides[0] == 1 && reinterpret_cast<uintptr_t>(held.data) % 16 == 0) {
+    packed.by_query = held.data;
+    plan.arguments.note(packed.by_query, kPackedBias);
+  } else {
+    fail(ErrorCode::kInvalidArgument,
+         "packed_bias must be a dense vector of at least {} {} elements, aligned to 16 bytes",
+         elements, name_of(type));
+  }
   if (plan.signature.as<Fields>().backward) {
     const PairArray by_key{packed.shape, ceil_div(args.keys, owned), owned, args.queries};
     packed.key_blocks = by_key.blocks();
@@ -175,6 +187,14 @@ void plan_backward(Plan& plan, Args& args, const Fields& s) {
   plan_copy(plan, args, args.grad_ungated, args.queries, size_of(s.dtype));
 }
 
+// Leaves the pack kernel, and of its work the bias.
+void plan_pack_only(Plan& plan, Args& args) {
+  plan.launch_count = 1;
+  plan.outputs = 1U << kPackedBias;
+  args.outers = args.packed_mask.shape.outers = 0;
+  args.packed_mask.query_blocks = 0;
+}
+
 }  // namespace
 
 double block_count(const Variant& variant, Parameter parameter) {
@@ -207,10 +227,15 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   plan.signature = s.signature();
   const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
   add_launches(target, s, many_rows, plan);
-  set_scale(args, problem.scalars[0], config_of(plan.launches[0]).converts());
+  set_scale(args, problem.scalars[kScale], config_of(plan.launches[0]).converts());
 
   const int owned = target.layer.arch.mma_m;
-  if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias);
+  const Tensor& held = t[kPackedBias];
+  const bool pack_only = problem.scalars[kPackOnly] != 0;
+  if ((held || pack_only) && (!held || !t[kBias] || s.backward)) {
+    fail(ErrorCode::kInvalidArgument, "a packed bias needs bias, packed_bias and a forward pass");
+  }
+  if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias, held);
   args.heads_adjacent =
       int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
       !t[kBias] || !s.shared_bias;
@@ -223,6 +248,8 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   } else {
     plan_key_mask(plan, args, t[kMask].dtype);
   }
+  if (pack_only) return plan_pack_only(plan, args);
+  if (held) args.packed_bias.query_blocks = 0;
   if (s.backward) plan_backward(plan, args, s);
   // What follows is taken even if unused, so that the workspace's size depends on no address.
   Fields if_aligned = s;

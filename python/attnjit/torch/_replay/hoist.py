@@ -24,7 +24,7 @@ def _needed(steps: Sequence[Step], wanted: Iterable[Buffer]) -> list[Step]:
     return needed[::-1]
 
 
-def _varying(steps: Sequence[Step], seeds: Iterable[Buffer]) -> set[Buffer]:
+def varying_buffers(steps: Sequence[Step], seeds: Iterable[Buffer]) -> set[Buffer]:
     """The buffers that must be written anew in each call, if the seeds are."""
     last_write = {buffer: index for index, step in enumerate(steps) for buffer in step.writes}
     varying, count = set(seeds), -1
@@ -39,7 +39,7 @@ def _varying(steps: Sequence[Step], seeds: Iterable[Buffer]) -> set[Buffer]:
 
 
 def objection(tape: Tape) -> str | None:
-    varying = _varying(tape.steps, tape.inputs)
+    varying = varying_buffers(tape.steps, tape.inputs)
     for step in tape.steps:
         if step.to_host and not varying.isdisjoint(step.reads):
             return f"Python reads a value that changes from step to step, in {step.operator}"
@@ -51,7 +51,7 @@ def split(tape: Tape, budget: int) -> Split:
     outputs = [view.buffer for view in _nested.find(View, tape.output)]
     steps, seeds = _needed(tape.steps, outputs), list(tape.inputs)
     while True:
-        varying = _varying(steps, seeds)
+        varying = varying_buffers(steps, seeds)
         each = [step for step in steps if not varying.isdisjoint(step.writes)]
         once = [step for step in steps if varying.isdisjoint(step.writes)]
         read = {buffer for step in each for buffer in step.reads}.union(outputs)

@@ -1,14 +1,13 @@
 """Joins small linear layers that have one input into one batched product, which fills a GPU."""
 
 import dataclasses
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Hashable
 
 import torch
 from torch import Tensor
 
 from attnjit.torch import _nested
-from attnjit.torch._replay.tape import Buffer, Step, Tape, View, geometry
+from attnjit.torch._replay.tape import Buffer, Step, Tape, View, geometry, new_step
 
 _MAX_ELEMENTS = 1 << 20  # of a layer's result; a larger product fills a GPU alone
 _ALIGNMENT = 64  # elements, so that each result still starts where a kernel reads it fastest
@@ -26,14 +25,6 @@ def _stack_biases(zeros_like: Tensor, *biases: Tensor | None) -> Tensor:
 def _product(x: Tensor, weights: Tensor, biases: Tensor | None = None) -> Tensor:
     x = x.reshape(-1, x.shape[-1]).expand(len(weights), -1, -1)
     return torch.bmm(x, weights) if biases is None else torch.baddbmm(biases, x, weights)
-
-
-def _step(operator: Any, arguments: Sequence[View | None], like: Buffer, *shape: int) -> Step:
-    """A step whose result is a new dense tensor."""
-    dense = torch.empty(shape, dtype=like.dtype, device="meta")
-    result = View(Buffer(dense.nbytes, like.dtype, like.device, None), geometry(dense))
-    reads = [view.buffer for view in arguments if view is not None]
-    return Step(operator, tuple(arguments), {}, reads, [result.buffer], [result], False)
 
 
 def _groups(tape: Tape) -> list[list[Step]]:
@@ -60,12 +51,12 @@ def _joined(group: list[Step]) -> list[Step]:
     """The steps that stand for a group. The last one has all its results, one after another."""
     inputs, weights, biases = zip(*((*step.arguments, None)[:3] for step in group), strict=True)
     count, like, (columns, depth) = len(group), inputs[0].buffer, weights[0].geometry[0]
-    steps = [_step(_stack_weights, weights, like, count, depth, columns)]
+    steps = [new_step(_stack_weights, weights, like, count, depth, columns)]
     if (bias := next(filter(None, biases), None)) is not None:
-        steps.append(_step(_stack_biases, (bias, *biases), like, count, 1, columns))
+        steps.append(new_step(_stack_biases, (bias, *biases), like, count, 1, columns))
     operands = inputs[0], *(step.results[0] for step in steps)
     rows = inputs[0].geometry[0].numel() // depth
-    return [*steps, _step(_product, operands, like, count, rows, columns)]
+    return [*steps, new_step(_product, operands, like, count, rows, columns)]
 
 
 def merge_linears(tape: Tape) -> Tape:

@@ -12,6 +12,7 @@ from attnjit.torch import _nested
 from attnjit.torch._measure import relative_error, timed
 from attnjit.torch._replay import graph, hoist
 from attnjit.torch._replay.merge import merge_linears
+from attnjit.torch._replay.pack import pack_biases
 from attnjit.torch._replay.program import Program, ShapeChanged
 from attnjit.torch._replay.tape import Tape, record
 
@@ -76,7 +77,7 @@ class _Replay:
 
     def _build(self, tape: Tape) -> Function:
         device = self._inputs[0].device
-        tape = merge_linears(tape)
+        tape = pack_biases(merge_linears(tape))
         split = hoist.split(tape, _budget(device))
         program = Program(tape, split)
         if device.type != "cuda":

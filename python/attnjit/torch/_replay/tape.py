@@ -60,6 +60,14 @@ def geometry(tensor: Tensor) -> tuple[Any, ...]:
     return tensor.shape, tensor.stride(), tensor.storage_offset()
 
 
+def new_step(operator: Any, arguments: Sequence[View | None], like: Buffer, *shape: int) -> Step:
+    """A step whose result is a new dense tensor."""
+    dense = torch.empty(shape, dtype=like.dtype, device="meta")
+    result = View(Buffer(dense.nbytes, like.dtype, like.device, None), geometry(dense))
+    reads = [view.buffer for view in arguments if view is not None]
+    return Step(operator, tuple(arguments), {}, reads, [result.buffer], [result], False)
+
+
 @functools.cache
 def _changed_arguments(operator: Any) -> list[tuple[int, str]]:
     arguments = enumerate(operator._schema.arguments)
