@@ -41,6 +41,7 @@ def cpu_autocast(monkeypatch):
     ("name", "package", "preset"),
     [
         ("openfold3", "openfold3", "openfold3 --dtype fp32 --precision tf32"),
+        ("openfold3", "openfold3", "openfold3 --dtype bf16"),
         ("boltz2", "boltz", "boltz"),
         ("boltz1", "boltz", "boltz1"),
         ("protenix", "protenix", "protenix --precision tf32"),
@@ -63,7 +64,7 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     gpu = mock_gpu.MockGpu(drivers)
     gpu.stand_in(monkeypatch, "hip", "all")
     calls = plain_kernels.stand_in(monkeypatch, also_launch=True)
-    mixed = torch.autocast("cpu", torch.bfloat16, enabled=model.bfloat16)
+    mixed = torch.autocast("cpu", torch.bfloat16, enabled=model.bfloat16 or "bf16" in preset)
     with _patch.patch_model(package, "tf32" if model.tf32 else None), mixed:
         model.predict(model.features(19), recycles=0, steps=3)
     counters = attnjit.counters()

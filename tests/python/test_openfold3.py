@@ -214,7 +214,10 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_launch(gpu, tmp_path, d
         calls += [(pairformer, {"chunk_size": 25}), OTHER_LAYERS["batched-chunks"]]
     with attnjit.patch(quiet=True), torch.set_grad_enabled(training):
         for build, options in calls:
-            out = run(*build(gpu), BF16 if dtype == "bf16" else FP32, **options)
+            module, inputs = build(gpu)
+            if dtype == "bf16" and "x" in inputs:  # in the model, it comes from linear layers
+                inputs["x"] = inputs["x"].bfloat16()
+            out = run(module, inputs, BF16 if dtype == "bf16" else FP32, **options)
             if training:
                 out.square().mean().backward()
     counters = attnjit.counters()
