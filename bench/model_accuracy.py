@@ -3,8 +3,8 @@
 errors  With equal seeds, the trunk's outputs and one denoising step differ from a float32 run by
         at most 1.5 times what the model's default path does. "step" follows the path's own trunk,
         and "step alone" the float32 one.
-jobs    Jobs of two lengths, and two jobs of one length, give in one process what they give in a
-        process each. A second round of them leaves no more memory in use than the first.
+jobs    Jobs of two lengths, and two jobs of one length, give in one process the bits that they give
+        in a process each. A second round of them leaves no more memory in use than the first.
 """
 
 import argparse
@@ -69,7 +69,11 @@ def run_paths(setup: process.Setup, tokens: int, baseline: str) -> list[Outputs]
 
 def run_jobs(setup: process.Setup, jobs: list[Job]) -> list[tuple[Outputs, int]]:
     """Each job's outputs, and the bytes in use on the GPU after it."""
+    from attnjit import _ledger
+
     model = process.model(setup)
+    # Protenix sums atoms in any order otherwise, which moves its results by 3% from run to run.
+    torch.use_deterministic_algorithms(True, warn_only=True)
     results = []
     for tokens, seed in jobs:
         with model.path("default"):
@@ -78,6 +82,8 @@ def run_jobs(setup: process.Setup, jobs: list[Job]) -> list[tuple[Outputs, int]]
         del prediction
         gc.collect()
         results.append((outputs, torch.cuda.memory_allocated()))
+    if setup.device == "cuda" and _ledger.kept:
+        raise RuntimeError(f"the jobs ran without parts of the patch: {_ledger.kept}")
     return results
 
 
@@ -97,16 +103,14 @@ def report_errors(reference: Outputs, baseline: Outputs, ours: Outputs) -> Repor
 
 
 def report_jobs(jobs: list[Job], together: list[Any], *apart: list[Any]) -> Report:
-    """A GPU's atomic sums are not repeatable. Each separate process runs twice, to measure that."""
-    noise = max(_worst(again, first) for (first, _), (again, _) in apart)
-    lines, passed = [f"a job differs from its own repeat by up to {noise:.1e}"], True
+    lines, passed = [], True
     for (tokens, seed), (outputs, used), alone in zip(2 * jobs, together, 2 * apart, strict=True):
         error = _worst(outputs, alone[0][0])
         lines.append(
             f"{tokens} tokens, seed {seed}: {error:.1e} from its separate run,"
             f" then {used / 2**20:.0f} MiB in use"
         )
-        passed &= error <= max(3 * noise, FLOAT32_NOISE)
+        passed &= error == 0
     growth = together[-1][1] - together[len(jobs) - 1][1]
     return lines, passed and growth <= MEMORY_SLACK
 
@@ -134,7 +138,7 @@ def main() -> int:
             run = pool.submit(_alone, run_paths, stock, options.tokens, options.baseline)
             pending[name, "errors"] = [run]
         if "jobs" in options.checks:
-            lists = [2 * jobs, *([job, job] for job in jobs)]
+            lists = [2 * jobs, *([job] for job in jobs)]
             pending[name, "jobs"] = [pool.submit(_alone, run_jobs, patched, run) for run in lists]
 
     failed = False
