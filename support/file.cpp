@@ -1,6 +1,7 @@
 #include "support/file.hpp"
 
 #include <fcntl.h>
+#include <pwd.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
@@ -12,6 +13,7 @@
 #include <random>
 #include <system_error>
 
+#include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/interrupt.hpp"
 
@@ -23,7 +25,38 @@ fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+// This user's, for an empty name.
+std::optional<std::string> home_of(const std::string& user) {
+  if (auto home = get_env("HOME"); home && user.empty()) return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::string buffer(1 << 16, '\0');
+  if (user.empty()) {
+    ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
+  } else {
+    ::getpwnam_r(user.c_str(), &entry, buffer.data(), buffer.size(), &found);
+  }
+  if (found == nullptr) return std::nullopt;
+  return found->pw_dir;
+}
+
 }  // namespace
+
+fs::path user_path(std::string_view text) {
+  std::string path(text);
+  if (path.starts_with('~')) {
+    const std::string head = path.substr(0, path.find('/'));
+    if (const auto home = home_of(head.substr(1))) {
+      path.replace(0, head.size(), *home);
+    } else if (head == "~") {
+      fail(ErrorCode::kInvalidArgument, "cannot tell where {} is: set HOME", text);
+    }
+  }
+  // If the working folder is gone, whatever uses the path says so.
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  return error ? fs::path(path) : absolute;
+}
 
 void fail_errno(std::string_view action, const std::string& name) {
   const std::string reason = std::generic_category().message(errno);

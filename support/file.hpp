@@ -15,6 +15,11 @@ namespace attnjit {
 // Throws "cannot ACTION NAME: REASON", with the reason in errno.
 [[noreturn]] void fail_errno(std::string_view action, const std::string& name);
 
+// A path as a user gave it, in a form that outlasts a change of the working folder: absolute, and
+// with a leading "~" or "~user" expanded as a shell would. An empty one stays empty. Throws
+// kInvalidArgument for "~" if this user has no home.
+std::filesystem::path user_path(std::string_view text);
+
 // An open file. Programs that this process starts do not inherit it.
 class File {
  public:
