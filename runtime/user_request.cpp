@@ -27,7 +27,9 @@ TargetId parse_target_id(std::string_view text) {
   std::string_view rest = text.substr(id.name.size());
   try {
     const templates::Target& known = templates::find_target(id.name, /*listed_only=*/true);
-    id = {std::string(known.name), std::string(known.compiler_arch)};
+    // Our kernels may make do with an earlier architecture, but a user's may test __CUDA_ARCH__.
+    const bool is_own_arch = known.compiler_arch.starts_with(known.name);
+    id = {std::string(known.name), std::string(is_own_arch ? known.compiler_arch : known.name)};
   } catch (const Error&) {
     // Our table limits only our kernels. The compiler has the last word on this one.
     if (!text.starts_with("gfx") && !text.starts_with("sm_")) throw;

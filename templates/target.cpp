@@ -54,6 +54,13 @@ constexpr Target nvidia(std::string_view name, int units, int shared_kib,
   return {name, name, Vendor::kNvidia, kSm80, nullptr, units, shared_kib * kKiB, products};
 }
 
+// NVRTC knows some minor versions only from 12.9 on. They run the code of their major version's
+// first, and our kernels use nothing that it lacks.
+constexpr Target compiled_as(std::string_view arch, Target target) {
+  target.compiler_arch = arch;
+  return target;
+}
+
 constexpr Target kTargets[] = {
     amd("gfx908", vector(64), 120, 64, "mi100"),
     amd("gfx90a", kCdna2, 104, 64, "mi210 mi250 mi250x"),
@@ -82,9 +89,10 @@ constexpr Target kTargets[] = {
     nvidia("sm_89", 142, 99, "l4 l40 l40s rtx4090"),
     {"sm_90", "sm_90a", Vendor::kNvidia, kSm90, &kSm80, 132, 227 * kKiB, "h100 h200 gh200"},
     nvidia("sm_100", 148, 227, "b100 b200 gb200"),
-    nvidia("sm_103", 160, 227, "b300 gb300"),
+    compiled_as("sm_100", nvidia("sm_103", 160, 227, "b300 gb300")),
     nvidia("sm_110", 20, 227, "thor"),
     nvidia("sm_120", 170, 99, "rtx5080 rtx5090"),
+    compiled_as("sm_120", nvidia("sm_121", 48, 99, "gb10 dgxspark")),
 };
 
 // Lower case, with no feature flags and no separators: "SM_90" and "sm90" are the same name.
