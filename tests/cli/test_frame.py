@@ -50,7 +50,7 @@ def test_every_command_has_the_common_options_and_examples(cli):
     found = dict(commands(cli))
     assert {("prewarm",), ("inspect",), ("completion",)} <= found.keys()
     for path, text in found.items():
-        assert "--cache-dir" in text and "--json" in text, path
+        assert "--cache-dir" in text and ("--json" in text) == (path != ("run",)), path
         if "SUBCOMMANDS:" not in text:
             assert " ".join(["attnjit", *path]) in text.partition("Examples:")[2], path
 
@@ -71,6 +71,7 @@ def test_every_option_of_every_command_refuses_an_empty_value(cli):
 def test_prewarm_cache_is_prewarm(cli):
     cli.program = cli.program.with_name("prewarm-cache")
     assert cli.json("--lengths", 76, "--dry-run")["lengths"] == [76]
+    assert re.fullmatch(r"attnjit \d+\.\d+\.\d+\n", cli("--version").stdout)
 
 
 def test_output_that_cannot_be_written_is_a_failure(cli):
@@ -97,6 +98,7 @@ def test_a_terminal_shows_progress(cli):
         ("attnjit prewarm --preset open", ["openfold", "openfold3"]),
         ("attnjit inspect --arch = gfx94", ["gfx942"]),
         ("prewarm-cache --arch gfx942,sm_9", ["gfx942,sm_90"]),
+        ("attnjit run --j", []),
         ("attnjit completion f", ["fish"]),
         ("attnjit prewarm jo", []),  # left to the shell, which offers files
     ],

@@ -76,7 +76,9 @@ Words split_off_job(Words& arguments) {
 void complete(CLI::App& command) {
   add_value(command, "--cache-dir", "DIR", common_options.cache_dir,
             "The cache (default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit)");
-  command.add_flag("--json", common_options.json, "Print the result as JSON");
+  CLI::Option* json = command.add_flag("--json", common_options.json, "Print the result as JSON");
+  if (command.get_name() == "run") json->group("");  // hidden: it only says why it refuses that
+  command.set_version_flag("--version", "attnjit " ATTNJIT_VERSION, "Print the version and exit");
   for (CLI::Option* option : command.get_options()) {
     if (option->get_type_name().starts_with("INT")) option->transform(drop_leading_zeros);
     if (option->get_expected_min() > 0) option->check(refuse_empty);
@@ -120,7 +122,6 @@ int run_program(Words arguments) {
   app.get_formatter()->right_column_width(72);
   app.get_formatter()->enable_footer_formatting(false);
 #endif
-  app.set_version_flag("--version", "attnjit " ATTNJIT_VERSION, "Print the version and exit");
   std::ranges::sort(registry(), {}, help_order);
   for (const Entry& entry : registry())
     entry.define(*app.add_subcommand(entry.name, entry.summary));

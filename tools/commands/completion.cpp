@@ -12,6 +12,8 @@ namespace attnjit::cli::completion_command {
 
 bool takes_value(const CLI::Option& option) { return option.get_expected_min() > 0; }
 
+bool is_shown(const CLI::Option* option) { return !option->get_group().empty(); }
+
 // A validator that knows its words describes itself as "{one,two}".
 Words suggestions(const CLI::Option& option) {
   Words words;
@@ -66,7 +68,7 @@ void add_bash_cases(const CLI::App& command, const std::string& line, Words& lin
   };
   lines.push_back('"' + line + '"');
   Words names;
-  for (const CLI::Option* option : command.get_options()) {
+  for (const CLI::Option* option : command.get_options(is_shown)) {
     const size_t first = names.size();
     for (const std::string& name : option->get_snames()) names.push_back("-" + name);
     for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
@@ -120,7 +122,7 @@ std::string fish_option(const CLI::Option& option) {
 std::string fish_rules(const CLI::App& command, const std::string& line) {
   const std::string rule = fmt::format("complete -c attnjit -n '__attnjit_at {}'", line);
   std::string text = fmt::format("set -a __attnjit_commands '{}'\n", line);
-  for (const CLI::Option* option : command.get_options())
+  for (const CLI::Option* option : command.get_options(is_shown))
     text += rule + fish_option(*option) + '\n';
   for (const CLI::App* subcommand : command.get_subcommands({})) {
     text += fmt::format("{} -f -a {} -d {}\n", rule, subcommand->get_name(),
