@@ -101,11 +101,10 @@ class CudaDriver final : public Driver {
   }
 
   // Without this, a launch may use 48 KiB at most, its static shared memory included.
-  void prepare_function(void* function, uint32_t dynamic_shared_bytes) const override {
-    if (dynamic_shared_bytes == 0) return;
-    check(set_function_attribute_(function, kMaxDynamicSharedBytes,
-                                  static_cast<int>(dynamic_shared_bytes)),
-          fmt::format("give a kernel {} bytes of shared memory", dynamic_shared_bytes));
+  int prepare_function(void* function, uint32_t dynamic_shared_bytes) const override {
+    if (dynamic_shared_bytes == 0) return 0;
+    return set_function_attribute_(function, kMaxDynamicSharedBytes,
+                                   static_cast<int>(dynamic_shared_bytes));
   }
 
   int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,

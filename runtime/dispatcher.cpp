@@ -4,6 +4,7 @@
 #include <chrono>
 #include <set>
 
+#include "runtime/usage.hpp"
 #include "support/env.hpp"
 #include "support/log.hpp"
 #include "templates/operation.hpp"
@@ -205,7 +206,9 @@ jit::Code Dispatcher::compile(const jit::Request& request) {
     // With no driver either, get() says that NVRTC is missing.
     suppress<Error>([&] { jit_.set_cuda_driver_major(Driver::get(platform).major_version()); });
   }
-  return jit_.get(request, jit::WithoutWorker::kCompileInProcess);
+  jit::Code code = jit_.get(request, jit::WithoutWorker::kCompileInProcess);
+  if (code.origin != jit::Origin::kMemory) note_use(code);  // else an earlier call has
+  return code;
 }
 
 Counters Dispatcher::counters() const {

@@ -11,10 +11,13 @@ namespace {
 // static object may release its handles later still.
 std::atomic<bool> exiting;
 
-// Invalid value, image, kernel file or source; no binary for the GPU; failed link; missing symbol.
-// HIP and CUDA number them alike.
+// Statuses of both drivers. HIP and CUDA number them alike.
+constexpr int kInvalidValue = 1, kOutOfMemory = 2;
+
+// Invalid value, image, kernel file or source; no binary for the GPU; no PTX compiler, or too old a
+// one; failed link; missing symbol; not supported.
 bool blames_the_code(int status) {
-  constexpr int kStatuses[] = {1, 200, 209, 218, 300, 302, 303, 500};
+  constexpr int kStatuses[] = {kInvalidValue, 200, 209, 218, 221, 222, 300, 302, 303, 500, 801};
   return std::ranges::count(kStatuses, status) != 0;
 }
 
@@ -139,6 +142,10 @@ Module Device::load(std::string_view code_object, const std::string& kernel,
       throw RejectedCode(fmt::format("{} rejected the code of {} for {}: {}", driver_.version(),
                                      kernel, info_.arch, driver_.describe(status)));
     }
+    if (status == kOutOfMemory) {
+      fail(ErrorCode::kUnsupported, "GPU {} has no memory left for the code of {}: {}", ordinal_,
+           kernel, driver_.describe(status));
+    }
     driver_.check(status, "load " + kernel);
   };
   Module module{.image = {code_object.begin(), code_object.end()},
@@ -147,7 +154,12 @@ Module Device::load(std::string_view code_object, const std::string& kernel,
   check(api.module_load(&handle, module.image.data()));
   module.module = own(handle, api.module_unload);
   check(api.module_function(&module.function, handle, kernel.c_str()));
-  driver_.prepare_function(module.function, dynamic_shared_bytes);
+  const int status = driver_.prepare_function(module.function, dynamic_shared_bytes);
+  if (status == kInvalidValue) {
+    fail(ErrorCode::kUnsupported, "GPU {} cannot give {} its {} bytes of shared memory: {}",
+         ordinal_, kernel, dynamic_shared_bytes, driver_.describe(status));
+  }
+  check(status);
   return module;
 }
 

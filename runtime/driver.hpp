@@ -21,7 +21,7 @@ class Driver;
 // The driver found fault with a code object, rather than with the device or the call.
 class RejectedCode : public Error {
  public:
-  explicit RejectedCode(const std::string& message) : Error(ErrorCode::kDevice, message) {}
+  explicit RejectedCode(const std::string& message) : Error(ErrorCode::kCompiler, message) {}
 };
 
 // A driver's object, released when the handle goes.
@@ -68,7 +68,8 @@ class Device {
   // The device's time, in milliseconds, for the work that `enqueue` puts on the stream.
   double time(void* stream, const std::function<void()>& enqueue) const;
 
-  // Safe while any stream is being captured into a graph. May throw RejectedCode.
+  // Safe while any stream is being captured into a graph. Throws RejectedCode, or
+  // Error(kUnsupported) if the device has no room for the kernel. Neither harms the device.
   Module load(std::string_view code_object, const std::string& kernel,
               uint32_t dynamic_shared_bytes = 0) const;
 
@@ -123,10 +124,10 @@ class Driver {
   // Makes a device current, and returns what leave() needs to undo that, or kAlreadyCurrent.
   virtual int enter(int ordinal) const = 0;
   virtual void leave(int previous) const noexcept = 0;
-  virtual void prepare_function(void* function, uint32_t dynamic_shared_bytes) const = 0;
   virtual std::string describe(int status) const = 0;
 
-  // Returns the driver's status.
+  // These return the driver's status.
+  virtual int prepare_function(void* function, uint32_t dynamic_shared_bytes) const = 0;
   virtual int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,
                      uint32_t threads, void** parameters, void* stream) const;
 

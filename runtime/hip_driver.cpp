@@ -51,7 +51,7 @@ class HipDriver final : public Driver {
   void leave(int previous) const noexcept override { set_device_(previous); }
 
   // AMD kernels may use all of the LDS without asking.
-  void prepare_function(void*, uint32_t) const override {}
+  int prepare_function(void*, uint32_t) const override { return 0; }
 
   std::string describe(int status) const override {
     take_last_error_();  // or the host would take our error for one of its own

@@ -2,6 +2,7 @@
 
 #include <future>
 
+#include "runtime/usage.hpp"
 #include "support/log.hpp"
 #include "templates/plan.hpp"
 
@@ -12,6 +13,12 @@ using templates::Variant;
 
 // Lengths that only a generic kernel serves are remembered too, so as to ask the cache once.
 constexpr size_t kMaxSlots = 1 << 16;
+
+// A host that falls back on its own code calls again at once. A compile that has failed is tried
+// again only after a pause, so that a hung compiler takes 1% of its time, and a full disk that has
+// been cleared does not cost it the kernel for good. The cache is still asked on every call.
+constexpr std::chrono::minutes kShortestPause{1};
+constexpr int kPauseFactor = 100;
 
 // Runs work(i) for every i below `count` at once. Rethrows the first failure when all are done.
 template <typename Work>
@@ -125,12 +132,30 @@ const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
     return code ? install(variant, resolved, *code) : nullptr;
   } catch (const RejectedCode& rejection) {
     log_message(LogLevel::kInfo, rejection.what());
-    return nullptr;  // load_compiled() deals with it
+    return nullptr;  // compile_and_install() deals with it
   }
 }
 
 const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
+  Slot& slot = slots_.insert(variant).first;
+  const Clock::time_point start = Clock::now();
+  if (const std::lock_guard lock(slot.loading); start < slot.next_compile) {
+    throw Error(ErrorCode::kCompiler, slot.failure);
+  }
+  try {
+    return compile_and_install(jit, variant);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::kCompiler) throw;
+    const std::lock_guard lock(slot.loading);
+    slot.failure = error.what();
+    slot.next_compile =
+        start + std::max<Clock::duration>(kShortestPause, kPauseFactor * (Clock::now() - start));
+    throw;
+  }
+}
+
+const Kernel* Loader::compile_and_install(jit::Jit& jit, const Variant& variant) {
   const Resolved resolved = resolve(jit, variant, version_);
   // Only a kernel that nothing can stand in for is worth running a compiler in the host for.
   jit::Code code =
@@ -142,7 +167,7 @@ const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
     try {
       code = jit.replace(resolved.request, code);
     } catch (const Error& error) {
-      fail(ErrorCode::kDevice, "{}, and it cannot be compiled again. {}", rejection.what(),
+      fail(ErrorCode::kCompiler, "{}, and it cannot be compiled again. {}", rejection.what(),
            error.what());
     }
     log(LogLevel::kWarn, "{}; compiled it again", rejection.what());
@@ -150,7 +175,7 @@ const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
   try {
     return install(variant, resolved, code);
   } catch (const RejectedCode& rejection) {
-    fail(ErrorCode::kDevice, "{}. It was just compiled under {}: is the driver older than that?",
+    fail(ErrorCode::kCompiler, "{}. It was just compiled under {}: is the driver older than that?",
          rejection.what(), code.entry->description.runtime);
   }
 }
@@ -170,6 +195,7 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
       log(LogLevel::kInfo, "ATTNJIT_MAX_MODULES is reached; generic variants serve new lengths");
     }
   }
+  note_use(code);
   slot.own = std::move(kernel);
   ++loaded_modules_;
   slot.serving.store(&*slot.own, std::memory_order_release);

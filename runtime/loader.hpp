@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -43,10 +44,14 @@ class Loader {
   std::unique_ptr<Loader> older;  // the device's loader of another version
 
  private:
+  using Clock = std::chrono::steady_clock;
+
   struct Slot {
     std::atomic<const Kernel*> serving = nullptr;  // `own`, or a generic variant's for now
-    std::mutex loading;
+    std::mutex loading;                            // guards the rest
     std::optional<Kernel> own;
+    std::string failure;  // of the last compile, which is the answer until `next_compile`
+    Clock::time_point next_compile;
   };
 
   bool full() const;
@@ -59,6 +64,7 @@ class Loader {
 
   const Kernel* load_cached(const templates::Variant& variant, OnMiss policy);
   const Kernel* load_compiled(jit::Jit& jit, const templates::Variant& variant);
+  const Kernel* compile_and_install(jit::Jit& jit, const templates::Variant& variant);
   const Kernel* install(const templates::Variant& variant, const Resolved& resolved,
                         const jit::Code& code);
 

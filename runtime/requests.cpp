@@ -2,6 +2,7 @@
 
 #include <atomic>
 
+#include "runtime/usage.hpp"
 #include "support/error.hpp"
 #include "support/log.hpp"
 #include "templates/source.hpp"
@@ -56,6 +57,7 @@ Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
     templates::Variant tuned = untuned;
     tuned.tile = templates::parse_tile(*text);
     if (tuned == untuned || templates::tile_fits(tuned)) {
+      note_use_of_value(tuning, kTileLabel);
       return {tuned, request_for(tuned, borrowed_version)};
     }
   } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
@@ -86,7 +88,9 @@ std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant>
 
 void store_tuned_tile(jit::Jit& jit, const templates::Variant& untuned,
                       const templates::Tile& tile) {
-  jit.put_value(tuning_of(untuned, {}), kTileLabel, to_string(tile));
+  const jit::Request tuning = tuning_of(untuned, {});
+  jit.put_value(tuning, kTileLabel, to_string(tile));
+  note_use_of_value(tuning, kTileLabel);
 }
 
 }  // namespace attnjit::runtime

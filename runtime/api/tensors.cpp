@@ -32,6 +32,13 @@ jit::Platform platform_of(DLDevice device, std::string_view name) {
        type == kDLCPU ? "the CPU" : fmt::format("DLPack device type {}", type));
 }
 
+// The host has tensors on a GPU, so a driver that we cannot open is no failure of the device.
+const Driver& driver_of(jit::Platform platform) try {
+  return Driver::get(platform);
+} catch (const Error& error) {
+  fail(ErrorCode::kUnsupported, "{}", error.what());
+}
+
 void read_tensor(const DLTensor& from, std::string_view name, Data data, templates::Tensor& to) {
   if (from.ndim < 0 || (from.ndim > 0 && from.shape == nullptr)) {
     fail(ErrorCode::kInvalidArgument, "{} has no shape", name);
@@ -118,7 +125,7 @@ const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
   problem.operation = call.operation;
   problem.scalars = call.scalars;
   problem.precision = static_cast<templates::Precision>(call.precision);
-  const Device& device = Driver::get(platform).device(ordinal);
+  const Device& device = driver_of(platform).device(ordinal);
   problem.compute_units = device.info().compute_units;
   return device;
 }

@@ -8,6 +8,7 @@
 #include "fleet/spool.hpp"
 #include "fleet/sync.hpp"
 #include "frame/output.hpp"
+#include "runtime/usage.hpp"
 
 namespace attnjit::cli::bundle_command {
 
@@ -75,6 +76,7 @@ struct Options {
   std::vector<std::string> files;
   SelectionOptions selection;
   std::string used_within;
+  std::string usage_file;
   bool all = false;
   bool list = false;
 };
@@ -160,9 +162,14 @@ int inspect_bundle(const Options& options, const Context& context) {
 
 int push_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
+  std::optional<runtime::Usage> usage;
+  if (!options.usage_file.empty()) usage.emplace(options.usage_file);
+  const auto wanted = [&](const Record& record) {
+    return selection.takes(record.description) && (!usage || usage->has(record));
+  };
   const auto remote = fleet::open_remote(options.place);
   const fleet::PushCounts counts =
-      fleet::push(open_to_read(context), *remote, selection,
+      fleet::push(open_to_read(context), *remote, wanted,
                   fleet::scratch_folder(cache_options(context)), print_warning);
   if (counts.entries + counts.present + counts.failed == 0)
     print_warning("there was no entry to push");
@@ -286,6 +293,7 @@ void define(CLI::App& group) {
       add("push", "Upload the entries that a shared place lacks", push_bundles,
           {"attnjit bundle push s3://my-bucket/kernels", "attnjit bundle push /shared/kernels"});
   command->add_option("URL", options.place, "A folder or s3://BUCKET/PREFIX")->required();
+  command->add_option("--usage", options.usage_file)->group("");  // hidden: `run` passes it
   options.selection.add_to(*command);
 
   command = add("pull", "Import what fits this node from a shared place", pull_bundles,

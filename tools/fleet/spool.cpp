@@ -18,8 +18,9 @@ bool is_stream(const std::string& name) {
 fs::path scratch_folder(const cache::Options& options) {
   std::vector<fs::path> folders = options.temp_directories;
   if (!options.directory.empty()) folders.push_back(options.directory);
-  for (const fs::path& folder : folders) {
+  for (const fs::path& parent : folders) {
     try {
+      const fs::path folder = make_user_directory(parent, "attnjit");
       TempFile::remove_abandoned(folder);
       return TempFile(folder).path().parent_path();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)

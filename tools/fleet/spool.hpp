@@ -9,7 +9,7 @@
 // streams pass through temporary ones.
 namespace attnjit::fleet {
 
-// A folder that takes temporary files.
+// A folder for temporary files, which other users cannot look into.
 std::filesystem::path scratch_folder(const cache::Options& options);
 
 // The bundles that a command reads.

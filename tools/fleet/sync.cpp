@@ -199,9 +199,8 @@ void for_each_sound(const cache::Stores& stores, const cache::Filter& wanted,
   }
 }
 
-PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& selection,
+PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter& wanted,
                 const std::filesystem::path& scratch, const cache::Warn& warn) {
-  const auto wanted = [&](const Record& record) { return selection.takes(record.description); };
   // Listing comes first, so that no read of the store stays open across the network's delays.
   std::map<std::string, Shelf> shelves;
   for_each_sound(

@@ -21,9 +21,9 @@ struct PushCounts {
   std::int64_t failed = 0;   // objects
 };
 
-// Uploads the selected entries, less those in objects that this store has pulled or pushed and the
+// Uploads the wanted entries, less those in objects that this store has pulled or pushed and the
 // remote still has. An object that fails is told to `warn`, and the others go on.
-PushCounts push(const cache::Stores& stores, Remote& remote, const Selection& selection,
+PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter& wanted,
                 const std::filesystem::path& scratch, const cache::Warn& warn);
 
 struct PullCounts {

@@ -9,6 +9,7 @@
 
 #include "prewarm/queue.hpp"
 #include "runtime/requests.hpp"
+#include "runtime/usage.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
 #include "support/threads.hpp"
@@ -71,10 +72,11 @@ class Warmer {
 
   // `succeeded` and `failed` run with the mutex held.
   void compile(const auto& make_request, const auto& succeeded, const auto& failed) try {
-    const jit::Origin origin = jit_.get(make_request()).origin;
+    const jit::Code code = jit_.get(make_request());
+    runtime::note_use(code);
     const std::lock_guard lock(mutex_);
     succeeded();
-    advance(origin == jit::Origin::kCompiled ? tally.compiled : tally.cached);
+    advance(code.origin == jit::Origin::kCompiled ? tally.compiled : tally.cached);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::kCompiler) throw;
     if (jit_.cancelled()) return;
@@ -122,7 +124,11 @@ std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& ker
   for (const Variant& kernel : kernels) {
     try {
       const bool known = !jit.cancelled() && !without_toolchain.contains(kernel.target);
-      if (known && jit.is_cached(runtime::resolve(jit, kernel).request)) continue;
+      if (const auto code =
+              known ? jit.find(runtime::resolve(jit, kernel).request) : std::nullopt) {
+        runtime::note_use(*code);
+        continue;
+      }
     } catch (const Error& error) {
       // With no runtime there is no key. Whoever wants the kernel next is told why.
       if (error.code() != ErrorCode::kCompiler) throw;
