@@ -35,7 +35,7 @@ def node(cli):
 
 BOLTZ_2 = "--preset=boltz"
 BOLTZ_1 = "--preset=boltz1"
-OPENFOLD3 = "--preset=openfold3 --dtype=fp32"
+OPENFOLD3 = "--preset=openfold3 --dtype=fp32 --precision=tf32"
 OPENFOLD3_BF16 = "--preset=openfold3 --dtype=bf16 --precision=full"
 PROTENIX = "--preset=protenix-v2 --dtype=fp32 --precision=bf16"
 
@@ -50,7 +50,7 @@ PROTENIX = "--preset=protenix-v2 --dtype=fp32 --precision=bf16"
         ),
         (
             "-- bin/run_openfold predict --query_json q.json --output-dir out",
-            [f"{OPENFOLD3} --precision=tf32", OPENFOLD3, f"{OPENFOLD3} ./q.json"],
+            [OPENFOLD3, f"{OPENFOLD3} ./q.json"],
         ),
         (
             "-- run_openfold predict --query-json=q.json --runner-yaml bf16.yml --use_tf32 False",

@@ -3,7 +3,6 @@
 import signal
 import sys
 import threading
-import time
 from pathlib import Path
 
 import pytest
@@ -92,14 +91,12 @@ def test_a_remote_that_refuses_is_one_warning(node):
 
 
 def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(node):
-    node.run(JOB)  # something to push
+    script = node.script(JOB + "print(os.getpid())")
     over = threading.Event()
     with scripted(lambda request: (over.wait(), (503, b"", {}))[1]) as endpoint:
         node.cli.env["AWS_ENDPOINT_URL"] = endpoint
-        start = time.monotonic()
         try:
-            with node.running("--remote", S3, "--", "sh", "-c", "echo $$") as run:
-                assert time.monotonic() - start < 10
+            with node.running("--remote", S3, "--", *script) as run:
                 eventually(lambda: not Path("/proc", run.first_line.strip()).exists())
                 run.send_signal(signal.SIGINT)
                 warning = run.communicate(timeout=20)[1].splitlines()[0]
@@ -107,3 +104,94 @@ def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(n
             over.set()
     assert warning == f"warning: attnjit could not pull from or push to {S3}: the job ended first"
     assert run.returncode == 0
+
+
+OWN = 'extern "C" __global__ void mine(int* p) { *p = KEY; }'
+
+# Compiles OWN through the C API, as a host with kernels of its own does.
+COMPILE_OWN = f"""
+import ctypes
+from attnjit._locations import NATIVE
+library = ctypes.CDLL(str(next(NATIVE.glob("lib*/libattnjit.so*"))))
+class Source(ctypes.Structure):
+    _fields_ = [("size", ctypes.c_size_t), ("text", ctypes.c_char_p), ("target", ctypes.c_char_p)]
+def compile_own(key):
+    text = {OWN!r}.replace("KEY", key).encode()
+    source = Source(ctypes.sizeof(Source), text, b"gfx942")
+    runtime, code = ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.attnjit_runtime_create(None, ctypes.byref(runtime)) == 0
+    assert library.attnjit_compile(runtime, ctypes.byref(source), ctypes.byref(code)) == 0
+"""
+
+
+def keys(node, *options):
+    return {entry["key"] for entry in node.cli.json("cache", "list", *options)["entries"]}
+
+
+def pushed(node):
+    if not (node.folder / "shared").exists():
+        return set()
+    node.cli("bundle", "pull", "shared", "--all", "--cache-dir=pulled")
+    return keys(node, "--cache-dir=pulled")
+
+
+def run_other_programs(node):
+    node.cli("run", "--", *node.script(COMPILE_OWN + "compile_own('123')", "other.py"))
+    node.cli("prewarm", "--heads=3", "--head-dim=16", "--arch=gfx942")
+
+
+def test_a_job_that_uses_no_kernel_pushes_none(node):
+    run_other_programs(node)
+    node.cli("run", "--remote=shared", "--", "true")
+    assert not list(node.folder.glob("shared/**/*.bundle"))
+
+
+@pytest.mark.parametrize("ending", ["released", "terminated"])
+def test_a_push_holds_what_the_job_compiled_or_found_and_nothing_of_other_programs(node, ending):
+    found = COMPILE_OWN + JOB + "compile_own('1')\n"
+    job = found + "predict(length=50); compile_own('2')\n"
+    node.run(job, "--cache-dir=alone")
+    node.run(found + "compile_own('3')")
+    script = node.script(job + "wait_to_be_released()")
+    with node.running("--remote=shared", "--", *script, env={"ATTNJIT_RECORD": "own.txt"}) as run:
+        run_other_programs(node)
+        run.terminate() if ending == "terminated" else node.release(run)
+        run.wait(60)
+    assert pushed(node) == keys(node, "--cache-dir=alone") < keys(node)
+    assert "queries=50" in (node.folder / "own.txt").read_text()
+
+
+def test_a_push_holds_what_was_prewarmed_for_the_job(node):
+    prewarm = ["prewarm", "--heads=2", "--head-dim=16", "--arch=gfx942"]
+    node.cli(*prewarm)
+    node.cli(*prewarm, "--lengths=70", "--cache-dir=alone")
+    run_other_programs(node)
+    node.cli("run", "--remote=shared", "--", node.cli.program, *prewarm, "--lengths=70")
+    assert pushed(node) == keys(node, "--cache-dir=alone") < keys(node)
+
+
+def test_a_job_that_wipes_the_temporary_folder_pushes_nothing_and_says_so(node):
+    run_other_programs(node)
+    result = node.cli("run", "--remote=shared", "--", "sh", "-c", "rm -r tmp/*")
+    assert result.stderr.startswith("warning: attnjit could not push to shared: ")
+    assert pushed(node) == set()
+
+
+@pytest.mark.parametrize("command", ["bundle push", "run"])
+def test_other_users_cannot_read_the_temporary_copy_of_a_push(node, command):
+    node.run(JOB)
+    temp, exposed = node.folder / "tmp", {}
+
+    def answer(request):
+        for copy in temp.rglob(".attnjit-*.tmp"):
+            way = [copy, *(folder for folder in copy.parents if temp in folder.parents)]
+            exposed[copy] = all(step.stat().st_mode & 0o077 for step in way)
+        return 200, b"<ListBucketResult></ListBucketResult>", {}
+
+    with scripted(answer) as endpoint:
+        node.cli.env["AWS_ENDPOINT_URL"] = endpoint
+        if command == "run":
+            node.run(JOB, "--remote", S3, umask=0o022)
+        else:
+            node.cli("bundle", "push", S3, umask=0o022)
+    assert set(exposed.values()) == {False}

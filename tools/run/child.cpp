@@ -16,7 +16,7 @@ namespace attnjit::run {
 Child::Child(const std::function<int()>& become) {
   const int parent = getpid();
   pid_ = fork();
-  if (pid_ < 0) fail(ErrorCode::kInternal, "cannot start a process: {}", std::strerror(errno));
+  if (pid_ < 0) throw CannotFork(fmt::format("cannot start a process: {}", std::strerror(errno)));
   if (pid_ > 0) return;
   prctl(PR_SET_PDEATHSIG, SIGKILL);
   _exit(getppid() == parent ? become() : 1);

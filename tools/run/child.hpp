@@ -3,12 +3,17 @@
 #include <chrono>
 #include <functional>
 #include <optional>
+#include <stdexcept>
 #include <string>
 #include <vector>
 
 namespace attnjit::run {
 
 using Words = std::vector<std::string>;
+
+struct CannotFork : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
 
 // A forked process that dies with this one, however this one ends. Unlike a ChildProcess, it keeps
 // the streams and the process group. For a program with one thread.

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "frame/output.hpp"
+#include "support/error.hpp"
 
 namespace attnjit::run {
 
@@ -15,14 +16,19 @@ Job::Job(const Words& command, sighandler_t on_child) {
   sigfillset(&all_signals_);
   sigset_t inherited;
   sigprocmask(SIG_BLOCK, &all_signals_, &inherited);
-  witness_ = std::make_unique<Witness>();
-  process_ = std::make_unique<Child>([&] {
+  // With no witness, a signal to the whole group reaches the job twice.
+  suppress<std::runtime_error>([&] { witness_ = std::make_unique<Witness>(); });
+  const auto become_job = [&] {
     std::signal(SIGCHLD, on_child);
     sigprocmask(SIG_SETMASK, &inherited, nullptr);
-    const int error = execute(command.front(), command);
-    cli::print_error(fmt::format("cannot run '{}': {}", command.front(), std::strerror(error)));
-    return error == ENOENT ? 127 : 126;
-  });
+    return become(command);
+  };
+  try {
+    process_ = std::make_unique<Child>(become_job);
+  } catch (const CannotFork&) {
+    sigprocmask(SIG_SETMASK, &inherited, nullptr);
+    throw;
+  }
 }
 
 int Job::relay() {
@@ -37,8 +43,15 @@ int Job::relay() {
   if (signal < 0 || signal == SIGCHLD || info.si_pid == getpid()) return 0;
   if (signal == SIGTSTP || signal == SIGTTIN || signal == SIGTTOU) stop_signal_ = signal;
   if (signal == SIGCONT) stop_signal_ = 0;
-  if (!witness_->saw(signal) || getpgid(process_->pid()) != getpgrp()) process_->send(signal);
+  const bool sent_to_group = witness_ && witness_->saw(signal);
+  if (!sent_to_group || getpgid(process_->pid()) != getpgrp()) process_->send(signal);
   return signal;
+}
+
+int become(const Words& command) {
+  const int error = execute(command.front(), command);
+  cli::print_error(fmt::format("cannot run '{}': {}", command.front(), std::strerror(error)));
+  return error == ENOENT ? 127 : 126;
 }
 
 void take_default_action(int signal) {

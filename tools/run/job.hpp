@@ -13,8 +13,7 @@ namespace attnjit::run {
 // it as they would without us. From its start on, this process takes signals only in relay().
 class Job {
  public:
-  // A command that cannot be executed says so, and ends with 127 or 126 as in a shell.
-  // `on_child` is the action for SIGCHLD that it inherits.
+  // `on_child` is the action for SIGCHLD that it inherits. Throws CannotFork.
   Job(const Words& command, sighandler_t on_child);
 
   // Waits a moment for a signal, and passes it on unless the job had it too. Gives it, or 0.
@@ -29,6 +28,10 @@ class Job {
   std::unique_ptr<Child> process_;
   int stop_signal_ = 0;  // the one that asked for a stop, until the job obeys
 };
+
+// Replaces this process by the command. If it cannot, it says so, and gives 127 or 126 as a shell
+// does.
+int become(const Words& command);
 
 // Does to this process what `signal` does by default, but leaves no core file.
 void take_default_action(int signal);

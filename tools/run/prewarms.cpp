@@ -131,8 +131,10 @@ std::vector<Words> prewarms_for(const Invocation& invocation, const std::string&
   if (files.empty()) {
     files = readable_twice(files_named_like_jobs(invocation.arguments), invocation.folder);
   }
-  if (!precision.empty() || needs.tf32 == false) {
-    needs.options.push_back("--precision=" + (precision.empty() ? "full" : precision));
+  if (!precision.empty()) {
+    needs.options.push_back("--precision=" + precision);
+  } else if (needs.tf32) {
+    needs.options.emplace_back(*needs.tf32 ? "--precision=tf32" : "--precision=full");
   }
 
   std::vector<Words> commands;
@@ -141,8 +143,6 @@ std::vector<Words> prewarms_for(const Invocation& invocation, const std::string&
     command.insert(command.end(), needs.options.begin(), needs.options.end());
     command.insert(command.end(), more.begin(), more.end());
   };
-  // Most GPUs have TF32, so its kernels come before those for the GPUs that have none.
-  if (precision.empty() && needs.tf32 == true) add({"--precision=tf32"});
   // The generic kernels have a command of their own, which a wrong job file cannot stop.
   if (model != kModels.end()) add({});
   for (const std::string& file : files) add({file});

@@ -9,19 +9,21 @@ namespace attnjit::run {
 void Sharing::start_pull() {
   // The first push makes a folder.
   const std::filesystem::path path = fleet::local_path(url_);
-  if (path.empty() || file_status(path)) start("pull", pull_failure_);
+  if (path.empty() || file_status(path)) start({"bundle", "pull"}, pull_failure_);
 }
 
-void Sharing::start_push() {
+void Sharing::start_push(const std::filesystem::path& usage_file) {
   if (!is_idle_within() && task_failure_ == &pull_failure_) abandon("the job ended first");
   const bool is_one_bundle = fleet::is_web_url(url_) ||
                              file_status(fleet::local_path(url_)).value_or(FileStatus{}).regular;
-  if (!is_one_bundle) start("push", push_failure_);
+  if (is_one_bundle || usage_file.empty()) return;
+  start({"bundle", "push", "--usage=" + usage_file.native()}, push_failure_);
 }
 
-void Sharing::start(const char* verb, std::string& failure) {
+void Sharing::start(Words arguments, std::string& failure) {
   if (url_.empty()) return;
-  task_.emplace(Words{"bundle", verb, url_.starts_with('-') ? "./" + url_ : url_});
+  arguments.push_back(url_.starts_with('-') ? "./" + url_ : url_);
+  task_.emplace(arguments);
   task_failure_ = &failure;
 }
 

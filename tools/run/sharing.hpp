@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <filesystem>
 #include <optional>
 #include <string>
 
@@ -15,7 +16,8 @@ class Sharing {
 
   // Each gives up the transfer under way.
   void start_pull();
-  void start_push();
+  // Of the entries that `usage_file` names; see runtime/usage.hpp. With no file, of none.
+  void start_push(const std::filesystem::path& usage_file);
 
   bool is_idle_within(std::chrono::milliseconds patience = {});
 
@@ -26,7 +28,7 @@ class Sharing {
   std::string warning() const;
 
  private:
-  void start(const char* verb, std::string& failure);
+  void start(Words arguments, std::string& failure);
 
   std::string url_;
   std::optional<Task> task_;

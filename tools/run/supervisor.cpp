@@ -2,6 +2,7 @@
 
 #include <cstdlib>
 
+#include "frame/output.hpp"
 #include "jit/toolchain.hpp"
 #include "run/job.hpp"
 #include "run/prewarmer.hpp"
@@ -22,42 +23,58 @@ auto compilers_in_use() {
 
 // All that happens beside the job. It starts from a guess, made from the command line and our own
 // toolchain, until a process of the job says which model it runs, on what, and with which PyTorch.
+// No fault of it may end the job.
 class Supervisor {
  public:
   Supervisor(const Words& command, const std::string& remote) : sharing_(remote) {
-    prewarmer_.add(prewarms_for(recognise(command), precision_));
-    sharing_.start_pull();
-    sharing_.is_idle_within(kWaitForPull);
+    open_mailbox(/*note_usage=*/!remote.empty());
+    try {
+      const Invocation guess = recognise(command);
+      prewarmer_.add(prewarms_for(guess, precision_));
+      sharing_.start_pull();
+      // A model loads for many seconds before its first call, and can compile what is late.
+      if (guess.model.empty() || !may_compile_) sharing_.is_idle_within(kWaitForPull);
+    } catch (const std::exception& error) {
+      stop_prewarming(error);
+    }
   }
 
-  // No fault of ours may end the job.
-  void attend(const Mailbox& mailbox, int signal) try {
+  void attend(int signal) try {
     // The node may be taken away before the job has finished dying.
-    if (signal == SIGTERM && !std::exchange(ending_, true)) wind_up();
-    if (ending_) return;
-    for (const Notice& notice : mailbox.take_notices()) follow(notice);
+    if (signal == SIGTERM && !std::exchange(terminated_, true)) wind_up();
+    if (!prewarming_) return;
+    for (const Notice& notice : mailbox_->take_notices()) follow(notice);
     if (sharing_.is_idle_within() && may_compile_) prewarmer_.advance();
   } catch (const std::exception& error) {
-    log(LogLevel::kWarn, "the prewarm has stopped: {}", error.what());
-    ending_ = true;
+    stop_prewarming(error);
   }
 
-  void finish(Job& job, Outcome& outcome) try {
-    wind_up();
-    const auto deadline = std::chrono::steady_clock::now() + kWaitForPush;
-    while (!sharing_.is_idle_within()) {
-      if (job.relay() == SIGINT) sharing_.abandon("interrupted");
-      if (std::chrono::steady_clock::now() > deadline) {
-        sharing_.abandon(fmt::format("it took over {} s", kWaitForPush.count()));
-      }
+  Outcome finish(Job& job, int status) {
+    Outcome outcome{status};
+    try {
+      wind_up();
+      await_push(job);
+      outcome.remote_warning = sharing_.warning();
+    } catch (const std::exception& error) {
+      outcome.remote_warning = fmt::format("attnjit could not push: {}", error.what());
     }
     outcome.prewarmed = prewarmer_.compiled();
-    outcome.remote_warning = sharing_.warning();
-  } catch (const std::exception& error) {
-    outcome.remote_warning = fmt::format("attnjit could not push: {}", error.what());
+    outcome.report = mailbox_ ? mailbox_->report() : Report{.loss = "there is no temporary folder"};
+    return outcome;
   }
 
  private:
+  void open_mailbox(bool note_usage) try {
+    mailbox_.emplace();
+    if (note_usage) usage_file_ = mailbox_->export_usage_file();
+    mailbox_->export_to_children();
+  } catch (const std::exception& error) {
+    mailbox_.reset();
+    prewarming_ = false;
+    cli::print_warning(fmt::format("attnjit runs the job with no prewarm{}: {}",
+                                   note_usage ? " and no push" : "", error.what()));
+  }
+
   void follow(const Notice& notice) {
     // Leads our later tasks to the toolchain of the job's PyTorch.
     const auto before = compilers_in_use();
@@ -70,17 +87,37 @@ class Supervisor {
     std::exchange(guessing_, false) ? prewarmer_.replace(commands) : prewarmer_.add(commands);
   }
 
+  void stop_prewarming(const std::exception& cause) {
+    if (std::exchange(prewarming_, false)) {
+      log(LogLevel::kWarn, "the prewarm has stopped: {}", cause.what());
+    }
+  }
+
   void wind_up() {
+    prewarming_ = false;
     prewarmer_.reset();
-    sharing_.start_push();
+    sharing_.start_push(usage_file_);
+  }
+
+  void await_push(Job& job) {
+    const auto deadline = std::chrono::steady_clock::now() + kWaitForPush;
+    while (!sharing_.is_idle_within()) {
+      if (job.relay() == SIGINT) sharing_.abandon("interrupted");
+      if (std::chrono::steady_clock::now() > deadline) {
+        sharing_.abandon(fmt::format("it took over {} s", kWaitForPush.count()));
+      }
+    }
   }
 
   const std::string precision_ = get_env("ATTNJIT_PRECISION").value_or("");
   const bool may_compile_ = get_env("ATTNJIT_ON_MISS") != "never";
+  std::optional<Mailbox> mailbox_;    // always there while `prewarming_`
+  std::filesystem::path usage_file_;  // empty if nothing is to be pushed
   Sharing sharing_;
   Prewarmer prewarmer_;
+  bool prewarming_ = true;
   bool guessing_ = true;
-  bool ending_ = false;
+  bool terminated_ = false;
 };
 
 }  // namespace
@@ -88,18 +125,12 @@ class Supervisor {
 Outcome supervise(const Words& command, const std::string& remote) {
   // While SIGCHLD is ignored, children leave no status.
   const sighandler_t on_child = std::signal(SIGCHLD, SIG_DFL);
+  const std::shared_ptr<void> restore(nullptr, [=](void*) { std::signal(SIGCHLD, on_child); });
   Supervisor supervisor(command, remote);
-  const Mailbox mailbox;
-  mailbox.export_to_children();
   Job job(command, on_child);
   std::optional<int> status;
-  for (int signal = 0; !(status = job.status()); signal = job.relay()) {
-    supervisor.attend(mailbox, signal);
-  }
-  Outcome outcome{*status};
-  supervisor.finish(job, outcome);
-  outcome.report = mailbox.report();
-  return outcome;
+  for (int signal = 0; !(status = job.status()); signal = job.relay()) supervisor.attend(signal);
+  return supervisor.finish(job, *status);
 }
 
 }  // namespace attnjit::run

@@ -15,7 +15,8 @@ struct Outcome {
 };
 
 // Runs `command` with attnjit switched on, and prewarms, pulls and pushes around it. `remote` may
-// be empty. Leaves all signals blocked.
+// be empty. Leaves all signals blocked. What cannot be set up is one warning, and the job runs
+// without it. Throws CannotFork, with nothing started, if the job can have no process of its own.
 Outcome supervise(const Words& command, const std::string& remote);
 
 }  // namespace attnjit::run

@@ -1,7 +1,7 @@
 description: OpenFold3 0.5
 token_rule: openfold3
 dtypes: [fp32, bf16] # its inference, and bf16-mixed
-precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
+precisions: [tf32, full] # its inference; its training, and inference with TF32 off
 calls:
   # The fused layers of inference: the trunk's, the template stack's and diffusion's transition.
   - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,

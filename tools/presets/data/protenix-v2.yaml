@@ -1,7 +1,7 @@
 description: Protenix-v2
 token_rule: protenix
 dtypes: [bf16]
-precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
+precisions: [tf32, full] # its inference; its training, and inference with TF32 off
 calls:
   - {operation: triangle_attention, channels: 256, heads: 8, head_dim: 32}
   - {operation: trimul, channels: 256, hidden: 256}

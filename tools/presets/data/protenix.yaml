@@ -1,7 +1,7 @@
 description: Protenix's base and mini models
 token_rule: protenix
 dtypes: [bf16]
-precisions: [tf32, full] # its inference; its training, and GPUs with no TF32
+precisions: [tf32, full] # its inference; its training, and inference with TF32 off
 calls:
   - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32}
   - {operation: trimul, channels: 128, hidden: 128}
