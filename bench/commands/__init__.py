@@ -1,0 +1,1 @@
+"""Runs the models' real command lines offline, from job files to structures."""
