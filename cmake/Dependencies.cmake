@@ -23,10 +23,10 @@ attnjit_find_package(dlpack libdlpack-dev)
 attnjit_find_package(fmt libfmt-dev)
 attnjit_find_package(nlohmann_json nlohmann-json3-dev)
 attnjit_find_package(SQLite3 libsqlite3-dev)
-attnjit_find_package(yaml-cpp libyaml-cpp-dev)
 attnjit_find_package(ZLIB zlib1g-dev)
 attnjit_find_module(pugixml pugixml libpugixml-dev)
 attnjit_find_module(xxhash libxxhash libxxhash-dev)
+attnjit_find_module(yaml yaml-cpp libyaml-cpp-dev)
 attnjit_find_module(zstd libzstd libzstd-dev)
 find_path(ATTNJIT_RAPIDJSON_INCLUDE_DIR rapidjson/reader.h)
 attnjit_require(ATTNJIT_RAPIDJSON_INCLUDE_DIR rapidjson-dev)
@@ -41,9 +41,20 @@ if(missing)
   list(JOIN missing " " missing)
   message(FATAL_ERROR "attnjit needs libraries that are not installed. On Debian or Ubuntu, run\n"
     "  apt install ${missing}\n"
-    "Without root, put micromamba, mamba or conda on PATH: ./dev and pip then fetch them.")
+    "Without root, put micromamba, mamba, conda or pixi on PATH: ./dev and pip then fetch them.")
 endif()
 
 if(NOT TARGET SQLite3::SQLite3)
   add_library(SQLite3::SQLite3 ALIAS SQLite::SQLite3)
 endif()
+
+# A shared C++ library loads the system's libstdc++, which may be too old for the HIP runtime that
+# the program loads later. So these two are linked statically where their packages allow it.
+find_library(ATTNJIT_yaml_ARCHIVE libyaml-cpp.a PATHS ${yaml_LIBDIR} NO_DEFAULT_PATH)
+find_library(ATTNJIT_pugixml_ARCHIVE libpugixml.a PATHS ${pugixml_LIBDIR} NO_DEFAULT_PATH)
+foreach(name yaml pugixml)
+  if(ATTNJIT_${name}_ARCHIVE)
+    set_property(TARGET PkgConfig::${name}
+      PROPERTY INTERFACE_LINK_LIBRARIES ${ATTNJIT_${name}_ARCHIVE})
+  endif()
+endforeach()

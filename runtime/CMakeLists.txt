@@ -7,9 +7,11 @@ attnjit_layer(runtime USES attnjit_jit attnjit_templates)
 add_library(attnjit SHARED api/api.cpp api/compile.cpp api/log_callback.cpp api/recent_calls.cpp
   api/tensors.cpp)
 add_library(attnjit::attnjit ALIAS attnjit)
-set_target_properties(attnjit PROPERTIES
-  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+set_target_properties(attnjit PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
+if(NOT SKBUILD)  # a wheel cannot hold links
+  set_target_properties(attnjit PROPERTIES
+    VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+endif()
 target_compile_definitions(attnjit PRIVATE ATTNJIT_VERSION="${PROJECT_VERSION}")
 target_include_directories(attnjit PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 target_link_libraries(attnjit PRIVATE attnjit_runtime PUBLIC $<BUILD_INTERFACE:dlpack::dlpack>)
@@ -22,7 +24,3 @@ foreach(prefix IN LISTS CMAKE_PREFIX_PATH)
 endforeach()
 attnjit_guest(attnjit)
 add_dependencies(attnjit attnjit_worker)
-
-include(Install)
-attnjit_install(attnjit "${CMAKE_INSTALL_LIBDIR}" EXPORT attnjit)
-attnjit_install_package()

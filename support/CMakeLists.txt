@@ -1,1 +1,2 @@
-attnjit_layer(support USES fmt::fmt Threads::Threads ${CMAKE_DL_LIBS})
+# A shared fmt would load the system's libstdc++ before a compiler that needs a newer one.
+attnjit_layer(support USES fmt::fmt-header-only Threads::Threads ${CMAKE_DL_LIBS})

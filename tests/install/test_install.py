@@ -1,61 +1,20 @@
-"""The installed tree, after it has been moved."""
+"""The installed tree, after it has been moved. `./dev system` runs this on its build too."""
 
 import json
 import os
 import re
-import subprocess
+from functools import partial
 from pathlib import Path
 
+import as_a_user
 import pytest
+from as_a_user import C_LIBRARY, ENVIRONMENT, ROOT, dynamic, needed, run
 
-ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("ATTNJIT_TEST_CLI", ROOT / "build/bin/attnjit")).parents[1]
-
-C_HOST = """
-#include <attnjit/attnjit.h>
-#include <stdio.h>
-
-int main(void) {
-  attnjit_source source = {sizeof source};
-  attnjit_runtime* runtime;
-  attnjit_code* code;
-  source.text = "__global__ void nothing() {}";
-  source.target = "gfx942";
-  if (attnjit_runtime_create(NULL, &runtime) || attnjit_compile(runtime, &source, &code)) {
-    return puts(attnjit_last_error()), 1;
-  }
-  printf("%.3s\\n", (const char*)attnjit_code_data(code) + 1);
-  attnjit_code_destroy(code);
-  attnjit_runtime_destroy(runtime);
-  return 0;
-}
-"""
-
-CXX_HOST = """
-#include <attnjit/attnjit.hpp>
-int main() { return static_cast<int>(attnjit::Runtime().counters().calls); }
-"""
-
-PROJECT = """
-cmake_minimum_required(VERSION 3.16)
-project(host CXX)
-set(CMAKE_CXX_STANDARD 11)
-find_package(attnjit 0.1 REQUIRED)
-add_executable(host host.cpp)
-target_link_libraries(host attnjit::attnjit)
-"""
 
 
 def setting(name):
     return re.search(rf"^{name}:\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.M)[1]
-
-
-def run(*command, **variables):
-    env = {k: v for k, v in os.environ.items() if not k.startswith("ATTNJIT_")}
-    env.update({name: str(value) for name, value in variables.items()})
-    result = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result
 
 
 @pytest.fixture(scope="module")
@@ -71,31 +30,51 @@ def lib(prefix):
 
 
 @pytest.fixture
-def link_flag():
-    """What activating a conda environment adds for its linker."""
-    return f"-Wl,-rpath-link={setting('ATTNJIT_TOOLCHAIN_HINT')}/lib"
+def variables(tmp_path):
+    return {"ATTNJIT_CACHE_DIR": tmp_path / "cache", "ATTNJIT_ROCM_PATH": ENVIRONMENT}
 
 
 def test_a_c_host_built_with_pkg_config_compiles_in_the_moved_worker(
-    prefix, lib, link_flag, tmp_path
+    prefix, lib, variables, tmp_path
 ):
-    flags = run("pkg-config", "--cflags", "--libs", "attnjit", PKG_CONFIG_PATH=lib / "pkgconfig")
-    (tmp_path / "host.c").write_text(C_HOST)
-    compiler = [setting("CMAKE_C_COMPILER"), "-std=c99", "-Wall", "-Werror", link_flag]
-    host = tmp_path / "host"
-    run(*compiler, tmp_path / "host.c", *flags.stdout.split(), f"-Wl,-rpath,{lib}", "-o", host)
-    result = run(host, ATTNJIT_CACHE_DIR=tmp_path / "cache", ATTNJIT_LOG="debug")
+    host = as_a_user.build_with_pkg_config(tmp_path, lib / "pkgconfig", setting("CMAKE_C_COMPILER"))
+    result = run(host, ATTNJIT_LOG="debug", **variables)
     assert result.stdout == "ELF\n"
     assert f"started {prefix}/bin/attnjit-worker" in result.stderr
 
 
-def test_a_cxx11_host_builds_with_find_package(prefix, link_flag, tmp_path):
-    (tmp_path / "host.cpp").write_text(CXX_HOST)
-    (tmp_path / "CMakeLists.txt").write_text(PROJECT)
-    tools = {"CXX": setting("CMAKE_CXX_COMPILER"), "LDFLAGS": link_flag}
-    run("cmake", "-GNinja", "-S", tmp_path, "-B", tmp_path / "b", CMAKE_PREFIX_PATH=prefix, **tools)
-    run("cmake", "--build", tmp_path / "b")
-    run(tmp_path / "b/host", ATTNJIT_CACHE_DIR=tmp_path / "cache")
+def test_c_and_cxx11_hosts_build_with_find_package(prefix, variables, tmp_path):
+    compilers = {"CC": setting("CMAKE_C_COMPILER"), "CXX": setting("CMAKE_CXX_COMPILER")}
+    c_host, cxx_host = as_a_user.build_with_find_package(tmp_path, prefix, **compilers)
+    assert run(c_host, **variables).stdout == "ELF\n"
+    run(cxx_host, **variables)
+
+
+def test_the_program_and_a_host_work_with_the_checkout_hidden(prefix, lib, tmp_path):
+    hidden = as_a_user.without_the_checkout(tmp_path)
+    as_a_user.carry_kernels(partial(hidden, prefix / "bin/attnjit"))
+    host = as_a_user.build_with_pkg_config(tmp_path, lib / "pkgconfig", setting("CMAKE_C_COMPILER"))
+    assert hidden(host) == "ELF\n"
+
+
+def test_the_program_itself_can_load_a_rocm_that_is_newer_than_the_system(prefix, variables):
+    # `doctor` loads it to look for GPUs, and fails where there is none.
+    command = [prefix / "bin/attnjit", "doctor"]
+    output = run("sh", "-c", '"$@" 2>&1; true', "sh", *command, **variables).stdout
+    assert "HIP 6.3" in output
+    assert f"cannot load {ENVIRONMENT}" not in output
+
+
+def test_the_worker_loads_no_library_that_a_compiler_may_need_in_another_version(prefix):
+    worker = prefix / "bin/attnjit-worker"
+    assert {"libc"} <= needed(worker) <= C_LIBRARY
+    assert dynamic(worker, "RPATH|RUNPATH") == []
+
+
+def test_the_library_brings_no_cxx_runtime_into_a_host(lib):
+    loaded = run("ldd", lib / "libattnjit.so").stdout
+    assert "libsqlite3" in loaded
+    assert "libstdc++" not in loaded
 
 
 def test_prewarm_cache_is_an_alias_of_prewarm(prefix, tmp_path):
@@ -113,9 +92,16 @@ def test_the_library_exports_just_the_functions_of_its_header(prefix, lib):
     assert exported == declared
 
 
-def test_no_binary_links_a_gpu_library_or_points_into_the_build(prefix, lib):
-    for binary in [prefix / "bin/attnjit", prefix / "bin/attnjit-worker", lib / "libattnjit.so"]:
-        dynamic = run(setting("CMAKE_READELF"), "-d", binary).stdout
-        assert "libc.so" in dynamic
-        assert not re.search(r"libamd|libhip|libcuda|libnvrtc", dynamic)
-        assert str(BUILD) not in dynamic
+def test_no_binary_links_a_gpu_library_or_has_a_search_path_outside_the_tree(prefix, lib):
+    for binary in [*prefix.glob("bin/*"), lib / "libattnjit.so", *lib.glob("attnjit/*")]:
+        assert "libc" in needed(binary)
+        assert not re.search(r"libamd|libhip|libcuda|libnvrtc", " ".join(needed(binary)))
+        for search_path in dynamic(binary, "RPATH|RUNPATH"):
+            assert all(folder.startswith("$ORIGIN") for folder in search_path.split(":")), binary
+
+
+def test_no_file_names_the_build_or_its_environment(prefix):
+    files = [path for path in prefix.rglob("*") if path.is_file()]
+    assert prefix / "bin/attnjit" in files
+    for folder in (BUILD, ENVIRONMENT):
+        assert [file for file in files if bytes(folder) in file.read_bytes()] == []

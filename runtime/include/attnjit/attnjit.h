@@ -1,4 +1,5 @@
-/* attnjit: attention kernels, compiled at run time and cached.
+/* attnjit: GPU kernels, compiled at run time and cached. It runs the attention and pair layers of
+ * folding models, and compiles any HIP or CUDA source of your own.
  *
  * Every function is thread-safe. None throws, aborts or raises SIGPIPE. Warnings go to stderr,
  * unless a log callback takes them or $ATTNJIT_LOG is "off".
@@ -28,7 +29,7 @@ typedef enum attnjit_status {
   ATTNJIT_INTERNAL_ERROR = 7
 } attnjit_status;
 
-/* The library's version, such as "0.1.0". */
+/* The library's version, such as "0.2.0". */
 ATTNJIT_API const char* attnjit_version(void);
 
 /* The message of this thread's last failed call. Valid until this thread's next failed call. */
@@ -89,13 +90,14 @@ typedef struct attnjit_counters {
 ATTNJIT_API attnjit_status attnjit_get_counters(attnjit_runtime* runtime,
                                                 attnjit_counters* counters);
 
-/* ---- Attention ---- */
-
+/* How any operation computes on float32 tensors. */
 typedef enum attnjit_precision {
   ATTNJIT_PRECISION_FULL = 0, /* the accuracy of the tensors' dtype */
   ATTNJIT_PRECISION_BF16 = 1, /* float32 tensors are rounded to bfloat16 inside the kernel */
   ATTNJIT_PRECISION_TF32 = 2  /* they keep at least 10 bits of mantissa, and their range */
 } attnjit_precision;
+
+/* ---- Attention ---- */
 
 /* One call of  out = softmax(scale * q k^T + bias + mask) v * sigmoid(gate).
  *
@@ -140,7 +142,7 @@ ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnj
 ATTNJIT_API attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call,
                                        void* workspace, size_t workspace_bytes, void* stream);
 
-/* ---- Any operation ---- */
+/* ---- Any operation: attention, or a whole pair layer ---- */
 
 typedef struct attnjit_tensor {
   const char* name;
@@ -153,7 +155,7 @@ typedef struct attnjit_scalar {
 } attnjit_scalar;
 
 /* One call of an operation. "attention" names its tensors and its scalar as attnjit_attention does.
- * docs/pair-layers.md has those of "triangle_attention", "trimul" and "transition". */
+ * The manual has those of the pair layers: "triangle_attention", "trimul" and "transition". */
 typedef struct attnjit_call {
   size_t struct_size;
   const char* operation;
@@ -179,7 +181,7 @@ typedef struct attnjit_header {
 } attnjit_header;
 
 /* One HIP or CUDA translation unit. It can include the headers given here, files in
- * `include_dirs` or with absolute names, and the standard headers that docs/compile.md lists. The
+ * `include_dirs` or with absolute names, and the standard headers that the manual lists. The
  * key covers all of them, and the compiler sees nothing else. */
 typedef struct attnjit_source {
   size_t struct_size;
