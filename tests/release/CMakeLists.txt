@@ -1,8 +1,10 @@
-# The release's header comes before this tree's.
-add_executable(released_host host.c)
-target_include_directories(released_host BEFORE PRIVATE a206799)
-target_link_libraries(released_host PRIVATE attnjit::attnjit)
-add_dependencies(released_host attnjit_mocks)
+foreach(release a206799 dcf94a3)
+  add_executable(host_${release} host_${release}.c)
+  # The release's header comes before this tree's.
+  target_include_directories(host_${release} BEFORE PRIVATE ${release})
+  target_link_libraries(host_${release} PRIVATE attnjit::attnjit)
+  add_dependencies(host_${release} attnjit_mocks)
+endforeach()
 
 include(Pytest)
 attnjit_pytest(release)

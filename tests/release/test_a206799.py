@@ -1,60 +1,21 @@
 """A program and the files of release a206799, under this build. Never change a206799/.
 
 That release wrote store.db, kernels.bundle and its listing.json; only the store's memos of local
-paths were then deleted. job.record holds host.c's calls, and preset.record those that the release
+paths were then deleted. job.record holds host_a206799.c's calls, and preset.record those that the release
 made of preset.yaml.
 """
 
 import hashlib
 import json
-import shutil
-import sqlite3
-import subprocess
-from contextlib import closing
+from functools import partial
 from pathlib import Path
 
-import pytest
+from released import contents, kernels, run_host
 
 RELEASE = Path(__file__).parent / "a206799"
 LISTING = json.loads((RELEASE / "listing.json").read_text())
 CODE_SHA256 = "5d9c28b5bdc3d631db6a6676b643ac1d55694346166cd0cb6b35bcb37e417377"
-
-
-@pytest.fixture
-def rocm(cli):
-    """The mock HIP runtime and hiprtc, with the version that the files were made under."""
-    lib = cli.folder / "rocm/lib"
-    shutil.copytree(cli.program.parent.parent / "mocks", lib)
-    (lib / "version").write_text("60342134")
-    cli.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
-    return lib
-
-
-@pytest.fixture(params=["store", "imported bundle"])
-def old_cache(cli, request):
-    if request.param == "store":
-        cli.cache_dir.mkdir(mode=0o700)
-        shutil.copyfile(RELEASE / "store.db", cli.cache_dir / "store.db")
-    else:
-        cli("bundle", "import", RELEASE / "kernels.bundle")
-
-
-def host(cli, command, **variables):
-    env = cli.env | {f"ATTNJIT_{name}": str(value) for name, value in variables.items()}
-    program = cli.program.with_name("released_host")
-    result = subprocess.run([program, command], env=env, capture_output=True, check=False)
-    assert (result.returncode, result.stderr) == (0, b"")
-    return result.stdout
-
-
-def kernels(cli, *args):
-    report = cli.json("prewarm", *args, "--arch", "gfx942", "--dry-run")
-    return {kernel["kernel"] for kernel in report["kernels"]}
-
-
-def contents(bundle):
-    with closing(sqlite3.connect(f"{bundle.as_uri()}?immutable=1", uri=True)) as database:
-        return database.execute("select key, revision, data from entries order by key").fetchall()
+host = partial(run_host, RELEASE)
 
 
 def test_the_program_makes_the_calls_that_it_made_then(cli, rocm):

@@ -1,0 +1,224 @@
+/* attnjit: attention kernels, compiled at run time and cached.
+ *
+ * Every function is thread-safe. None throws, aborts or raises SIGPIPE. Warnings go to stderr,
+ * unless a log callback takes them or $ATTNJIT_LOG is "off".
+ * Structs that begin with `struct_size` may grow: zero one, then set `struct_size` to its sizeof.
+ * A zero field selects the default. */
+#ifndef ATTNJIT_ATTNJIT_H
+#define ATTNJIT_ATTNJIT_H
+
+#include <dlpack/dlpack.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define ATTNJIT_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum attnjit_status {
+  ATTNJIT_OK = 0,
+  ATTNJIT_INVALID_ARGUMENT = 1,
+  ATTNJIT_UNSUPPORTED = 2, /* valid, but past a stated limit */
+  ATTNJIT_NOT_CACHED = 3,  /* a kernel is missing and the miss policy is `never` */
+  ATTNJIT_COMPILER_ERROR = 4,
+  ATTNJIT_DEVICE_ERROR = 5,
+  ATTNJIT_STORAGE_ERROR = 6,
+  ATTNJIT_INTERNAL_ERROR = 7
+} attnjit_status;
+
+/* The library's version, such as "0.1.0". */
+ATTNJIT_API const char* attnjit_version(void);
+
+/* The message of this thread's last failed call. Valid until this thread's next failed call. */
+ATTNJIT_API const char* attnjit_last_error(void);
+
+typedef enum attnjit_log_level {
+  ATTNJIT_LOG_WARNING = 1,
+  ATTNJIT_LOG_INFO = 2,
+  ATTNJIT_LOG_DEBUG = 3
+} attnjit_log_level;
+
+typedef void (*attnjit_log_callback)(attnjit_log_level level, const char* message, void* user);
+
+/* Sends the messages that $ATTNJIT_LOG enables to `callback`, for the whole process; NULL restores
+ * stderr. It is called on any thread, one message at a time, and must not call this library. Once
+ * this function returns, the earlier callback is no longer running. */
+ATTNJIT_API attnjit_status attnjit_set_log_callback(attnjit_log_callback callback, void* user);
+
+/* ---- Runtime ---- */
+
+typedef struct attnjit_runtime attnjit_runtime;
+
+typedef enum attnjit_on_miss {
+  ATTNJIT_ON_MISS_DEFAULT = 0,    /* $ATTNJIT_ON_MISS, else background */
+  ATTNJIT_ON_MISS_BACKGROUND = 1, /* the generic variant serves while the exact one compiles */
+  ATTNJIT_ON_MISS_BLOCK = 2,      /* wait for the exact variant */
+  ATTNJIT_ON_MISS_NEVER = 3       /* start no compiler: the generic variant, else an error */
+} attnjit_on_miss;
+
+typedef struct attnjit_options {
+  size_t struct_size;
+  const char* cache_dir; /* default: $ATTNJIT_CACHE_DIR, else $XDG_CACHE_HOME/attnjit */
+  const char* bundles;   /* a ':' list of files or folders; default: $ATTNJIT_BUNDLES */
+  attnjit_on_miss on_miss;
+  const char* toolchain_path; /* a ':' list of library folders to search for hiprtc and NVRTC */
+} attnjit_options;
+
+/* Creates a runtime, which serves every device of the process. `options` may be NULL. */
+ATTNJIT_API attnjit_status attnjit_runtime_create(const attnjit_options* options,
+                                                  attnjit_runtime** runtime);
+
+/* Stops compiles and unloads kernels. No call, stream or graph may still use them. */
+ATTNJIT_API void attnjit_runtime_destroy(attnjit_runtime* runtime);
+
+typedef struct attnjit_counters {
+  size_t struct_size;
+  uint64_t calls;
+  uint64_t generic_launches; /* calls that a generic variant served in place of an exact one */
+  uint64_t memory_hits;
+  uint64_t store_hits;
+  uint64_t bundle_hits;
+  uint64_t compiles;
+  uint64_t compile_failures;
+  uint64_t loaded_modules;
+  double seconds_waited; /* host time that calls spent waiting for kernels */
+} attnjit_counters;
+
+ATTNJIT_API attnjit_status attnjit_get_counters(attnjit_runtime* runtime,
+                                                attnjit_counters* counters);
+
+/* ---- Attention ---- */
+
+typedef enum attnjit_precision {
+  ATTNJIT_PRECISION_FULL = 0, /* the accuracy of the tensors' dtype */
+  ATTNJIT_PRECISION_BF16 = 1, /* float32 tensors are rounded to bfloat16 inside the kernel */
+  ATTNJIT_PRECISION_TF32 = 2  /* they keep at least 10 bits of mantissa, and their range */
+} attnjit_precision;
+
+/* One call of  out = softmax(scale * q k^T + bias + mask) v * sigmoid(gate).
+ *
+ * All tensors are on one device and may have any strides. q, k, v, gate, out and their gradients
+ * share a dtype: float16, bfloat16 or float32. Inputs broadcast as in NumPy. The call is a backward
+ * pass if `grad_out` is set; `out` and `stats` are then inputs, as the forward pass wrote them.
+ * An output or workspace that shares memory with another tensor of the call is refused. */
+typedef struct attnjit_attention {
+  size_t struct_size;
+  const DLTensor* q;     /* [..., heads, queries, dim] */
+  const DLTensor* k;     /* [..., heads, keys, dim] */
+  const DLTensor* v;     /* [..., heads, keys, dim] */
+  const DLTensor* bias;  /* optional; any float dtype; broadcasts to [..., heads, queries, keys] */
+  const DLTensor* mask;  /* optional; likewise, additive, or boolean where true keeps a key */
+  const DLTensor* gate;  /* optional; as q */
+  const DLTensor* out;   /* as q */
+  const DLTensor* lse;   /* optional; float32 [..., heads, queries]: log-sum-exp of the scores */
+  const DLTensor* stats; /* optional; float32 [..., heads, queries, 2]: opaque, for backward */
+  double scale;          /* default: 1 / sqrt(dim) */
+  attnjit_precision precision;
+
+  const DLTensor* grad_out;
+  const DLTensor* grad_q;
+  const DLTensor* grad_k;
+  const DLTensor* grad_v;
+  const DLTensor* grad_bias; /* optional; the shape of bias; any float dtype */
+  const DLTensor* grad_gate; /* optional */
+} attnjit_attention;
+
+/* The bytes of device memory that attnjit_run needs as scratch space for this call, at any
+ * addresses. Here and in attnjit_prepare, a tensor's `data` may be NULL, which stands for a fresh
+ * allocation. */
+ATTNJIT_API attnjit_status attnjit_workspace_size(attnjit_runtime* runtime,
+                                                  const attnjit_attention* call, size_t* bytes);
+
+/* Loads the kernels of this call, and of every call that differs from it in row count alone. Waits
+ * for their compiles if the miss policy allows any, and launches nothing. */
+ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnjit_attention* call);
+
+/* Enqueues the call on `stream`, a hipStream_t or cudaStream_t. `workspace` is aligned to 16 bytes,
+ * may hold anything, and is in use until the call has run. */
+ATTNJIT_API attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call,
+                                       void* workspace, size_t workspace_bytes, void* stream);
+
+/* ---- Any operation ---- */
+
+typedef struct attnjit_tensor {
+  const char* name;
+  const DLTensor* tensor; /* NULL is as good as leaving it out */
+} attnjit_tensor;
+
+typedef struct attnjit_scalar {
+  const char* name;
+  double value;
+} attnjit_scalar;
+
+/* One call of an operation. "attention" names its tensors and its scalar as attnjit_attention does.
+ * docs/pair-layers.md has those of "triangle_attention", "trimul" and "transition". */
+typedef struct attnjit_call {
+  size_t struct_size;
+  const char* operation;
+  const attnjit_tensor* tensors;
+  size_t tensor_count;
+  const attnjit_scalar* scalars;
+  size_t scalar_count;
+  attnjit_precision precision;
+} attnjit_call;
+
+/* As attnjit_workspace_size, attnjit_prepare and attnjit_run. */
+ATTNJIT_API attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime,
+                                                       const attnjit_call* call, size_t* bytes);
+ATTNJIT_API attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call);
+ATTNJIT_API attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call,
+                                            void* workspace, size_t workspace_bytes, void* stream);
+
+/* ---- Your own kernels ---- */
+
+typedef struct attnjit_header {
+  const char* name; /* as an #include spells it */
+  const char* text;
+} attnjit_header;
+
+/* One HIP or CUDA translation unit. It can include the headers given here, files in
+ * `include_dirs` or with absolute names, and the standard headers that docs/compile.md lists. The
+ * key covers all of them, and the compiler sees nothing else. */
+typedef struct attnjit_source {
+  size_t struct_size;
+  const char* text;
+  const char* target; /* such as "gfx942", "gfx942:sramecc+:xnack-", "MI300X" or "sm_90" */
+  const char* name;   /* optional; labels the cache entry */
+  const attnjit_header* headers;
+  size_t header_count;
+  const char* const* options; /* for hiprtc or NVRTC, such as "-DBLOCK=256" */
+  size_t option_count;
+  const char* const* include_dirs; /* searched in order, after `headers`, on every call */
+  size_t include_dir_count;
+  const char* const* expressions; /* to instantiate and to name, such as "scale<float>" */
+  size_t expression_count;
+} attnjit_source;
+
+typedef struct attnjit_code attnjit_code;
+
+/* Gets the source's code object from the cache, or compiles and stores it if the miss policy is
+ * not `never`. Needs no GPU. */
+ATTNJIT_API attnjit_status attnjit_compile(attnjit_runtime* runtime, const attnjit_source* source,
+                                           attnjit_code** code);
+
+/* The bytes for hipModuleLoadData or cuModuleLoadData. Valid until the code is destroyed, which
+ * may be after its runtime is. */
+ATTNJIT_API const void* attnjit_code_data(const attnjit_code* code);
+ATTNJIT_API size_t attnjit_code_size(const attnjit_code* code);
+
+/* The lowered name of one of the source's `expressions`, for hipModuleGetFunction and the like, or
+ * NULL for any other text. Valid as long as the bytes are, and so is the log. */
+ATTNJIT_API const char* attnjit_code_symbol(const attnjit_code* code, const char* expression);
+
+/* The compiler's warnings, also for code from the cache. Never NULL. */
+ATTNJIT_API const char* attnjit_code_log(const attnjit_code* code);
+
+ATTNJIT_API void attnjit_code_destroy(attnjit_code* code);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
