@@ -59,7 +59,11 @@ def _environment(scratch: Path) -> Path | None:
     if created.returncode == _NO_TOOL:
         print("attnjit: building with system packages", file=sys.stderr)
         return None
-    created.check_returncode()
+    if created.returncode != 0:
+        raise SystemExit(
+            "attnjit: cannot create the build's environment, for the reason above. To build with"
+            " the system's packages instead, set ATTNJIT_BUILD_WITH=system"
+        )
     return prefix.resolve()
 
 
