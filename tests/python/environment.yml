@@ -8,12 +8,24 @@ dependencies:
   - pytorch-cpu
   - nomkl
   - pytest
-  # What the models' networks import. Their data pipelines need more.
+  # What the models' networks import.
   - einops
   - ml-collections
   - optree
   - pytorch-lightning
   - scipy
+  # What their command lines and data pipelines import too.
+  - biopython
+  - boto3
+  - click
+  - msgpack-python
+  - numba
+  - pandas
+  - pillow
+  - psutil
+  - pydantic
+  - requests
+  - scikit-learn
   - pip
   # The models' pins conflict, so with-torch installs these without their dependencies.
   - pip:
@@ -26,3 +38,15 @@ dependencies:
       - frozendict
       - gemmi
       - rdkit
+      - awscrt
+      - biotraj
+      - chembl_structure_pipeline
+      - fair-esm
+      - func_timeout
+      - ihm
+      - kalign-python
+      - lmdb
+      - mashumaro
+      - memory_profiler
+      - modelcif
+      - pdbeccdutils

@@ -12,6 +12,15 @@ from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
 PACKAGES = ("openfold3", "boltz", "protenix")
+# The modules after whose import attnjit._speedups has work, each with its model.
+SPED_UP = {
+    "boltz.model.models.boltz1": "boltz",
+    "boltz.model.models.boltz2": "boltz",
+    "boltz.main": "boltz",
+    "openfold3.entry_points.experiment_runner": "openfold3",
+    "runner.inference": "protenix",
+    "runner.batch_inference": "protenix",
+}
 
 
 class _Loader:
@@ -32,6 +41,7 @@ class _Loader:
 class _Finder:
     def __init__(self) -> None:
         self._unseen = set(PACKAGES)
+        self._prepared: set[str] = set()
         self._triggers: dict[str, str] = {}  # each with its model, until that is patched
         self._loading: list[str] = []  # the models of the triggers being executed
         self._searching: set[str] = set()
@@ -39,15 +49,18 @@ class _Finder:
     def find_spec(
         self, name: str, path: list[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        watched = name == "attnjit" or name in self._unseen or name in self._triggers
-        if not watched or name in self._searching:
+        wrapped = name == "attnjit" or name in self._triggers or name in SPED_UP
+        if not (wrapped or name in self._unseen) or name in self._searching:
             return None
         spec = _own_package() if name == "attnjit" else None
         spec = spec or self._ask_others(name, path, target)
         if spec and name in self._unseen:
             self._unseen.remove(name)
-            _try(name, lambda: self._prepare(name))
-        if spec and hasattr(spec.loader, "exec_module") and name in ("attnjit", *self._triggers):
+            if _try(name, lambda: self._prepare(name)):
+                self._prepared.add(name)
+                site = os.path.dirname(os.path.dirname(spec.origin or ""))
+                _try(f"{name}'s start-up", lambda: _speedups().before_import(name, site))
+        if spec and hasattr(spec.loader, "exec_module") and wrapped:
             spec.loader = _Loader(spec, self._load)  # type: ignore[assignment]
         return spec
 
@@ -82,6 +95,9 @@ class _Finder:
         if model and model not in self._loading:
             self._triggers = {key: own for key, own in self._triggers.items() if own != model}
             _try(model, lambda: _patch(model))
+        # A module named `runner` may be anyone's, so its model must have been imported too.
+        if SPED_UP.get(name) in self._prepared:
+            _try(f"{SPED_UP[name]}'s start-up", lambda: _speedups().after_import(name))
 
 
 def _own_package() -> ModuleSpec | None:
@@ -90,6 +106,10 @@ def _own_package() -> ModuleSpec | None:
     if folder != "_startup":
         return None
     return PathFinder.find_spec("attnjit", [os.path.dirname(package)])
+
+
+def _speedups() -> ModuleType:
+    return importlib.import_module("attnjit._speedups")
 
 
 def _patch(model: str) -> None:
@@ -101,13 +121,16 @@ def _patch(model: str) -> None:
     )
 
 
-def _try(model: str, action: Callable[[], None]) -> None:
+def _try(what: str, action: Callable[[], None]) -> bool:
+    """Lets SystemExit through, by which `--strict` ends the job."""
     try:
         action()
     except Exception as error:
         reason = " ".join(f"{type(error).__name__}: {error}".split())
         if sys.stderr:
-            print(f"warning: attnjit left {model} as it is: {reason}", file=sys.stderr)
+            print(f"warning: attnjit left {what} as it is: {reason}", file=sys.stderr)
+        return False
+    return True
 
 
 sys.meta_path.insert(0, _Finder())  # type: ignore[arg-type]
