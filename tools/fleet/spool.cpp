@@ -18,11 +18,10 @@ bool is_stream(const std::string& name) {
 fs::path scratch_folder(const cache::Options& options) {
   std::vector<fs::path> folders = options.temp_directories;
   if (!options.directory.empty()) folders.push_back(options.directory);
-  for (const fs::path& parent : folders) {
+  for (const fs::path& folder : folders) {
     try {
-      const fs::path folder = make_user_directory(parent, "attnjit");
       TempFile::remove_abandoned(folder);
-      return TempFile(folder).path().parent_path();
+      return TempFile(folder, 0600).path().parent_path();
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
       // Try the next.
     }
@@ -99,6 +98,8 @@ std::pair<cache::Manifest, std::int64_t> write_bundle(
 
   const fs::path destination = stream ? fs::path() : fs::weakly_canonical(fs::absolute(name));
   if (!stream) TempFile::remove_abandoned(destination.parent_path());
+  std::optional<PrivateFiles> private_copy;
+  if (stream) private_copy.emplace();
   cache::BundleWriter writer(stream ? scratch_folder(options) : destination.parent_path());
   source([&](const cache::Record& record) { writer.add(record); });
   auto [file, manifest] = writer.finish();

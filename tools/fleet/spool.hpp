@@ -1,5 +1,7 @@
 #pragma once
 
+#include <sys/stat.h>
+
 #include <list>
 
 #include "cache/bundle.hpp"
@@ -9,8 +11,20 @@
 // streams pass through temporary ones.
 namespace attnjit::fleet {
 
-// A folder for temporary files, which other users cannot look into.
+// A folder that takes temporary files. Other users may look into it.
 std::filesystem::path scratch_folder(const cache::Options& options);
+
+// While it lives, only this user can read the files that the process creates.
+class PrivateFiles {
+ public:
+  PrivateFiles() = default;
+  PrivateFiles(const PrivateFiles&) = delete;
+  PrivateFiles& operator=(const PrivateFiles&) = delete;
+  ~PrivateFiles() { umask(before_); }
+
+ private:
+  mode_t before_ = umask(077);
+};
 
 // The bundles that a command reads.
 class Inputs {

@@ -6,6 +6,7 @@
 #include <unordered_map>
 
 #include "cache/bundle.hpp"
+#include "fleet/spool.hpp"
 
 namespace attnjit::fleet {
 using cache::Key;
@@ -69,6 +70,12 @@ bool has_all_of(cache::Store& store, const Key& digest) {
 
 struct Upload {
   explicit Upload(const std::filesystem::path& scratch) : writer(scratch) {}
+
+  cache::BundleWriter::Result finish() {
+    const PrivateFiles private_copy;
+    return writer.finish();
+  }
+
   cache::BundleWriter writer;
   std::string memo;
   std::int64_t bytes = 0;
@@ -223,6 +230,7 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter
       return;
     }
     if (shelf.uploads.empty() || shelf.uploads.back().bytes > kMaxObjectBytes) {
+      const PrivateFiles private_copy;
       shelf.uploads.emplace_back(scratch);
     }
     Upload& upload = shelf.uploads.back();
@@ -234,7 +242,7 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter
   Transfers transfers(warn);
   for (auto& [folder, shelf] : shelves) {
     for (Upload& upload : shelf.uploads) {
-      const auto [file, manifest] = upload.writer.finish();
+      const auto [file, manifest] = upload.finish();
       const std::string name = folder + manifest.digest.hex().append(cache::kBundleExtension);
       if (shelf.names.contains(name)) {
         counts.present += manifest.entries;
