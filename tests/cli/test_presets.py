@@ -44,6 +44,50 @@ def test_a_preset_covers_its_models_calls(cli, preset):
     assert recorded(cli, *MODEL_CALLS[preset]) <= kernels(cli, "--preset", preset, "--lengths", 76)
 
 
+def layer(operation, channels, hidden, dtype):
+    precision = "tf32" if dtype == "fp32" else "full"
+    return f"operation={operation} {channels=} {hidden=} dtype={dtype} precision={precision}"
+
+
+LONG_PROTENIX = [
+    layer("transition", 128, 256, "bf16"),
+    call(16, 48, "bf16", 3841, 3841),
+    call(4, 32, "bf16", 32, 128),
+]
+MANY_SAMPLES = [
+    call(heads, dim, "fp32", 0, 0, more="precision=tf32") for heads, dim in [(16, 48), (4, 32)]
+]
+
+# What the models also call at some sizes and under some flags. Length 0 means any.
+OTHER_SETTINGS = {
+    "protenix --precision tf32 --lengths 3841": LONG_PROTENIX,
+    "protenix --precision full --lengths 76": [LONG_PROTENIX[0], call(16, 48, "bf16", 0, 0)],
+    "protenix": [LONG_PROTENIX[0], call(16, 48, "bf16", 0, 0)],
+    "openfold3 --dtype fp32 --precision full --lengths 76": [
+        call(4, 32, "fp32"),
+        call(4, 16, "fp32"),
+    ],
+    "openfold3 --dtype bf16 --precision full --lengths 76": [call(4, 32, "fp32")],  # confidence
+    "boltz --lengths 76": [call(4, 32, "fp32", 0, 0), call(16, 48, "fp32", 0, 0)],  # affinity
+    "boltz --precision tf32": [layer("transition", 128, 256, "fp32"), *MANY_SAMPLES],
+    "boltz1 --precision tf32": [layer("trimul", 128, 128, "fp32"), *MANY_SAMPLES],
+    "boltz1 --precision bf16 --lengths 76": [
+        layer("transition", 64, 256, "fp32"),
+        call(16, 48, "fp32", more="shared_bias=0"),
+    ],
+}
+
+
+@pytest.mark.parametrize("options", OTHER_SETTINGS)
+def test_a_preset_covers_what_its_model_derives_from_sizes_and_flags(cli, options):
+    assert recorded(cli, *OTHER_SETTINGS[options]) <= kernels(cli, "--preset", *options.split())
+
+
+def test_a_call_above_a_length_has_no_exact_kernel_up_to_that(cli):
+    exact = for_one_length(recorded(cli, call(16, 48, "bf16", 3840, 3840)))
+    assert exact and not exact & kernels(cli, "--preset=protenix", "--lengths=3840,3841")
+
+
 def for_one_length(names):
     return {name for name in names if re.search(r"_q\d+_", name)}
 

@@ -115,7 +115,7 @@ Call read_call(const Node& fields) {
       templates::find_operation(name ? one_of(*name, "'operation'", known) : known.front());
   Call call = usual_call(operation);
 
-  known = {"name", "operation", "bench", "precision", "unfused"};
+  known = {"name", "operation", "bench", "precision", "unfused", "above"};
   for (const Field& field : operation.fields) {
     if (field.kind == Field::kPrecision || field.kind == Field::kSwitch) continue;
     const std::string key =
@@ -146,7 +146,19 @@ Call read_call(const Node& fields) {
   if (const Node* precision = fields.find("precision")) call.precision = read_precision(*precision);
   if (const Node* unfused = fields.find("unfused"))
     call.unfused = one_of(*unfused, "'unfused'", {"true", "false"}) == "true";
+  if (const Node* above = fields.find("above"))
+    call.above = static_cast<int>(above->number("'above'", 1, jobs::kMaxTokens));
   if (const Node* timed = fields.find("bench")) call.timed = read_timed(*timed);
+  return call;
+}
+
+// What a job of this length needs of the call. One that is too short to make it still gets its
+// generic kernels, which must serve a job of any length.
+Call at_length(Call call, int tokens) {
+  if (call.above == 0 || tokens > call.above) return call;
+  for (const Field& field : call.signature.operation->fields) {
+    if (field.kind == Field::kLength) call.signature[field] = kAnyLength;
+  }
   return call;
 }
 
@@ -226,7 +238,8 @@ Signature signature_of(const Call& call, DType dtype, templates::Precision preci
 std::vector<Signature> signatures(const Preset& preset, const Run& run, int tokens) {
   std::vector<Signature> result;
   const auto precisions = run.precision ? std::vector{*run.precision} : preset.precisions;
-  for (const Call& call : preset.calls) {
+  for (const Call& listed : preset.calls) {
+    const Call call = at_length(listed, tokens);
     const auto add = [&](DType dtype, const std::vector<templates::Precision>& all) {
       for (const templates::Precision precision : all) {
         const bool full = dtype == DType::kF32 && precision == templates::Precision::kFull;

@@ -37,6 +37,7 @@ struct Call {
   std::optional<templates::Precision> precision;  // likewise
   Timed timed;
   bool unfused = false;  // made only where no fused layer serves: in training, and in full fp32
+  int above = 0;         // made only by jobs of more tokens than this
 };
 
 // The call of a preset that gives only these fields of attention.

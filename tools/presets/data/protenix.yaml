@@ -23,6 +23,11 @@ calls:
   - {name: confidence, operation: transition, channels: 128, hidden: 512, dtype: fp32}
   - {name: confidence triangle, heads: 4, head_dim: 32, dtype: fp32, unfused: true}
   - {name: confidence single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row}
+  # To save memory it leaves autocast on for longer jobs: above 2560 tokens for confidence, which
+  # then makes the trunk's calls, and above 3840 for diffusion too.
+  - {name: conditioning, operation: transition, channels: 128, hidden: 256, above: 3840}
+  - {name: diffusion, heads: 16, head_dim: 48, above: 3840}
+  - {name: atom-local, heads: 4, head_dim: 32, queries: 32, keys: 128, above: 3840}
   # For attnjit.torch.cuequivariance in place of the patch. Protenix gives it an fp32 bias.
   - {name: triangle, heads: 4, head_dim: 32, bias_dtype: fp32, unfused: true}
   - {name: v2 triangle, heads: 8, head_dim: 32, bias_dtype: fp32, unfused: true,
