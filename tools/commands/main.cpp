@@ -11,7 +11,7 @@
 
 int main(int argc, char** argv) {
   using namespace attnjit;
-  if (argc == 1 && argv[0] == run::Witness::kName) return run::Witness::answer_questions();
+  if (argc == 2 && argv[1] == run::Witness::kName) return run::Witness::answer_questions(argv[0]);
   clean_up_on_signals();
   try {
     cli::Words arguments(argv + std::min(argc, 1), argv + argc);

@@ -1,5 +1,7 @@
 #include "run/witness.hpp"
 
+#include <dlfcn.h>
+#include <sys/auxv.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -7,11 +9,18 @@
 #include <csignal>
 #include <cstring>
 
+#include "support/dynamic_library.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::run {
 
 Witness::Witness() {
+  const std::string program = own_binary();
+  Dl_info loader{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (dladdr(reinterpret_cast<void*>(getauxval(AT_BASE)), &loader) == 0) {
+    fail(ErrorCode::kInternal, "cannot find the dynamic loader");
+  }
   int ends[2];
   if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0) {
     fail(ErrorCode::kInternal, "cannot make a socket: {}", std::strerror(errno));
@@ -20,7 +29,7 @@ Witness::Witness() {
   const Channel theirs(ends[1]);
   process_ = std::make_unique<Child>([&] {
     dup2(theirs.descriptor(), STDIN_FILENO);
-    return execute_self({std::string(kName)});
+    return execute(loader.dli_fname, {std::string(kName), program, std::string(kName)});
   });
 }
 
@@ -30,7 +39,8 @@ bool Witness::saw(int signal) const {
   return channel_.write_all({&byte, 1}) && channel_.read_exactly(&byte, 1) && byte != 0;
 }
 
-int Witness::answer_questions() {
+int Witness::answer_questions(char* program) {
+  std::memset(program, 0, std::strlen(program));
   // A scheduler signals a job's processes one after another.
   constexpr timespec kPatience{.tv_nsec = 50'000'000};
   const Channel channel(STDIN_FILENO);
