@@ -4,6 +4,7 @@
 #include <chrono>
 #include <set>
 
+#include "runtime/advice.hpp"
 #include "runtime/usage.hpp"
 #include "support/env.hpp"
 #include "support/log.hpp"
@@ -128,10 +129,15 @@ Loader& Dispatcher::loader_for(const Device& device, std::span<const Variant> va
   return *fresh;
 }
 
-void Dispatcher::load(Loader& loader, std::span<const Variant> variants, OnMiss policy) {
+void Dispatcher::load(Loader& loader, const templates::Signature& call,
+                      std::span<const Variant> variants, OnMiss policy) try {
   const auto start = std::chrono::steady_clock::now();
   loader.load(variants, policy);
   nanoseconds_waited_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kNotCached) throw;
+  fail(ErrorCode::kNotCached, "{}. {}", error.what(),
+       advice_for_call(call, variants.front().target->name, jit_.cache().directory()));
 }
 
 void Dispatcher::prepare(const Device& device, const templates::Problem& problem) {
@@ -142,12 +148,12 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
   const std::vector<Variant> family = variants_for(device.target(), plan.signature);
   const bool can_compile = settings_.on_miss != OnMiss::kNever &&
                            !jit_.toolchain(device.driver().platform()).compiler.empty();
-  if (can_compile) return load(loader, family, OnMiss::kBlock);
+  if (can_compile) return load(loader, plan.signature, family, OnMiss::kBlock);
 
-  load(loader, plan.variants(), OnMiss::kNever);
+  load(loader, plan.signature, plan.variants(), OnMiss::kNever);
   for (const Variant& variant : family) {
     try {
-      load(loader, {&variant, 1}, OnMiss::kNever);
+      load(loader, plan.signature, {&variant, 1}, OnMiss::kNever);
     } catch (const Error& error) {
       // This call can do without it, and one that cannot will say so.
       log_message(LogLevel::kInfo, error.what());
@@ -169,7 +175,7 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
   for (const Variant& variant : variants) {
     if (loader.find(variant) == nullptr) missing.push_back(variant);
   }
-  if (!missing.empty()) load(loader, missing, settings_.on_miss);
+  if (!missing.empty()) load(loader, plan.signature, missing, settings_.on_miss);
 
   ReadyCall call{.device = &device,
                  .loaded_before = variants.size() - missing.size(),
@@ -200,7 +206,7 @@ void Dispatcher::launch(const ReadyCall& call, void* stream) {
   if (call.stands_in) generic_launches_.fetch_add(1, std::memory_order_relaxed);
 }
 
-jit::Code Dispatcher::compile(const jit::Request& request) {
+jit::Code Dispatcher::compile(const jit::Request& request) try {
   const jit::Platform platform = jit::platform_of(request.target);
   if (platform == jit::Platform::kCuda && jit_.toolchain(platform).compiler.empty()) {
     // With no driver either, get() says that NVRTC is missing.
@@ -208,7 +214,13 @@ jit::Code Dispatcher::compile(const jit::Request& request) {
   }
   jit::Code code = jit_.get(request, jit::WithoutWorker::kCompileInProcess);
   if (code.origin != jit::Origin::kMemory) note_use(code);  // else an earlier call has
+  if (recorder_) recorder_->note(request);
   return code;
+} catch (const Error& error) {
+  if (error.code() != ErrorCode::kNotCached) throw;
+  if (recorder_) recorder_->note(request);  // which is the way to get it
+  fail(ErrorCode::kNotCached, "{}. {}", jit_.explain_miss(request),
+       advice_for_source(settings_.record, request.target, jit_.cache().directory()));
 }
 
 Counters Dispatcher::counters() const {

@@ -68,18 +68,18 @@ class Dispatcher {
   // As attnjit_compile.
   jit::Code compile(const jit::Request& request);
 
-  Recorder* recorder() { return recorder_.get(); }  // null unless ATTNJIT_RECORD is set
   Counters counters() const;
 
  private:
   static constexpr size_t kMaxDevices = 128;  // of each platform
 
   Loader& loader_for(const Device& device, std::span<const templates::Variant> variants);
-  void load(Loader& loader, std::span<const templates::Variant> variants, OnMiss policy);
+  void load(Loader& loader, const templates::Signature& call,
+            std::span<const templates::Variant> variants, OnMiss policy);
 
   const Settings settings_;
   jit::Jit jit_;
-  std::unique_ptr<Recorder> recorder_;
+  std::unique_ptr<Recorder> recorder_;  // null unless ATTNJIT_RECORD is set
   std::array<std::atomic<Loader*>, 2 * kMaxDevices> loaders_{};
   std::mutex adding_loader_;
   Background background_;

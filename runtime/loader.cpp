@@ -140,18 +140,22 @@ const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
   Slot& slot = slots_.insert(variant).first;
   const Clock::time_point start = Clock::now();
-  if (const std::lock_guard lock(slot.loading); start < slot.next_compile) {
-    throw Error(ErrorCode::kCompiler, slot.failure);
+  if (const std::lock_guard lock(slot.loading); slot.failure && start < slot.next_compile) {
+    throw Error(*slot.failure);
   }
   try {
     return compile_and_install(jit, variant);
   } catch (const Error& error) {
-    if (error.code() != ErrorCode::kCompiler) throw;
+    if (error.code() != ErrorCode::kCompiler && error.code() != ErrorCode::kNotCached) throw;
+    // The dispatcher adds advice to a miss, since only it knows the call.
+    const std::string cause = error.code() == ErrorCode::kCompiler
+                                  ? error.what()
+                                  : jit.explain_miss(resolve(jit, variant, version_).request);
     const std::lock_guard lock(slot.loading);
-    slot.failure = error.what();
+    slot.failure.emplace(error.code(), cause);
     slot.next_compile =
         start + std::max<Clock::duration>(kShortestPause, kPauseFactor * (Clock::now() - start));
-    throw;
+    throw Error(*slot.failure);
   }
 }
 

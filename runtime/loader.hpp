@@ -50,7 +50,7 @@ class Loader {
     std::atomic<const Kernel*> serving = nullptr;  // `own`, or a generic variant's for now
     std::mutex loading;                            // guards the rest
     std::optional<Kernel> own;
-    std::string failure;  // of the last compile, which is the answer until `next_compile`
+    std::optional<Error> failure;  // of the last compile, which is the answer until `next_compile`
     Clock::time_point next_compile;
   };
 

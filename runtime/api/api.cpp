@@ -7,6 +7,7 @@
 #include "recent_calls.hpp"
 #include "runtime/dispatcher.hpp"
 #include "support/env.hpp"
+#include "support/file.hpp"
 #include "support/threads.hpp"
 #include "tensors.hpp"
 
@@ -70,10 +71,7 @@ Settings settings_of(const attnjit_options& options) {
     settings.jit.toolchain_path = split_path_list(options.toolchain_path);
   }
   // The background and a forked child open these later, when the host may have changed directory.
-  const auto anchor = [](std::filesystem::path& path) {
-    std::error_code error;
-    if (auto absolute = std::filesystem::absolute(path, error); !error) path = absolute;
-  };
+  const auto anchor = [](std::filesystem::path& path) { path = user_path(path.native()); };
   cache::Options& cache = settings.jit.cache;
   anchor(cache.directory);
   anchor(settings.record);

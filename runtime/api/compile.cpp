@@ -45,10 +45,7 @@ attnjit_status attnjit_compile(attnjit_runtime* runtime, const attnjit_source* s
   return guarded([&] {
     *required(code, "code") = nullptr;
     const jit::Request request = request_of(read_struct(source, "attnjit_source"));
-    Dispatcher& dispatcher = dispatcher_of(runtime);
-    jit::Code compiled = dispatcher.compile(request);
-    if (Recorder* recorder = dispatcher.recorder()) recorder->note(request);
-    *code = new attnjit_code{std::move(compiled)};
+    *code = new attnjit_code{dispatcher_of(runtime).compile(request)};
   });
 }
 

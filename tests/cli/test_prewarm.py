@@ -1,6 +1,7 @@
 """prewarm and inspect, with the real compilers."""
 
 import json
+import shutil
 import signal
 from pathlib import Path
 
@@ -119,6 +120,35 @@ def test_a_node_with_no_rocm_checks_a_bundle_for_the_nodes_version(cli):
     assert "HIP 9.1.7" in result.stderr and version in result.stderr
 
 
+def test_each_command_names_the_runtime_and_where_it_came_from(cli):
+    rocm = shutil.copytree(cli.program.parent.parent / "mocks", cli.folder / "rocm")
+    (rocm / "version").write_text("70253211")
+    cli.env["ATTNJIT_ROCM_PATH"] = str(rocm)
+    origin = f"{rocm}/libamdhip64.so.6 (ATTNJIT_ROCM_PATH)"
+    for command in (
+        ["prewarm", *SMALL],
+        ["prewarm", *CALL],  # for the GPUs present
+        ["prewarm", *SMALL, "--check"],
+        ["bundle", "export", "job.bundle"],
+        ["bundle", "import", "job.bundle", "--cache-dir=second"],
+        ["bundle", "pull", "job.bundle", "--cache-dir=third"],
+    ):
+        assert f"HIP 7.2.53211, from {origin}\n" in cli(*command).stdout, command
+    assert cli.json("prewarm", *SMALL)["runtimes"] == [{"runtime": "HIP 7.2.53211", "from": origin}]
+
+    # Entries keep the version that they were made for.
+    cli.env["ATTNJIT_ROCM_PATH"] = str(cli.folder)
+    for command in (
+        ["export", "a", "--arch=gfx942"],
+        ["merge", "b", "a"],
+        ["import", "b"],
+        ["push", "shared", "--arch=gfx942"],
+    ):
+        assert "for gfx942 under HIP 7.2.53211\n" in cli("bundle", *command).stdout, command
+    result = cli("prewarm", *SMALL, "--check", "--runtime=7.2.53211")
+    assert "HIP 7.2.53211, from --runtime\n" in result.stdout
+
+
 def test_a_cache_that_cannot_store_fails_the_run(cli):
     (cli.folder / "file").write_text("")
     assert "file" in cli("prewarm", *SMALL, "--cache-dir", "file/cache", status=1).stderr
@@ -142,6 +172,7 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--check", "--runtime", "7.2.53211,6.3.42134"], "both"),
         (["--check", "--runtime", "NVRTC 13.0"], "no target"),
         (["--check", "--runtime", "7.2"], "three numbers"),
+        (["--call", "heads=4 colour=red"], "--call: 'colour=red'"),
         (["-j", 0], "--jobs"),
     ],
 )

@@ -82,9 +82,51 @@ def test_a_stray_is_skipped_in_a_folder(cli, name):
         ("b.csv", "id,sequence\na,\n"),
     ],
 )
-def test_a_broken_job_stops_a_folder(cli, name, content):
-    fill(cli, {"a.json": OPENFOLD3, name: content})
-    assert f"error: in/{name}:" in cli("prewarm", "in", "--dry-run", status=2).stderr
+def test_a_broken_job_is_named_and_stops_no_other(cli, name, content):
+    fill(cli, {"a.json": OPENFOLD3, name: content, "c.yaml": BOLTZ})
+    for paths in ["in"], ["in/a.json", f"in/{name}", "in/c.yaml"]:
+        result = cli("prewarm", *paths, "--dry-run", "--json", status=2)
+        report = json.loads(result.stdout)
+        assert report["lengths"] == [30, 40]
+        (cause,) = report["broken"]
+        assert cause.startswith(f"in/{name}:") and f"error: {cause}" in result.stderr
+
+
+def queries(*sequences):
+    chains = (json.loads(openfold3(protein(s)))["queries"].popitem()[1] for s in sequences)
+    return json.dumps({"queries": {f"q{i}": query for i, query in enumerate(chains)}})
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        queries("AAA", None, "AAAAA"),
+        json.dumps(
+            [{"sequences": [{"proteinChain": {"sequence": s}}]} for s in ("AAA", "", "AAAAA")]
+        ),
+        ">a\nAAA\n>b\nM4\n>c\nAAAAA\n",
+        "id,sequence\na,AAA\nb,\nc,AAAAA\n",
+    ],
+)
+def test_a_broken_job_stops_no_other_of_its_file(cli, content):
+    fill(cli, {"jobs": content})
+    report = cli.json("prewarm", "in/jobs", "--dry-run", status=2)
+    assert (report["lengths"], len(report["broken"])) == ([3, 5], 1)
+
+
+def test_the_jobs_beside_a_broken_one_are_compiled(cli):
+    fill(cli, {"a.yaml": "sequences: [", "b.yaml": BOLTZ})
+    call = "--heads=2", "--head-dim=16", "--arch=gfx942"
+    assert "left out 1 broken job" in cli("prewarm", "in", *call, status=2).stderr
+    cli("prewarm", "--lengths=40", *call, "--check")
+    cli("prewarm", "in", *call, "--check", status=2)
+    cli("doctor", "in", *call, status=2)
+
+
+def test_a_folder_of_broken_jobs_gets_no_kernels(cli):
+    fill(cli, {"a.yaml": "sequences: [", "b.json": "{"})
+    result = cli("prewarm", "in", "--arch=gfx942", status=2)
+    assert result.stdout == "" and result.stderr.startswith("error: in/a.yaml:")
 
 
 def test_a_folder_without_jobs_is_an_error(cli):

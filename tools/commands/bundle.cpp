@@ -1,6 +1,7 @@
 #include "cache/bundle.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "cache/format.hpp"
 #include "cache_common.hpp"
@@ -8,6 +9,7 @@
 #include "fleet/spool.hpp"
 #include "fleet/sync.hpp"
 #include "frame/output.hpp"
+#include "prewarm/runtimes.hpp"
 #include "runtime/usage.hpp"
 
 namespace attnjit::cli::bundle_command {
@@ -15,21 +17,60 @@ namespace attnjit::cli::bundle_command {
 using cache::Record;
 using fleet::Inputs;
 
+// An entry serves only nodes with its runtime, so each command that carries entries names it.
+std::string for_platforms(const fleet::Census& census) {
+  return census.platforms().empty() ? "" : ", for " + census.summary();
+}
+
+Json platforms_json(const fleet::Census& census) {
+  Json list = Json::array();
+  for (const auto& [platform, counts] : census.platforms()) {
+    list.push_back(Json::object({{"target", platform.first}, {"runtime", platform.second}}));
+  }
+  return list;
+}
+
+// The runtime that this node has for each vendor of these targets, and where it was found.
+void print_own_runtimes(const Words& targets, const prewarm::RuntimeOrigins& origins) {
+  Node node;
+  std::set<jit::Platform> seen;
+  for (const std::string& target : targets) {
+    const jit::Platform platform = jit::platform_of(target);
+    if (!seen.insert(platform).second || node.runtime(target).empty()) continue;
+    print_line("this node has {}, from {}", node.runtime(target), origins.of(platform));
+  }
+}
+
+Words targets_of(const fleet::Census& census) {
+  Words targets;
+  for (const auto& [platform, counts] : census.platforms()) targets.push_back(platform.first);
+  return targets;
+}
+
 // Writes what `source` passes on as the bundle `name`, and reports it.
 int write_bundle(const Context& context, const std::string& name,
                  const std::function<void(const cache::Visit&)>& source) {
-  const auto [manifest, size] = fleet::write_bundle(name, cache_options(context), source);
+  fleet::Census census;
+  const auto counting = [&](const cache::Visit& add) {
+    source([&](const Record& record) {
+      census.add(record);
+      add(record);
+    });
+  };
+  const auto [manifest, size] = fleet::write_bundle(name, cache_options(context), counting);
   const bool to_stdout = fleet::is_standard_output(name);
   if (manifest.entries == 0) print_warning("no entry was selected, so the bundle is empty");
   if (context.json && !to_stdout) {
     print_json({{"file", name},
                 {"entries", manifest.entries},
                 {"file_bytes", size},
-                {"digest", manifest.digest.hex()}});
+                {"digest", manifest.digest.hex()},
+                {"platforms", platforms_json(census)}});
   } else {
-    (to_stdout ? print_status
-               : print_text)(fmt::format("wrote {} ({}) to {}", count_of(manifest.entries, "entry"),
-                                         format_bytes(size), to_stdout ? "standard output" : name));
+    (to_stdout ? print_status : print_text)(fmt::format(
+        "wrote {} ({}) to {}{}", count_of(manifest.entries, "entry"), format_bytes(size),
+        to_stdout ? "standard output" : name, for_platforms(census)));
+    if (!to_stdout) print_own_runtimes(targets_of(census), {});
   }
   return kExitDone;
 }
@@ -63,14 +104,6 @@ void warn_of_unfit(Inputs& inputs) {
   }
 }
 
-cache::ImportCounts import_all(const Context& context, Inputs& inputs,
-                               const fleet::Selection& selection) {
-  std::int64_t file_bytes = 0;
-  for (const Inputs::Input& input : inputs.all()) file_bytes += input.bundle.file_bytes();
-  return open_to_change(context).writable->import(
-      [&](const cache::Visit& add) { inputs.for_each(selection, add); }, file_bytes);
-}
-
 struct Options {
   std::string place;  // the output file, or the URL
   std::vector<std::string> files;
@@ -79,7 +112,30 @@ struct Options {
   std::string usage_file;
   bool all = false;
   bool list = false;
+  bool for_job = false;
 };
+
+// A job falls back on another store where a command would fail.
+cache::Stores stores_to_fill(const Options& options, const Context& context) {
+  if (!options.for_job) return open_to_change(context);
+  cache::Stores stores = cache::open_stores(cache_options(context), print_warning);
+  if (!stores.writable) fail(ErrorCode::kStorage, "{}", stores.fallback);
+  return stores;
+}
+
+// `census` gets the entries that were selected.
+cache::ImportCounts import_all(cache::Store& store, Inputs& inputs,
+                               const fleet::Selection& selection, fleet::Census& census) {
+  std::int64_t file_bytes = 0;
+  for (const Inputs::Input& input : inputs.all()) file_bytes += input.bundle.file_bytes();
+  const auto source = [&](const cache::Visit& add) {
+    inputs.for_each(selection, [&](const Record& record) {
+      census.add(record);
+      add(record);
+    });
+  };
+  return store.import(source, file_bytes);
+}
 
 int export_bundle(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
@@ -94,10 +150,13 @@ int export_bundle(const Options& options, const Context& context) {
 }
 
 int import_bundles(const Options& options, const Context& context) {
+  const prewarm::RuntimeOrigins origins;
   const fleet::Selection selection = options.selection.selection();
   Inputs inputs(cache_options(context));
   for (const std::string& file : options.files) inputs.add(file);
-  const cache::ImportCounts counts = import_all(context, inputs, selection);
+  fleet::Census census;
+  const cache::ImportCounts counts =
+      import_all(*open_to_change(context).writable, inputs, selection, census);
   if (counts.added + counts.present == 0) {
     print_warning(options.selection.empty() ? "there was no entry to import" : "no entry matches");
   }
@@ -105,7 +164,9 @@ int import_bundles(const Options& options, const Context& context) {
   if (context.json) {
     print_json({{"imported", counts.added}, {"present", counts.present}});
   } else {
-    print_line("imported {}; {} already present", count_of(counts.added, "entry"), counts.present);
+    print_line("imported {}; {} already present{}", count_of(counts.added, "entry"), counts.present,
+               for_platforms(census));
+    print_own_runtimes(targets_of(census), origins);
   }
   return kExitDone;
 }
@@ -164,8 +225,11 @@ int push_bundles(const Options& options, const Context& context) {
   const fleet::Selection selection = options.selection.selection();
   std::optional<runtime::Usage> usage;
   if (!options.usage_file.empty()) usage.emplace(options.usage_file);
+  fleet::Census census;
   const auto wanted = [&](const Record& record) {
-    return selection.takes(record.description) && (!usage || usage->has(record));
+    const bool taken = selection.takes(record.description) && (!usage || usage->has(record));
+    if (taken) census.add(record);
+    return taken;
   };
   const auto remote = fleet::open_remote(options.place);
   const fleet::PushCounts counts =
@@ -180,8 +244,9 @@ int push_bundles(const Options& options, const Context& context) {
                 {"bytes", counts.bytes},
                 {"failed", counts.failed}});
   } else {
-    print_line("pushed {} in {} ({}); {} already there", count_of(counts.entries, "entry"),
-               count_of(counts.objects, "object"), format_bytes(counts.bytes), counts.present);
+    print_line("pushed {} in {} ({}); {} already there{}", count_of(counts.entries, "entry"),
+               count_of(counts.objects, "object"), format_bytes(counts.bytes), counts.present,
+               for_platforms(census));
   }
   if (counts.failed == 0) return kExitDone;
   print_error(fmt::format("{} could not be uploaded", count_of(counts.failed, "object")));
@@ -189,8 +254,9 @@ int push_bundles(const Options& options, const Context& context) {
 }
 
 // Pulls from a single bundle, on the web or on disk, or else from a remote's objects.
-fleet::PullCounts pull_from(const Context& context, const std::string& url,
+fleet::PullCounts pull_from(const Options& options, const Context& context,
                             const fleet::Selection& selection) {
+  const std::string& url = options.place;
   const std::filesystem::path path = fleet::local_path(url);
   const auto status = file_status(path);
   if (!path.empty() && is_absent(path)) {
@@ -198,14 +264,18 @@ fleet::PullCounts pull_from(const Context& context, const std::string& url,
   }
   if (!fleet::is_web_url(url) && !(status && status->regular)) {
     const auto remote = fleet::open_remote(url);
-    return fleet::pull(*open_to_change(context).writable, *remote, selection, print_warning);
+    return fleet::pull(*stores_to_fill(options, context).writable, *remote, selection,
+                       print_warning);
   }
   if (url.starts_with("http://")) {
     print_warning("a bundle holds GPU code, and over http:// it can be replaced on the way");
   }
   Inputs inputs(cache_options(context));
   status ? inputs.add(path) : inputs.add_download(url);
-  fleet::PullCounts counts{.objects = 1, .entries = import_all(context, inputs, selection)};
+  fleet::Census taken;
+  fleet::PullCounts counts{
+      .objects = 1,
+      .entries = import_all(*stores_to_fill(options, context).writable, inputs, selection, taken)};
   counts.unfit.insert(inputs.all().front().census.summary());
   return counts;
 }
@@ -214,6 +284,7 @@ int pull_bundles(const Options& options, const Context& context) {
   if (options.all && !options.selection.empty()) {
     fail(ErrorCode::kInvalidArgument, "--all does not go with --arch or --runtime");
   }
+  const prewarm::RuntimeOrigins origins;
   Node node;
   fleet::Selection selection = options.selection.selection();
   if (!options.all && selection.targets.empty()) {
@@ -224,7 +295,7 @@ int pull_bundles(const Options& options, const Context& context) {
     selection.node_runtime = [&](const std::string& target) { return node.runtime(target); };
   }
 
-  const fleet::PullCounts counts = pull_from(context, options.place, selection);
+  const fleet::PullCounts counts = pull_from(options, context, selection);
   if (counts.entries.added + counts.entries.present + counts.skipped + counts.failed +
           counts.gone ==
       0) {
@@ -247,6 +318,7 @@ int pull_bundles(const Options& options, const Context& context) {
   } else {
     print_line("imported {} from {}; {} already here", count_of(counts.entries.added, "entry"),
                count_of(counts.objects, "object"), count_of(counts.skipped, "object"));
+    if (selection.node_runtime) print_own_runtimes(selection.targets, origins);
   }
   if (counts.failed == 0) return kExitDone;
   print_error(fmt::format("{} could not be used; the others were imported",
@@ -303,6 +375,7 @@ void define(CLI::App& group) {
       ->required();
   options.selection.add_to(*command, /*with_names=*/false);
   command->add_flag("--all", options.all, "Every target and runtime, not only this node's");
+  command->add_flag("--for-job", options.for_job)->group("");  // hidden: `run` passes it
 }
 
 const Registration kRegistration("bundle", "Carry kernels between machines", define);

@@ -199,7 +199,8 @@ Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Repo
 }
 
 int run(const Options& options, const Context& context) {
-  const Calls calls = options.jobs.plan().calls;
+  const prewarm::Plan plan = options.jobs.plan();
+  const Calls& calls = plan.calls;
   Targets targets;
   if (!options.targets.empty()) targets = prewarm::choose_targets(options.targets, print_warning);
 
@@ -236,6 +237,7 @@ int run(const Options& options, const Context& context) {
     for (const std::string& problem : report.problems) report.row("PROBLEM", problem);
     report.table.print();
   }
+  if (!plan.failures.empty()) return kExitUsage;
   return report.problems.empty() ? kExitDone : kExitFailed;
 }
 

@@ -2,6 +2,8 @@
 
 #include <fmt/ranges.h>
 
+#include <ranges>
+
 #include "frame/output.hpp"
 #include "templates/ops/attention/attention.hpp"
 
@@ -36,6 +38,7 @@ void JobOptions::define(CLI::App& command) {
       ->check(CLI::Range(1, templates::attention::kMaxHeads));
   add_value(command, "--head-dim", "D", head_dim, "The head dim of that call")
       ->check(CLI::Range(1, templates::attention::kMaxHeadDim));
+  add_value(command, "--call", "LINE", calls, "A call as a record has it, or as a miss prints it");
   add_list(command, "--dtype", "TYPE", dtypes,
            "bf16, fp16 or fp32 (default: the preset's, else bf16)")
       ->check(suggest({"bf16", "fp16", "fp32"}));
@@ -54,6 +57,10 @@ prewarm::Plan JobOptions::plan() const {
   if (heads != 0) named.push_back({.calls = {presets::attention_call(heads, head_dim)}});
   prewarm::Plan plan = prewarm::make_plan(*this, named);
   for (const std::string& warning : plan.warnings) print_warning(warning);
+  constexpr size_t kShown = 50;
+  for (const std::string& failure : plan.failures | std::views::take(kShown)) print_error(failure);
+  if (plan.failures.size() > kShown)
+    print_status(fmt::format("and {} more", plan.failures.size() - kShown));
 
   for (const auto& [preset, own] : plan.models) {
     presets::Run run{.backward = backward};

@@ -8,6 +8,7 @@
 #include "command.hpp"
 #include "frame/output.hpp"
 #include "job_options.hpp"
+#include "prewarm/runtimes.hpp"
 #include "prewarm/selection.hpp"
 #include "prewarm/sources.hpp"
 #include "prewarm/warm.hpp"
@@ -28,6 +29,7 @@ struct Options {
   int threads = usable_cores();
   bool dry_run = false;
   bool check = false;
+  bool for_job = false;
 };
 
 // What the options and the files ask for.
@@ -40,7 +42,12 @@ struct Work : prewarm::Plan {
   int64_t requested() const { return std::ssize(kernels) + sources.size(); }
 };
 
+struct Runtime {
+  std::string version, origin;
+};
+
 struct Result {
+  std::vector<Runtime> runtimes;
   prewarm::Tally tally;
   std::vector<Variant> missing;  // with --dry-run and --check
   int64_t unknown = 0;           // with --check: those that may be missing
@@ -128,14 +135,41 @@ prewarm::Tally compile(jit::Jit& jit, const std::vector<Variant>& kernels,
   return prewarm::warm(jit, kernels, sources, threads, listener);
 }
 
-Result carry_out(const Options& options, const Context& context, const Work& work) {
+// One for each platform of the targets, unless this node has none. What needs it then says so.
+std::vector<Runtime> runtimes_of(jit::Jit& jit, const Work& work,
+                                 const prewarm::RuntimeOrigins& origins) {
+  std::vector<Runtime> runtimes;
+  for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
+    if (std::ranges::count(work.targets, platform, platform_of) == 0) continue;
+    const auto given = std::ranges::find(work.runtimes, platform, &jit::RuntimeVersion::platform);
+    if (given != work.runtimes.end()) {
+      runtimes.push_back({given->name, "--runtime"});
+    } else {
+      suppress<Error>(
+          [&] { runtimes.push_back({jit.runtime_version(platform), origins.of(platform)}); });
+    }
+  }
+  return runtimes;
+}
+
+Result carry_out(const Options& options, const Context& context, const Work& work,
+                 const prewarm::RuntimeOrigins& origins) {
   Result result;
   if (work.targets.empty()) return result;
   const bool compiles = !options.dry_run && !options.check;
-  auto jit_options = jit::Options::from_environment(context.cache_dir, /*strict=*/compiles);
+  // A job falls back on another store where a prewarm would fail.
+  const bool strict = compiles && !options.for_job;
+  auto jit_options = jit::Options::from_environment(context.cache_dir, strict);
   jit_options.workers = options.threads;
   jit_options.assumed_runtimes = work.runtimes;
   jit::Jit jit(std::move(jit_options));
+  if (compiles && jit.cache().directory().empty()) {
+    fail(ErrorCode::kStorage, "found no folder to keep kernels in; set ATTNJIT_CACHE_DIR");
+  }
+  result.runtimes = runtimes_of(jit, work, origins);
+  for (const auto& [version, origin] : result.runtimes) {
+    if (!context.json) print_line("for nodes with {}, from {}", version, origin);
+  }
   if (compiles) {
     const InterruptScope interrupts([&jit] { jit.cancel(); });
     const std::vector<Variant> missing = prewarm::find_missing(jit, work.kernels);
@@ -163,6 +197,10 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
 
 void report_json(const Options& options, const Work& work, const Result& result) {
   const prewarm::Tally& tally = result.tally;
+  Json runtimes = Json::array();
+  for (const auto& [version, origin] : result.runtimes) {
+    runtimes.push_back(Json::object({{"runtime", version}, {"from", origin}}));
+  }
   Json report = Json::object({{"requested", work.requested()},
                               {"compiled", tally.compiled},
                               {"cached", tally.cached},
@@ -170,7 +208,9 @@ void report_json(const Options& options, const Work& work, const Result& result)
                               {"missing", work.requested() - tally.cached - tally.compiled},
                               {"seconds", result.seconds},
                               {"targets", prewarm::names_of(work.targets)},
+                              {"runtimes", runtimes},
                               {"lengths", work.lengths},
+                              {"broken", work.failures},
                               {"jobs", nullptr}});
   if (options.check) report["unknown"] = result.unknown;
   if (options.dry_run) {
@@ -187,7 +227,8 @@ void report_json(const Options& options, const Work& work, const Result& result)
   }
   // The jobs may be too many to hold as JSON, so they are written in the place of that null.
   constexpr std::string_view kPlace = "\"jobs\": null";
-  const std::string text = report.dump(2);
+  const std::string text =
+      report.dump(2, ' ', /*ensure_ascii=*/true, Json::error_handler_t::replace);
   const size_t place = text.find(kPlace);
   write_result(text.substr(0, place) + "\"jobs\": ");
   prewarm::format_jobs(work, write_result);
@@ -243,13 +284,19 @@ void report_text(const Options& options, const Work& work, const Result& result)
 
 int run(const Options& options, const Context& context) {
   const auto start = std::chrono::steady_clock::now();
+  const prewarm::RuntimeOrigins origins;
   const Work work = plan_work(options);
   if (!context.json && !work.jobs.empty()) print_jobs(work);
-  Result result = carry_out(options, context, work);
+  Result result = carry_out(options, context, work, origins);
   result.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   (context.json ? report_json : report_text)(options, work, result);
   if (result.interrupted) print_status("interrupted; run the same command again to go on");
   exit_if_interrupted();
+  if (!work.failures.empty()) {
+    print_error(
+        fmt::format("left out {}, named above", count_of(work.failures.size(), "broken job")));
+    return kExitUsage;
+  }
   const bool failed =
       result.tally.failed > 0 || (options.check && result.tally.cached < work.requested());
   return failed ? kExitFailed : kExitDone;
@@ -277,6 +324,7 @@ void define(CLI::App& command) {
   command.add_flag("--check", options.check, "Compile nothing; exit with 1 if a kernel is missing");
   add_list(command, "--runtime", "VERSION", options.runtimes,
            "With --check or --dry-run: the nodes' HIP or NVRTC version, such as 7.2.53211");
+  command.add_flag("--for-job", options.for_job)->group("");  // hidden: `run` passes it
 }
 
 const Registration kRegistration("prewarm", "Compile the kernels that jobs will need", define);

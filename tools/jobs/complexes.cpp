@@ -251,8 +251,10 @@ bool read_complexes(const Node& root, const JobFile& file) {
   };
   if (std::ranges::none_of(items, is_job)) return false;
   for (const Node* item : items) {
-    const Dialect dialect = dialect_of(*item, root.kind == Node::Kind::kList);
-    file.add_job(ComplexReader(*item, dialect, file).read());
+    file.reading.attempt([&] {
+      const Dialect dialect = dialect_of(*item, root.kind == Node::Kind::kList);
+      file.add_job(ComplexReader(*item, dialect, file).read());
+    });
   }
   return true;
 }

@@ -197,11 +197,19 @@ void read_fasta(std::string_view text, const JobFile& file) {
   const bool one_complex = stated == FastaRecords::kChains;
   for (const Record& record : records) {
     Job own{record.id().empty() ? file.name : std::string(record.id()), record.where};
-    Job& job = one_complex ? whole : own;
-    const size_t chains = job.chains.size();
-    add_colabfold_parts(record.body, record.body_start(), job);
-    if (job.chains.size() == chains) fail_at(record.where, "{} has no sequence", quote(own.name));
-    if (!one_complex) file.add_job(job);
+    const auto add_chains_to = [&](Job& job) {
+      const size_t chains = job.chains.size();
+      add_colabfold_parts(record.body, record.body_start(), job);
+      if (job.chains.size() == chains) fail_at(record.where, "{} has no sequence", quote(own.name));
+    };
+    if (one_complex) {
+      add_chains_to(whole);
+    } else {
+      file.reading.attempt([&] {
+        add_chains_to(own);
+        file.add_job(own);
+      });
+    }
   }
   if (one_complex) file.add_job(whole);
   if (count > 1 && stated == FastaRecords::kUnstated &&

@@ -74,7 +74,8 @@ TokenRule choose_rule(const std::vector<TokenRule>& rules, std::optional<TokenRu
 // Adds a job, or a warning that stands for one.
 template <typename List>
 void append(List& list, typename List::value_type item, const Location& where) {
-  if (std::ssize(list) == kMaxJobs) fail_at(where, "over the limit of {} jobs", kMaxJobs);
+  if (std::ssize(list) == kMaxJobs)
+    throw OverLimit(message_at(where, "over the limit of {} jobs", kMaxJobs));
   list.push_back(std::move(item));
 }
 
@@ -117,7 +118,8 @@ void read_record(std::string_view text, Syntax promised, const JobFile& file) {
       continue;
     }
     if (std::ssize(inputs.calls) == kMaxRecordedCalls) {
-      fail_at(lines.where(), "over the limit of {} different calls", kMaxRecordedCalls);
+      throw OverLimit(
+          message_at(lines.where(), "over the limit of {} different calls", kMaxRecordedCalls));
     }
     try {
       inputs.calls.push_back(templates::parse_signature(lines.text()));
@@ -131,6 +133,28 @@ void read_record(std::string_view text, Syntax promised, const JobFile& file) {
 }
 
 }  // namespace
+
+void Reading::attempt(const std::function<void()>& read) {
+  const size_t jobs = inputs.jobs.size(), calls = inputs.calls.size();
+  const size_t sources = inputs.source_lines.size();
+  try {
+    return read();
+  } catch (const OverLimit&) {
+    throw;
+  } catch (const Error& error) {
+    if (std::ssize(inputs.failures) == kMaxBrokenJobs) {
+      throw OverLimit(fmt::format("{}\nand more: over the limit of {} broken jobs",
+                                  inputs.failures.front(), kMaxBrokenJobs));
+    }
+    inputs.failures.emplace_back(error.what());
+  }
+  // A list of lengths or a record counts whole or not at all.
+  inputs.jobs.resize(jobs);
+  inputs.calls.resize(calls);
+  for (; inputs.source_lines.size() > sources; inputs.source_lines.pop_back()) {
+    source_lines.erase(inputs.source_lines.back());
+  }
+}
 
 void refuse_file(const JobFile& file) {
   throw NotAJob({file.source, 1},

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <string>
 #include <string_view>
 
@@ -21,6 +22,11 @@ struct NotAJob : Error {
   bool ambiguous;  // the user may have meant it as one, and should hear the cause
 };
 
+// The inputs as a whole are too many, so reading on is no use.
+struct OverLimit : Error {
+  explicit OverLimit(const std::string& message) : Error(ErrorCode::kInvalidArgument, message) {}
+};
+
 // What the files of one command share.
 struct Reading {
   const ReadOptions& options;
@@ -28,6 +34,9 @@ struct Reading {
   std::map<std::pair<uint64_t, uint64_t>, std::shared_ptr<const Components>> dictionaries;
   std::set<std::string> source_lines;
   bool warned_of_fasta = false;
+
+  // Runs `read`, which reads a job or a file of them. If that is broken, notes why and goes on.
+  void attempt(const std::function<void()>& read);
 };
 
 // The file that is being read. What it holds is added to the reading's inputs.

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "jobs/formats.hpp"
 #include "support/file.hpp"
@@ -99,13 +100,16 @@ class FolderReader {
   }
 
   void read_file(const fs::path& path) {
-    try {
-      read_job_file(root_ / path, /*in_folder=*/true, reading_);
-      any_read_ = true;
-    } catch (const NotAJob& other) {
-      if (other.ambiguous) inputs_.warnings.emplace_back(other.what());
-      skip(path);
-    }
+    const bool read_before = std::exchange(any_read_, true);  // a broken job counts too
+    reading_.attempt([&] {
+      try {
+        read_job_file(root_ / path, /*in_folder=*/true, reading_);
+      } catch (const NotAJob& other) {
+        if (other.ambiguous) inputs_.warnings.emplace_back(other.what());
+        any_read_ = read_before;
+        skip(path);
+      }
+    });
   }
 
   // Keeps the first few in the order of their names.
@@ -147,11 +151,20 @@ class FolderReader {
 Inputs read_inputs(const std::vector<std::string>& paths, const ReadOptions& options) {
   Reading reading{options};
   for (const std::string& path : paths) {
-    if (path != "-" && is_folder(path)) {
-      FolderReader(path, reading).read();
-    } else {
-      read_job_file(path, /*in_folder=*/false, reading);
-    }
+    reading.attempt([&] {
+      if (path != "-" && is_folder(path)) {
+        FolderReader(path, reading).read();
+      } else {
+        read_job_file(path, /*in_folder=*/false, reading);
+      }
+    });
+  }
+  const Inputs& inputs = reading.inputs;
+  if (inputs.jobs.empty() && inputs.calls.empty() && inputs.source_lines.empty() &&
+      !inputs.failures.empty()) {
+    const size_t more = inputs.failures.size() - 1;
+    fail(ErrorCode::kInvalidArgument, "{}{}", inputs.failures.front(),
+         more == 0 ? "" : fmt::format("\nand {} more; no job could be read", more));
   }
   return std::move(reading.inputs);
 }

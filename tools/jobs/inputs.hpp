@@ -35,10 +35,12 @@ struct Inputs {
   std::vector<templates::Signature> calls;  // from files that a running job recorded
   std::vector<std::string> source_lines;  // those files' lines about users' own sources, each once
   std::vector<std::string> warnings;      // what was skipped or assumed
+  std::vector<std::string> failures;      // each broken job's file, line and cause
 };
 
 // Reads job files, lists of lengths, records and folders of these. The content decides the format.
-// Throws kInvalidArgument with the file, the line and the cause.
+// A broken job stops no other, as in the models. Throws kInvalidArgument, with the file, the line
+// and the cause, if all are broken or the inputs are over a limit.
 Inputs read_inputs(const std::vector<std::string>& paths, const ReadOptions& options);
 
 }  // namespace attnjit::jobs

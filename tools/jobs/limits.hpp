@@ -17,6 +17,7 @@ constexpr int64_t kAlignmentBytes = 1 << 20;  // read of an a3m file
 constexpr int64_t kMaxColumns = 16'384;
 constexpr int kMaxTitleRows = 20;  // above a table's header
 constexpr int64_t kMaxJobs = 1'000'000;
+constexpr int64_t kMaxBrokenJobs = 100'000;
 constexpr int64_t kMaxRecordedCalls = 100'000;  // different ones
 constexpr int64_t kMaxLengths = 10'000;         // different ones, in one run
 constexpr int64_t kMaxTokens = 100'000;         // in one job

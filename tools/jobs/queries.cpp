@@ -88,7 +88,7 @@ bool read_queries(const Node& root, const JobFile& file) {
       file.warn(query.key->where, fmt::format("OpenFold3 skips {}, as line {} uses that name again",
                                               quote(kept->scalar), kept->where.line));
     } else {
-      file.add_job(read_query(query));
+      file.reading.attempt([&] { file.add_job(read_query(query)); });
     }
   }
   return true;

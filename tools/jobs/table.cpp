@@ -220,7 +220,11 @@ void read_rows(Rows rows, const Layout& layout, const JobFile& file) {
     }
   }
   bool any = false;
-  while (rows.next()) any |= read_row(rows, layout, file);
+  while (rows.next()) {
+    bool is_job = true;  // a broken one too
+    file.reading.attempt([&] { is_job = read_row(rows, layout, file); });
+    any |= is_job;
+  }
   if (!any) throw NotAJob({file.source}, "the table has no jobs");
 }
 

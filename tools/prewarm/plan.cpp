@@ -34,6 +34,12 @@ jobs::Inputs read_files(const JobSources& sources, const std::vector<presets::Pr
   return jobs::read_inputs(sources.files, read);
 }
 
+templates::Signature parse_call(const std::string& line) try {
+  return templates::parse_signature(line);
+} catch (const Error& error) {
+  jobs::fail_at({"--call"}, "{}", error.what());
+}
+
 void add_notes_of_jobs(Plan& plan) {
   constexpr size_t kShown = 50;
   size_t left_out = plan.warnings.size() - std::min(plan.warnings.size(), kShown);
@@ -130,6 +136,7 @@ int Plan::length_of(const jobs::CountedJob& job) const {
 
 Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& named) {
   Plan plan{read_files(sources, named), jobs::parse_buckets(sources.buckets, {"--buckets"})};
+  for (const std::string& line : sources.calls) plan.calls.push_back(parse_call(line));
   add_notes_of_jobs(plan);
   check_thousands("--buckets", sources.buckets, plan);
   LengthsByModel lengths = collect_lengths(sources, plan);

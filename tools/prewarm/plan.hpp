@@ -13,7 +13,7 @@ namespace attnjit::prewarm {
 
 // The user's jobs, in the words of the command line.
 struct JobSources {
-  std::vector<std::string> files, lengths, dictionaries;
+  std::vector<std::string> files, lengths, dictionaries, calls;
   std::string buckets, token_rule, fasta;
   std::optional<bool> recursive;
 };
