@@ -25,6 +25,26 @@ stand_in.accept_patches()
 """
 
 
+OWN = 'extern "C" __global__ void mine(int* p) { *p = KEY; }'
+
+# Compiles OWN through the C API, as a host with kernels of its own does.
+COMPILE_OWN = f"""
+import ctypes
+from attnjit._locations import NATIVE
+library = ctypes.CDLL(str(next(NATIVE.glob("lib*/libattnjit.so*"))))
+class Source(ctypes.Structure):
+    _fields_ = [("size", ctypes.c_size_t), ("text", ctypes.c_char_p), ("target", ctypes.c_char_p)]
+def compile_own(key):
+    text = {OWN!r}.replace("KEY", key).encode()
+    source = Source(ctypes.sizeof(Source), text, b"gfx942")
+    runtime, code = ctypes.c_void_p(), ctypes.c_void_p()
+    assert library.attnjit_runtime_create(None, ctypes.byref(runtime)) == 0
+    if library.attnjit_compile(runtime, ctypes.byref(source), ctypes.byref(code)) != 0:
+        library.attnjit_last_error.restype = ctypes.c_char_p
+        raise SystemExit(library.attnjit_last_error().decode())
+"""
+
+
 def eventually(condition):
     deadline = time.monotonic() + 120
     while not (result := condition()):
@@ -38,6 +58,15 @@ def state_of(pid):
     with contextlib.suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
     return "Z"
+
+
+def children_of(pid):
+    children = []
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            if stat.read_text().rpartition(") ")[2].split()[1] == str(pid):
+                children.append(int(stat.parent.name))
+    return children
 
 
 class Node:

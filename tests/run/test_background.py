@@ -5,9 +5,10 @@ import os
 import re
 import shlex
 import time
+from pathlib import Path
 
 import pytest
-from node import BOLTZ, Node, closing_line, eventually, state_of
+from node import BOLTZ, Node, children_of, closing_line, eventually, state_of
 
 SEQUENCE = "A" * 77
 CHAIN = {"molecule_type": "protein", "chain_ids": ["A"], "sequence": SEQUENCE}
@@ -17,6 +18,7 @@ FILES = {
     "p.json": json.dumps([{"name": "p", "sequences": [{"proteinChain": {"sequence": SEQUENCE}}]}]),
     "out/old.json": "{}",
     "bf16.yml": "pl_trainer_args: {precision: bf16-mixed}",
+    "fp16.yml": "pl_trainer_args: {precision: 16-mixed}",
     "wrong.yaml": "sequences: [",
 }
 WAIT = "#!/bin/sh\necho ready\nuntil [ -e released ]; do sleep 0.05; done\n"
@@ -60,6 +62,11 @@ PROTENIX = "--preset=protenix-v2 --dtype=fp32 --precision=bf16"
             "--precision bf16 -- protenix pred -i p.json -d fp32 -n protenix-v2",
             [PROTENIX, f"{PROTENIX} ./p.json"],
         ),
+        (
+            "-- run_openfold predict --runner_yaml=fp16.yml",
+            ["--preset=openfold3 --dtype=fp16 --precision=tf32"],
+        ),
+        ("-- run_openfold train", ["--preset=openfold3 --dtype=fp32"]),
         ("-- launch wrong.yaml out --job=q.json", ["./wrong.yaml", "./q.json"]),
     ],
 )
@@ -114,3 +121,17 @@ def test_a_prewarm_that_outlives_the_job_is_ended_and_not_waited_for(node):
         node.release(run)
         assert time.monotonic() - start < 5
     eventually(lambda: {state_of(worker) for worker in workers} == {"Z"})
+
+
+def test_the_prewarm_leaves_the_job_half_the_cores_and_yields_to_it(node):
+    (node.rocm / "hold").touch()
+    cores = sorted(os.sched_getaffinity(0))[:2]
+    on_two_cores = {"preexec_fn": lambda: os.sched_setaffinity(0, cores)}
+    with node.running("--", "boltz", "predict", "my jobs", **on_two_cores) as run:
+        log = node.rocm / "compiles"
+        worker = int(eventually(lambda: log.exists() and log.read_text().split())[0])
+        lines = {pid: Path(f"/proc/{pid}/cmdline").read_text() for pid in children_of(run.pid)}
+        (task,) = (pid for pid, line in lines.items() if "\0prewarm\0" in line)
+        assert "\0--jobs=1\0" in lines[task]
+        assert os.getpriority(os.PRIO_PROCESS, worker) >= min(os.nice(0) + 10, 19)
+        assert os.getsid(worker) == os.getsid(run.pid)  # niceness counts only within a session

@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import runpy
-import signal
 import sys
 from pathlib import Path
 
@@ -136,7 +135,6 @@ def test_a_report_to_a_stream_follows_the_jobs_output(node):
 
 
 def with_no_room_for_files():
-    signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
 
 

@@ -8,9 +8,10 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
-from node import Node, eventually, state_of
+from node import Node, children_of, eventually, state_of
 
 # Prints its id, then the name of each signal that it gets, until its input ends.
 LISTENER = """
@@ -99,6 +100,26 @@ def test_a_signal_arrives_once_whether_sent_to_the_program_or_to_its_group(node,
             assert run.stdout.readline() == "SIGWINCH\n"
         assert run.communicate("")[0] == ""
         assert run.returncode == 0
+
+
+def passes_for_attnjit(pid):
+    """With pkill, pkill -f, killall or pidof."""
+    process = Path(f"/proc/{pid}")
+    names = (process / "comm").read_text() + (process / "cmdline").read_text()
+    return "attnjit" in names + (process / "exe").readlink().name
+
+
+def test_a_signal_to_every_process_named_attnjit_reaches_the_command(node):
+    with node.running("--", *node.script(LISTENER), stdin=subprocess.PIPE) as run:
+        # Once this has been relayed, all our helpers have started.
+        os.kill(run.pid, signal.SIGUSR1)
+        assert run.stdout.readline() == "SIGUSR1\n"
+        helpers = set(children_of(run.pid)) - {int(run.first_line)}
+        assert helpers
+        for pid in [*filter(passes_for_attnjit, helpers), run.pid]:
+            os.kill(pid, signal.SIGTERM)
+        os.kill(run.pid, signal.SIGWINCH)
+        assert run.stdout.readline() == "SIGTERM\n"
 
 
 def test_a_command_that_leaves_the_group_still_gets_the_groups_signals(node):

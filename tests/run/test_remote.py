@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from node import BOLTZ, Node, eventually
+from node import BOLTZ, COMPILE_OWN, Node, eventually
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "fleet"))
 from fleet_servers import ACCESS_KEY, BUCKET, SECRET_KEY, minio, scripted
@@ -82,6 +82,16 @@ def test_the_pull_is_for_the_toolchain_of_the_jobs_pytorch(node):
         eventually(lambda: node.has_kernels(*call, env=theirs))
 
 
+def test_a_home_that_cannot_be_written_stops_neither_pull_nor_push(node):
+    node.write("file", "")
+    node.cli.env["HOME"] = str(node.folder / "file/home")
+    for temp, compiles in ("first", True), ("second", False):
+        (node.folder / temp).mkdir()
+        env = {"ATTNJIT_CACHE_DIR": None, "XDG_CACHE_HOME": None, "TMPDIR": node.folder / temp}
+        stderr = node.run(JOB, "--remote=shared", env=env).stderr
+        assert "could not" not in stderr and (" 0 compiles" not in stderr) == compiles
+
+
 def test_a_remote_that_refuses_is_one_warning(node):
     with scripted(lambda request: (403, b"", {})) as endpoint:
         result = node.run(JOB, "--remote", S3, env={"AWS_ENDPOINT_URL": endpoint})
@@ -104,24 +114,6 @@ def test_a_remote_that_hangs_does_not_hold_up_the_job_and_ctrl_c_ends_the_push(n
             over.set()
     assert warning == f"warning: attnjit could not pull from or push to {S3}: the job ended first"
     assert run.returncode == 0
-
-
-OWN = 'extern "C" __global__ void mine(int* p) { *p = KEY; }'
-
-# Compiles OWN through the C API, as a host with kernels of its own does.
-COMPILE_OWN = f"""
-import ctypes
-from attnjit._locations import NATIVE
-library = ctypes.CDLL(str(next(NATIVE.glob("lib*/libattnjit.so*"))))
-class Source(ctypes.Structure):
-    _fields_ = [("size", ctypes.c_size_t), ("text", ctypes.c_char_p), ("target", ctypes.c_char_p)]
-def compile_own(key):
-    text = {OWN!r}.replace("KEY", key).encode()
-    source = Source(ctypes.sizeof(Source), text, b"gfx942")
-    runtime, code = ctypes.c_void_p(), ctypes.c_void_p()
-    assert library.attnjit_runtime_create(None, ctypes.byref(runtime)) == 0
-    assert library.attnjit_compile(runtime, ctypes.byref(source), ctypes.byref(code)) == 0
-"""
 
 
 def keys(node, *options):
@@ -183,9 +175,8 @@ def test_other_users_cannot_read_the_temporary_copy_of_a_push(node, command):
     temp, exposed = node.folder / "tmp", {}
 
     def answer(request):
-        for copy in temp.rglob(".attnjit-*.tmp"):
-            way = [copy, *(folder for folder in copy.parents if temp in folder.parents)]
-            exposed[copy] = all(step.stat().st_mode & 0o077 for step in way)
+        for copy in temp.glob(".attnjit-*"):
+            exposed[copy] = copy.stat().st_mode & 0o077 != 0
         return 200, b"<ListBucketResult></ListBucketResult>", {}
 
     with scripted(answer) as endpoint:
@@ -195,3 +186,10 @@ def test_other_users_cannot_read_the_temporary_copy_of_a_push(node, command):
         else:
             node.cli("bundle", "push", S3, umask=0o022)
     assert set(exposed.values()) == {False}
+
+
+def test_a_push_leaves_its_objects_as_open_as_the_umask_says(node):
+    node.run(JOB, "--remote=shared", umask=0o022)
+    assert {path.stat().st_mode & 0o777 for path in node.folder.glob("shared/**/*.bundle")} == {
+        0o644
+    }

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "frame/output.hpp"
+#include "support/file.hpp"
 
 namespace attnjit::cli {
 namespace {
@@ -37,6 +38,11 @@ std::string drop_leading_zeros(std::string text) {
     text.erase(0, 1);
   }
   return text;
+}
+
+// A shell leaves the ~ of --cache-dir=~/kernels alone.
+std::string expand_home(const std::string& path) {
+  return path.starts_with('~') ? user_path(path).native() : path;
 }
 
 // An unset shell variable must not turn a filter off, or mean the default cache.
@@ -81,6 +87,9 @@ void complete(CLI::App& command) {
   command.set_version_flag("--version", "attnjit " ATTNJIT_VERSION, "Print the version and exit");
   for (CLI::Option* option : command.get_options()) {
     if (option->get_type_name().starts_with("INT")) option->transform(drop_leading_zeros);
+    for (const char* path : {"DIR", "FILE", "URL"}) {
+      if (option->get_option_text() == path) option->transform(expand_home);
+    }
     if (option->get_expected_min() > 0) option->check(refuse_empty);
     // `--arch gfx942 job.json` has one target and one file.
     if (option->nonpositional()) option->allow_extra_args(false);

@@ -6,6 +6,7 @@
 #include "frame/output.hpp"
 #include "run/job.hpp"
 #include "run/parts.hpp"
+#include "run/paths.hpp"
 #include "run/report_file.hpp"
 #include "run/supervisor.hpp"
 #include "support/env.hpp"
@@ -32,9 +33,8 @@ void export_options(const Options& options, const Context& context) {
   if (options.verify) setenv("ATTNJIT_VERIFY", "1", 1);
   if (options.strict) setenv("ATTNJIT_STRICT", "1", 1);
   if (!options.precision.empty()) setenv("ATTNJIT_PRECISION", options.precision.c_str(), 1);
-  if (!context.cache_dir.empty()) {
-    setenv("ATTNJIT_CACHE_DIR", std::filesystem::absolute(context.cache_dir).c_str(), 1);
-  }
+  if (!context.cache_dir.empty()) setenv("ATTNJIT_CACHE_DIR", context.cache_dir.c_str(), 1);
+  run::export_absolute_paths();
 }
 
 const char* why_no_call(const run::Report& report) {
@@ -58,6 +58,7 @@ std::string why_unverified(const run::Report& report) {
 // Prints the closing words, and gives our exit status.
 int conclude(const run::Outcome& outcome) {
   const run::Report& report = outcome.report;
+  if (!outcome.prewarm_warning.empty()) print_warning(outcome.prewarm_warning);
   if (!outcome.remote_warning.empty()) print_warning(outcome.remote_warning);
   for (const std::string& check : report.checks) print_status(check);
 

@@ -25,14 +25,15 @@ void Prewarmer::reset() {
 }
 
 void Prewarmer::advance() {
+  // The job is loading meanwhile, and under a CPU quota a lower priority gives it no more time.
   constexpr int kMostCompiles = 8;  // each takes memory that the job may need
   if (task_ && task_->ends_within({})) end_task();
   for (; !task_ && !waiting_.empty(); waiting_.pop_front()) {
     if (!started_.insert(waiting_.front()).second) continue;
     Words arguments = current_ = waiting_.front();
     log(LogLevel::kInfo, "in the background: attnjit {}", fmt::join(arguments, " "));
-    arguments.push_back(fmt::format("--jobs={}", std::min(usable_cores(), kMostCompiles)));
-    arguments.emplace_back("--json");
+    arguments.push_back(fmt::format("--jobs={}", std::clamp(usable_cores() / 2, 1, kMostCompiles)));
+    arguments.insert(arguments.end(), {"--json", "--for-job"});
     task_.emplace(arguments);
   }
 }
@@ -43,6 +44,8 @@ void Prewarmer::end_task() {
     task_->interrupt();
   } else if (const std::string failure = task_->failure(); !failure.empty()) {
     log(LogLevel::kInfo, "the prewarm failed: {}", failure);
+    // A kernel that fails is counted in the output, and a wrong job file has another status.
+    if (task_->exited_with(1) && task_->output().empty()) obstacle_ = failure;
   }
   const auto result = nlohmann::json::parse(task_->output(), nullptr, /*allow_exceptions=*/false);
   if (result.is_object()) compiled_ += result.value("compiled", 0);

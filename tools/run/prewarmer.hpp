@@ -10,7 +10,7 @@
 
 namespace attnjit::run {
 
-// Runs `attnjit prewarm` commands one after another, each once. Their failures are only logged:
+// Runs `attnjit prewarm` commands one after another, each once. Most failures are only logged:
 // the job will meet the same fault, and say so itself.
 class Prewarmer {
  public:
@@ -27,6 +27,9 @@ class Prewarmer {
 
   int64_t compiled() const { return compiled_; }
 
+  // Why a prewarm could not work at all, as with no folder for its kernels. Empty if all could.
+  const std::string& obstacle() const { return obstacle_; }
+
  private:
   void end_task();
 
@@ -35,6 +38,7 @@ class Prewarmer {
   Words current_;
   std::optional<Task> task_;
   int64_t compiled_ = 0;
+  std::string obstacle_;
 };
 
 }  // namespace attnjit::run

@@ -36,7 +36,7 @@ bool is_false(std::string_view value) {
 struct Needs {
   Words options;  // prewarm's
   Words files;
-  std::optional<bool> tf32;  // whether the model asks for it; empty if it has no such choice
+  std::optional<bool> tf32;  // whether the model asks for it; empty for the preset's precisions
 };
 
 Needs boltz_needs(const Invocation& run) {
@@ -51,20 +51,26 @@ Needs boltz_needs(const Invocation& run) {
   return needs;
 }
 
-bool runner_uses_bf16(const fs::path& runner_yaml) try {
+// From Lightning's name for the precision, such as "bf16-mixed".
+std::string runner_dtype(const fs::path& runner_yaml) try {
+  if (!file_status(runner_yaml).value_or(FileStatus{}).regular) return "fp32";
   const YAML::Node settings = YAML::LoadFile(runner_yaml);
-  return settings["pl_trainer_args"]["precision"].as<std::string>().starts_with("bf16");
+  const auto precision = settings["pl_trainer_args"]["precision"].as<std::string>();
+  return precision.starts_with("bf16") ? "bf16" : precision.starts_with("16") ? "fp16" : "fp32";
 } catch (const std::exception&) {
-  return false;  // the model's default, if it runs at all
+  return "fp32";  // the model's default, if it runs at all
 }
 
 Needs openfold3_needs(const Invocation& run) {
   const fs::path yaml =
       run.folder / option_value(run.arguments, {"--runner-yaml", "--runner_yaml"});
-  const bool bf16 = file_status(yaml).value_or(FileStatus{}).regular && runner_uses_bf16(yaml);
-  return {{"--preset=openfold3", bf16 ? "--dtype=bf16" : "--dtype=fp32"},
-          {option_value(run.arguments, {"--query-json", "--query_json"})},
-          !is_false(option_value(run.arguments, {"--use_tf32"}))};
+  Needs needs{{"--preset=openfold3", "--dtype=" + runner_dtype(yaml)},
+              {option_value(run.arguments, {"--query-json", "--query_json"})}};
+  // Only `predict` turns TF32 on unasked. A script of the user's own may do either.
+  const std::string tf32 = option_value(run.arguments, {"--use_tf32"});
+  if (!tf32.empty() || std::ranges::count(run.arguments, "predict") > 0)
+    needs.tf32 = !is_false(tf32);
+  return needs;
 }
 
 Needs protenix_needs(const Invocation& run) {

@@ -28,7 +28,7 @@ Notice parse_notice(const std::string& bytes) {
   next(notice.invocation.model);
   next(field);
   notice.invocation.folder = field;
-  while (next(field) && !field.empty()) next(notice.toolchain[field]);
+  while (next(field) && !field.empty()) next(notice.variables[field]);
   while (next(field)) notice.invocation.arguments.push_back(field);
   return notice;
 }

@@ -23,7 +23,7 @@ void export_patch();
 // What a process says once it has imported a model.
 struct Notice {
   Invocation invocation;
-  std::map<std::string, std::string> toolchain;  // the variables that lead to its PyTorch's
+  std::map<std::string, std::string> variables;  // those that lead to its toolchain and cache
 };
 
 // The sum over the job's processes.

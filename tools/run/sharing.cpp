@@ -9,7 +9,7 @@ namespace attnjit::run {
 void Sharing::start_pull() {
   // The first push makes a folder.
   const std::filesystem::path path = fleet::local_path(url_);
-  if (path.empty() || file_status(path)) start({"bundle", "pull"}, pull_failure_);
+  if (path.empty() || file_status(path)) start({"bundle", "pull", "--for-job"}, pull_failure_);
 }
 
 void Sharing::start_push(const std::filesystem::path& usage_file) {

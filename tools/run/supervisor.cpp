@@ -1,7 +1,9 @@
 #include "run/supervisor.hpp"
 
 #include <cstdlib>
+#include <tuple>
 
+#include "cache/options.hpp"
 #include "frame/output.hpp"
 #include "jit/toolchain.hpp"
 #include "run/job.hpp"
@@ -16,9 +18,11 @@ namespace {
 constexpr std::chrono::seconds kWaitForPull{3};  // then it goes on beside the job
 constexpr std::chrono::seconds kWaitForPush{30};
 
-auto compilers_in_use() {
-  return std::pair(jit::find_toolchain(jit::Platform::kHip).compiler,
-                   jit::find_toolchain(jit::Platform::kCuda).compiler);
+// Where our tasks would get kernels from, and where they would put them.
+auto compilers_and_store() {
+  return std::tuple(jit::find_toolchain(jit::Platform::kHip).compiler,
+                    jit::find_toolchain(jit::Platform::kCuda).compiler,
+                    cache::Options::from_environment().directory);
 }
 
 // All that happens beside the job. It starts from a guess, made from the command line and our own
@@ -27,7 +31,10 @@ auto compilers_in_use() {
 class Supervisor {
  public:
   Supervisor(const Words& command, const std::string& remote) : sharing_(remote) {
+    // Under `ulimit -f`, a write that fails would end us.
+    const sighandler_t on_large_file = std::signal(SIGXFSZ, SIG_IGN);
     open_mailbox(/*note_usage=*/!remote.empty());
+    std::signal(SIGXFSZ, on_large_file);
     try {
       const Invocation guess = recognise(command);
       prewarmer_.add(prewarms_for(guess, precision_));
@@ -59,6 +66,9 @@ class Supervisor {
       outcome.remote_warning = fmt::format("attnjit could not push: {}", error.what());
     }
     outcome.prewarmed = prewarmer_.compiled();
+    if (!prewarmer_.obstacle().empty()) {
+      outcome.prewarm_warning = "attnjit could not prewarm: " + prewarmer_.obstacle();
+    }
     outcome.report = mailbox_ ? mailbox_->report() : Report{.loss = "there is no temporary folder"};
     return outcome;
   }
@@ -76,10 +86,10 @@ class Supervisor {
   }
 
   void follow(const Notice& notice) {
-    // Leads our later tasks to the toolchain of the job's PyTorch.
-    const auto before = compilers_in_use();
-    for (const auto& [name, value] : notice.toolchain) setenv(name.c_str(), value.c_str(), 1);
-    if (compilers_in_use() != before) {
+    // Leads our later tasks to the toolchain of the job's PyTorch, and to the job's cache.
+    const auto before = compilers_and_store();
+    for (const auto& [name, value] : notice.variables) setenv(name.c_str(), value.c_str(), 1);
+    if (compilers_and_store() != before) {
       prewarmer_.reset();
       sharing_.start_pull();
     }

@@ -11,7 +11,7 @@ struct Outcome {
   int status = 0;  // the job's, as waitpid() gives it
   Report report;
   int64_t prewarmed = 0;
-  std::string remote_warning;
+  std::string prewarm_warning, remote_warning;
 };
 
 // Runs `command` with attnjit switched on, and prewarms, pulls and pushes around it. `remote` may

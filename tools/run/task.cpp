@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -13,15 +14,18 @@ namespace attnjit::run {
 namespace {
 
 int become_task(Words arguments, const Channel& out, const Channel& err) {
-  setsid();
+  // Not a session of its own, which Linux may give as much time as the job's, whatever its
+  // niceness.
+  setpgid(0, 0);
   // Not the lowest priority: the job may be waiting for the very kernel that we compile.
-  [[maybe_unused]] const int niceness = nice(5);
+  [[maybe_unused]] const int niceness = nice(10);
   // Drops the signals that the job's group was sent meanwhile. A task must also obey interrupt()
   // where the job ignores SIGTERM.
   for (int signal = 1; signal < NSIG; ++signal) {
     std::signal(signal, SIG_IGN);
     std::signal(signal, SIG_DFL);
   }
+  std::signal(SIGXFSZ, SIG_IGN);  // so that it can say what it failed to write
   sigset_t none;
   sigemptyset(&none);
   sigprocmask(SIG_SETMASK, &none, nullptr);
@@ -50,6 +54,8 @@ void Task::interrupt() {
 }
 
 std::string Task::output() const { return content_of(stdout_); }
+
+bool Task::exited_with(int status) { return child_.wait() == W_EXITCODE(status, 0); }
 
 std::string Task::failure() {
   if (child_.wait() == 0) return {};

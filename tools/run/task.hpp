@@ -23,6 +23,7 @@ class Task {
   // For a task that has ended: its stdout, and why it failed, which is empty if it did not.
   std::string output() const;
   std::string failure();
+  bool exited_with(int status);
 
  private:
   Channel stdout_, stderr_;  // files in memory
