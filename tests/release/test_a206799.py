@@ -1,8 +1,8 @@
 """A program and the files of release a206799, under this build. Never change a206799/.
 
 That release wrote store.db, kernels.bundle and its listing.json; only the store's memos of local
-paths were then deleted. job.record holds host_a206799.c's calls, and preset.record those that the release
-made of preset.yaml.
+paths were then deleted. job.record holds host_a206799.c's calls, and preset.record those that the
+release made of preset.yaml.
 """
 
 import hashlib

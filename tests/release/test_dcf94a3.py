@@ -1,9 +1,9 @@
 """A program and the files of release dcf94a3 (0.1.0), under this build. Never change dcf94a3/.
 
 They hold what that release added: pair layers, sources in records, a code object's log and lowered
-names, and more fields of presets. It wrote store.db, kernels.bundle, listing.json and the records of
-host_dcf94a3.c; the store was first cut down to that program's kernel and a tuned tile. preset.record
-lists calls for which it named the same kernels as for preset.yaml.
+names, and more fields of presets. It wrote store.db, kernels.bundle, listing.json and the records
+of host_dcf94a3.c; the store was first cut down to that program's kernel and a tuned tile.
+preset.record lists calls for which it named the same kernels as for preset.yaml.
 """
 
 import json
