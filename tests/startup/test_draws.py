@@ -49,6 +49,12 @@ def in_another_thread(linear):
     return made[0]
 
 
+def zero_an_older_view(linear):
+    row = linear.weight[2]
+    initialize.he_normal_init_(linear.weight)
+    row.zero_()
+
+
 def move(linear):
     """As `to` does for another device."""
     linear._apply(lambda tensor: tensor.to(tensor.device, copy=True))
@@ -71,6 +77,7 @@ ACTIONS = {
     "scale": lambda linear: linear.weight.mul_(3).clone(),
     "zero": lambda linear: linear.weight.zero_().clone(),
     "zero a row": lambda linear: linear.weight[2].zero_().clone(),
+    "zero an older view": zero_an_older_view,
     "draw again": lambda linear: initialize.he_normal_init_(linear.weight),
     "draw a part": lambda linear: initialize.he_normal_init_(linear.weight[:2]),
     "draw by another fan": lambda linear: initialize.trunc_normal_init_(
