@@ -67,8 +67,10 @@ def test_a_prewarm_with_nowhere_to_store_says_so(node):
 def test_the_prewarm_follows_a_cache_that_a_process_of_the_job_names(node):
     own = node.folder / "own"
     node.write("notice", f"boltz\0{node.folder}\0ATTNJIT_CACHE_DIR\0{own}\0\0")
-    script = 'mv notice "$_ATTNJIT_MAILBOX/boltz.notice"; echo; read line'
-    with node.running("--", "sh", "-c", script, stdin=subprocess.PIPE):
+    script = 'echo; read line; mv notice "$_ATTNJIT_MAILBOX/boltz.notice"; read line'
+    with node.running("--", "sh", "-c", script, "boltz", stdin=subprocess.PIPE) as run:
+        eventually(lambda: node.has_kernels("--preset=boltz"))  # from the command line
+        print(file=run.stdin, flush=True)
         eventually(lambda: node.has_kernels("--preset=boltz", "--cache-dir", own))
 
 

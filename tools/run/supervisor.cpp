@@ -49,7 +49,7 @@ class Supervisor {
   void attend(int signal) try {
     // The node may be taken away before the job has finished dying.
     if (signal == SIGTERM && !std::exchange(terminated_, true)) wind_up();
-    if (!prewarming_) return;
+    if (!prewarming_ || !mailbox_) return;
     for (const Notice& notice : mailbox_->take_notices()) follow(notice);
     if (sharing_.is_idle_within() && may_compile_) prewarmer_.advance();
   } catch (const std::exception& error) {
@@ -121,7 +121,7 @@ class Supervisor {
 
   const std::string precision_ = get_env("ATTNJIT_PRECISION").value_or("");
   const bool may_compile_ = get_env("ATTNJIT_ON_MISS") != "never";
-  std::optional<Mailbox> mailbox_;    // always there while `prewarming_`
+  std::optional<Mailbox> mailbox_;
   std::filesystem::path usage_file_;  // empty if nothing is to be pushed
   Sharing sharing_;
   Prewarmer prewarmer_;
