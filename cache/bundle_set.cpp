@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <thread>
 
 namespace attnjit::cache {
 namespace fs = std::filesystem;
@@ -11,13 +12,15 @@ using Clock = std::chrono::steady_clock;
 
 constexpr std::size_t kMaxOpen = 32;  // the descriptors are the host's
 constexpr std::size_t kChecksPerMiss = 16;
+constexpr int kMaxReads = 10;  // of a file that changes during each
 // A file that has not changed may still have met a passing fault, as of a network file system.
 constexpr std::chrono::seconds kRetryAfter{30};
 
 }  // namespace
 
-BundleSet::BundleSet(const std::vector<fs::path>& places, OnFault on_fault)
-    : on_fault_(std::move(on_fault)) {
+BundleSet::BundleSet(const std::vector<fs::path>& places, std::chrono::milliseconds settle_time,
+                     OnFault on_fault)
+    : settle_time_(settle_time), on_fault_(std::move(on_fault)) {
   for (const fs::path& place : places) {
     const auto skip = [&](const std::string& text) {
       on_fault_(place, fmt::format("ATTNJIT_BUNDLES: {}; going on without it", text));
@@ -43,24 +46,39 @@ BundleSet::BundleSet(const std::vector<fs::path>& places, OnFault on_fault)
   for (std::size_t number = 0; number < members_.size(); ++number) load(number);
 }
 
-void BundleSet::load(std::size_t number) {
+void BundleSet::read_keys(std::size_t number) {
   Member& member = members_[number];
   if (member.bundle && !member.stays_open) {
     std::erase_if(copies_, [&](const auto& item) { return item.second.member == number; });
   }
   member.status = file_status(member.path);
   member.loaded_at = Clock::now();
-  faulty_.erase(number);
-  try {
-    Bundle& bundle = member.bundle.emplace(member.path);
-    if (member.stays_open) return;
-    bundle.for_each_description(
-        [&](const Record& record) { copies_.emplace(record.key, Copy{number, record.revision}); });
-  } catch (const std::runtime_error& error) {
-    faulty_.insert(number);
-    on_fault_(member.path, fmt::format("ATTNJIT_BUNDLES: {}; going on without it", error.what()));
+  Bundle& bundle = member.bundle.emplace(member.path);
+  if (member.stays_open) return;
+  bundle.for_each_description(
+      [&](const Record& record) { copies_.emplace(record.key, Copy{number, record.revision}); });
+  bundle.disconnect();
+}
+
+// A file that has just changed may be a copy that is under way. That is waited for, but only once.
+void BundleSet::load(std::size_t number) {
+  Member& member = members_[number];
+  const bool was_faulty = faulty_.erase(number) != 0;
+  const auto deadline = Clock::now() + settle_time_;
+  while (true) {
+    try {
+      return read_keys(number);
+    } catch (const std::runtime_error& error) {
+      if (member.bundle) member.bundle->disconnect();
+      const bool unsettled = member.status && member.status->changed_within(settle_time_);
+      if (was_faulty || !unsettled || Clock::now() >= deadline) {
+        faulty_.insert(number);
+        return on_fault_(member.path,
+                         fmt::format("ATTNJIT_BUNDLES: {}; going on without it", error.what()));
+      }
+    }
+    std::this_thread::sleep_for(std::chrono::milliseconds(2));
   }
-  if (member.bundle) member.bundle->disconnect();
 }
 
 // A bundle that was deleted goes on serving for as long as it is open.
@@ -94,12 +112,12 @@ bool BundleSet::reload_some() {
 bool BundleSet::read(std::size_t number, const std::function<void(Bundle&)>& work) {
   Member& member = members_[number];
   bool done = false;
-  for (bool may_reload = true; member.bundle && !done; may_reload = false) {
+  for (int attempt = 1; member.bundle && !done; ++attempt) {
     try {
       work(*member.bundle);
       done = true;
     } catch (const std::runtime_error& error) {
-      if (may_reload && reload_if_changed(number)) continue;
+      if (attempt < kMaxReads && reload_if_changed(number)) continue;
       faulty_.insert(number);
       on_fault_(member.path, error.what());
       break;

@@ -22,8 +22,9 @@ class BundleSet {
   using OnFault = std::function<void(const std::filesystem::path& file, const std::string& text)>;
 
   BundleSet() = default;
-  // Each place is a bundle or a folder of them.
-  BundleSet(const std::vector<std::filesystem::path>& places, OnFault on_fault);
+  // Each place is a bundle or a folder of them. For `settle_time`, see Options.
+  BundleSet(const std::vector<std::filesystem::path>& places, std::chrono::milliseconds settle_time,
+            OnFault on_fault);
 
   // The first sound copy of code, or the latest of a value. A miss looks at a few of the files, in
   // turn, and reads again those that have changed.
@@ -52,12 +53,14 @@ class BundleSet {
     std::int64_t revision;
   };
 
+  void read_keys(std::size_t number);
   void load(std::size_t number);
   bool reload_if_changed(std::size_t number);
   bool reload_some();
   bool read(std::size_t number, const std::function<void(Bundle&)>& work);
   std::optional<Entry> search(const Key& key);
 
+  std::chrono::milliseconds settle_time_{};
   OnFault on_fault_;
   std::vector<Member> members_;
   std::vector<std::size_t> open_;

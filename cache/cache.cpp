@@ -30,7 +30,8 @@ Cache::Cache(Options options) : options_(std::move(options)) {
   locked([&] {
     stores_ = open_stores(options_, [this](const std::string& text) { warn("damage", text); });
     if (!stores_.fallback.empty()) warn("location", stores_.fallback);
-    bundles_ = BundleSet(options_.bundles, std::bind_front(&Cache::warn, this));
+    bundles_ =
+        BundleSet(options_.bundles, options_.settle_time, std::bind_front(&Cache::warn, this));
   });
 }
 
@@ -107,7 +108,7 @@ std::optional<Hit> Cache::find(const Key& key, const Accept& accept) {
   });
 }
 
-bool Cache::put(Entry entry) {
+bool Cache::put(Entry entry, bool more_follow) {
   entry.imported = false;
   const auto shared = std::make_shared<const Entry>(std::move(entry));
   std::optional<Record> record;
@@ -120,7 +121,7 @@ bool Cache::put(Entry entry) {
   return locked([&] {
     const bool stored = write_store([&](Store& store) {
       if (fault) std::rethrow_exception(fault);
-      store.put(std::move(*record));
+      store.put(std::move(*record), more_follow);
       unerasable_.erase(shared->key);
     });
     memory_.put(shared);

@@ -45,8 +45,9 @@ class Cache {
   // may call back into the cache.
   std::optional<Hit> find(const Key& key, const Accept& accept = {});
 
-  // Adds or replaces an entry. When it returns true, the entry outlives this process.
-  bool put(Entry entry);
+  // Adds or replaces an entry. When it returns true, the entry outlives this process. With
+  // `more_follow`, the slow part of storing may be left to a later call.
+  bool put(Entry entry, bool more_follow = false);
 
   // Drops an entry that proved unusable. Bundles' copies are hidden from this object.
   void remove(const Key& key);

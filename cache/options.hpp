@@ -31,6 +31,10 @@ struct Options {
   // The holder of a key lock counts as stopped after this long with no sign of life.
   std::chrono::milliseconds stall_timeout{5000};
 
+  // A store or bundle that seems damaged may be in the middle of being copied. It is waited for
+  // until it has not changed for this long.
+  std::chrono::milliseconds settle_time{2000};
+
   // Told of each kind of fault once. It is called with no lock held, on the thread that met it.
   Warn warn;
 

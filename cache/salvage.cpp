@@ -42,15 +42,16 @@ class Reader {
   std::string_view rest_;
 };
 
-// The database's pages, each in its last committed version.
+// The database's pages: with its log, each in its last committed version.
 class Pages {
  public:
-  explicit Pages(const std::filesystem::path& database) : file_(File::open(database)) {
+  Pages(const std::filesystem::path& database, bool with_log) : file_(File::open(database)) {
     count_ = (file_status(database).value_or(FileStatus{}).size + kPageBytes - 1) / kPageBytes;
     const std::string log = database.string() + "-wal";
-    if (file_status(log)) index_log(log_.emplace(File::open(log)));
+    if (with_log && file_status(log)) index_log(log_.emplace(File::open(log)));
   }
 
+  bool has_log() const { return !logged_.empty(); }
   std::uint64_t bytes() const { return (count_ + logged_.size()) * kPageBytes; }
 
   void for_each(const std::function<void(std::string_view)>& visit) const {
@@ -144,11 +145,8 @@ class Row {
   std::array<std::string_view, kColumnCount> values_;
 };
 
-}  // namespace
-
-void salvage_records(const std::filesystem::path& database, const Visit& visit) {
+void visit_leaves(const Pages& pages, const Visit& visit) {
   constexpr std::uint64_t kTableLeaf = 0x0d;
-  const Pages pages(database);
   pages.for_each([&](std::string_view page) {
     if (Reader(page).big_endian(1) != kTableLeaf) return;
     const std::uint64_t cells = Reader(page, 3).big_endian(2);
@@ -158,6 +156,15 @@ void salvage_records(const std::filesystem::path& database, const Visit& visit) 
       if (const Record record = record_from(Row(payload)); is_sound(record)) visit(record);
     }
   });
+}
+
+}  // namespace
+
+void salvage_records(const std::filesystem::path& database, const Visit& visit) {
+  const Pages latest(database, /*with_log=*/true);
+  visit_leaves(latest, visit);
+  // The log may be that of another database, which this one was copied over.
+  if (latest.has_log()) visit_leaves(Pages(database, /*with_log=*/false), visit);
 }
 
 }  // namespace attnjit::cache

@@ -140,6 +140,10 @@ void Database::checkpoint_on_close() {
   sqlite3_db_config(handle_.get(), SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 0, nullptr);
 }
 
+void Database::checkpoint() noexcept {
+  sqlite3_wal_checkpoint_v2(handle_.get(), "main", SQLITE_CHECKPOINT_TRUNCATE, nullptr, nullptr);
+}
+
 void Database::raise(int code) const {
   std::string reason = sqlite3_errmsg(handle_.get());
   if (sqlite3_extended_errcode(handle_.get()) == SQLITE_IOERR_SHORT_READ) {

@@ -94,6 +94,8 @@ class Database {
   // Lets the last connection to close fold the log into the file. Off at first, so that closing
   // changes nothing in a file that turned out to be damaged or of a newer format.
   void checkpoint_on_close();
+  // Moves the log into the file and empties it, as far as other connections and the disk allow.
+  void checkpoint() noexcept;
 
  private:
   friend class Query;

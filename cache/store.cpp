@@ -11,7 +11,9 @@ namespace attnjit::cache {
 namespace {
 
 using std::chrono::milliseconds;
+using Clock = std::chrono::steady_clock;
 constexpr std::int64_t kMinute = 60'000'000;
+constexpr std::chrono::seconds kLongestCopy{30};
 
 // Thrown to undo a transaction that met no fault.
 struct Undo {};
@@ -67,12 +69,34 @@ Key memo_checksum(std::string_view name, std::string_view value) {
 
 }  // namespace
 
+// What looks like damage may be a copy that is under way, which a repair would ruin.
 template <typename Work>
-std::invoke_result_t<Work, Database&> Store::read(Work work) {
-  if (!writable() && file_.replaced()) file_.close();
-  for (bool may_repair = writable();; may_repair = false) {
+std::invoke_result_t<Work, Database&> Store::outlast_copies(Work work, bool wait) {
+  const auto start = Clock::now();
+  for (bool first = true;; first = false) {
     try {
       return work(file_.database());
+    } catch (const Damaged&) {
+      if (!wait) fail(ErrorCode::kStorage, "{} is damaged or being overwritten", path().string());
+      // Other jobs may keep a damaged store changing for ever, but they do not cut it short.
+      const bool waited_enough = Clock::now() - start > 2 * settle_time_ && !file_.cut_short();
+      if (!first && ((waited_enough && !file_.replaced()) || !file_.wait_for_change())) throw;
+    } catch (const Error&) {
+      // As when its folder was removed while it was being opened.
+      if (!wait || !file_.was_opened() || !file_.replaced()) throw;
+    }
+    if (Clock::now() - start > kLongestCopy) {
+      fail(ErrorCode::kStorage, "{} keeps being overwritten", path().string());
+    }
+    file_.start_afresh();
+  }
+}
+
+template <typename Work>
+std::invoke_result_t<Work, Database&> Store::read(Work work, bool wait) {
+  for (bool may_repair = writable();; may_repair = false) {
+    try {
+      return outlast_copies(work, wait);
     } catch (const Damaged& damage) {
       if (!may_repair) {
         fail(ErrorCode::kStorage, "{} is damaged: {}", path().string(), damage.what());
@@ -85,7 +109,8 @@ std::invoke_result_t<Work, Database&> Store::read(Work work) {
 Store::Store(const std::filesystem::path& directory, Access access, const Options& options,
              Warn on_repair, std::function<void()> make_directory)
     : timeout_(options.write_timeout * (options.must_store ? 10 : 1)),
-      file_(directory, access, timeout_, std::move(make_directory)),
+      settle_time_(options.settle_time),
+      file_(directory, access, timeout_, settle_time_, std::move(make_directory)),
       on_repair_(std::move(on_repair)),
       max_bytes_(options.max_store_bytes),
       must_store_(options.must_store) {
@@ -96,7 +121,15 @@ Store::~Store() { disconnect(); }
 
 void Store::disconnect() noexcept {
   if (uses_overdue_) flush_uses();
+  if (log_has_our_writes_) empty_log();
   file_.close();
+}
+
+void Store::empty_log() noexcept {
+  const auto start = Clock::now();
+  file_.empty_log();
+  log_has_our_writes_ = false;
+  empty_log_after_ = start + 10 * (Clock::now() - start);
 }
 
 void Store::repair(std::string_view cause) {
@@ -107,7 +140,7 @@ void Store::repair(std::string_view cause) {
                          file_.set_aside_path().filename().string()));
 }
 
-void Store::write(const std::function<void(Database&)>& work, bool wait) {
+void Store::write(const std::function<void(Database&)>& work, bool wait, bool more_follow) {
   // A process that was stopped in a write should cost a job one long wait, not one for each entry.
   milliseconds patience = last_write_failed_ && !must_store_ ? timeout_ / 50 : timeout_;
   if (wait) {
@@ -119,31 +152,38 @@ void Store::write(const std::function<void(Database&)>& work, bool wait) {
   for (int attempt = 0; !done; ++attempt) {
     if (attempt == 3) fail(ErrorCode::kStorage, "{} keeps being replaced", path().string());
     if (file_.replaced()) file_.close();
-    read([&](Database& database) {
+    const auto transact = [&](Database& database) {
       database.set_timeout(patience);
       const auto restore = [this](Database* used) { used->set_timeout(timeout_); };
       const std::unique_ptr<Database, decltype(restore)> guard(&database, restore);
       database.transaction([&] {
         done = !file_.replaced();
         if (!done) return;
+        if (file_.cut_short()) throw Damaged("it was cut short");
         for (const auto& [key, time] : uses_) {
           database.run("UPDATE entries SET used = ?1 WHERE key = ?2 AND used < ?1", time,
                        Blob{key.view()});
         }
         work(database);
       });
-    });
+    };
+    read(transact, wait);
   }
+  log_has_our_writes_ = true;
+  // Emptying flushes the disk, so in a run of writes it gets a tenth of the time. A command's run
+  // ends when it closes the store.
+  if (!(more_follow || must_store_) || Clock::now() >= empty_log_after_) empty_log();
   last_write_failed_ = false;
   uses_.clear();
   uses_overdue_ = false;
 }
 
 std::optional<Record> Store::find(const Key& key) {
-  const auto look = [&](Database& database) { return find_record(database, key); };
-  if (auto record = read(look); record || !file_.replaced()) return record;
-  file_.close();
-  return read(look);
+  for (int attempt = 1;; ++attempt) {
+    auto record = read([&](Database& database) { return find_record(database, key); });
+    // A file that was overwritten during the look may have hidden the record, or torn it.
+    if (attempt == 10 || (record && is_sound(*record)) || !file_.changed()) return record;
+  }
 }
 
 void Store::note_use(const Record& record) {
@@ -175,8 +215,8 @@ void Store::enforce_cap(Database& database, std::int64_t keep_from) const {
   require_within_cap(bytes_in_use(database));
 }
 
-void Store::put(Record record) {
-  write([&](Database& database) {
+void Store::put(Record record, bool more_follow) {
+  const auto add = [&](Database& database) {
     if (record.description.kind == Kind::kValue) {
       // The old value may come from a node whose clock runs ahead.
       const auto old = find_record(database, record.key);
@@ -188,7 +228,8 @@ void Store::put(Record record) {
     const std::int64_t time = now();
     write_record(database, record, /*imported=*/false, time);
     enforce_cap(database, time);
-  });
+  };
+  write(add, /*wait=*/true, more_follow);
 }
 
 ImportCounts Store::import(const std::function<void(const Visit&)>& source,
@@ -268,14 +309,18 @@ std::int64_t Store::clear() {
 Verdict Store::verify() {
   Verdict verdict;
   try {
-    Database& database = file_.database();
-    if (Query check = database.query("PRAGMA integrity_check(1)");
-        !check.next() || check.bytes(0) != "ok") {
-      throw Damaged("it fails SQLite's integrity check");
-    }
-    scan_records(database, Scan::kWhole, [&](const Record& record) {
-      ++(unseal(record) ? verdict.sound : verdict.damaged);
-    });
+    const auto check_all = [&](Database& database) {
+      if (Query check = database.query("PRAGMA integrity_check(1)");
+          !check.next() || check.bytes(0) != "ok") {
+        throw Damaged("it fails SQLite's integrity check");
+      }
+      Verdict counts;
+      scan_records(database, Scan::kWhole, [&](const Record& record) {
+        ++(unseal(record) ? counts.sound : counts.damaged);
+      });
+      return counts;
+    };
+    verdict = outlast_copies(check_all, /*wait=*/true);
   } catch (const Damaged& damage) {
     verdict.database_damaged = true;
     if (!writable()) return verdict;
@@ -291,7 +336,6 @@ Verdict Store::verify() {
 }
 
 void Store::for_each(bool with_data, const Visit& visit, const std::function<void()>& restart) {
-  if (file_.replaced()) file_.close();
   bool started = false;
   read([&](Database& database) {
     if (std::exchange(started, true) && restart) restart();

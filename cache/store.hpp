@@ -53,7 +53,8 @@ class Store {
 
   // Adds or replaces a record, and evicts the least recently used if the store outgrows its
   // cap. With Options::must_store it throws before it evicts what this object stored or found.
-  void put(Record record);
+  // For `more_follow`, see Cache::put().
+  void put(Record record, bool more_follow = false);
 
   // Takes in, as imported, all the records that `source` passes on; or none, if it throws.
   // `file_bytes` is the size of the bundles that it reads. If that is past the cap, the records are
@@ -85,20 +86,27 @@ class Store {
 
  private:
   template <typename Work>
-  std::invoke_result_t<Work, Database&> read(Work work);
-  void write(const std::function<void(Database&)>& work, bool wait = true);
+  std::invoke_result_t<Work, Database&> outlast_copies(Work work, bool wait);
+  template <typename Work>
+  std::invoke_result_t<Work, Database&> read(Work work, bool wait = true);
+  void write(const std::function<void(Database&)>& work, bool wait = true,
+             bool more_follow = false);
+  void empty_log() noexcept;
   void repair(std::string_view cause);
   void flush_uses() noexcept;
   void require_within_cap(std::int64_t bytes) const;
   void enforce_cap(Database& database, std::int64_t keep_from) const;
 
   std::chrono::milliseconds timeout_;
+  std::chrono::milliseconds settle_time_;
   StoreFile file_;
   Warn on_repair_;
   std::int64_t max_bytes_;
   bool must_store_;
   std::int64_t opened_at_ = now();
   bool last_write_failed_ = false;
+  bool log_has_our_writes_ = false;
+  std::chrono::steady_clock::time_point empty_log_after_;
 
   std::unordered_map<Key, std::int64_t> uses_;
   bool uses_overdue_ = false;

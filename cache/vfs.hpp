@@ -9,6 +9,8 @@ namespace attnjit::cache {
 // user, and deletes the live log. This VFS takes open file description locks on the same bytes, so
 // it still excludes, and is excluded by, any other SQLite.
 //
+// It maps no file: see LogIndex.
+//
 // A forked child shares such locks, so no connection may be open across a fork.
 const char* vfs_with_lasting_locks();
 

@@ -188,7 +188,7 @@ Code Jit::compile_and_store(const Request& request, const cache::Key& content,
         cache::Entry{make_key(content, tools.version()), std::move(description),
                      entry_bytes(request, std::move(reply))});
     // The host's files and environment may have changed the code, which the key would not show.
-    if (in_worker) cache_.put(*entry);
+    if (in_worker) cache_.put(*entry, /*more_follow=*/compiling_ > 0);
     return {std::move(entry), Origin::kCompiled};
   }
   ++compile_failures_;
@@ -198,6 +198,9 @@ Code Jit::compile_and_store(const Request& request, const cache::Key& content,
 
 std::pair<Reply, bool> Jit::compile(Installation& tools, const Request& request,
                                     WithoutWorker fallback) {
+  ++compiling_;
+  const auto leave = [](std::atomic<int>* count) { --*count; };
+  const std::unique_ptr<std::atomic<int>, decltype(leave)> counted(&compiling_, leave);
   const Request order = adapted(request, parse_runtime_version(tools.version()));
   try {
     return {compile_in_worker(tools.workers(), order), true};

@@ -116,6 +116,7 @@ class Jit {
   cache::Cache cache_;
   std::atomic<bool> cancelled_ = false;
   std::atomic<bool> warned_in_process_ = false;
+  std::atomic<int> compiling_ = 0;  // threads
   std::atomic<int> cuda_driver_major_ = 0;
   std::atomic<uint64_t> memory_hits_ = 0, store_hits_ = 0, bundle_hits_ = 0;
   std::atomic<uint64_t> compiles_ = 0, compile_failures_ = 0, workers_started_ = 0;

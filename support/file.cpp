@@ -197,6 +197,12 @@ std::optional<FileStatus> file_status(const fs::path& path) {
                     .changed_ns = status.st_ctim.tv_sec * 1'000'000'000 + status.st_ctim.tv_nsec};
 }
 
+bool FileStatus::changed_within(std::chrono::nanoseconds span) const {
+  const auto now = std::chrono::system_clock::now().time_since_epoch();
+  // A file server's clock may run ahead of ours.
+  return std::chrono::abs(now - std::chrono::nanoseconds(changed_ns)) < span;
+}
+
 bool is_folder(const fs::path& path) {
   std::error_code ignored;
   return fs::is_directory(path, ignored);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -87,6 +88,8 @@ struct FileStatus {
   bool regular;
   std::int64_t changed_ns;  // moves even when a copy keeps the time of modification
   bool operator==(const FileStatus&) const = default;
+
+  bool changed_within(std::chrono::nanoseconds span) const;
 };
 
 // Follows links. Gives nothing if the file is absent or out of reach.

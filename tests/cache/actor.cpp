@@ -30,7 +30,7 @@ int main(int argc, char** argv) {
   for (int number = first; number < first + std::stoi(args.at(4)); ++number) {
     const Entry entry = test::sample(number, target, runtime);
     if (verb == "put") {
-      if (!cache.put(entry)) return 1;
+      if (!cache.put(entry, /*more_follow=*/true)) return 1;
     } else if (const auto hit = cache.find(entry.key)) {
       if (hit->entry->bytes != entry.bytes) return 1;
       std::puts(hit->layer == Layer::kBundle ? "bundle" : "store");

@@ -59,7 +59,7 @@ TEST_CASE("flipped bits and truncations in a store never give wrong bytes") {
     {
       Cache cache(box.options);
       for (int number = 0; number < 12; ++number) {
-        if (has(cache, number) || cache.put(sample(number))) continue;
+        if (has(cache, number) || cache.put(sample(number), /*more_follow=*/true)) continue;
         FAIL(box.warnings.back());
       }
     }
@@ -79,7 +79,7 @@ TEST_CASE("flipped bits and truncations in a store never give wrong bytes") {
 TEST_CASE("flipped bits and truncations in a bundle never give wrong bytes or half an import") {
   Sandbox box;
   const fs::path file = box.make_bundle("a.bundle", samples(8));
-  Options in_place;
+  Options in_place{.settle_time = 0s};
   in_place.bundles = {file};
   const Stores stores = box.stores();
   int refused = 0;
@@ -134,7 +134,10 @@ TEST_CASE("a repair keeps the entries that were only in the log") {
   Sandbox box;
   REQUIRE(Child([&] {
             Cache cache(box.options);
-            for (const Entry& entry : samples(30)) cache.put(entry);
+            // A read that stays open keeps the log from being emptied.
+            Database reader(box.store_file(), Database::Mode::kShared);
+            reader.script("BEGIN; SELECT * FROM entries");
+            for (const Entry& entry : samples(30)) cache.put(entry, /*more_follow=*/true);
             _exit(0);
           }).succeeds());
   overwrite(box.store_file(), "");

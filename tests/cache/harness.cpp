@@ -32,6 +32,7 @@ Sandbox::Sandbox() {
   options.directory = root / "cache";
   options.temp_directories = {root / "tmp"};
   options.write_timeout = 60s;  // the tests of time-outs set their own
+  options.settle_time = 0s;     // and those of copies
   options.warn = [this](const std::string& text) { warnings.push_back(text); };
 }
 
@@ -43,7 +44,7 @@ Sandbox::~Sandbox() {
 
 void Sandbox::fill(int count) const {
   Cache cache(options);
-  for (const Entry& entry : samples(count)) must(cache.put(entry));
+  for (const Entry& entry : samples(count)) must(cache.put(entry, /*more_follow=*/true));
 }
 
 fs::path Sandbox::make_bundle(const std::string& name, const std::vector<Entry>& entries) const {

@@ -144,7 +144,8 @@ int clear(const Context& context) {
         !file_status(cache::StoreFile::database_in(folder))) {
       throw;
     }
-    cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout, {});
+    cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout,
+                          options.settle_time, {});
     file.remove();
     print_warning(fmt::format("{}; removed the whole file", error.what()));
     if (context.json) {
