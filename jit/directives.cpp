@@ -2,10 +2,13 @@
 
 #include <algorithm>
 
+#include "support/error.hpp"
+
 namespace attnjit::jit {
 namespace {
 
 constexpr std::string_view kBlanks = " \t\v\f";
+constexpr std::string_view kProbes[] = {"__has_include", "__has_include_next", "__has_embed"};
 
 void skip_blanks(std::string_view& text) {
   text.remove_prefix(std::min(text.find_first_not_of(kBlanks), text.size()));
@@ -56,12 +59,13 @@ std::string take_code_line(std::string_view& text) {
   return line;
 }
 
-void add_probes(std::string_view line, std::vector<Include>& includes) {
-  for (size_t at = 0; (at = line.find("__has_include")) != std::string_view::npos;) {
+void add_probes(std::string_view line, bool from_macro, std::vector<Include>& includes) {
+  for (size_t at = 0; (at = line.find("__has_")) != std::string_view::npos;) {
     line.remove_prefix(at);
-    const bool next = take_word(line).ends_with("_next");
+    const std::string_view word = take_word(line);
+    const bool next = word.ends_with("_next");
     skip_blanks(line);
-    if (!line.starts_with('(')) continue;
+    if (std::ranges::count(kProbes, word) == 0 || !line.starts_with('(')) continue;
     size_t end = 1;
     for (int depth = 1; end < line.size(); ++end) {
       depth += (line[end] == '(') - (line[end] == ')');
@@ -69,43 +73,67 @@ void add_probes(std::string_view line, std::vector<Include>& includes) {
     }
     std::string_view operand = line.substr(1, end - 1);
     skip_blanks(operand);
-    includes.push_back({std::string(operand), next, /*probe=*/true});
+    includes.push_back({std::string(operand), next, /*probe=*/true, from_macro});
     line.remove_prefix(end);
   }
 }
 
+[[noreturn]] void refuse_probe(std::string_view text) {
+  fail(ErrorCode::kUnsupported,
+       "cannot tell which headers '{}' asks about, since its macros expand in too many ways: write "
+       "__has_include with the header's plain name",
+       text.substr(0, 200));
+}
+
 }  // namespace
 
-std::vector<Include> Directives::read(std::string_view text) {
-  std::vector<Include> includes;
+Scan Directives::read(std::string_view text) {
+  Scan scan;
   const std::string joined = spliced(text);
   for (std::string_view rest = joined; !rest.empty();) {
     const std::string code = take_code_line(rest);
     std::string_view line = code;
     skip_blanks(line);
-    if (!line.starts_with('#')) continue;
-    line.remove_prefix(1);
+    // NVRTC takes a probe outside a directive too.
+    add_probes(line, /*from_macro=*/false, scan.includes);
+    if (!line.starts_with('#') && !line.starts_with("%:")) continue;
+    line.remove_prefix(line[0] == '#' ? 1 : 2);
     const std::string_view directive = take_word(line);
     skip_blanks(line);
     if (directive == "include" || directive == "include_next" || directive == "import") {
-      includes.push_back({std::string(line), directive == "include_next"});
-    } else {
-      if (directive == "define") define(line);
-      add_probes(line, includes);
+      scan.includes.push_back({std::string(line), directive == "include_next"});
+    } else if (directive == "define") {
+      define(line);
+    } else if (directive == "if" || directive == "elif") {
+      scan.conditions.emplace_back(line);
     }
   }
-  return includes;
+  return scan;
 }
 
 void Directives::define(std::string_view definition) {
   std::vector<std::string>& known = macros_[std::string(take_word(definition))];
   if (std::ranges::find(known, definition) == known.end()) known.emplace_back(definition);
+  probing_words_.clear();
+}
+
+std::vector<Include> Directives::probes_behind_macros(std::string_view condition) {
+  if (probing_words_.empty()) {
+    probing_words_ = words_that_lead_to({std::begin(kProbes), std::end(kProbes)}, macros_);
+  }
+  const Expansions expanded = expansions_toward(probing_words_, condition, macros_);
+  if (!expanded.complete) refuse_probe(condition);
+  std::vector<Include> probes;
+  for (const std::string& text : expanded.texts) add_probes(text, /*from_macro=*/true, probes);
+  return probes;
 }
 
 std::set<std::string> Directives::spellings(const Include& include) const {
+  const Expansions expanded = include.computed() ? expansions(include.operand, macros_)
+                                                 : Expansions{.texts = {include.operand}};
+  if (include.probe && !expanded.complete) refuse_probe(include.operand);
   std::set<std::string> found;
-  for (const std::string& text :
-       include.computed() ? expansions(include.operand, macros_) : std::set{include.operand}) {
+  for (const std::string& text : expanded.texts) {
     if (!text.starts_with('"') && !text.starts_with('<')) continue;
     const size_t end = text.find(text[0] == '<' ? '>' : '"', 1);
     if (end != std::string::npos && end > 1) found.insert(text.substr(0, end + 1));

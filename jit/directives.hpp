@@ -12,17 +12,25 @@
 namespace attnjit::jit {
 
 struct Include {
-  std::string operand;  // "a.h" or <a.h> with its marks, or else macros
-  bool next = false;    // #include_next
-  bool probe = false;   // __has_include
+  std::string operand;      // "a.h" or <a.h> with its marks, or else macros
+  bool next = false;        // #include_next
+  bool probe = false;       // __has_include
+  bool from_macro = false;  // so macros count even between the marks
 
-  bool computed() const { return !operand.starts_with('"') && !operand.starts_with('<'); }
+  bool computed() const {
+    return from_macro || (!operand.starts_with('"') && !operand.starts_with('<'));
+  }
+};
+
+struct Scan {
+  std::vector<Include> includes;
+  std::vector<std::string> conditions;  // what follows each #if and #elif
 };
 
 class Directives {
  public:
-  // Gives the text's includes, and notes its macros.
-  std::vector<Include> read(std::string_view text);
+  // Gives the text's includes and conditions, and notes its macros.
+  Scan read(std::string_view text);
 
   // Notes what follows a #define.
   void define(std::string_view definition);
@@ -31,8 +39,15 @@ class Directives {
   // noted so far.
   std::set<std::string> spellings(const Include& include) const;
 
+  // The probes that macros may make of a condition, likewise.
+  //
+  // An include that is missed fails to compile, but a probe is just false. So for a probe, both of
+  // these throw Error(kUnsupported) where they would have to give up.
+  std::vector<Include> probes_behind_macros(std::string_view condition);
+
  private:
   Macros macros_;
+  Words probing_words_;  // empty until it is needed, and after each new definition
 };
 
 }  // namespace attnjit::jit

@@ -1,5 +1,7 @@
 #include "jit/includes.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <deque>
 #include <map>
@@ -32,6 +34,28 @@ std::string include_line(const std::string& name) {
                                              : fmt::format("#include <{}>\n", name);
 }
 
+// The names below `folder` that fit a pattern for fnmatch().
+std::vector<fs::path> names_matching(const fs::path& folder, const fs::path& pattern) {
+  std::vector<fs::path> names(1);
+  for (const fs::path& step : pattern) {
+    std::vector<fs::path> longer;
+    for (const fs::path& name : names) {
+      if (step.native().find_first_of("*\\") == std::string::npos) {
+        longer.push_back(name / step);
+        continue;
+      }
+      std::error_code error;
+      for (fs::directory_iterator item(folder / name, error), end; item != end;
+           item.increment(error)) {
+        const fs::path last = item->path().filename();
+        if (fnmatch(step.c_str(), last.c_str(), 0) == 0) longer.push_back(name / last);
+      }
+    }
+    names = std::move(longer);
+  }
+  return names;
+}
+
 class Gatherer {
  public:
   Gatherer(Request& request, const SearchPath& search) : request_(request) {
@@ -39,7 +63,7 @@ class Gatherer {
       given_[fs::path(header.name).lexically_normal()] = &header.text;
     }
     for (const fs::path& folder : search.folders) {
-      const fs::path real = real_path(folder);
+      const fs::path real = real_path(user_path(folder.native()));
       if (!real.empty() && std::ranges::count(folders_, real) == 0) folders_.push_back(real);
     }
     read_options();
@@ -55,12 +79,20 @@ class Gatherer {
     for (size_t scanned = 0; scanned < units_.size();) {
       for (; scanned < units_.size(); ++scanned) {
         Unit& unit = units_[scanned];
-        for (Include& include : directives_.read(unit.text)) {
+        request_.open_includes |= names_runtime_macro(unit.text);
+        Scan scan = directives_.read(unit.text);
+        unit.conditions = std::move(scan.conditions);
+        for (Include& include : scan.includes) {
           include.computed() ? unit.computed.push_back(std::move(include)) : follow(unit, include);
         }
       }
       for (size_t i = 0; i < scanned; ++i) {
         for (const Include& include : units_[i].computed) follow(units_[i], include);
+        for (const std::string& condition : units_[i].conditions) {
+          for (const Include& probe : directives_.probes_behind_macros(condition)) {
+            follow(units_[i], probe);
+          }
+        }
       }
     }
     if (files_.empty()) return;
@@ -75,6 +107,7 @@ class Gatherer {
     fs::path place;                 // the same without "..", or a given header's name
     const Unit* same_as = nullptr;  // a link led to this file before
     std::vector<Include> computed;
+    std::vector<std::string> conditions;
   };
 
   struct Edge {
@@ -92,6 +125,7 @@ class Gatherer {
         if (option.starts_with(prefix)) definition = option.substr(prefix.size());
       }
       previous = option;
+      request_.open_includes |= names_runtime_macro(option);
       if (definition.empty()) {
         request_.open_includes |= option.find_first_of("./") != std::string::npos;
       } else if (const size_t sign = definition.find('='); sign != std::string::npos) {
@@ -107,11 +141,34 @@ class Gatherer {
     for (const std::string& spelling : directives_.spellings(include)) {
       const std::string name = spelling.substr(1, spelling.size() - 2);
       const bool quoted = spelling[0] == '"';
-      const Unit* to = include.next ? find_all(name) : find(from, name, quoted);
-      request_.open_includes |= name[0] == '/' || (to == nullptr && !is_runtime_header(name));
-      if (to != nullptr || !quoted || include.probe) edges_.push_back({&from, name, quoted, to});
-      needs_tree_ |= include.next && to != nullptr;
+      follow_name(from, include, name, quoted);
+      const auto pattern =
+          include.probe && include.computed() ? with_any_numbers(name) : std::nullopt;
+      if (!pattern) continue;
+      for (const fs::path& match : names_in_reach(from, *pattern)) {
+        follow_name(from, include, match, quoted);
+      }
     }
+  }
+
+  void follow_name(const Unit& from, const Include& include, const std::string& name, bool quoted) {
+    const Unit* to = include.next ? find_all(name) : find(from, name, quoted);
+    request_.open_includes |= name[0] == '/' || (to == nullptr && !is_runtime_header(name));
+    if (to != nullptr || !quoted || include.probe) edges_.push_back({&from, name, quoted, to});
+    needs_tree_ |= include.next && to != nullptr;
+  }
+
+  std::set<fs::path> names_in_reach(const Unit& from, const std::string& pattern) const {
+    std::set<fs::path> names;
+    std::vector<fs::path> folders = folders_;
+    folders.push_back(from.path.parent_path());
+    for (const fs::path& folder : folders) {
+      for (fs::path& name : names_matching(folder, pattern)) names.insert(std::move(name));
+    }
+    for (const auto& [name, text] : given_) {
+      if (fnmatch(pattern.c_str(), name.c_str(), 0) == 0) names.insert(name);
+    }
+    return names;
   }
 
   const Unit* find(const Unit& from, const fs::path& name, bool quoted) {

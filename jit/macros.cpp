@@ -1,5 +1,7 @@
 #include "jit/macros.hpp"
 
+#include <fnmatch.h>
+
 #include <algorithm>
 #include <utility>
 
@@ -35,20 +37,66 @@ std::string text_of(const Tokens& tokens) {
   return text;
 }
 
+std::vector<std::string_view> words_in(std::string_view text) {
+  std::vector<std::string_view> words;
+  for (size_t length = 0; !text.empty(); text.remove_prefix(std::max<size_t>(length, 1))) {
+    length = word_length(text);
+    if (length > 0) words.push_back(text.substr(0, length));
+  }
+  return words;
+}
+
+// Pasting may make a longer word of this one.
+bool starts_any(std::string_view word, const Words& words) {
+  const auto next = words.lower_bound(word);
+  return next != words.end() && next->starts_with(word);
+}
+
+// Past a name and the brackets that follow it.
+template <typename Iterator>
+Iterator end_of_use(Iterator name, Iterator end) {
+  Iterator token = name + 1;
+  for (int depth = 0; token != end && (depth > 0 || token->text == "("); ++token) {
+    depth += (token->text == "(") - (token->text == ")");
+  }
+  return token;
+}
+
+template <typename Iterator>
+bool may_lead(Iterator first, Iterator last, const Words& leads) {
+  return std::any_of(first, last,
+                     [&](const Token& token) { return starts_any(token.text, leads); });
+}
+
 // Expands under one choice of definitions after another.
 class Expander {
  public:
   explicit Expander(const Macros& macros) : macros_(macros) {}
 
-  Tokens expand(const Tokens& input) {
+  // Adds what the tokens expand to under each choice. With `leads`, see expansions_toward().
+  void expand_all(const Tokens& tokens, const Words* leads, Expansions& results) {
+    for (int choice = 0; choice < kMaxChoices; ++choice) {
+      results.texts.insert(text_of(expand(tokens, leads)));
+      results.complete &= steps_left_ > 0;
+      if (!next_choice()) return;
+    }
+    results.complete = false;
+  }
+
+  Tokens expand(const Tokens& input, const Words* leads = nullptr) {
     Tokens output, ahead(input.rbegin(), input.rend());
     while (!ahead.empty() && --steps_left_ > 0) {
+      const auto macro = macros_.find(ahead.back().text);
+      const bool wanted =
+          macro != macros_.end() &&
+          (leads == nullptr ||
+           may_lead(ahead.rbegin(), end_of_use(ahead.rbegin(), ahead.rend()), *leads));
       Token token = std::move(ahead.back());
       ahead.pop_back();
-      const auto macro = macros_.find(token.text);
-      const bool visible =
-          macro != macros_.end() && std::ranges::count(token.hidden, token.text) == 0;
+      const bool visible = wanted && std::ranges::count(token.hidden, token.text) == 0;
       const std::string* definition = visible ? chosen(macro->second) : nullptr;
+      // Undefined, it would lead nowhere, and the rest would be expanded all over again.
+      if (visible && definition == nullptr && leads != nullptr) return {};
       const bool function = definition != nullptr && definition->starts_with('(');
       if (definition == nullptr || (function && (ahead.empty() || ahead.back().text != "("))) {
         output.push_back(std::move(token));
@@ -85,6 +133,18 @@ class Expander {
     auto choice = std::ranges::find(choices_, &definitions, &Choice::first);
     if (choice == choices_.end()) choice = choices_.emplace(choice, &definitions, 0);
     return choice->second < definitions.size() ? &definitions[choice->second] : nullptr;
+  }
+
+  // A name that one of the compiler's macros was pasted into may turn out to be any that fits.
+  void guess_name(std::string& name) {
+    const auto pattern = with_any_numbers(name);
+    if (!pattern) return;
+    const auto [guesses, is_new] = guesses_.try_emplace(name);
+    for (auto macro = macros_.begin(); is_new && macro != macros_.end(); ++macro) {
+      if (fnmatch(pattern->c_str(), macro->first.c_str(), 0) != 0) continue;
+      guesses->second.push_back(macro->first);
+    }
+    if (const std::string* guess = chosen(guesses->second)) name = *guess;
   }
 
   // Removes the parameters from a definition, and the arguments from the tokens ahead.
@@ -132,28 +192,79 @@ class Expander {
       left_is_empty = part.empty() && !joins;
       if (part.empty()) continue;
       part.front().spaced = spaced;
-      if (joins) result.back().text += part.front().text.substr(0, kMaxPastedBytes);
+      if (joins) {
+        result.back().text += part.front().text.substr(0, kMaxPastedBytes);
+        if (following != "##") guess_name(result.back().text);
+      }
       result.insert(result.end(), part.begin() + joins, part.end());
     }
+    if (std::ssize(result) >= steps_left_) steps_left_ = 0;
     return result;
   }
 
   const Macros& macros_;
+  std::map<std::string, std::vector<std::string>> guesses_;
   std::vector<Choice> choices_;
   int steps_left_ = kMaxSteps;
 };
 
 }  // namespace
 
-std::set<std::string> expansions(std::string_view text, const Macros& macros) {
-  const Tokens tokens = tokens_of(text);
-  std::set<std::string> results;
-  Expander expander(macros);
-  for (int choice = 0; choice < kMaxChoices; ++choice) {
-    results.insert(text_of(expander.expand(tokens)));
-    if (!expander.next_choice()) break;
+Expansions expansions(std::string_view text, const Macros& macros) {
+  Expansions results;
+  Expander(macros).expand_all(tokens_of(text), nullptr, results);
+  return results;
+}
+
+Words words_that_lead_to(Words words, const Macros& macros) {
+  const auto mentions_one = [&](std::string_view text) {
+    const size_t body = text.starts_with('(') ? std::min(text.find(')'), text.size()) : 0;
+    const std::vector<std::string_view> parameters = words_in(text.substr(0, body));
+    return std::ranges::any_of(words_in(text.substr(body)), [&](std::string_view word) {
+      return starts_any(word, words) && std::ranges::count(parameters, word) == 0;
+    });
+  };
+  for (size_t known = 0; known != words.size();) {
+    known = words.size();
+    for (const auto& [name, definitions] : macros) {
+      if (!words.contains(name) && std::ranges::any_of(definitions, mentions_one))
+        words.insert(name);
+    }
+  }
+  return words;
+}
+
+Expansions expansions_toward(const Words& leads, std::string_view condition, const Macros& macros) {
+  Expansions results;
+  const Tokens tokens = tokens_of(condition);
+  // One use at a time, so that their choices do not multiply.
+  for (auto name = tokens.begin(); name != tokens.end();) {
+    const auto end = macros.contains(name->text) ? end_of_use(name, tokens.end()) : name + 1;
+    if (macros.contains(name->text) && may_lead(name, end, leads)) {
+      Expander(macros).expand_all({name, end}, &leads, results);
+    }
+    name = end;
   }
   return results;
+}
+
+std::optional<std::string> with_any_numbers(std::string_view text) {
+  std::string pattern;
+  bool found = false;
+  while (!text.empty()) {
+    const bool own = text.starts_with("__") || text.starts_with("HIP") || text.starts_with("CUDA");
+    // In "name___LINE__", the macro starts at the second underscore.
+    if (own && !text.starts_with("___")) {
+      found = true;
+      pattern += "[0-9]*";
+      text.remove_prefix(word_length(text));
+      continue;
+    }
+    if (std::string_view("*?[\\").find(text[0]) != std::string_view::npos) pattern += '\\';
+    pattern += text[0];
+    text.remove_prefix(1);
+  }
+  return found ? std::optional(pattern) : std::nullopt;
 }
 
 size_t word_length(std::string_view text) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -11,9 +12,26 @@ namespace attnjit::jit {
 // For each name, what follows it in each of its #define lines.
 using Macros = std::map<std::string, std::vector<std::string>, std::less<>>;
 
-// What `text` expands to, with each macro undefined or under any one of its definitions. It gives
-// up on a text with thousands of choices or tokens, and then returns what it has.
-std::set<std::string> expansions(std::string_view text, const Macros& macros);
+struct Expansions {
+  std::set<std::string> texts;
+  bool complete = true;  // false if there were thousands of choices or tokens
+};
+
+// What `text` expands to, with each macro undefined or under any one of its definitions.
+Expansions expansions(std::string_view text, const Macros& macros);
+
+using Words = std::set<std::string, std::less<>>;
+
+// `words`, and the macros whose expansion may hold one of them.
+Words words_that_lead_to(Words words, const Macros& macros);
+
+// Expands only what may lead to one of `leads`, which words_that_lead_to() gave. Each text is for
+// one use of a macro in the condition, with its arguments.
+Expansions expansions_toward(const Words& leads, std::string_view condition, const Macros& macros);
+
+// The compiler's own macros, such as __CUDA_ARCH__, stand for numbers that only it knows. This
+// gives a pattern for fnmatch() with any number in their place, or nothing if the text has none.
+std::optional<std::string> with_any_numbers(std::string_view text);
 
 // The length of the name or number, or of the one-line string or character, that starts the text.
 // Zero if there is none.

@@ -21,7 +21,7 @@ void validate_option(std::string_view option) {
   };
   // The worker would find none of these files, but the compilers are silent about some.
   if (starts_with_any({"-I", "-include", "--include", "--pre-include", "-imacros", "-isystem",
-                       "-iquote", "-idirafter", "@"})) {
+                       "-iquote", "-idirafter", "--embed-dir", "@"})) {
     fail(ErrorCode::kInvalidArgument,
          "the option '{}' reads files that the cache key would not cover: pass them as headers, or "
          "give their folder with the command's own -I or in the C API's include_dirs",

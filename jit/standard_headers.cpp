@@ -13,22 +13,45 @@ namespace attnjit::jit {
 namespace {
 
 // Each is <name.h> and <cname>. The other files of standard/ have C++ names alone.
-constexpr std::string_view kCHeaders[] = {"assert", "float", "limits", "math", "stddef", "stdint"};
+constexpr std::string_view kCHeaders[] = {"assert",  "float",  "limits", "math",
+                                          "stdbool", "stddef", "stdint", "stdlib"};
 
 // All that device code can use of these is built in, or is in <stddef.h>.
-constexpr std::string_view kBuiltInC[] = {"stdbool", "stdio", "stdlib", "string"};
-constexpr std::string_view kBuiltInHip[] = {
-    "channel_descriptor", "device_functions", "driver_types",           "hip_bfloat16",
-    "hip_common",         "hip_complex",      "hip_cooperative_groups", "hip_fp16",
-    "hip_math_constants", "hip_runtime",      "hip_runtime_api",        "hip_texture_types",
-    "hip_vector_types",   "hip_version",      "library_types",          "math_functions",
-    "surface_types",      "texture_types"};
-constexpr std::string_view kBuiltInCuda[] = {"cuda",
-                                             "cuda_runtime",
-                                             "cuda_runtime_api",
-                                             "device_launch_parameters",
-                                             "vector_functions",
+constexpr std::string_view kBuiltInC[] = {"stdio", "string"};
+constexpr std::string_view kBuiltInCuda[] = {"cuda_runtime", "cuda_runtime_api",
+                                             "device_launch_parameters", "vector_functions",
                                              "vector_types"};
+constexpr const char* kCudaHeader =
+    "#ifndef CUDA_VERSION\n"
+    "#define CUDA_VERSION (__CUDACC_VER_MAJOR__ * 1000 + __CUDACC_VER_MINOR__ * 10)\n"
+    "#endif\n";
+
+// Each has the macros that ROCm's own adds to hiprtc's. hip_runtime.h has the version too, as it
+// does under hipcc.
+struct HipHeader {
+  std::string_view name;
+  std::string_view guard;  // by which a source may ask whether it was included
+  bool has_version = false;
+};
+constexpr HipHeader kBuiltInHip[] = {
+    {"channel_descriptor", "HIP_INCLUDE_HIP_CHANNEL_DESCRIPTOR_H"},
+    {"device_functions", "HIP_INCLUDE_HIP_DEVICE_FUNCTIONS_H"},
+    {"driver_types"},
+    {"hip_bfloat16"},
+    {"hip_common"},
+    {"hip_complex", "HIP_INCLUDE_HIP_HIP_COMPLEX_H"},
+    {"hip_cooperative_groups", "HIP_INCLUDE_HIP_HIP_COOPERATIVE_GROUP_H", true},
+    {"hip_fp16", "HIP_INCLUDE_HIP_HIP_FP16_H"},
+    {"hip_math_constants", "HIP_MATH_CONSTANTS_H"},
+    {"hip_runtime", "", true},
+    {"hip_runtime_api", "", true},
+    {"hip_texture_types", "HIP_INCLUDE_HIP_HIP_TEXTURE_TYPES_H"},
+    {"hip_vector_types"},
+    {"hip_version", "", true},
+    {"library_types"},
+    {"math_functions"},
+    {"surface_types"},
+    {"texture_types"}};
 
 std::string_view between(std::string_view text, std::string_view before, std::string_view after) {
   const size_t start = text.find(before);
@@ -59,10 +82,14 @@ std::vector<Header> standard_headers(Platform platform) {
   for (const std::string_view name : kBuiltInC) add_c(name, "#include <stddef.h>\n");
   if (platform == Platform::kCuda) {
     for (const std::string_view name : kBuiltInCuda) headers.push_back({fmt::format("{}.h", name)});
+    headers.push_back({"cuda.h", kCudaHeader});
     return headers;
   }
-  for (const std::string_view name : kBuiltInHip) {
-    headers.push_back({fmt::format("hip/{}.h", name), "#include <attnjit_integers>\n"});
+  for (const HipHeader& header : kBuiltInHip) {
+    std::string text = "#include <attnjit_integers>\n";
+    if (!header.guard.empty()) text += fmt::format("#define {}\n", header.guard);
+    if (header.has_version) text += "#include <attnjit_hip_version>\n";
+    headers.push_back({fmt::format("hip/{}.h", header.name), std::move(text)});
   }
   return headers;
 }
@@ -83,6 +110,11 @@ const cache::Key& standard_headers_digest() {
 bool is_runtime_header(std::string_view name) {
   return name == "hip/hip_runtime.h" || name == "hip/hip_fp16.h" || name == "hip/hip_bfloat16.h" ||
          name == "cuda_runtime.h";
+}
+
+bool names_runtime_macro(std::string_view text) {
+  const auto names = [&](std::string_view macro) { return text.find(macro) != text.npos; };
+  return names("HIP_VERSION") || names("__HIP_HAS_GET_PCH") || names("HIP_INCLUDE_HIP_");
 }
 
 std::string missing_header_advice(std::string_view log) {

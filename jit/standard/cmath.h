@@ -13,6 +13,17 @@
 #define HUGE_VALF ATTNJIT_FLOAT_OF(0x7f800000)
 #endif
 
+#ifndef FP_NAN
+#define FP_NAN 0
+#define FP_INFINITE 1
+#define FP_ZERO 2
+#define FP_SUBNORMAL 3
+#define FP_NORMAL 4
+#endif
+
+#define MATH_ERRNO 1
+#define MATH_ERREXCEPT 2
+
 #ifndef M_PI
 #define M_E 2.71828182845904523536
 #define M_LOG2E 1.44269504088896340736

@@ -245,16 +245,16 @@ def test_macros_without_end_do_not_hold_the_scan_up(cli):
 
 @pytest.mark.parametrize("arch", ["gfx942", "sm_80"])
 def test_the_compiler_sees_no_file_that_the_scan_missed(cli, arch):
-    # Only the compiler knows that __LINE__ is 3 and 6.
+    # Only the compiler knows that __LINE__ is 6.
     name = f"STRING({cli.folder}/__LINE__/size.h)"
     source = f"""#define STRING_(x) #x
 #define STRING(x) STRING_(x)
-#if __has_include({name}) || __has_include(<sys/types.h>)
+#if __has_include(<sys/types.h>)
 #error the host is in sight
 #endif
 #include {name}
 """
-    write(cli, {f"{line}/size.h": "#define SIZE 16" for line in (3, 6)})
+    write(cli, {"6/size.h": "#define SIZE 16"})
     error = cli("compile", "-", "--arch", arch, input=source + SIZED, status=1).stderr
     assert "in sight" not in error and f"holds {cli.folder}/6/size.h" in error
 

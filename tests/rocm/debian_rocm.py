@@ -16,6 +16,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 LOADER = "ld-linux-x86-64.so.2"
+LIBRARIES = "usr/lib/x86_64-linux-gnu"
 BASE_SUITE = "forky"
 
 # The suite that has each release, and its libraries' major version. The suites move, so no
@@ -66,13 +67,13 @@ class _Apt:
         names = {need.split()[0] for need in needs.split(",") if need}
         return {n for n in names if re.match("z?lib", n) and not n.endswith(("-dev", "-common"))}
 
-    def unpack(self, packages: list[str], destination: Path) -> None:
+    def unpack(self, packages: list[str], destination: Path, part: str = LIBRARIES) -> None:
         with tempfile.TemporaryDirectory(dir=self.folder) as name:
             work = Path(name)
             _output("apt-get", *self.options, "download", *packages, cwd=work)
             for package in work.glob("*.deb"):
                 _output("dpkg-deb", "--extract", package, work)
-            (work / "usr/lib/x86_64-linux-gnu").rename(destination)
+            (work / part).rename(destination)
 
 
 def _download(release: str, folder: Path) -> None:
@@ -106,6 +107,16 @@ class Rocm:
             if not (home / release).exists():
                 _download(release, home / release)
         return cls(home / release)
+
+    def headers(self) -> Path:
+        """The release's `include` folder, downloaded unless it is there. It is not in the prefix."""
+        folder = self.prefix.with_name(f"{self.prefix.name}-include")
+        if not folder.exists():
+            suite, _ = RELEASES[self.prefix.name]
+            with tempfile.TemporaryDirectory(dir=folder.parent) as name:
+                apt = _Apt(Path(name), [suite])
+                apt.unpack([f"libamdhip64-dev/{suite}"], folder, "usr/include")
+        return folder
 
     def wrap(self, program: Path, worker: Path, folder: Path) -> Path:
         """Writes scripts that start a program and its worker on this release, with its glibc.
