@@ -26,7 +26,6 @@ std::optional<std::pair<double, std::string>> split_quantity(std::string_view te
 }
 
 fs::path default_directory() {
-  if (const auto chosen = get_env("ATTNJIT_CACHE_DIR")) return *chosen;
   // The XDG specification has relative paths ignored.
   if (const auto xdg = get_env("XDG_CACHE_HOME"); xdg && xdg->starts_with('/')) {
     return fs::path(*xdg) / "attnjit";
@@ -41,17 +40,21 @@ fs::path default_directory() {
 
 Options Options::from_environment(Warn warn) {
   Options options;
-  options.directory = default_directory();
-  if (const auto temp = get_env("TMPDIR")) options.temp_directories.emplace_back(*temp);
-  for (const char* temp : {"/tmp", "/var/tmp", "/dev/shm"})
-    options.temp_directories.emplace_back(temp);
-  if (const auto list = get_env("ATTNJIT_BUNDLES")) options.bundles = split_path_list(*list);
-  if (const auto size = get_env("ATTNJIT_CACHE_MAX_SIZE")) {
+  const auto read = [&](const char* name, const auto& take) {
     try {
-      options.max_store_bytes = parse_size(*size);
+      if (get_env(name)) take(name);
     } catch (const Error& error) {
-      if (warn) warn(fmt::format("ignoring ATTNJIT_CACHE_MAX_SIZE: {}", error.what()));
+      if (warn) warn(fmt::format("ignoring {}: {}", name, error.what()));
     }
+  };
+  options.directory = default_directory();
+  read("ATTNJIT_CACHE_DIR", [&](const char* name) { options.directory = get_env_path(name); });
+  read("ATTNJIT_BUNDLES", [&](const char* name) { options.bundles = get_env_paths(name); });
+  read("ATTNJIT_CACHE_MAX_SIZE",
+       [&](const char* name) { options.max_store_bytes = parse_size(get_env(name).value_or("")); });
+  read("TMPDIR", [&](const char* name) { options.temp_directories = {get_env_path(name)}; });
+  for (const char* temp : {"/tmp", "/var/tmp", "/dev/shm"}) {
+    options.temp_directories.emplace_back(temp);
   }
   options.warn = std::move(warn);
   return options;

@@ -166,7 +166,7 @@ std::string disassemble_cubin(std::string_view cubin) {
   }
   const ScratchFolder folder;
   const std::filesystem::path file = folder.path() / "kernel.cubin";
-  File::create(file).write(cubin);
+  File::create(file, 0600).write(cubin);
   ChildProcess child({*program, "--print-code", file}, environment());
   ChildProcess::Exchange run{.timeout = std::chrono::minutes(2), .output_limit = 256 << 20};
   child.exchange(run);

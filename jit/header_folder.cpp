@@ -11,10 +11,8 @@ namespace {
 namespace fs = std::filesystem;
 
 void write_header(const fs::path& path, const Header& header) {
-  std::error_code ignored;  // the next step names the cause
-  fs::path folder;
-  for (const fs::path& step : path.parent_path()) fs::create_directory(folder /= step, ignored);
-  File::create(path).write(header.text);
+  make_private_directories(path.parent_path());
+  File::create(path, 0600).write(header.text);
 }
 
 // Removes each `start`, and what `more` says belongs to it.

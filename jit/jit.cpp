@@ -5,6 +5,7 @@
 #include "jit/compiler.hpp"
 #include "jit/standard_headers.hpp"
 #include "support/env.hpp"
+#include "support/file.hpp"
 #include "support/log.hpp"
 #include "support/scratch_folder.hpp"
 
@@ -58,7 +59,7 @@ Options Options::from_environment(const fs::path& cache_dir, bool strict) {
   Options options;
   options.cache = cache::Options::from_environment(
       [](const std::string& message) { log_message(LogLevel::kWarn, message); });
-  if (!cache_dir.empty()) options.cache.directory = cache_dir;
+  if (!cache_dir.empty()) options.cache.directory = user_path(cache_dir.native());
   options.cache.must_store = strict;
   options.workers = usable_cores();
   options.timeout = std::chrono::seconds(get_env_integer("ATTNJIT_COMPILE_TIMEOUT", 300, 1, 86400));
@@ -214,7 +215,13 @@ std::pair<Reply, bool> Jit::compile(Installation& tools, const Request& request,
     }
   }
   const ScratchFolder scratch;
-  return {Compiler(tools.toolchain()).compile(order, scratch.path() / "headers"), false};
+  Reply reply = Compiler(tools.toolchain()).compile(order, scratch.path() / "headers");
+  // hiprtc takes the host's TMPDIR, which a library may not change, and is silent about it.
+  if (!reply.error.empty() && reply.log.empty()) {
+    reply.log = fmt::format("In this process the compiler needs to write to {}: check TMPDIR",
+                            get_env("TMPDIR").value_or("/tmp"));
+  }
+  return {std::move(reply), false};
 }
 
 cache::Key Jit::key(const Request& request) {

@@ -134,9 +134,7 @@ class Places {
   }
 
   void add_list(const char* variable) {
-    for (const fs::path& folder : split_path_list(get_env(variable).value_or(""))) {
-      add(folder, variable);
-    }
+    for (const fs::path& folder : get_env_paths(variable)) add(folder, variable);
   }
 
   void add_prefix(const fs::path& prefix, std::string_view origin) {
@@ -160,10 +158,10 @@ class Places {
   }
 
   void add_environment(const char* variable) {
-    const auto prefix = get_env(variable);
-    if (!prefix) return;
-    for (const fs::path& site : site_packages_in(*prefix)) add_wheels(site);
-    add_prefix(*prefix, variable);
+    const fs::path prefix = get_env_path(variable);
+    if (prefix.empty()) return;
+    for (const fs::path& site : site_packages_in(prefix)) add_wheels(site);
+    add_prefix(prefix, variable);
   }
 
  private:
@@ -186,7 +184,7 @@ Places default_places(Platform platform, std::span<const fs::path> folders) {
   for (const fs::path& site : sites) places.add_wheels(site);
 
   for (const char* variable : {hip ? "ROCM_PATH" : "CUDA_HOME", hip ? "HIP_PATH" : "CUDA_PATH"}) {
-    places.add_prefix(get_env(variable).value_or(""), variable);
+    places.add_prefix(get_env_path(variable), variable);
   }
   places.add_environment("VIRTUAL_ENV");
   places.add_environment("CONDA_PREFIX");
@@ -262,8 +260,8 @@ Toolchain find_toolchain(Platform platform, std::span<const fs::path> folders) {
   }
   Places places;
   if (chosen) {
-    places.add_prefix(*chosen, variable);
-    places.add(*chosen, variable);
+    places.add_prefix(get_env_path(variable), variable);
+    places.add(get_env_path(variable), variable);
   } else {
     places = default_places(platform, folders);
   }
@@ -281,7 +279,7 @@ std::optional<Toolchain> find_pytorch_toolchain(Platform platform) {
   std::vector<fs::path> sites;
   if (const auto site = site_packages_of(own_binary())) sites.push_back(*site);
   // The package's own `attnjit` command names the wheels on its Python's path there.
-  for (const fs::path& folder : split_path_list(get_env("ATTNJIT_TOOLCHAIN_PATH").value_or(""))) {
+  for (const fs::path& folder : get_env_paths("ATTNJIT_TOOLCHAIN_PATH")) {
     if (const auto site = site_packages_of(folder)) sites.push_back(*site);
   }
   std::optional<fs::path> prefix = get_env("VIRTUAL_ENV");

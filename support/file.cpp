@@ -25,6 +25,19 @@ fs::path folder_of(const fs::path& path) {
   return path.has_parent_path() ? path.parent_path() : ".";
 }
 
+fs::path temporary_name(const fs::path& directory) {
+  // A process id would not do: nodes and containers that share a folder repeat them.
+  std::random_device random;
+  return (directory.empty() ? "." : directory) /
+         fmt::format(".attnjit-{:08x}{:08x}.tmp", random(), random());
+}
+
+int create_new(const fs::path& path, int mode) {
+  const int descriptor = ::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
+  if (descriptor < 0) fail_errno("create a file in", path.parent_path());
+  return descriptor;
+}
+
 // This user's, for an empty name.
 std::optional<std::string> home_of(const std::string& user) {
   if (auto home = get_env("HOME"); home && user.empty()) return home;
@@ -145,15 +158,9 @@ void write_file(const fs::path& path, std::string_view bytes) {
   temp.publish(path);
 }
 
-TempFile::TempFile(const fs::path& directory, int mode) {
-  // A process id would not do: nodes and containers that share a folder repeat them.
-  std::random_device random;
-  const fs::path folder = directory.empty() ? "." : directory;
-  path_ = folder / fmt::format(".attnjit-{:08x}{:08x}.tmp", random(), random());
-  on_signal_ = remove_on_signal(path_);
-  const int descriptor = ::open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode);
-  if (descriptor < 0) fail_errno("create a file in", folder);
-  ::close(descriptor);
+TempFile::TempFile(const fs::path& directory, int mode)
+    : path_(temporary_name(directory)), mode_(mode), on_signal_(remove_on_signal(path_)) {
+  ::close(create_new(path_, 0600));
 }
 
 TempFile::~TempFile() {
@@ -161,6 +168,15 @@ TempFile::~TempFile() {
 }
 
 void TempFile::publish(const fs::path& destination) {
+  // What the umask, or the folder's default ACL, makes of the mode.
+  const fs::path sample = temporary_name(path_.parent_path());
+  const int descriptor = create_new(sample, mode_);
+  ::unlink(sample.c_str());
+  if (struct stat status{}; ::fstat(descriptor, &status) == 0) {
+    ::chmod(path_.c_str(), status.st_mode & 0777);
+  }
+  ::close(descriptor);
+
   File::open(path_).sync();
   rename_file(path_, destination);
   path_.clear();

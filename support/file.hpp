@@ -55,12 +55,15 @@ std::string read_file(const std::filesystem::path& path);
 void write_file(const std::filesystem::path& path, std::string_view bytes);
 
 // A new, empty, hidden file in `directory`, removed with this object unless it was published.
+// Only this user can read it until then, when it gets `mode`, reduced by the umask.
 // After clean_up_on_signals(), a signal that ends the program removes it too.
 class TempFile {
  public:
   explicit TempFile(const std::filesystem::path& directory, int mode = 0666);
   TempFile(TempFile&& other) noexcept
-      : path_(std::exchange(other.path_, {})), on_signal_(std::move(other.on_signal_)) {}
+      : path_(std::exchange(other.path_, {})),
+        mode_(other.mode_),
+        on_signal_(std::move(other.on_signal_)) {}
   ~TempFile();
 
   const std::filesystem::path& path() const { return path_; }
@@ -72,6 +75,7 @@ class TempFile {
 
  private:
   std::filesystem::path path_;
+  int mode_;
   std::shared_ptr<void> on_signal_;
 };
 

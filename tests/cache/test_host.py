@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 
@@ -109,3 +110,32 @@ assert compile(create(bundles=b".")) == 0
     for text in (result.stdout, result.stderr):
         assert "2J" in text and " é" in text and "\\x1b[31m" in text
         assert text.replace("\n", "").isprintable()
+
+
+def test_relative_variables_mean_the_folder_in_which_the_library_was_loaded(cli):
+    shutil.copytree(cli.program.parents[1] / "mocks", cli.folder / "rocm")
+    put(cli, 1, cache="other")
+    cli("bundle", "export", "a.bundle", "--cache-dir", "other")
+    code = """
+os.mkdir("elsewhere")
+os.chdir("elsewhere")
+assert compile(create(bundles=None)) == 0, library.attnjit_last_error()
+os.environ["ATTNJIT_CACHE_DIR"] = "chosen-here"
+create(bundles=None)
+"""
+    names = {"ATTNJIT_CACHE_DIR": "relative", "ATTNJIT_BUNDLES": "a.bundle"}
+    assert "no bundle" not in host(cli, code, ATTNJIT_ROCM_PATH="rocm", **names).stderr
+    assert os.listdir(cli.folder / "elsewhere") == ["chosen-here"]
+    assert len(cli.json("cache", "list", "--cache-dir", "relative")["entries"]) == 1
+
+
+def test_a_leading_tilde_is_the_home_folder(cli):
+    home = cli.folder / "home"
+    shutil.copytree(cli.program.parents[1] / "mocks", home / "rocm")
+    env = {"HOME": str(home), "ATTNJIT_CACHE_DIR": "~/kernels", "ATTNJIT_ROCM_PATH": "~/rocm"}
+    host(cli, "assert compile(create()) == 0, library.attnjit_last_error()", **env)
+    cli("bundle", "export", home / "a.bundle", env=env)
+    stats = cli.json("cache", "stats", env={**env, "ATTNJIT_BUNDLES": "/absent:~/a.bundle"})
+    assert (stats["directory"], stats["entries"]) == (str(home / "kernels"), 1)
+    assert stats["bundles"] == [{"file": str(home / "a.bundle"), "entries": 1}]
+    assert not (cli.folder / "~").exists()

@@ -1,6 +1,7 @@
 #include "cache/bundle.hpp"
 #include "cache_common.hpp"
 #include "frame/output.hpp"
+#include "support/scratch_folder.hpp"
 
 namespace attnjit::cli::cache_command {
 
@@ -113,7 +114,10 @@ int verify(const Context& context) {
 
 int report_removal(const Context& context, cache::Store& store, std::int64_t removed,
                    bool dry_run) {
-  if (!dry_run) TempFile::remove_abandoned(store.directory());
+  if (!dry_run) {
+    TempFile::remove_abandoned(store.directory());
+    ScratchFolder::remove_abandoned();
+  }
   if (context.json) {
     print_json({{"removed", removed}, {"disk_bytes", store.bytes()}, {"dry_run", dry_run}});
   } else {
@@ -138,8 +142,8 @@ int clear(const Context& context) {
     return report_removal(context, *stores.writable, stores.writable->clear(), false);
   } catch (const Error& error) {
     // On a full disk, which is when this is needed most, not even a deletion can be logged.
-    const cache::Options options = cache::Options::from_environment();
-    const auto folder = context.cache_dir.empty() ? options.directory.string() : context.cache_dir;
+    const cache::Options options = cache_options(context);
+    const std::filesystem::path& folder = options.directory;
     if (folder.empty() || shared_file_system(folder) ||
         !file_status(cache::StoreFile::database_in(folder))) {
       throw;

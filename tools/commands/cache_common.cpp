@@ -47,7 +47,7 @@ auto listing_order(const cache::Record& record) {
 
 cache::Options cache_options(const Context& context) {
   auto options = cache::Options::from_environment(print_warning);
-  if (!context.cache_dir.empty()) options.directory = context.cache_dir;
+  if (!context.cache_dir.empty()) options.directory = user_path(context.cache_dir);
   return options;
 }
 

@@ -57,9 +57,11 @@ void compile_all(const Options& options, const Context& context, Json& results) 
   }
   const std::vector<jit::Request> requests = read_requests(options);
 
-  jit::Jit jit(jit::Options::from_environment(context.cache_dir, /*strict=*/true));
+  // With no output, the code's only place is the cache, so it must get there.
+  jit::Jit jit(
+      jit::Options::from_environment(context.cache_dir, /*strict=*/options.output.empty()));
   std::optional<runtime::Recorder> recorder;
-  if (const auto file = get_env("ATTNJIT_RECORD")) recorder.emplace(*file);
+  if (const fs::path file = get_env_path("ATTNJIT_RECORD"); !file.empty()) recorder.emplace(file);
   Table table({"target", "kernel", "registers", "shared", "scratch", "code", "from"});
   std::set<std::pair<std::string, std::string>> symbols;
   for (const jit::Request& request : requests) {

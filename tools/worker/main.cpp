@@ -2,6 +2,8 @@
 //
 // Compiles for the attnjit process that started it, so that a compiler's crash or hang ends here.
 
+#include <sys/stat.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <optional>
@@ -56,6 +58,7 @@ void serve(const Channel& channel, const Toolchain& toolchain,
 
 int main(int argc, char** argv) try {
   using namespace attnjit;
+  umask(077);  // the compilers' files hold the user's source
   const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::filesystem::path scratch = arguments.empty() ? "" : arguments[0];
   // The parent removes the folder too, unless it was killed.
