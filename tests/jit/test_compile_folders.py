@@ -38,7 +38,7 @@ def test_an_odd_or_useless_tmpdir_does_not_stop_a_compile(cli, folder):
 
 @contextlib.contextmanager
 def stuck_compile(cli, tmp):
-    """Gives the scratch folder of a compile that never ends, and then kills all of its processes."""
+    """Gives the scratch folder of a compile that never ends, and then kills its processes."""
     (cli.folder / "lib").mkdir()
     (cli.folder / "lib/secret.h").write_text("constexpr int spin() { for (;;); }")
     (cli.folder / "k.hip").write_text('#include "lib/secret.h"\nconstexpr int n = spin();')

@@ -109,7 +109,7 @@ class Rocm:
         return cls(home / release)
 
     def headers(self) -> Path:
-        """The release's `include` folder, downloaded unless it is there. It is not in the prefix."""
+        """The release's `include` folder, outside the prefix. May download it."""
         folder = self.prefix.with_name(f"{self.prefix.name}-include")
         if not folder.exists():
             suite, _ = RELEASES[self.prefix.name]
