@@ -82,8 +82,8 @@ def run_jobs(setup: process.Setup, jobs: list[Job]) -> list[tuple[Outputs, int]]
         del prediction
         gc.collect()
         results.append((outputs, torch.cuda.memory_allocated()))
-    if setup.device == "cuda" and _ledger.kept:
-        raise RuntimeError(f"the jobs ran without parts of the patch: {_ledger.kept}")
+    if setup.device == "cuda" and _ledger.entries.kept:
+        raise RuntimeError(f"the jobs ran without parts of the patch: {_ledger.entries.kept}")
     return results
 
 

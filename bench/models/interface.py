@@ -59,9 +59,13 @@ class Model(abc.ABC):
         weights.randomise(self.network)
         self._use_kernels("plain")
 
-    def features(self, tokens: int, seed: int = 0, msa_depth: int | None = None) -> Features:
-        """One protein chain. Chains of one length have the same number of atoms."""
-        protein = random_protein(tokens, msa_depth or (16 if self.small else 2048), seed)
+    def features(
+        self, tokens: int, seed: int = 0, msa_depth: int | None = None, ligand_atoms: int = 0
+    ) -> Features:
+        """One protein chain, and any ligand. Chains of one length have the same number of atoms."""
+        protein = random_protein(
+            tokens, msa_depth or (16 if self.small else 2048), seed, ligand_atoms
+        )
         return {name: value.to(self.device) for name, value in self._features(protein).items()}
 
     @contextlib.contextmanager

@@ -58,11 +58,12 @@ class OpenFold3(Model):
         no_token = torch.zeros(tokens, dtype=torch.int32)
         features = protein.chain_features() | {
             "restype": one_hot(protein.residues, 32),
-            "is_protein": no_token + 1,
-            **dict.fromkeys(("is_rna", "is_dna", "is_ligand", "is_atomized"), no_token),
+            "is_protein": (~protein.is_ligand).int(),
+            **dict.fromkeys(("is_ligand", "is_atomized"), protein.is_ligand.int()),
+            **dict.fromkeys(("is_rna", "is_dna"), no_token),
             "cyclic_mask": no_token.bool(),
             "token_mask": torch.ones(tokens),
-            "token_bonds": torch.zeros(tokens, tokens, dtype=torch.int32),
+            "token_bonds": protein.bonds.int(),
             "start_atom_index": protein.first_atoms,
             "num_atoms_per_token": protein.atom_counts,
             "atom_to_token_index": protein.atom_tokens,

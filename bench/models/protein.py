@@ -1,4 +1,4 @@
-"""A random protein chain with an alignment, in terms that every model's features start from."""
+"""A random protein with an alignment and a ligand, from which every model's features start."""
 
 import dataclasses
 
@@ -8,11 +8,12 @@ from torch.nn.functional import one_hot
 
 # Heavy atoms of ARNDCQEGHILKMFPSTWYV. Each residue starts with N, CA, C, O.
 _ATOM_COUNTS = (5, 11, 8, 8, 6, 9, 9, 4, 10, 8, 8, 9, 8, 11, 7, 6, 7, 14, 12, 7)
+_UNKNOWN = len(_ATOM_COUNTS)  # the residue of a ligand's atom, which is a token
 
 
 @dataclasses.dataclass(frozen=True)
 class Protein:
-    residues: Tensor  # [tokens], of 0 to 19
+    residues: Tensor  # [tokens], of 0 to 20
     atom_counts: Tensor  # [tokens]
     first_atoms: Tensor  # [tokens]
     atom_tokens: Tensor  # [atoms], the token of each
@@ -31,6 +32,22 @@ class Protein:
     def atoms(self) -> int:
         return len(self.atom_tokens)
 
+    @property
+    def is_ligand(self) -> Tensor:
+        """[tokens]"""
+        return self.residues == _UNKNOWN
+
+    @property
+    def centre_atoms(self) -> Tensor:
+        """[tokens], each residue's CA, and each of the ligand's atoms."""
+        return self.first_atoms + ~self.is_ligand
+
+    @property
+    def bonds(self) -> Tensor:
+        """[tokens, tokens]. The ligand is a chain of atoms."""
+        index = torch.arange(self.tokens)
+        return ((index - index[:, None]).abs() == 1) & self.is_ligand & self.is_ligand[:, None]
+
     def profile(self, classes: int, first_class: int = 0) -> Tensor:
         """[tokens, classes], the share of each residue in each column of the alignment."""
         columns = self.msa.T + first_class
@@ -44,8 +61,8 @@ class Protein:
         return {
             "token_index": torch.arange(self.tokens),
             "residue_index": torch.arange(self.tokens),
-            "asym_id": torch.zeros(self.tokens, dtype=torch.long),
-            "entity_id": torch.zeros(self.tokens, dtype=torch.long),
+            "asym_id": self.is_ligand.long(),
+            "entity_id": self.is_ligand.long(),
             "sym_id": torch.zeros(self.tokens, dtype=torch.long),
             "ref_pos": self.conformers,
             "ref_charge": torch.zeros(self.atoms),
@@ -57,10 +74,11 @@ class Protein:
         }
 
 
-def random_protein(tokens: int, msa_depth: int, seed: int) -> Protein:
+def random_protein(tokens: int, msa_depth: int, seed: int, ligand_atoms: int = 0) -> Protein:
     torch.manual_seed(seed)
     residues = torch.randperm(tokens) % len(_ATOM_COUNTS)
-    atom_counts = torch.tensor(_ATOM_COUNTS)[residues]
+    residues[tokens - ligand_atoms :] = _UNKNOWN
+    atom_counts = torch.tensor((*_ATOM_COUNTS, 1))[residues]
     atom_tokens = torch.repeat_interleave(atom_counts)
     atoms = len(atom_tokens)
     mutations = torch.randint(len(_ATOM_COUNTS), (msa_depth, tokens))

@@ -88,11 +88,13 @@ class Protenix(Model):
             **_no_templates(protein.tokens),
             "restype": one_hot(protein.residues, 32).float(),
             "has_frame": torch.ones(protein.tokens, dtype=torch.long),
-            "token_bonds": torch.zeros(protein.tokens, protein.tokens),
+            "token_bonds": protein.bonds.float(),
             "atom_to_token_idx": protein.atom_tokens,
             "atom_to_tokatom_idx": in_token,
-            "distogram_rep_atom_mask": (in_token == 1).long(),
-            "is_ligand": torch.zeros_like(in_token),
+            "distogram_rep_atom_mask": torch.zeros_like(in_token).index_fill(
+                0, protein.centre_atoms, 1
+            ),
+            "is_ligand": protein.is_ligand[protein.atom_tokens].long(),
             "ref_mask": torch.ones_like(in_token),
             "ref_element": one_hot(protein.elements - 1, 128),
             "ref_charge": torch.zeros_like(in_token),

@@ -3,11 +3,13 @@
 import contextlib
 import dataclasses
 import importlib
+import importlib.metadata
 import importlib.util
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
+from attnjit import _ledger, _parts
 from attnjit._library import Precision, precision_code
 
 
@@ -44,21 +46,32 @@ class Patch:
 
 
 def patch_model(name: str, precision: Precision | None = None, verify: bool = False) -> Patch:
-    """Patches one of MODELS, and prints nothing: the ledger has the layers that stay stock."""
-    return _patch_model(name, precision, verify)[0]
+    """Patches one of MODELS as it is imported, and warns at once of layers that it must keep."""
+    done, kept = _patch_model(name, precision, verify, _parts.kept_by_variable())
+    # A job's workers import the model again, and inherit the variable.
+    if kept and os.environ.get(variable := f"_ATTNJIT_WARNED_{name}") != repr(kept):
+        os.environ[variable] = repr(kept)
+        for part, reason in kept.items():
+            _ledger.warn_once(
+                f"{name} {part}", f"attnjit will keep {MODELS[name].title}'s own {part}: {reason}"
+            )
+    return done
 
 
 def _patch_model(
-    name: str, precision: Precision | None, verify: bool
+    name: str, precision: Precision | None, verify: bool, keep: frozenset[str]
 ) -> tuple[Patch, dict[str, str]]:
-    from attnjit.torch._models import install  # imports PyTorch
+    """Also gives the parts that have to be kept, with the reasons."""
+    from attnjit.torch._models import install, layer  # imports PyTorch
 
     precision_code("full" if precision is None else precision)
     for variable, value in MODELS[name].environment.items():
         os.environ.setdefault(variable, value)
     layers = importlib.import_module(f"attnjit.torch._models.{name}").LAYERS
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        _ledger.entries.versions[name] = importlib.metadata.version(name)
     with contextlib.ExitStack() as undo:
-        replaced, kept = install.install(layers, precision, verify, undo)
+        replaced, kept = install.install(layers, layer.Settings(precision, verify, keep), undo)
         return Patch(tuple(replaced), undo.pop_all().close), kept
 
 
@@ -67,20 +80,24 @@ def _is_installed(name: str) -> bool:
     return spec is not None and spec.origin is not None  # not just a folder of that name
 
 
-def patch(*, precision: Precision | None = None, quiet: bool = False) -> Patch:
+def patch(
+    *, precision: Precision | None = None, keep: str | Iterable[str] = (), quiet: bool = False
+) -> Patch:
     """Sends the installed ones of OpenFold3, Boltz and Protenix to attnjit, if already built too.
 
-    `precision` is that of float32 calls. By default it is "tf32" whenever PyTorch's own matrix
-    products use TF32, and else "full". Calls for which the model asks for high precision take that
-    default in place of "bf16". Unless `quiet`, says on stderr what was replaced and what was not.
+    `precision` is that of float32 calls. By default it is "tf32" whenever the model has asked
+    PyTorch for TF32, and else "full". Calls for which the model asks for high precision take that
+    default in place of "bf16". `keep` names parts that stay the model's own, beside those in
+    ATTNJIT_KEEP. Unless `quiet`, says on stderr what was replaced and what was not.
     """
     precision_code("full" if precision is None else precision)
+    kept_parts = _parts.parse(keep) | _parts.kept_by_variable()
     undo, lines, failures = contextlib.ExitStack(), [], []
     replaced: list[str] = []
     for name in filter(_is_installed, MODELS):
         title = MODELS[name].title
         try:
-            done, kept = _patch_model(name, precision, verify=False)
+            done, kept = _patch_model(name, precision, False, kept_parts)
         except Exception as error:  # one broken package must not cost another its patch
             failures.append(f"{title} cannot be imported: {error}")
             continue

@@ -15,7 +15,7 @@ import threading
 import time
 from pathlib import Path
 
-from attnjit import _runtime
+from attnjit import _ledger, _runtime
 from attnjit._locations import toolchain_variables
 from attnjit._tally import Tally
 
@@ -38,11 +38,18 @@ def _add_to_report(mailbox: Path, now: Tally, before: Tally) -> None:
     path = mailbox / "report.json"
     with open(mailbox / "lock", "w") as lock:
         fcntl.lockf(lock, fcntl.LOCK_EX)  # unlike flock's, a forked child does not hold it too
-        fields = json.loads(path.read_bytes()) if path.exists() else {}
-        fields.pop("summary", None)
-        total = Tally(**fields)
+        total = Tally(**json.loads(path.read_bytes())["tally"]) if path.exists() else Tally()
         total.add(now, before)
-        fields = dataclasses.asdict(total) | {"summary": total.summary()}
+        fields = {
+            "tally": dataclasses.asdict(total),
+            "summary": total.summary(),
+            "calls": total.calls,
+            "layer_calls": total.layer_calls,
+            "checks": total.check_lines(),
+            "check_failed": total.check_failed,
+            "strict_failure": total.strict_failure,
+            "report": total.report(),
+        }
         _publish(path, json.dumps(fields, ensure_ascii=False).encode(errors="replace"))
 
 
@@ -65,10 +72,13 @@ class _Reporter:
     def _post_often(self) -> None:
         while not self._finished:
             time.sleep(_SECONDS_BETWEEN_POSTS)
-            # The ledger may change while it is read.
-            with self._lock, contextlib.suppress(RuntimeError):
-                if not self._finished:
-                    self._post(Tally.of_this_process())
+            self.post_now()
+
+    def post_now(self) -> None:
+        # The ledger may change while it is read.
+        with self._lock, contextlib.suppress(RuntimeError):
+            if not self._finished:
+                self._post(Tally.of_this_process())
 
     def _post(self, now: Tally) -> bool:
         """Returns whether `attnjit run` has all that there is to say."""
@@ -77,7 +87,9 @@ class _Reporter:
         if now != self._posted and (self.has_model or now.calls or now.kept):
             try:
                 _add_to_report(mailbox, now, self._posted or Tally())
-            except OSError:
+            except (OSError, ValueError):
+                with contextlib.suppress(OSError):
+                    (mailbox / "intact").unlink()  # which needs no space on the disk
                 return False
             self._posted = now
         return True
@@ -89,9 +101,10 @@ class _Reporter:
             self._finished = True
             now = Tally.of_this_process()
             # A data loader's workers have the model too, and make no call.
-            has_news = now.calls or (now.kept and not multiprocessing.parent_process())
+            is_first = not multiprocessing.parent_process()
+            has_news = now.calls or now.layer_calls or (now.kept and is_first)
             if not self._post(now) and has_news and sys.stderr:
-                print(*now.checks, now.summary(), sep="\n", file=sys.stderr, flush=True)
+                print(*now.check_lines(), now.summary(), sep="\n", file=sys.stderr, flush=True)
 
 
 _reporter = _Reporter()
@@ -119,6 +132,8 @@ def begin() -> None:
     if multiprocessing.parent_process():
         _finish_with_multiprocessing()
     _runtime.on_configure.append(lambda: _reporter.keep_posting())
+    if _mailbox():
+        _ledger.on_news.append(lambda: _reporter.post_now())
 
 
 def announce(model: str) -> None:

@@ -116,8 +116,15 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
   }
   state.last_device = device;
   state.last_stream = stream;
-  const attnjit::mocks::Launch launch{function->kernel.c_str(), function->text.c_str(),
-                                      parameters[0], stream, device};
+  const attnjit::mocks::Launch launch{function->kernel.c_str(),
+                                      function->text.c_str(),
+                                      parameters[0],
+                                      stream,
+                                      device,
+                                      blocks_x,
+                                      blocks_y,
+                                      threads,
+                                      shared_bytes};
   if (state.observe != nullptr) state.observe(&launch);
   if (shared_bytes > state.most_shared_bytes) state.most_shared_bytes = shared_bytes;
   if (function->forward) {

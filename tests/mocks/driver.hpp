@@ -10,6 +10,7 @@ struct Launch {
   const void* parameter;
   void* stream;
   int device;
+  unsigned blocks_x, blocks_y, threads, shared_bytes;
 };
 
 // What a mock driver has seen, and how it is to misbehave. It has two GPUs, and runs no kernel.

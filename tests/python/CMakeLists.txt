@@ -3,21 +3,41 @@ set(pytest_options -q -p no:cacheprovider)
 add_test(NAME "python: package"
   COMMAND ${ATTNJIT_PYTEST} ${pytest_options} test_package.py test_rocm_dlpack.py)
 add_test(NAME "python: wheel" COMMAND ${ATTNJIT_PYTEST} ${pytest_options} test_wheel.py)
-set(with_torch ${CMAKE_CURRENT_SOURCE_DIR}/with-torch ${CMAKE_CURRENT_BINARY_DIR}/torch-env
-  -m pytest ${pytest_options})
-add_test(NAME "python: torch" COMMAND ${with_torch}
-  --ignore test_package.py --ignore test_wheel.py --ignore-glob "*/test_mock_*" .)
-set(with_mocks ${CMAKE_COMMAND} -E env ATTNJIT_TEST_MOCKS=${PROJECT_BINARY_DIR}/mocks ${with_torch})
-add_test(NAME "python: launches" COMMAND ${with_mocks} test_mock_launches.py)
-add_test(NAME "python: prewarmed models" COMMAND ${with_mocks} test_mock_models.py)
-set(need_torch "python: torch" "python: launches" "python: prewarmed models")
-set_tests_properties(${need_torch} PROPERTIES RESOURCE_LOCK torch-env)
+set(all_tests "python: package" "python: wheel")
+
+# torch_tests(LABEL FOLDER VERSION) adds the suites that need PyTorch, in an environment of their
+# own. With no VERSION, it has the newest.
+function(torch_tests label folder version)
+  set(python ${CMAKE_COMMAND} -E env TORCH_VERSION=${version}
+    ${CMAKE_CURRENT_SOURCE_DIR}/with-torch ${CMAKE_CURRENT_BINARY_DIR}/${folder})
+  set(pytest ${python} -m pytest ${pytest_options})
+  add_test(NAME "${label}: environment" COMMAND ${python} -c "import torch")
+  set_tests_properties("${label}: environment" PROPERTIES
+    FIXTURES_SETUP ${folder} RESOURCE_LOCK ${folder})
+
+  set(suites "${label}: torch")
+  add_test(NAME "${label}: torch" COMMAND ${pytest}
+    --ignore test_package.py --ignore test_wheel.py --ignore-glob "*/test_mock_*" .)
+  # The mock drivers stay loaded, so each of these files has a process to itself.
+  foreach(name IN ITEMS launches models fallbacks simulated)
+    add_test(NAME "${label}: mock ${name}" COMMAND
+      ${CMAKE_COMMAND} -E env ATTNJIT_TEST_MOCKS=${PROJECT_BINARY_DIR}/mocks
+      ${pytest} test_mock_${name}.py)
+    list(APPEND suites "${label}: mock ${name}")
+  endforeach()
+  set_tests_properties(${suites} PROPERTIES FIXTURES_REQUIRED ${folder})
+  set(all_tests ${all_tests} "${label}: environment" ${suites} PARENT_SCOPE)
+endfunction()
+
+torch_tests("python" torch-env "")
+torch_tests("python, oldest PyTorch" oldest-torch-env 2.4)
 
 set(environment
   PYTHONPATH=${PROJECT_BINARY_DIR}/python
   PYTHONDONTWRITEBYTECODE=1
+  OMP_NUM_THREADS=1
   CC=${CMAKE_C_COMPILER}
   ATTNJIT_TEST_PREFIX=${ATTNJIT_TOOLCHAIN_HINT})
-set_tests_properties("python: package" "python: wheel" ${need_torch} PROPERTIES
+set_tests_properties(${all_tests} PROPERTIES
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} ENVIRONMENT "${environment}" TIMEOUT 900
   SKIP_RETURN_CODE 77)

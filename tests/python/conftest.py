@@ -6,6 +6,9 @@ import sys
 import pytest
 
 import attnjit
+from attnjit import _ledger
+
+os.environ.setdefault("LAYERNORM_TYPE", "torch")  # or importing Protenix runs nvcc
 
 
 @pytest.fixture(scope="session")
@@ -30,6 +33,28 @@ def gpu(shared_cache):
 def full_precision():
     if "torch" in sys.modules:
         sys.modules["torch"].set_float32_matmul_precision("highest")
+
+
+@pytest.fixture(autouse=True)
+def no_history(request, monkeypatch):
+    """A test starts with no verdicts, and no time decides anything unless it asks for races."""
+    _ledger.clear()
+    if "torch" not in sys.modules:
+        return
+    from attnjit.torch import _measure, _rescue
+    from attnjit.torch._models import diffusion, race, trials
+
+    trials.forget()
+    diffusion._distrusted.clear()
+    monkeypatch.setattr(_rescue, "_reason", None)
+    if "races" not in request.fixturenames:
+        monkeypatch.setattr(race, "can_run", lambda _: False)
+        monkeypatch.setattr(_measure, "clear_win", lambda _: 0.0)
+
+
+@pytest.fixture
+def races():
+    """Lets replacements race the model's own code."""
 
 
 @pytest.fixture

@@ -7,6 +7,7 @@ import importlib
 import os
 import shutil
 import struct
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -34,6 +35,7 @@ class _Launch(ctypes.Structure):
         ("parameter", ctypes.c_void_p),
         ("stream", ctypes.c_void_p),
         ("device", ctypes.c_int),
+        ("shape", ctypes.c_uint * 4),
     )
 
 
@@ -65,11 +67,21 @@ class MockGpu:
         self.streams = {0: 0x5000, 1: 0x6000}
         self.launches, self.allocations, self.used = [], [], set()
         self.allocated = False
+        self.faults = []
+        self._simulate = self._memory = None
         self._observer = ctypes.CFUNCTYPE(None, ctypes.POINTER(_Launch))(self._observe)
         for driver in drivers:
             driver.mock_observe(self._observer)
 
+    def run_kernels(self):
+        """From now on the wave simulator runs each launch on the mock HIP driver."""
+        library = Path(MOCKS).parent / "tests/simulator/libsimulated_gpu.so"
+        self._simulate = ctypes.CDLL(str(library), ctypes.RTLD_GLOBAL).simulate
+        self._simulate.restype = ctypes.c_char_p
+
     def _observe(self, pointer):
+        if self._simulate and (fault := self._simulate(pointer)):
+            self.faults.append(fault.decode())
         seen = pointer.contents
         parameter = ctypes.string_at(seen.parameter, PARAMETER_BYTES)
         self.launches.append(Launch(seen.kernel.decode(), parameter, seen.stream, seen.device))
@@ -81,6 +93,9 @@ class MockGpu:
     def _allocate(self, size, stream):
         self.allocations.append((size, stream, self.current_device))
         self.allocated = True
+        if self._simulate:
+            self._memory = torch.full((size,), 0xFF, dtype=torch.uint8)  # NaN in every format
+            self.WORKSPACE = self._memory.data_ptr()
         return self.WORKSPACE
 
     def _free(self, address):
@@ -138,11 +153,11 @@ class MockGpu:
         with pytest.MonkeyPatch.context() as briefly:
             briefly.setattr(torch.version, "hip", "6.4.1" if platform == "hip" else None)
             if private == "all":
-                briefly.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", empty)
+                briefly.setattr(torch._C._dynamo.guards, "_empty_strided_cuda", empty, False)
                 for name, function in self.private_functions().items():
                     briefly.setattr(torch._C, name, self._noting(name, function), False)
             else:
-                briefly.delattr(torch._C._dynamo.guards, "_empty_strided_cuda")
+                briefly.delattr(torch._C._dynamo.guards, "_empty_strided_cuda", False)
                 for name in [*self.private_functions(), *(QUESTIONS if private == "none" else [])]:
                     briefly.delattr(torch._C, name, False)
             importlib.reload(_launch)

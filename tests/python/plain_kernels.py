@@ -37,17 +37,15 @@ def stand_in(monkeypatch, also_launch=False):
 
     def operator(*arguments):
         """For training, autograd differentiates the stand-in in place of the operator."""
-        return attention(*arguments) if arguments[-1] else _ops.attention(*arguments)
+        return attention(*arguments[:-1]) if arguments[-2] else _ops.attention(*arguments)
 
     def pair_layer(layer, x, mask, weights, values, in_place):
         calls[layer] += 1
         if also_launch:
             launch_pair_layer(layer, x, mask, weights, values, in_place)
-        eps, residual, *options = values
         named = dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True))
-        update = getattr(_pair_plain.Layer(named, eps), layer)(x, mask, *options).to(x.dtype)
-        result = x + update if residual else update
-        return x.copy_(result) if in_place else result.contiguous()
+        result = _pair_plain.run(layer, x, mask, named, values, in_place)
+        return result if in_place else result.contiguous()
 
     monkeypatch.setattr(_attention, "on_gpu", lambda tensor: True)
     monkeypatch.setattr(_attention, "try_eager", lambda *_: None)

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import attnjit
 import mock_gpu
 from attnjit import _library, _runtime
-from attnjit.torch import _launch, _precision, attention, cuequivariance, openfold3, prepare
+from attnjit.torch import _launch, attention, cuequivariance, openfold3, prepare
 from pair_reference import apply, make_weights
 from reference import BF16, FP32, make
 
@@ -252,11 +252,12 @@ def precision_of(drivers, monkeypatch):
             return known[names(gpu.take_launches())]
 
         yield run
-    torch.backends.fp32_precision = "none"
-    _precision._gpu_has_tf32.cache_clear()
+    if HAS_NAMED_PRECISION:
+        torch.backends.fp32_precision = "none"
 
 
 MATMUL = torch.backends.cuda.matmul
+HAS_NAMED_PRECISION = hasattr(MATMUL, "fp32_precision")
 WAYS_TO_ALLOW_TF32 = {
     "level": lambda on: torch.set_float32_matmul_precision("high" if on else "highest"),
     "flag": lambda on: setattr(MATMUL, "allow_tf32", on),
@@ -267,6 +268,8 @@ WAYS_TO_ALLOW_TF32 = {
 @pytest.mark.parametrize("compiled", [False, True], ids=["eager", "compiled"])
 @pytest.mark.parametrize("way", WAYS_TO_ALLOW_TF32)
 def test_a_patched_layer_follows_pytorchs_precision_at_each_call(precision_of, way, compiled):
+    if way == "name" and not HAS_NAMED_PRECISION:
+        pytest.skip("needs PyTorch 2.9")
     with attnjit.patch(quiet=True):
         layer = attention_layer()
         if compiled:
@@ -295,22 +298,12 @@ def test_a_named_precision_wins_but_never_rounds_a_high_precision_call_to_bf16(
         assert precision_of(lambda x: attention_layer()(x, x, use_high_precision=True)) == high
 
 
-@pytest.mark.parametrize(("arch", "expected"), [("gfx942", "tf32"), ("gfx1100", "full")])
-def test_an_amd_gpu_gets_tf32_only_if_pytorch_uses_it_there(
-    precision_of, monkeypatch, arch, expected
-):
-    _precision._gpu_has_tf32.cache_clear()
-    monkeypatch.setattr(torch.version, "hip", "7.2")
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    properties = SimpleNamespace(gcnArchName=arch)
-    monkeypatch.setattr(torch.cuda, "get_device_properties", lambda *_: properties)
+def test_a_model_that_asks_for_tf32_gets_it_where_pytorch_has_none(precision_of, monkeypatch):
+    monkeypatch.setattr(torch.version, "hip", "6.3")
+    monkeypatch.setattr(torch.cuda, "is_tf32_supported", lambda: False, raising=False)
     torch.set_float32_matmul_precision("high")
-    with attnjit.patch(quiet=True):
-        assert precision_of(lambda x: attention_layer()(x, x)) == expected
-
-
-def test_a_pytorch_before_2_9_is_asked_by_its_flag(precision_of, monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=True))
+    # As ROCm's PyTorch 2.7 answers.
+    monkeypatch.setattr(torch.backends.cuda, "matmul", SimpleNamespace(allow_tf32=False))
     with attnjit.patch(quiet=True):
         assert precision_of(lambda x: attention_layer()(x, x)) == "tf32"
 

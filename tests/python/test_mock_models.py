@@ -3,18 +3,16 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 torch = pytest.importorskip("torch")
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 import attnjit
 import mock_gpu
-import models
 import plain_kernels
-from attnjit import _patch
+from attnjit import _ledger, _patch
+from real_models import load
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
 
@@ -51,9 +49,8 @@ def cpu_autocast(monkeypatch):
 def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     mocks, cpu_autocast, monkeypatch, tmp_path, name, package, preset
 ):
-    pytest.importorskip(package)
     folder, drivers = mocks
-    model = models.load(name, "cpu", small=True)
+    model = load(name, "cpu")
     prewarm = f"prewarm --arch gfx942 --lengths 19 --preset {preset} --cache-dir".split()
     environment = os.environ | {"ATTNJIT_ROCM_PATH": str(folder)}
     subprocess.run(
@@ -70,3 +67,4 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     counters = attnjit.counters()
     assert counters.calls >= calls.total() > 30
     assert (counters.compiles, counters.generic_launches) == (0, 0)
+    assert not _ledger.entries.warned_of

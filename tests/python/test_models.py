@@ -2,41 +2,27 @@
 
 import functools
 import gc
-import sys
-from pathlib import Path
 
 import pytest
 
 torch = pytest.importorskip("torch")
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
-import models
 import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
-from attnjit.torch._models import pair, verify
+from attnjit.torch._models import pair
 from attnjit.torch._replay import pack, program
-
-PACKAGES = {"openfold3": "openfold3", "boltz2": "boltz", "protenix": "protenix", "boltz1": "boltz"}
-
-
-@functools.lru_cache(1)
-def load(name, device):
-    pytest.importorskip(PACKAGES[name])
-    return models.load(name, device, small=True)
+from real_models import PACKAGES, hard_job, load
 
 
 @pytest.fixture(params=[(name, device) for name in PACKAGES for device in ("cpu", "cuda")], ids=str)
 def model(request, monkeypatch):
-    """A small model, with `patch` and a clean ledger. On the CPU, the kernels have stand-ins."""
+    """A small model, with `patch`. On the CPU, the kernels have stand-ins."""
     name, device = request.param
     if device == "cuda":
         request.getfixturevalue("gpu")
     else:
         plain_kernels.stand_in(monkeypatch)
-    for field, empty in (("replaced", {}), ("kept", {}), ("checks", [])):
-        monkeypatch.setattr(_ledger, field, empty)
-    monkeypatch.setattr(verify, "_seen", set())
     model = load(name, device)
     model.patch = functools.partial(_patch.patch_model, PACKAGES[name], "tf32")
     model.tolerance = 1e-2 if device == "cuda" else 1e-4  # the stand-ins keep float32
@@ -48,24 +34,24 @@ def errors(found, expected):
 
 
 def test_a_patched_prediction_is_the_stock_one_with_no_cuequivariance(model):
-    features = model.features(21)
+    features = hard_job(model)
     expected = model.predict(features, recycles=0, samples=2)
     with model.patch(), model.path("cuequivariance" if model.device.type == "cpu" else "fp32"):
         found = model.predict(features, recycles=0, samples=2)
     assert max(errors(found, expected).values()) < model.tolerance
-    assert set(_ledger.replaced) >= {"attention", "transition", "diffusion"}
-    assert "pair block" in _ledger.replaced or "trimul" in _ledger.replaced
-    assert not _ledger.kept
+    assert set(_ledger.entries.replaced) >= {"attention", "transition", "diffusion"}
+    assert "pair block" in _ledger.entries.replaced or "trimul" in _ledger.entries.replaced
+    assert not _ledger.entries.kept
 
 
 def test_a_replayed_rollout_is_the_one_that_computes_everything_in_each_step(model, monkeypatch):
     features = model.features(21)
     with model.patch():
         found = model.predict(features, recycles=0, steps=6)
-        assert "diffusion" in _ledger.replaced and not _ledger.kept
+        assert "diffusion" in _ledger.entries.replaced and not _ledger.entries.kept
         monkeypatch.setattr("attnjit.torch._replay.rollout._MAX_TAPES", 0)
         expected = model.predict(features, recycles=0, steps=6)
-    assert "diffusion" in _ledger.kept
+    assert "diffusion" in _ledger.entries.kept
     assert relative_error(found.coordinates, expected.coordinates) < model.tolerance / 100
 
 
@@ -106,22 +92,22 @@ def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
 
 
 def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
-    features = model.features(21)
+    features = hard_job(model)
     with model.patch():
         expected = model.predict(features, recycles=0)
     with model.patch(verify=True):
         found = model.predict(features, recycles=0)
     assert max(errors(found, expected).values()) < model.tolerance
-    checked = {check.layer.split(" [")[0] for check in _ledger.checks}
+    checked = {check.part for check in _ledger.entries.checks}
     assert checked >= {
         "attention",
         "triangle attention",
         "trimul",
         "transition",
-        "diffusion replay",
+        "diffusion",
     }
-    assert not [check for check in _ledger.checks if not check.error <= check.bound]
-    assert min(min(check.seconds, check.stock_seconds) for check in _ledger.checks) > 0
+    assert not [check for check in _ledger.entries.checks if not check.error <= check.bound]
+    assert min(min(check.seconds, check.stock_seconds) for check in _ledger.entries.checks) > 0
 
 
 def test_verify_finds_a_wrong_layer(model, monkeypatch):
@@ -133,5 +119,5 @@ def test_verify_finds_a_wrong_layer(model, monkeypatch):
     monkeypatch.setattr(pair, "trimul", reversed_trimul)
     with model.patch(verify=True):
         model.predict(model.features(17), recycles=0, steps=2)
-    failed = {check.layer.split(" [")[0] for check in _ledger.checks if check.error > check.bound}
+    failed = {check.part for check in _ledger.entries.checks if check.error > check.bound}
     assert "trimul" in failed and failed <= {"trimul", "pair block"}

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -17,20 +18,17 @@ from boltz.model.layers import attentionv2, pairformer, transition
 import attnjit
 import plain_kernels
 from attnjit import _ledger, _patch
+from attnjit.torch import _precision
+from attnjit.torch._models import known, protenix
+from attnjit.torch._models.layer import Call
+from real_models import randomised, reasons
 
 
 @pytest.fixture
 def calls(monkeypatch):
-    monkeypatch.setattr(_ledger, "kept", {})
     calls = plain_kernels.stand_in(monkeypatch)
     with _patch.patch_model("boltz", "tf32"):
         yield calls
-
-
-def randomised(module):
-    for parameter in module.parameters():
-        torch.nn.init.normal_(parameter, std=0.1)
-    return module.eval()
 
 
 def in_own_process(code, folder):
@@ -89,7 +87,7 @@ def narrower(module):
 @pytest.mark.parametrize(
     ("change", "reason"),
     [
-        (with_adapter, "wrapped"),
+        (with_adapter, "Doubled in place of the model's Linear"),
         (with_hook, "has a hook"),
         (with_bias, "has a bias"),
         (as_subclass, "Mine is a subclass"),
@@ -104,7 +102,7 @@ def test_a_changed_layer_runs_its_own_code(calls, change, reason):
         change(module)
         found = module(x)
         assert torch.equal(found, transition.Transition.forward.__wrapped__(module, x))
-    assert not calls.total() and reason in _ledger.kept["transition"]
+    assert not calls.total() and reason in reasons("transition")
 
 
 def test_a_hook_on_a_layer_of_a_block_still_runs(calls):
@@ -141,3 +139,57 @@ def test_samples_share_the_bias_of_their_own_input(calls):
         expected = type(module).forward.__wrapped__(module, s, z, mask, s, multiplicity=3)
         torch.testing.assert_close(module(s, z, mask, s, multiplicity=3), expected)
     assert calls == {"attention": 1}
+
+
+@pytest.mark.parametrize("order", [(0, 1), (1, 0)])
+def test_two_patches_undone_in_either_order_leave_the_model_as_it_was(monkeypatch, order):
+    calls, own = plain_kernels.stand_in(monkeypatch), transition.Transition.forward
+    module, x = randomised(transition.Transition(64, 256)), torch.randn(1, 5, 5, 64)
+    patches = [_patch.patch_model("boltz", precision) for precision in ("tf32", "full")]
+    patches[order[0]].undo()
+    with torch.no_grad():
+        module(x)
+    assert calls["transition"] == (order[0] == 1)  # the one that is left counts
+    patches[order[1]].undo()
+    assert transition.Transition.forward is own
+
+
+def test_undo_spares_what_a_user_has_put_over_the_patch(monkeypatch):
+    calls, own = plain_kernels.stand_in(monkeypatch), transition.Transition.forward
+    monkeypatch.setattr(transition.Transition, "forward", own)  # which comes back after the test
+    module, x = randomised(transition.Transition(64, 256)), torch.randn(1, 5, 5, 64)
+    with _patch.patch_model("boltz", "tf32"):
+        patched = transition.Transition.forward
+        transition.Transition.forward = lambda self, x: 2 * patched(self, x)
+    with torch.no_grad():
+        assert torch.equal(module(x), 2 * own(module, x)) and not calls
+
+
+def test_an_unknown_part_is_refused_with_the_known_ones():
+    with pytest.raises(ValueError, match="cannot keep 'trimull': the parts are attention, "):
+        attnjit.patch(keep="transition,trimull")
+
+
+def test_layers_that_will_be_kept_are_warned_of_at_the_import_once_in_a_job(monkeypatch, capsys):
+    monkeypatch.setitem(known._DIGESTS, "boltz.model.layers.triangular_mult", "0")
+    monkeypatch.setenv("_ATTNJIT_WARNED_boltz", "")
+    monkeypatch.setenv("ATTNJIT_KEEP", "pair-block")
+    for _ in ("the job", "its worker"):
+        _ledger.clear()
+        _patch.patch_model("boltz").undo()
+    assert capsys.readouterr().err == (
+        "warning: attnjit will keep Boltz's own trimul:"
+        " its model/layers/triangular_mult.py is not that of boltz 2.2.1\n"
+    )
+
+
+@pytest.mark.parametrize(("version", "precision"), [("2.7.1+rocm6.3", "tf32"), ("2.10.0", "full")])
+def test_protenix_gets_the_tf32_that_it_asks_for_where_pytorch_drops_the_request(
+    monkeypatch, version, precision
+):
+    monkeypatch.setattr(torch.version, "hip", "6.3.42131")
+    monkeypatch.setattr(torch, "__version__", version)
+    network = SimpleNamespace(configs=SimpleNamespace(enable_tf32=True))
+    call = Call(network, {}, lambda _: _precision.float32_precision(), None)
+    assert protenix.LAYERS[-1].run(call) == precision
+    assert _precision.float32_precision() == "full"

@@ -1,6 +1,9 @@
 """Recording, hoisting and replaying small functions. Each must give what it gives on its own."""
 
 import random
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -10,19 +13,14 @@ from torch.nn.functional import linear
 
 import plain_kernels
 from attnjit import _ledger
-from attnjit.torch import attention
+from attnjit.torch import _measure, attention
 from attnjit.torch._replay import graph, hoist, rollout
 from attnjit.torch._replay.merge import merge_linears
 from attnjit.torch._replay.pack import pack_biases
 from attnjit.torch._replay.program import Program
 from attnjit.torch._replay.schedule import schedule
 from attnjit.torch._replay.tape import record
-
-
-@pytest.fixture(autouse=True)
-def ledger(monkeypatch):
-    for field, empty in (("replaced", {}), ("kept", {})):
-        monkeypatch.setattr(_ledger, field, empty)
+from real_models import reasons
 
 
 def replayed(function, device, steps=5):
@@ -39,6 +37,7 @@ def replayed(function, device, steps=5):
         for t in schedule_of_noise:
             x, t = torch.randn(8, 8, device=device), t.expand(8)
             results.append((run.step(counted, (x, t), w), function(x, t, w)))
+        assert run.finish() is None
     for found, expected in results:  # late, so that a result that a later step overwrote is seen
         torch.testing.assert_close(found, expected)
     return len(calls)
@@ -107,9 +106,9 @@ def with_sibling_layers(x, t, w):
         branched,
     ],
 )
-def test_python_runs_only_the_first_two_steps(device, function):
-    assert replayed(function, device) == 2
-    assert list(_ledger.replaced) == ["f"] and not _ledger.kept
+def test_python_runs_only_the_first_two_steps_and_the_last(device, function):
+    assert replayed(function, device) == 3
+    assert list(_ledger.entries.replaced) == ["f"] and not _ledger.entries.kept
 
 
 def test_layers_are_joined_if_their_input_is_the_same_and_their_weights_are_fixed():
@@ -162,6 +161,9 @@ def unseen_kernel(x, t, w):
     ("function", "reason"),
     [
         (lambda x, t, w: x * float(t[0]), "Python reads a value"),
+        (lambda x, t, w: x * (t.tolist()[0] < 2), "Tensor.tolist"),
+        (lambda x, t, w: x * float(t.cpu().numpy()[0] < 2), "Tensor.numpy"),
+        (lambda x, t, w: x * min(len((x > t[0] - 1).nonzero()), 1), "changes its shape"),
         (lambda x, t, w: x + 0 * torch.rand_like(x), "random numbers"),
         (lambda x, t, w: x + w.clamp_(-1, 1), "changes a tensor from outside"),
         (lambda x, t, w: (x.view(torch.int32) + 1).float(), "two dtypes"),
@@ -171,7 +173,129 @@ def unseen_kernel(x, t, w):
 )
 def test_a_function_that_a_tape_cannot_stand_for_runs_as_it_is(device, function, reason):
     assert replayed(function, device) == 5
-    assert reason in _ledger.kept["f"]
+    assert reason in reasons("f")
+
+
+class Counting(torch.nn.Module):
+    """From its fifth call on, it computes something else."""
+
+    def __init__(self, place):
+        super().__init__()
+        self.place, self.count, self.seen = place, 0, []
+
+    def forward(self, x):
+        if self.place == "attribute":
+            self.count += 1
+        else:
+            self.seen.append(None)
+        return x * (2 if max(self.count, len(self.seen)) > 4 else 1)
+
+
+@pytest.mark.parametrize("place", ["attribute", "list"])
+def test_a_module_that_counts_its_steps_runs_as_it_is(device, place):
+    module, x = Counting(place), torch.ones(3, device=device)
+    with torch.no_grad(), rollout.Rollout("f") as run:
+        assert [int(run.step(module, (x,), module)[0]) for _ in range(6)] == [1, 1, 1, 1, 2, 2]
+        assert run.finish() is None
+    assert "as a counter does" in reasons("f")
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("first_write", [1, 4])
+def test_a_write_to_a_fixed_tensor_is_followed_or_voids_the_rollout(device, mode, first_write):
+    with mode(), rollout.Rollout("f") as run:
+        w, errors = torch.randn(8, 8, device=device), []
+        for step in range(6):
+            if step >= first_write:
+                w.mul_(0.999)  # too little for the comparison with the function to notice
+            x = torch.randn(8, 8, device=device)
+            errors.append(torch.dist(run.step(lambda x: x * w.exp(), (x,), w), x * w.exp()))
+        void = run.finish()
+    if mode is torch.inference_mode and first_write == 4:  # PyTorch counts no writes there
+        assert "something writes" in void
+    else:
+        assert void is None and max(errors) == 0 and "something writes" in reasons("f")
+
+
+def test_the_last_step_is_judged_by_what_it_changes(device):
+    hidden = [1.0]
+
+    def nearly_the_input(x):
+        return x + 1e-3 * hidden[0] * x.sin()
+
+    with torch.no_grad(), rollout.Rollout("f") as run:
+        for step in range(5):
+            hidden[0] = 1.0 if step < 3 else 1.5
+            run.step(nearly_the_input, (torch.randn(64, device=device),), ())
+        assert "at its last step" in run.finish()
+    assert not _ledger.entries.replaced
+
+
+@pytest.mark.parametrize("stage", ["__init__", "__call__"])
+def test_an_error_of_the_device_is_never_a_reason_to_fall_back(monkeypatch, stage):
+    def fail(*_):
+        raise RuntimeError("CUDA error: an illegal memory access was encountered\nmore")
+
+    monkeypatch.setattr(Program, stage, fail)
+    with pytest.raises(RuntimeError, match="illegal memory access"):
+        replayed(branched, "cpu")
+
+
+def test_a_lack_of_memory_in_a_late_step_is_one(monkeypatch):
+    calls, own = [], Program.__call__
+
+    def run(self):
+        calls.append(None)
+        if len(calls) == 3:
+            raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
+        return own(self)
+
+    monkeypatch.setattr(Program, "__call__", run)
+    assert replayed(branched, "cpu") == 5  # of which one checks the only replay
+    assert reasons("f") == "OutOfMemoryError: CUDA out of memory"
+
+
+@pytest.mark.parametrize(("replay_seconds", "calls"), [(0.012, 3), (0.02, 5)])
+def test_a_replay_that_is_clearly_slower_gives_way(races, monkeypatch, replay_seconds, calls):
+    def timed(function, device):
+        return function(), replay_seconds if isinstance(function, Program) else 0.01
+
+    monkeypatch.setattr(_measure, "timed", timed)
+    assert replayed(branched, "cpu") == calls
+
+
+@pytest.mark.parametrize("hip", ["6.4.43484", "7.2.26015", "7.15.0"])
+def test_no_version_of_hip_gets_graphs(monkeypatch, hip):
+    monkeypatch.setattr(torch.version, "hip", hip)
+    assert f"HIP {hip}" in graph.objection(torch.device("cuda"))
+
+
+@pytest.mark.parametrize(
+    "setting",
+    ["PYTORCH_NO_CUDA_MEMORY_CACHING=1", "PYTORCH_CUDA_ALLOC_CONF=backend:cudaMallocAsync"],
+)
+def test_another_allocator_gets_no_graph(gpu, setting):
+    code = "from test_replay import *; replayed(branched, 'cuda'); print(reasons('graphs'))"
+    command = ["env", setting, sys.executable, "-c", code]
+    folder = Path(__file__).parent
+    assert "caching allocator" in subprocess.check_output(command, cwd=folder, text=True)
+
+
+def test_memory_is_released_only_once_the_gpu_is_idle(gpu, monkeypatch):
+    idle, empty_cache = [], torch.cuda.empty_cache
+
+    def slow(x, t, w):
+        large = x.repeat(512, 512)
+        return branched(x, t, w) + (large @ large @ large)[:8, :8]
+
+    def checked():
+        streams = [torch.cuda.default_stream(), *graph._side_streams(torch.device("cuda", 0))]
+        idle.append(all(stream.query() for stream in streams))
+        empty_cache()
+
+    monkeypatch.setattr(torch.cuda, "empty_cache", checked)
+    replayed(slow, gpu)
+    assert idle == [True, True]
 
 
 def test_other_fixed_arguments_get_another_tape(device):
@@ -180,7 +304,7 @@ def test_other_fixed_arguments_get_another_tape(device):
         for w in weights * 4:
             x = torch.randn(8, device=device)
             assert torch.equal(run.step(lambda x, w=w: x + w * 2, (x,), {"w": w}), x + w * 2)
-    assert "arguments change" in _ledger.kept["f"]
+    assert "arguments change" in reasons("f")
 
 
 @pytest.mark.parametrize(("budget", "held"), [(1024, 4), (1023, 3), (512, 2), (256, 1), (255, 0)])
@@ -227,10 +351,10 @@ def test_streams_order_all_that_touch_the_same_memory(seed):
 def test_a_failed_capture_costs_only_the_graph(gpu, monkeypatch, noticed):
     if not noticed:
         monkeypatch.setattr(graph, "_warm_up", lambda function: function())
-    assert replayed(lambda x, t, w: x[w > 0] * 2, gpu) == 2
-    assert list(_ledger.kept) == ["f graph"]
-    assert replayed(branched, gpu) == 2  # which draws random numbers, and captures
-    assert list(_ledger.kept) == ["f graph"]
+    assert replayed(lambda x, t, w: x[w > 0] * 2, gpu) == 3
+    assert list(_ledger.entries.kept) == ["graphs"]
+    assert replayed(branched, gpu) == 3  # which draws random numbers, and captures
+    assert list(_ledger.entries.kept) == ["graphs"]
 
 
 def test_a_rollout_returns_its_memory(gpu):

@@ -36,19 +36,19 @@ def predict(calls=1, layer="Attention", length=40):
     call = Call("attention", tensors, (), "full")
     for _ in range(calls):
         call.run(1 << 44, call.workspace_bytes, 0)
-    _ledger.replaced[layer] = None
+    _ledger.entries.replaced[layer] += calls
 
 
-def keep(layer, reason):
+def keep(layer, reason, calls=0):
     from attnjit import _ledger
 
-    _ledger.kept[layer] = reason
+    _ledger.keep(layer, reason, calls)
 
 
 def check(layer, error):
     from attnjit import _ledger
 
-    _ledger.checks.append(_ledger.Check(layer, error, 5e-3, 0.0004, 0.0021))
+    _ledger.add_check(_ledger.Check(layer, "[7]", error, 5e-3, 0.0004, 0.0021))
 
 
 def wait_to_be_released():

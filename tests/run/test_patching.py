@@ -1,10 +1,12 @@
 """The import hook of ATTNJIT_PATCH=1, and what is said at the end."""
 
+import json
 import re
 import shutil
 import signal
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -56,9 +58,11 @@ def test_a_model_that_imports_another_is_patched_after_both(node):
 
 
 def test_the_options_reach_the_patch(node):
-    result = node.run(BOLTZ + "print(patches); predict()", "--verify", "--precision", "bf16")
+    result = node.run(
+        BOLTZ + "print(patches); predict()", "--verify", "--precision", "bf16", status=1
+    )
     assert result.stdout == "[('boltz', 'bf16', True)]\n"
-    assert "warning: attnjit verified no layer" in result.stderr
+    assert "error: attnjit verified no layer" in result.stderr
 
 
 def test_a_models_defaults_are_set_before_its_import_and_yield_to_the_users(node):
@@ -100,10 +104,58 @@ def test_the_closing_line_is_all_that_a_good_run_adds(node):
     code += "import attnjit; print(attnjit.counters().compiles)"
     result = node.run("load_runtime();" + code, env=BLOCK)
     assert re.fullmatch(
-        r"attnjit: replaced Attention; kept A, B \(odd\); kept C \(e\\x1b\[2J\?\); 3 calls, 0 on"
+        r"attnjit: replaced Attention in 3 calls; kept A, B \(odd\); kept C \(e\\x1b\[2J\?\); 3 calls, 0 on"
         rf" generic kernels, {int(result.stdout)} compiles?, \d+\.\d s waited\n",
         result.stderr,
     )
+
+
+def test_a_part_that_is_both_replaced_and_kept_has_both_counts(node):
+    code = "predict(3); keep('Attention', 'odd', 2); keep('Attention', 'rare', 1)\n"
+    code += "predict(1, 'trimul'); keep('trimul', 'wrapped')"
+    assert closing_line(node.run(BOLTZ + code).stderr).startswith(
+        "attnjit: replaced Attention in 3 calls, trimul in 1 call;"
+        " kept Attention in 3 calls (odd, and 1 other reason);"
+        " kept trimul in uncounted calls (wrapped); 4 calls"
+    )
+
+
+def test_a_job_that_keeps_every_call_gets_one_line_with_the_reason(node):
+    (line,) = node.run(BOLTZ + "keep('trimul', 'GPU 0 is sm_70', 8)").stderr.splitlines()
+    assert line.startswith("attnjit: replaced no layer; kept trimul in 8 calls (GPU 0 is sm_70); 0")
+
+
+def test_the_report_has_each_parts_calls_reasons_and_checks(node):
+    code = "predict(3, 'trimul'); keep('trimul', 'odd', 2); check('trimul', float('inf'))"
+    node.run(BOLTZ + code, "--report", node.folder / "report.json", status=1)
+    report = json.loads((node.folder / "report.json").read_text())
+    assert {"attnjit", "python"} <= set(report["versions"]) and report["calls"] == 3
+    check = dict(call="[7]", error=None, bound=5e-3, seconds=0.0004, stock_seconds=0.0021)
+    assert report["parts"] == {
+        "trimul": dict(replaced=3, kept=2, reasons={"odd": 2}, checks=[check], races=[])
+    }
+
+
+def test_strict_fails_a_job_that_swallows_exceptions(node):
+    code = "try: keep('trimul', 'odd', 1)\nexcept Exception: print('went on')\n"
+    code += "finally: import os; os._exit(0)"
+    result = node.run(BOLTZ + code, "--strict", status=1)
+    assert not result.stdout and result.stderr.count("keep the model's own trimul: odd") == 1
+
+
+def test_verify_sees_a_check_of_a_process_that_ends_abruptly(node):
+    code = "predict(); check('trimul', 1); import os; os._exit(0)"
+    assert "FAILED trimul" in node.run(BOLTZ + code, "--verify", status=1).stderr
+
+
+def test_verify_fails_if_a_process_cannot_post_its_results(node):
+    code = """
+        import os, pathlib
+        predict(); check('trimul', 0)
+        pathlib.Path(os.environ['_ATTNJIT_MAILBOX'], 'report.draft').mkdir()
+        check('attention', 0)
+    """
+    assert "lost" in node.run(BOLTZ + textwrap.dedent(code), "--verify", status=1).stderr
 
 
 @pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
@@ -147,10 +199,10 @@ def test_a_job_that_is_killed_still_has_its_closing_line(node):
 @pytest.mark.parametrize(
     ("error", "ending", "line", "status"),
     [
-        ("5e-3", "", "ok Trimul: error 5.0e-03", 0),
-        ("6e-3", "", "FAILED Trimul: error 6.0e-03", 1),
-        ("float('nan')", "", "FAILED Trimul: error nan", 1),
-        ("1", "raise SystemExit(7)", "FAILED Trimul: error 1.0e+00", 7),
+        ("5e-3", "", "ok Trimul [7]: error 5.0e-03", 0),
+        ("6e-3", "", "FAILED Trimul [7]: error 6.0e-03", 1),
+        ("float('nan')", "", "FAILED Trimul [7]: error nan", 1),
+        ("1", "raise SystemExit(7)", "FAILED Trimul [7]: error 1.0e+00", 7),
     ],
 )
 def test_verify_prints_each_check_and_fails_past_the_bound(node, error, ending, line, status):
@@ -174,7 +226,7 @@ def test_the_variable_alone_patches_and_gives_the_closing_line(installed):
     assert result.stdout == "[('boltz', 'tf32', True)]\n"
     check, closing = result.stderr.splitlines()
     assert check.startswith("attnjit: ok Attention")
-    assert closing.startswith("attnjit: replaced Attention; 2 calls")
+    assert closing.startswith("attnjit: replaced Attention in 2 calls; 2 calls")
 
 
 def test_with_the_variable_alone_a_process_with_no_call_is_silent(installed, node):

@@ -21,4 +21,10 @@ set_source_files_properties(simulator.cpp PROPERTIES COMPILE_DEFINITIONS
 add_executable(simulate simulate.cpp)
 target_link_libraries(simulate PRIVATE attnjit_simulator)
 
+# Runs what a mock driver is asked to launch, in a process with no sanitizer, such as Python.
+add_library(simulated_gpu SHARED simulated_gpu.cpp $<TARGET_OBJECTS:attnjit_simulator>)
+target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(simulated_gpu PRIVATE attnjit_selftest attnjit_cache)
+set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 attnjit_test(simulator USES attnjit_simulator)

@@ -67,10 +67,12 @@ void run_compiler(const std::vector<std::string>& command) {
 
 }  // namespace
 
-HostKernel build(templates::Vendor vendor, const std::string& source, const std::string& name) {
+HostKernel build(templates::Vendor vendor, const std::string& source, const std::string& name,
+                 Sanitizers sanitizers) {
   const fs::path preludes = ATTNJIT_PRELUDE_DIR;
   const char* prelude = vendor == templates::Vendor::kAmd ? "amd.hpp" : "nvidia.hpp";
   std::vector<std::string> command = compile_command(preludes / prelude);
+  if (sanitizers == Sanitizers::kOff) command.emplace_back("-fno-sanitize=all");
 
   cache::Hasher hasher;
   hasher.add(source);

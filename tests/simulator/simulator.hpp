@@ -14,9 +14,13 @@ struct HostKernel {
   unsigned declared_threads = 0;
 };
 
-// Builds `source` with clang++ and the sanitizers, after the vendor's prelude, and loads it.
+// The sanitizers need their runtime to be the first library of the process.
+enum class Sanitizers { kOn, kOff };
+
+// Builds `source` with clang++, after the vendor's prelude, and loads it.
 // Builds are kept by the hash of their input. Throws Error(kCompiler) with clang's log.
-HostKernel build(templates::Vendor vendor, const std::string& source, const std::string& name);
+HostKernel build(templates::Vendor vendor, const std::string& source, const std::string& name,
+                 Sanitizers sanitizers = Sanitizers::kOn);
 
 // Runs the generator's kernels for a target on the host. An access out of bounds or misaligned, or
 // a signed overflow, ends the process with the sanitizer's report.

@@ -68,8 +68,12 @@ def dispatch(
     scale: float | None = None,
     precision: Precision = "full",
     with_lse: bool = False,
+    rescue: str = "",
 ) -> tuple[Tensor, Tensor | None]:
-    """`attention` without autocast. Returns out, and the log-sum-exp or None."""
+    """`attention` without autocast. Returns out, and the log-sum-exp or None.
+
+    `_ops` describes `rescue`.
+    """
     if scale == 0:
         q = q * 0  # to the layers below, a scale of 0 means the default
     scale = float(scale or 0.0)
@@ -85,7 +89,8 @@ def dispatch(
     training = needs_gradient(q, k, v, bias, mask, gate)
     if training:
         bias, mask = _fold_mask(bias, mask)
-    out, lse, _ = _ops.attention(q, k, v, bias, mask, gate, scale, precision, with_lse, training)
+    inputs = q, k, v, bias, mask, gate
+    out, lse, _ = _ops.attention(*inputs, scale, precision, with_lse, training, rescue)
     return out, lse if with_lse else None
 
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from attnjit._library import Precision, precision_code
 from attnjit.torch import _attention, _launch, _pair_kernels, _pair_plain
 from attnjit.torch._pair_kernels import WEIGHTS, Weights
-from attnjit.torch._precision import matmul_precision
+from attnjit.torch._precision import asked_dtype, float32_precision
 
 WIDTHS = (64, 128, 256)
 
@@ -15,10 +15,10 @@ def fuses(x: Tensor, mask: Tensor | None, weights: Weights, precision: Precision
     """Whether the kernels serve such a call, its widths aside."""
     if not _attention.on_gpu(x) or _attention.needs_gradient(x, mask, *weights):
         return False
-    if x.dtype != torch.float32:
-        return x.dtype != torch.float64
-    autocast = _launch.may_autocast() and torch.is_autocast_enabled(x.device.type)
-    return autocast or (precision or matmul_precision(x)) != "full"
+    dtype = asked_dtype(x)
+    if dtype == torch.float32:
+        return (precision or float32_precision()) != "full"
+    return dtype != torch.float64
 
 
 def fused(
@@ -28,16 +28,18 @@ def fused(
     weights: Weights,
     values: tuple[float, ...],
     in_place: bool,
+    rescue: bool = False,
 ) -> Tensor:
+    """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail."""
     if _launch.is_eager() and _launch.are_plain(x, mask, *weights):
         if in_place:
             torch.autograd.graph.increment_version(x)
         return _pair_kernels.run(layer, x, mask, weights, values, in_place)
     floats = [float(value) for value in values]
     if not in_place:
-        out: Tensor = _pair_kernels.pair_layer(layer, x, mask, list(weights), floats)
+        out: Tensor = _pair_kernels.pair_layer(layer, x, mask, list(weights), floats, rescue)
         return out
-    _pair_kernels.pair_layer_(layer, x, mask, list(weights), floats)
+    _pair_kernels.pair_layer_(layer, x, mask, list(weights), floats, rescue)
     return x
 
 
@@ -51,16 +53,12 @@ def _apply(
     precision: Precision | None,
 ) -> Tensor:
     precision_code(precision or "full")
-    eps, residual, *options = values
-    if eps <= 0:
-        raise ValueError(f"eps is {eps}; it must be above 0")
+    if values[0] <= 0:
+        raise ValueError(f"eps is {values[0]}; it must be above 0")
     if fuses(x, mask, weights, precision):
         return fused(layer, x, mask, weights, values, in_place)
-    plain = _pair_plain.Layer(dict(zip(WEIGHTS[layer], weights, strict=True)), eps)
-    source = x.clone() if in_place and torch.is_grad_enabled() else x  # autograd keeps it
-    update: Tensor = getattr(plain, layer)(source, mask, *options).to(x.dtype)
-    result = source + update if residual else update
-    return x.copy_(result) if in_place else result
+    named = dict(zip(WEIGHTS[layer], weights, strict=True))
+    return _pair_plain.run(layer, x, mask, named, values, in_place)
 
 
 def triangle_attention_layer(
@@ -143,8 +141,8 @@ def transition(
             holds them. Each may have any float dtype.
         residual: Add x to the update.
         inplace: Write the result over x.
-        precision: For float32 outside autocast, where it follows PyTorch's TF32 setting by default.
-            "full" takes PyTorch's own operators, as gradients and CPU tensors do.
+        precision: For float32 outside 16-bit autocast. By default it follows PyTorch's TF32
+            setting. "full" takes PyTorch's own operators, as gradients and CPU tensors do.
 
     Returns:
         A tensor with the shape and dtype of x.

@@ -1,11 +1,12 @@
 """The pair layers on GPU tensors, outside autograd, and their custom operators."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnjit.torch import _launch
+from attnjit.torch import _launch, _pair_plain, _rescue
 
 # The names that the library gives to each layer's weights and scalars, in the order of the lists.
 _NORM = ("norm_weight", "norm_bias")
@@ -82,15 +83,27 @@ def run(
     return x.copy_(out) if in_place and source is not x else out
 
 
-@torch.library.custom_op("attnjit::pair_layer", mutates_args=())
-def pair_layer(
-    layer: str,
-    x: Tensor,
-    mask: Tensor | None,
-    weights: Sequence[Tensor | None],
-    values: Sequence[float],
-) -> Tensor:
-    return run(layer, x, mask, weights, values, False)
+def _run_operator(in_place: bool, layer: str, x: Tensor, *arguments: Any) -> Tensor:
+    mask, weights, values, rescue = arguments
+    named = dict(zip(WEIGHTS[layer], weights, strict=True))
+    return _rescue.run(
+        layer.replace("_", " ") if rescue else None,
+        lambda: run(layer, x, mask, weights, values, in_place),
+        lambda: _pair_plain.run(
+            layer, x, mask, named, values, in_place, kernels=False
+        ).contiguous(),
+    )
+
+
+# Written out, since older PyTorch cannot derive a schema from today's annotations.
+_ARGUMENTS = "Tensor? mask, Tensor?[] weights, float[] values, bool rescue"
+
+
+@torch.library.custom_op(
+    "attnjit::pair_layer", mutates_args=(), schema=f"(str layer, Tensor x, {_ARGUMENTS}) -> Tensor"
+)
+def pair_layer(*arguments: Any) -> Tensor:
+    return _run_operator(False, *arguments)
 
 
 @pair_layer.register_fake
@@ -98,12 +111,10 @@ def _pair_layer_fake(_: str, x: Tensor, *arguments: object) -> Tensor:
     return x.new_empty(x.shape)
 
 
-@torch.library.custom_op("attnjit::pair_layer_", mutates_args=("x",))
-def pair_layer_(
-    layer: str,
-    x: Tensor,
-    mask: Tensor | None,
-    weights: Sequence[Tensor | None],
-    values: Sequence[float],
-) -> None:
-    run(layer, x, mask, weights, values, True)
+@torch.library.custom_op(
+    "attnjit::pair_layer_",
+    mutates_args=("x",),
+    schema=f"(str layer, Tensor(a!) x, {_ARGUMENTS}) -> ()",
+)
+def pair_layer_(*arguments: Any) -> None:
+    _run_operator(True, *arguments)

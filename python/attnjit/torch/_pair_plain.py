@@ -1,19 +1,24 @@
 """The pair layers' updates in PyTorch's own operators: for gradients, full float32 and the CPU."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch import _attention
+from attnjit.torch import _attention, _plain
 
 
 class Layer:
-    """Weights by the library's names. A matrix may have a bias too, under `NAME_offset`."""
+    """Weights by the library's names. A matrix may have a bias too, under `NAME_offset`.
 
-    def __init__(self, weights: Mapping[str, Tensor | None], eps: float) -> None:
-        self._weights, self._eps = weights, eps
+    With `kernels`, attention on a GPU is still attnjit's.
+    """
+
+    def __init__(
+        self, weights: Mapping[str, Tensor | None], eps: float, kernels: bool = True
+    ) -> None:
+        self._weights, self._eps, self._kernels = weights, eps, kernels
 
     def _get(self, name: str, like: Tensor) -> Tensor | None:
         weight = self._weights.get(name)
@@ -56,6 +61,29 @@ class Layer:
         if mask is not None:
             mask = mask.expand(x.shape[:-1]).to(torch.promote_types(x.dtype, torch.float32))
             mask = (inf * ((mask.mT if ending else mask) - 1))[..., None, None, :]
-        out, _ = _attention.dispatch(q, k, v, bias.mT if transpose_bias else bias, mask, gate)
+        bias = bias.mT if transpose_bias else bias
+        if self._kernels:
+            out, _ = _attention.dispatch(q, k, v, bias, mask, gate)
+        else:
+            out, _ = _plain.attention(q, k, v, bias, mask, gate, 0.0, False)
         update = self._linear(out.transpose(-2, -3).flatten(-2), "out")
         return update.transpose(-2, -3) if ending else update
+
+
+def run(
+    layer: str,
+    x: Tensor,
+    mask: Tensor | None,
+    weights: Mapping[str, Tensor | None],
+    values: Sequence[float],
+    in_place: bool,
+    kernels: bool = True,
+) -> Tensor:
+    """Gives what `_pair_kernels.run` does, but for the result's strides."""
+    eps, residual, *options = values
+    source = x.clone() if in_place and torch.is_grad_enabled() else x  # autograd keeps it
+    update: Tensor = getattr(Layer(weights, eps, kernels), layer)(source, mask, *options).to(
+        x.dtype
+    )
+    result = source + update if residual else update
+    return x.copy_(result) if in_place else result

@@ -1,4 +1,4 @@
-"""Attention in PyTorch's own operators, for tensors that are not on a GPU."""
+"""Attention in PyTorch's own operators, for the CPU and for kernels that cannot be had."""
 
 import torch
 from torch import Tensor
@@ -36,3 +36,35 @@ def attention(
         out = out * gate.to(out.dtype).sigmoid()
     lse = logits.detach().logsumexp(-1) if with_lse else None
     return torch.empty_like(q).copy_(out), lse
+
+
+def gradients(
+    grad_out: Tensor,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    gate: Tensor | None,
+    scale: float,
+    with_bias: bool,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, Tensor | None]:
+    """Those of q, k, v, bias and gate. Inside an operator, autograd is not there to do this."""
+
+    def like(tensor: Tensor, gradient: Tensor) -> Tensor:
+        return torch.empty_like(tensor).copy_(gradient.sum_to_size(tensor.shape))
+
+    weights = scores(q, k, bias, mask, scale).softmax(-1)
+    grad, grad_gate = grad_out.float(), None
+    with torch.autocast(q.device.type, enabled=False):
+        out = weights @ v.float()
+        if gate is not None:
+            opened = gate.float().sigmoid()
+            grad = grad * opened
+            grad_gate = like(gate, grad * out * (1 - opened))
+        grad_scores = weights * (grad @ v.float().mT - (grad * out).sum(-1, keepdim=True))
+        scaled = grad_scores * (scale or q.shape[-1] ** -0.5)
+        grad_q, grad_k = like(q, scaled @ k.float()), like(k, scaled.mT @ q.float())
+        grad_v = like(v, weights.mT @ grad)
+    grad_bias = like(bias, grad_scores) if with_bias and bias is not None else None
+    return grad_q, grad_k, grad_v, grad_bias, grad_gate

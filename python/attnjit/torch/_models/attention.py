@@ -9,9 +9,14 @@ from torch import Tensor
 from attnjit._library import Precision
 from attnjit.torch import _attention
 from attnjit.torch._models.layer import Call, Keep
+from attnjit.torch._models.structure import LINEAR, SIGMOID, Part
 from attnjit.torch._precision import matmul_precision
 
 _MAX_HEAD_DIM = 128
+
+# The parts of OpenFold's `Attention` that its replacement skips, and those that a fused layer does.
+GATE = {"sigmoid": SIGMOID}
+WHOLE = Part(("Attention",), GATE | {f"linear_{name}": LINEAR for name in "qkvgo"})
 
 
 def objection(x: Tensor, head_dim: int) -> Keep | None:
@@ -55,7 +60,8 @@ def attend(
         bias = bias.float()
     if precision is None or (in_float32 and precision == "bf16"):
         precision = matmul_precision(k)
-    out, _ = _attention.dispatch(q, k, v, bias, mask, gate, None, precision)
+    rescue = "both" if torch.compiler.is_compiling() else "backward"
+    out, _ = _attention.dispatch(q, k, v, bias, mask, gate, None, precision, rescue=rescue)
     return out.transpose(-2, -3).flatten(-2).to(dtype)
 
 

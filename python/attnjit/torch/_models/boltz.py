@@ -6,9 +6,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit.torch._models import attention, diffusion, pair
-from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models import attention, diffusion, network, pair
+from attnjit.torch._models.layer import Call, Keep, Layer, Role
 from attnjit.torch._models.pair import Fused
+from attnjit.torch._models.structure import LINEAR, NORM, SILU, Part
 
 
 def _triangle_core(call: Call) -> Any:
@@ -22,10 +23,10 @@ def _biased(call: Call, s: Tensor, keys: Tensor, bias: Tensor, mask: Tensor) -> 
     def by_input(x: Tensor) -> Tensor:
         return x.unflatten(0, (-1, samples))
 
-    s, keys = by_input(s), by_input(keys)
+    q, k, v, gate = map(by_input, (m.proj_q(s), m.proj_k(keys), m.proj_v(keys), m.proj_g(s)))
     penalty = by_input((mask.float() - 1) * m.inf)[..., None, None, :]
     out = attention.attend(
-        (m.proj_q(s), m.proj_k(keys), m.proj_v(keys), m.proj_g(s)),
+        (q, k, v, gate),
         m.num_heads,
         bias.unsqueeze(1),
         penalty,
@@ -70,16 +71,16 @@ def _fused_transition(m: Any) -> Fused | Keep:
 
 def _triangle_attention(call: Call) -> Any:
     layer = _fused_attention(call.module)
-    return pair.update(layer, call.options["x"], call.options.get("mask"), call.precision)
+    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
 
 
 def _trimul(call: Call, incoming: bool) -> Any:
     layer = _fused_trimul(call.module, incoming)
-    return pair.update(layer, call.options["x"], call.options["mask"], call.precision)
+    return pair.update(call, layer, call.options["x"], call.options["mask"])
 
 
 def _transition(call: Call) -> Any:
-    return pair.update(_fused_transition(call.module), call.options["x"], None, call.precision)
+    return pair.update(call, _fused_transition(call.module), call.options["x"], None)
 
 
 def _pair_block(call: Call) -> Any:
@@ -93,7 +94,7 @@ def _pair_block(call: Call) -> Any:
     )
     # The stock block multiplies by float32 dropout masks, in inference too, which widens z.
     wide = given.to(torch.promote_types(given.dtype, torch.float32))
-    z = pair.block(m, layers, wide, call.options["pair_mask"], call.precision, wide is not given)
+    z = pair.block(call, layers, wide, in_place=wide is not given)
     if not isinstance(z, Keep):
         for _ in range(4):  # and it draws those masks, so a seed's noise comes after them
             torch.rand(z.shape[:2], dtype=torch.float32, device=z.device)
@@ -107,7 +108,7 @@ def _block(call: Call) -> Any:
     with torch.autocast("cuda", enabled=False):
         s = call.options["s"].float()
         normed = m.pre_norm_s(s)
-        s = s + m.attention(s=normed, k_in=normed, z=z, mask=call.options["mask"])
+        s = s + m.attention(s=normed, z=z, mask=call.options["mask"].float(), k_in=normed)
         return m.s_post_norm(s + m.transition_s(s)), z
 
 
@@ -118,30 +119,70 @@ _TRIMUL = f"{_LAYERS}.triangular_mult"
 _TRANSITION = f"{_LAYERS}.transition"
 _IN_A_BLOCK = _CORE, _TRIANGLE, _TRIMUL, _TRANSITION, f"{_LAYERS}.dropout"
 
+_ATTENTION_PARTS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_PARTS = {
+    **dict.fromkeys(("norm_in", "norm_out"), NORM),
+    **dict.fromkeys(("p_in", "g_in", "p_out", "g_out"), LINEAR),
+}
+_TRANSITION_PARTS = {"norm": NORM, "fc1": LINEAR, "fc2": LINEAR, "fc3": LINEAR, "silu": SILU}
+_BLOCK_PARTS = {
+    "tri_mul_out": Part(("TriangleMultiplicationOutgoing",), _TRIMUL_PARTS),
+    "tri_mul_in": Part(("TriangleMultiplicationIncoming",), _TRIMUL_PARTS),
+    **dict.fromkeys(
+        ("tri_att_start", "tri_att_end"),
+        Part(("TriangleAttention", "TriangleAttentionEndingNode"), _ATTENTION_PARTS),
+    ),
+    "transition_z": Part(("Transition",), _TRANSITION_PARTS),
+}
+
 LAYERS = (
-    Layer("attention", f"{_CORE}.Attention.forward", _triangle_core),
-    Layer("attention", f"{_LAYERS}.attentionv2.AttentionPairBias.forward", _attention_v2),
-    Layer("attention", f"{_LAYERS}.attention.AttentionPairBias.forward", _attention_v1),
+    Layer(
+        "attention",
+        Role.ATTENTION,
+        f"{_CORE}.Attention.forward",
+        _triangle_core,
+        (),
+        attention.GATE,
+    ),
+    *(
+        Layer("attention", Role.ATTENTION, f"{_LAYERS}.{module}.AttentionPairBias.forward", run)
+        for module, run in (("attentionv2", _attention_v2), ("attention", _attention_v1))
+    ),
     Layer(
         "triangle attention",
+        Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
         (_CORE,),
+        _ATTENTION_PARTS,
+    ),
+    *(
+        Layer(
+            "trimul",
+            Role.PAIR,
+            f"{_TRIMUL}.TriangleMultiplication{direction}.forward",
+            functools.partial(_trimul, incoming=direction == "Incoming"),
+            parts=_TRIMUL_PARTS,
+        )
+        for direction in ("Outgoing", "Incoming")
     ),
     Layer(
-        "trimul",
-        f"{_TRIMUL}.TriangleMultiplicationOutgoing.forward",
-        functools.partial(_trimul, incoming=False),
+        "transition",
+        Role.PAIR,
+        f"{_TRANSITION}.Transition.forward",
+        _transition,
+        parts=_TRANSITION_PARTS,
     ),
-    Layer(
-        "trimul",
-        f"{_TRIMUL}.TriangleMultiplicationIncoming.forward",
-        functools.partial(_trimul, incoming=True),
-    ),
-    Layer("transition", f"{_TRANSITION}.Transition.forward", _transition),
-    Layer("pair block", f"{_LAYERS}.pairformer.PairformerLayer.forward", _block, _IN_A_BLOCK),
-    Layer(
-        "pair block", f"{_LAYERS}.pairformer.PairformerNoSeqLayer.forward", _pair_block, _IN_A_BLOCK
+    *(
+        Layer(
+            "pair block",
+            Role.BLOCK,
+            f"{_LAYERS}.pairformer.{name}.forward",
+            run,
+            _IN_A_BLOCK,
+            _BLOCK_PARTS,
+        )
+        for name, run in (("PairformerLayer", _block), ("PairformerNoSeqLayer", _pair_block))
     ),
     *(
         layer
@@ -149,7 +190,10 @@ LAYERS = (
         for layer in diffusion.layers(
             f"{module}.AtomDiffusion.sample",
             f"{module}.DiffusionModule.forward",
+            lambda call: call.module.score_model,
             ("r_noisy", "times"),
         )
     ),
+    network.layer("boltz.model.models.boltz2.Boltz2.forward"),
+    network.layer("boltz.model.models.boltz1.Boltz1.forward"),
 )

@@ -2,37 +2,73 @@
 
 import contextvars
 import functools
+import random
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnjit.torch import _attention
-from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch import _attention, _rescue
+from attnjit.torch._models import origins, structure
+from attnjit.torch._models.layer import Call, Keep, Layer, Role
 from attnjit.torch._replay.rollout import Rollout
 
 _NAME = "diffusion"
 _rollout: contextvars.ContextVar[Rollout | None] = contextvars.ContextVar("rollout", default=None)
+
+# The denoisers whose replay has gone wrong, and how.
+_distrusted: "weakref.WeakKeyDictionary[Any, str]" = weakref.WeakKeyDictionary()
 
 
 def in_rollout() -> bool:
     return not torch.compiler.is_compiling() and _rollout.get() is not None
 
 
-def _sample(call: Call) -> Any:
+def _saved_generators(device: torch.device) -> Callable[[], None]:
+    """Gives a function that puts back the state of all that the samplers draw from."""
+    import numpy  # which the models need, and attnjit does not
+
+    python, arrays, host = random.getstate(), numpy.random.get_state(), torch.get_rng_state()
+    gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
+
+    def restore() -> None:
+        random.setstate(python)
+        numpy.random.set_state(arrays)
+        torch.set_rng_state(host)
+        if gpu is not None:
+            torch.cuda.set_rng_state(gpu, device)
+
+    return restore
+
+
+def _sample(call: Call, denoiser_of: Callable[[Call], Any]) -> Any:
     if torch.compiler.is_compiling() or call.module.training:
         return Keep(None)
-    with Rollout(_NAME, call.verify) as rollout:
+    denoiser = denoiser_of(call)
+    if not isinstance(denoiser, torch.nn.Module):
+        return Keep("its denoiser is not the model's own")
+    # No other code then runs between two steps, where it could change what a replay takes as fixed.
+    package = origins.package_of(type(call.module).__module__)
+    if reason := _distrusted.get(denoiser) or structure.tree_objection(denoiser, package):
+        return Keep(reason)
+
+    restore_generators = _saved_generators(next(denoiser.parameters()).device)
+    with Rollout(_NAME, call.settings.verify, "graphs" in call.settings.keep) as rollout:
         token = _rollout.set(rollout)
         try:
-            return call.stock(call.module, **call.options)
+            result = call.stock(call.module, **call.options)
+            reason = rollout.finish()
         finally:
             _rollout.reset(token)
-
-
-def _has_hooks(denoiser: torch.nn.Module) -> bool:
-    inner = (module for module in denoiser.modules() if module is not denoiser)
-    return any(module._forward_hooks or module._forward_pre_hooks for module in inner)
+    if reason is None:
+        return result
+    # The steps before the last one may be wrong too, so the model's own code samples again.
+    _distrusted[denoiser] = reason
+    _rescue.warn("replay", _NAME, reason)
+    restore_generators()
+    return Keep(reason)
 
 
 def _denoise(call: Call, varying: tuple[str, ...]) -> Any:
@@ -44,8 +80,6 @@ def _denoise(call: Call, varying: tuple[str, ...]) -> Any:
         return Keep("it is not on a GPU")
     if torch.is_grad_enabled():
         return Keep("it needs gradients")
-    if rollout.is_new and _has_hooks(call.module):
-        return Keep("a layer inside it has a hook, which a replay would skip")
     fixed = {name: value for name, value in call.options.items() if name not in varying}
 
     def step(*tensors: Tensor) -> Any:
@@ -54,14 +88,22 @@ def _denoise(call: Call, varying: tuple[str, ...]) -> Any:
     return rollout.step(step, inputs, (call.module, fixed))
 
 
-def layers(sampler: str, denoiser: str, varying: tuple[str, ...], *reads: str) -> list[Layer]:
+def layers(
+    sampler: str,
+    denoiser: str,
+    denoiser_of: Callable[[Call], Any],
+    varying: tuple[str, ...],
+    *reads: str,
+) -> list[Layer]:
     """`varying` names the denoiser's arguments that change from step to step.
 
-    The sampler, which `reads` may name more modules of, must write to none of the others.
+    `denoiser_of` finds what a call of the sampler will call in each step. The sampler, which
+    `reads` may name more modules of, must write to none of the other arguments.
     """
     modules = *(target.rsplit(".", 2)[0] for target in (sampler, denoiser)), *reads
+    sample = functools.partial(_sample, denoiser_of=denoiser_of)
     step = functools.partial(_denoise, varying=varying)
     return [
-        Layer(_NAME, sampler, _sample, modules, checked=False),
-        Layer(_NAME, denoiser, step, modules, checked=False),
+        Layer(_NAME, Role.SAMPLING, sampler, sample, modules),
+        Layer(_NAME, Role.SAMPLING, denoiser, step, modules),
     ]

@@ -1,81 +1,114 @@
-"""Puts replacements in place of the methods that they were written for, and of no others."""
+"""Puts replacements in place of the models' methods, and takes them out again."""
 
 import contextlib
+import dataclasses
 import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import torch
-
 from attnjit import _ledger
-from attnjit._library import Precision
-from attnjit.torch._models import known, verify
-from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models import known, origins
+from attnjit.torch._models.layer import Call, Keep, Layer, Role, Settings
+from attnjit.torch._models.serve import serve
 
 Method = Callable[..., Any]
 
 
-def _replacement(
-    layer: Layer, stock: Method, precision: Precision | None, verifying: bool
-) -> Method:
-    names = list(inspect.signature(stock).parameters)[1:]
-    package = layer.target.partition(".")[0] + "."
+class _Slot:
+    """One method of one class, which any number of patches share, and may leave in any order."""
 
-    @functools.wraps(stock)
-    def method(self: Any, *positional: Any, **named: Any) -> Any:
-        options = dict(zip(names, positional, strict=False), **named)
-        call = Call(self, options, stock, precision, verifying)
-        eager = not torch.compiler.is_compiling()
-        if eager and verifying:
-            if verify.state.only_stock is not None:
-                return call.run_stock(**verify.state.only_stock)
-            if layer.checked:
-                verify.check_once(layer, call)
-        if type(self).__module__.startswith(package):
-            result = layer.run(call)
+    def __init__(self, layer: Layer, cls: type, stock: Method, refusal: Keep | None) -> None:
+        self._cls, self._name, self._stock = cls, layer.method, stock
+        self._is_inherited = layer.method not in vars(cls)
+        self._patches: list[Settings] = []  # the last one counts
+        patches, names = self._patches, list(inspect.signature(stock).parameters)[1:]
+
+        @functools.wraps(stock)
+        def method(self: Any, *positional: Any, **named: Any) -> Any:
+            if not patches:  # someone has held on to this function
+                return stock(self, *positional, **named)
+            options = dict(zip(names, positional, strict=False), **named)
+            return serve(layer, Call(self, options, stock, patches[-1]), refusal)
+
+        self.method = method
+
+    def enter(self, settings: Settings) -> Callable[[], None]:
+        if not self._patches:
+            setattr(self._cls, self._name, self.method)
+        # A script's own patch() must not end the checks of `attnjit run --verify`.
+        verify = settings.verify or any(patch.verify for patch in self._patches)
+        own = dataclasses.replace(settings, verify=verify)
+        self._patches.append(own)
+        return functools.partial(self._leave, own)
+
+    def _leave(self, own: Settings) -> None:
+        self._patches[:] = [patch for patch in self._patches if patch is not own]
+        if self._patches or vars(self._cls).get(self._name) is not self.method:
+            return  # another patch, or something else, now holds the place
+        if self._is_inherited:
+            delattr(self._cls, self._name)
         else:
-            result = Keep(f"{type(self).__name__} is a subclass from elsewhere")
-        if isinstance(result, Keep):
-            if eager and result.reason is not None:
-                _ledger.kept.setdefault(layer.name, result.reason)
-            return call.run_stock()
-        if eager and layer.checked:
-            _ledger.replaced[layer.name] = None
-        return result
+            setattr(self._cls, self._name, self._stock)
 
-    vars(method).update(attnjit_stock=stock, attnjit_verifies=verifying)
-    return method
+
+_slots: dict[Method, _Slot] = {}  # by their methods
+
+
+def _takes_names(function: Method) -> bool:
+    kinds = {parameter.kind for parameter in inspect.signature(function).parameters.values()}
+    return kinds.isdisjoint((inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL))
+
+
+def _slot(layer: Layer, refusal: Keep | None) -> _Slot | None:
+    """None if the model has no such method, or something else has replaced it.
+
+    A layer that must be kept gets a slot too, which counts its calls, and spares it the kernels
+    that cannot run here.
+    """
+    module_name, class_name, name = layer.target.rsplit(".", 2)
+    try:
+        cls = getattr(importlib.import_module(module_name), class_name)
+        present = getattr(cls, name)
+    except (ImportError, AttributeError):
+        if refusal is None and layer.role is not Role.NETWORK:
+            raise
+        return None
+    if not inspect.isfunction(present):
+        return None
+    if present in _slots:
+        return _slots[present]
+    if not origins.is_method_of(present, cls) or not _takes_names(present):
+        return None
+    slot = _Slot(layer, cls, present, refusal)
+    _slots[slot.method] = slot
+    return slot
 
 
 def install(
-    layers: Iterable[Layer],
-    precision: Precision | None,
-    verifying: bool,
-    undo: contextlib.ExitStack,
+    layers: Iterable[Layer], settings: Settings, undo: contextlib.ExitStack
 ) -> tuple[list[str], dict[str, str]]:
-    """Returns the methods that it replaced, and why it kept each other layer."""
+    """Returns the methods that it replaced, and why it has to keep each other part."""
     replaced, kept = [], {}
     for layer in layers:
+        if layer.role is Role.NETWORK:
+            if slot := _slot(layer, None):
+                undo.callback(slot.enter(settings))
+            continue
         module_name, class_name, name = layer.target.rsplit(".", 2)
         reason = known.objection(module_name, *layer.reads)
-        if reason is None:
-            module = importlib.import_module(module_name)
-            cls = getattr(module, class_name)
-            previous = getattr(cls, name)
-            stock = getattr(previous, "attnjit_stock", previous)
-            if getattr(stock, "__globals__", None) is not vars(module):
-                reason = f"something else has replaced {class_name}.{name}"
-        if reason is not None:
-            kept[layer.name] = reason
+        slot = _slot(layer, None if reason is None else Keep(reason))
+        if slot is not None:
+            undo.callback(slot.enter(settings))
+        elif reason is None:
+            reason = f"something else has replaced {class_name}.{name}"
+        if layer.name in settings.keep:
             continue
-        if name in vars(cls):
-            undo.callback(setattr, cls, name, previous)
+        if reason is None:
+            replaced.append(layer.target)
         else:
-            undo.callback(delattr, cls, name)
-        inherited = getattr(previous, "attnjit_verifies", False)
-        setattr(cls, name, _replacement(layer, stock, precision, verifying or inherited))
-        replaced.append(layer.target)
-    _ledger.kept.update(kept)
+            kept[layer.name] = reason
+    for part, reason in kept.items():
+        _ledger.keep(part, reason, calls=0)
     return replaced, kept

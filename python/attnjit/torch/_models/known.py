@@ -16,6 +16,7 @@ _DIGESTS = {
     "openfold3.core.model.layers.triangular_multiplicative_update": "612caf7abd07 3bda22f9899f",
     "openfold3.core.model.primitives.activations": "ec16ee2cf444",
     "openfold3.core.model.primitives.attention": "30fe5433982e",
+    "openfold3.core.model.primitives.dropout": "4aa54f09c811",
     "openfold3.core.model.primitives.linear": "dc2da47e0ab7",
     "openfold3.core.model.primitives.normalization": "e39b9599c171",
     "openfold3.core.model.structure.diffusion_module": "3b5ed9fb090d",
@@ -31,6 +32,7 @@ _DIGESTS = {
     "boltz.model.modules.diffusion": "61d13ffd2314",
     "boltz.model.modules.diffusionv2": "9eacc8cf7dae",
     "protenix.model.generator": "822be0a1a872",
+    "protenix.model.layer_norm.layer_norm": "30b9a8803530",
     "protenix.model.modules.diffusion": "c92001aeb046",
     "protenix.model.modules.pairformer": "876b29a323eb",
     "protenix.model.modules.primitives": "48474abdd5b3",
@@ -45,8 +47,10 @@ def objection(*modules: str) -> str | None:
     """Names the first of these modules that is missing, or not as the replacements know it."""
     for module in modules:
         package, *parts = module.split(".")
+        if package not in _VERSIONS:
+            return f"{module} is no part of a model"
         path = Path(importlib.import_module(package).__path__[0], *parts).with_suffix(".py")
         digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12] if path.is_file() else None
-        if digest not in _DIGESTS[module].split():
+        if digest not in _DIGESTS.get(module, "").split():
             return f"its {'/'.join(parts)}.py is not that of {package} {_VERSIONS[package]}"
     return None

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._models import attention, diffusion, pair
-from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models import attention, diffusion, network, pair
+from attnjit.torch._models.layer import Call, Keep, Layer, Role
 from attnjit.torch._models.pair import Fused
+from attnjit.torch._models.structure import LINEAR, NORM, SIGMOID, SILU, Part
 
 
 def _attention(call: Call) -> Any:
@@ -24,7 +25,7 @@ def _atom_attention(call: Call) -> Any:
     a, s, atom_mask = options["a"], options["s"], options.get("mask")
     if torch.is_grad_enabled() or attention.objection(a, mha.c_hidden) is not None:
         return Keep(None)  # it then calls `Attention`, which is patched too
-    if atom_mask is None or not pair.is_untouched(mha, "openfold3"):
+    if atom_mask is None:
         return Keep(None)
     # The model's own choice of windows, made on the atoms' numbers. 0 stands for no atom.
     atoms = a.shape[-2]
@@ -67,16 +68,14 @@ def _fused_trimul(m: Any) -> Fused | Keep:
 
 
 def _fused_transition(m: Any) -> Fused | Keep:
-    if not hasattr(m, "swiglu"):  # a block may have the ReLU kind
-        return Keep(None)
     linears = m.swiglu.linear_a, m.swiglu.linear_b, m.linear_out
-    return pair.transition(m, m.layer_norm, linears, m.swiglu)
+    return pair.transition(m, m.layer_norm, linears)
 
 
 def _triangle_attention(call: Call) -> Any:
     options = call.options
     layer = _fused_attention(call.module, False, options.get("transpose_bias", False))
-    return pair.update(layer, options["x"], options.get("mask"), call.precision)
+    return pair.update(call, layer, options["x"], options.get("mask"))
 
 
 def _trimul(call: Call) -> Any:
@@ -84,12 +83,12 @@ def _trimul(call: Call) -> Any:
     # On cuEquivariance's kernel, the layer returns the bare update whatever else it is told.
     in_place = options.get("inplace_safe", False) and not options.get("use_cueq_triangle_kernels")
     residual = in_place and options.get("_add_with_inplace", False)
-    return pair.update(layer, options["z"], options.get("mask"), call.precision, residual, in_place)
+    return pair.update(call, layer, options["z"], options.get("mask"), residual, in_place)
 
 
 def _transition(call: Call) -> Any:
     layer = _fused_transition(call.module)
-    return pair.update(layer, call.options["x"], call.options.get("mask"), call.precision)
+    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
 
 
 def _block(call: Call) -> Any:
@@ -103,7 +102,7 @@ def _block(call: Call) -> Any:
     )
     mask = options["pair_mask"]
     in_place, masked = options.get("inplace_safe", False), options.get("_mask_trans", True)
-    z = pair.block(m, layers, options["z"], mask, call.precision, in_place, masked)
+    z = pair.block(call, layers, options["z"], in_place, masked)
     if isinstance(z, Keep) or in_place or not masked:
         return z
     return z.to(torch.promote_types(z.dtype, mask.dtype))  # as the stock product with the mask does
@@ -115,34 +114,98 @@ _TRIANGLE = f"{_MODEL}.layers.triangular_attention"
 _TRIMUL = f"{_MODEL}.layers.triangular_multiplicative_update"
 _TRANSITION = f"{_MODEL}.layers.transition"
 _DIFFUSION = f"{_MODEL}.structure.diffusion_module"
-_PARTS = tuple(f"{_MODEL}.primitives.{name}" for name in ("linear", "normalization", "activations"))
+_PRIMITIVES = tuple(
+    f"{_MODEL}.primitives.{name}" for name in ("linear", "normalization", "activations")
+)
+
+_ADAPTIVE_NORM = Part(
+    ("AdaLN",),
+    {
+        **dict.fromkeys(("layer_norm_a", "layer_norm_s"), NORM),
+        **dict.fromkeys(("linear_g", "linear_s"), LINEAR),
+        "sigmoid": SIGMOID,
+    },
+)
+_ATOM_PARTS = {
+    **dict.fromkeys(("layer_norm_a_q", "layer_norm_a_k"), _ADAPTIVE_NORM),
+    "mha": attention.WHOLE,
+    "sigmoid": SIGMOID,
+}
+_ATTENTION_PARTS = {"layer_norm": NORM, "linear_z": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_PARTS = {
+    **dict.fromkeys(("layer_norm_in", "layer_norm_out"), NORM),
+    **{f"linear_{n}": LINEAR for n in ("a_p", "a_g", "b_p", "b_g", "ab_p", "ab_g", "g", "z")},
+    "sigmoid": SIGMOID,
+}
+_TRANSITION_PARTS = {
+    "layer_norm": NORM,
+    "swiglu": Part(("SwiGLU",), {"linear_a": LINEAR, "linear_b": LINEAR, "swish": SILU}),
+    "linear_out": LINEAR,
+}
+_TRIMULS = tuple(
+    f"{weights}TriangleMultiplication{direction}"
+    for weights in ("", "Fused")
+    for direction in ("Outgoing", "Incoming")
+)
+_BLOCK_PARTS = {
+    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Part(_TRIMULS, _TRIMUL_PARTS)),
+    **dict.fromkeys(
+        ("tri_att_start", "tri_att_end"), Part(("TriangleAttention",), _ATTENTION_PARTS)
+    ),
+    "pair_transition": Part(("SwiGLUTransition",), _TRANSITION_PARTS),
+    "ps_dropout_row_layer": Part(("DropoutRowwise",), drops=True),
+}
 
 LAYERS = (
-    Layer("attention", f"{_ATTENTION}.Attention.forward", _attention),
+    Layer(
+        "attention",
+        Role.ATTENTION,
+        f"{_ATTENTION}.Attention.forward",
+        _attention,
+        (),
+        attention.GATE,
+    ),
     Layer(
         "atom attention",
+        Role.ATTENTION,
         f"{_MODEL}.layers.attention_pair_bias.CrossAttentionPairBias.forward",
         _atom_attention,
-        (_ATTENTION, "openfold3.core.utils.atom_attention_block_utils", *_PARTS),
+        (_ATTENTION, "openfold3.core.utils.atom_attention_block_utils", *_PRIMITIVES),
+        _ATOM_PARTS,
     ),
     Layer(
         "triangle attention",
+        Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
-        (_ATTENTION, *_PARTS),
+        (_ATTENTION, *_PRIMITIVES),
+        _ATTENTION_PARTS,
     ),
-    Layer("trimul", f"{_TRIMUL}.TriangleMultiplicativeUpdate.forward", _trimul, _PARTS),
-    Layer("trimul", f"{_TRIMUL}.FusedTriangleMultiplicativeUpdate.forward", _trimul, _PARTS),
-    Layer("transition", f"{_TRANSITION}.SwiGLUTransition.forward", _transition, _PARTS),
+    *(
+        Layer("trimul", Role.PAIR, f"{_TRIMUL}.{name}.forward", _trimul, _PRIMITIVES, _TRIMUL_PARTS)
+        for name in ("TriangleMultiplicativeUpdate", "FusedTriangleMultiplicativeUpdate")
+    ),
+    Layer(
+        "transition",
+        Role.PAIR,
+        f"{_TRANSITION}.SwiGLUTransition.forward",
+        _transition,
+        _PRIMITIVES,
+        _TRANSITION_PARTS,
+    ),
     Layer(
         "pair block",
+        Role.BLOCK,
         f"{_MODEL}.latent.base_blocks.PairBlock.forward",
         _block,
-        (_ATTENTION, _TRIANGLE, _TRIMUL, _TRANSITION, *_PARTS),
+        (_ATTENTION, _TRIANGLE, _TRIMUL, _TRANSITION, *_PRIMITIVES),
+        _BLOCK_PARTS,
     ),
     *diffusion.layers(
         f"{_DIFFUSION}.SampleDiffusion.forward",
         f"{_DIFFUSION}.DiffusionModule.forward",
+        lambda call: call.module.diffusion_module,
         ("xl_noisy", "t"),
     ),
+    network.layer("openfold3.projects.of3_all_atom.model.OpenFold3.forward"),
 )

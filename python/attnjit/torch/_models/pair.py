@@ -4,11 +4,12 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from attnjit._library import Precision
-from attnjit.torch import _attention, _pair
-from attnjit.torch._models.layer import Keep
+from attnjit.torch import _attention, _launch, _pair
+from attnjit.torch._models.layer import Call, Keep
 
 _MAX_HEADS = 16
 _MAX_HIDDEN = 2048
@@ -18,6 +19,7 @@ _MAX_HIDDEN = 2048
 class Fused:
     """One module's weights and options, in the order that its kernels take them."""
 
+    module: Any
     layer: str
     weights: Sequence[Tensor | None]
     eps: float
@@ -25,20 +27,13 @@ class Fused:
 
     def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
         values = self.eps, residual, *self.options
-        return _pair.fused(self.layer, x, mask, self.weights, values, in_place)
+        rescue = torch.compiler.is_compiling()
+        return _pair.fused(self.layer, x, mask, self.weights, values, in_place, rescue)
 
 
-def is_untouched(module: Any, package: str) -> bool:
-    """Whether skipping its `forward` skips no hook, adapter or subclass that a user has added."""
-    if module._forward_hooks or module._forward_pre_hooks or "forward" in module.__dict__:
-        return False
-    return bool(type(module).__module__.startswith((package, "torch.nn.modules.")))
-
-
-def _inner_objection(owner: Any, linears: Sequence[Any], *others: Any) -> Keep | None:
-    package = type(owner).__module__.partition(".")[0]
-    if not all(m is not None and is_untouched(m, package) for m in (*linears, *others)):
-        return Keep("a part of it is missing, wrapped or has a hook")
+def _inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
+    if any(part is None for part in (*linears, *norms)):
+        return Keep("a part of it is missing")
     if any(m.bias is not None or m.__dict__.get("precision") is not None for m in linears):
         return Keep("a projection has a bias or a precision of its own")
     return None
@@ -49,13 +44,15 @@ def triangle_attention(
 ) -> Fused | Keep:
     mha, norm = module.mha, module.layer_norm
     linears = mha.linear_q, mha.linear_k, mha.linear_v, bias_linear, mha.linear_g, mha.linear_o
-    if (keep := _inner_objection(module, linears, mha, norm)) is not None:
+    if (keep := _inner_objection(linears, norm)) is not None:
         return keep
     heads, dim = mha.no_heads, mha.c_hidden
     if heads * dim not in _pair.WIDTHS or heads > _MAX_HEADS or not 8 <= dim <= 128:
         return Keep(f"it has {heads} heads of {dim} channels")
     weights = norm.weight, norm.bias, *(linear.weight for linear in linears)
-    return Fused("triangle_attention", weights, norm.eps, (ending, transpose_bias, module.inf))
+    return Fused(
+        module, "triangle_attention", weights, norm.eps, (ending, transpose_bias, module.inf)
+    )
 
 
 def trimul(
@@ -66,7 +63,7 @@ def trimul(
     Before those come a, its gate, b and its gate, or else a and b as one and their gates as one.
     """
     first, second = norms
-    if (keep := _inner_objection(module, linears, first, second)) is not None:
+    if (keep := _inner_objection(linears, first, second)) is not None:
         return keep
     matrices = [linear.weight for linear in linears]
     if len(matrices) == 4:
@@ -77,11 +74,11 @@ def trimul(
     if first.eps != second.eps:
         return Keep("its two norms differ in epsilon")
     weights = first.weight, first.bias, *matrices, second.weight, second.bias
-    return Fused("trimul", weights, first.eps, (incoming,))
+    return Fused(module, "trimul", weights, first.eps, (incoming,))
 
 
-def transition(module: Any, norm: Any, linears: Sequence[Any], *others: Any) -> Fused | Keep:
-    if (keep := _inner_objection(module, linears, norm, *others)) is not None:
+def transition(module: Any, norm: Any, linears: Sequence[Any]) -> Fused | Keep:
+    if (keep := _inner_objection(linears, norm)) is not None:
         return keep
     a, b, out = (linear.weight for linear in linears)
     hidden, channels = a.shape
@@ -89,7 +86,7 @@ def transition(module: Any, norm: Any, linears: Sequence[Any], *others: Any) -> 
         return Keep(None)
     if hidden % 64 != 0 or hidden > _MAX_HIDDEN or out.shape[0] != channels:
         return Keep(f"it has {channels}, {hidden} and {out.shape[0]} channels")
-    return Fused("transition", (norm.weight, norm.bias, a, b, out), norm.eps)
+    return Fused(module, "transition", (norm.weight, norm.bias, a, b, out), norm.eps)
 
 
 def fit(
@@ -108,31 +105,33 @@ def fit(
         shaped = mask.ndim < x.ndim and all(own in (1, size) for own, size in sizes)
     if not shaped:
         return Keep("its input has an unusual shape")
+    if not torch.compiler.is_compiling() and not _launch.are_plain(x, mask, *layer.weights):
+        return Keep("it has tensors of a subclass")
     if _attention.needs_gradient(x, mask, *layer.weights):
         return Keep("it needs gradients")
     if not _pair.fuses(x, mask, layer.weights, precision):
-        return Keep(f"it runs in full {str(x.dtype).removeprefix('torch.')}")
+        return Keep(f"it runs in full float{64 if x.dtype == torch.float64 else 32}")
     return layer
 
 
 def update(
+    call: Call,
     layer: Fused | Keep,
     x: Tensor,
     mask: Tensor | None,
-    precision: Precision | None,
     residual: bool = False,
     in_place: bool = False,
 ) -> Tensor | Keep:
-    layer = fit(layer, x, mask, precision)
+    if call.applied:
+        return x if residual else x.new_zeros(()).expand_as(x)
+    layer = fit(layer, x, mask, call.precision)
     return layer if isinstance(layer, Keep) else layer.run(x, mask, residual, in_place)
 
 
 def block(
-    owner: Any,
+    call: Call,
     layers: Sequence[Fused | Keep],
     z: Tensor,
-    mask: Tensor | None,
-    precision: Precision | None,
     in_place: bool,
     mask_transition: bool = False,
 ) -> Tensor | Keep:
@@ -140,10 +139,10 @@ def block(
 
     It gives no reason to keep the block: the layers that it then calls give their own.
     """
-    package = type(owner).__module__.partition(".")[0]
-    if owner.training or not all(is_untouched(child, package) for child in owner.children()):
+    if call.module.training:
         return Keep(None)
-    fitted = [fit(layer, z, mask, precision) for layer in layers]
+    mask = call.options["pair_mask"]
+    fitted = [fit(layer, z, mask, call.precision) for layer in layers]
     fused = [layer for layer in fitted if isinstance(layer, Fused)]
     if len(fused) != len(fitted):
         return Keep(None)
@@ -151,4 +150,7 @@ def block(
         masked = mask_transition or layer.layer != "transition"
         z = layer.run(z, mask if masked else None, residual=True, in_place=in_place)
         in_place = True
+        # A layer that fails has written nothing, so the model's own code can go on from here.
+        call.options["z"], call.applied = z, (*call.applied, layer.module)
+    call.can_start_again = False
     return z

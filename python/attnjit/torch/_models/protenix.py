@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._models import attention, diffusion, pair
-from attnjit.torch._models.layer import Call, Keep, Layer
+from attnjit.torch._models import attention, diffusion, network, pair, structure
+from attnjit.torch._models.layer import Call, Keep, Layer, Role
 from attnjit.torch._models.pair import Fused
+from attnjit.torch._models.structure import LINEAR, NORM, SIGMOID, Part
+from attnjit.torch._precision import having_set_allow_tf32
 
 
 def _triangle_core(call: Call) -> Any:
@@ -55,6 +57,8 @@ def _attention(call: Call) -> Any:
     if queries and keys:
         if m.local_attention_method != "local_cross_attention" or bias is not None:
             return Keep("its local attention has a bias over all pairs of atoms")
+        if reason := structure.parts_objection(m, attention.WHOLE.parts):  # they get padded inputs
+            return Keep(reason)
         return _local_attention(call, queries, keys, in_float32)
     projections = attention.project(m, q_x, options["kv_x"])
     out = attention.attend(projections, m.num_heads, bias, None, call.precision, in_float32)
@@ -77,17 +81,17 @@ def _fused_transition(m: Any) -> Fused | Keep:
 
 def _triangle_attention(call: Call) -> Any:
     layer = _fused_attention(call.module)
-    return pair.update(layer, call.options["x"], call.options.get("mask"), call.precision)
+    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
 
 
 def _trimul(call: Call) -> Any:
     options, layer = call.options, _fused_trimul(call.module)
     adding = options.get("inplace_safe", False) and options.get("_add_with_inplace", False)
-    return pair.update(layer, options["z"], options.get("mask"), call.precision, adding, adding)
+    return pair.update(call, layer, options["z"], options.get("mask"), adding, adding)
 
 
 def _transition(call: Call) -> Any:
-    return pair.update(_fused_transition(call.module), call.options["x"], None, call.precision)
+    return pair.update(call, _fused_transition(call.module), call.options["x"], None)
 
 
 def _block(call: Call) -> Any:
@@ -100,11 +104,11 @@ def _block(call: Call) -> Any:
         _fused_transition(m.pair_transition),
     )
     s, in_place = options["s"], options.get("inplace_safe", False)
-    z = pair.block(m, layers, options["z"], options["pair_mask"], call.precision, in_place)
+    z = pair.block(call, layers, options["z"], in_place)
     if isinstance(z, Keep):
         return z
     if m.c_s > 0:
-        s = s + m.attention_pair_bias(s, None, z)
+        s = s + m.attention_pair_bias(a=s, s=None, z=z)
         s = s + m.single_transition(s)
     return s, z
 
@@ -118,40 +122,86 @@ def _conditioning(call: Call) -> Any:
     return dataclasses.replace(call, options=options).run_stock()
 
 
+def _network(call: Call) -> Any:
+    with having_set_allow_tf32(getattr(call.module.configs, "enable_tf32", False)):
+        return network.timed(call)
+
+
 _MODEL = "protenix.model"
 _CORE = f"{_MODEL}.triangular.layers"
 _TRIANGLE = f"{_MODEL}.triangular.triangular"
 _PRIMITIVES = f"{_MODEL}.modules.primitives"
 _DIFFUSION = f"{_MODEL}.modules.diffusion"
 
+_ATTENTION_PARTS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_PARTS = {
+    **dict.fromkeys(("layer_norm_in", "layer_norm_out"), NORM),
+    **{f"linear_{name}": LINEAR for name in ("a_p", "a_g", "b_p", "b_g", "g", "z")},
+    "sigmoid": SIGMOID,
+}
+_TRANSITION_PARTS = {
+    "layernorm1": NORM,
+    **dict.fromkeys(("linear_no_bias_a", "linear_no_bias_b", "linear_no_bias"), LINEAR),
+}
+_TRIMULS = "TriangleMultiplicationOutgoing", "TriangleMultiplicationIncoming"
+_BLOCK_PARTS = {
+    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Part(_TRIMULS, _TRIMUL_PARTS)),
+    **dict.fromkeys(
+        ("tri_att_start", "tri_att_end"), Part(("TriangleAttention",), _ATTENTION_PARTS)
+    ),
+    "pair_transition": Part(("Transition",), _TRANSITION_PARTS),
+}
+
 LAYERS = (
-    Layer("attention", f"{_CORE}.Attention.forward", _triangle_core),
-    Layer("attention", f"{_PRIMITIVES}.Attention.forward", _attention),
+    *(
+        Layer("attention", Role.ATTENTION, f"{module}.Attention.forward", run, (), attention.GATE)
+        for module, run in ((_CORE, _triangle_core), (_PRIMITIVES, _attention))
+    ),
     Layer(
         "triangle attention",
+        Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
         (_CORE,),
+        _ATTENTION_PARTS,
     ),
-    Layer("trimul", f"{_TRIANGLE}.TriangleMultiplicativeUpdate.forward", _trimul, (_CORE,)),
-    Layer("transition", f"{_PRIMITIVES}.Transition.forward", _transition, (_CORE,)),
+    Layer(
+        "trimul",
+        Role.PAIR,
+        f"{_TRIANGLE}.TriangleMultiplicativeUpdate.forward",
+        _trimul,
+        (_CORE,),
+        _TRIMUL_PARTS,
+    ),
+    Layer(
+        "transition",
+        Role.PAIR,
+        f"{_PRIMITIVES}.Transition.forward",
+        _transition,
+        (_CORE,),
+        _TRANSITION_PARTS,
+    ),
     Layer(
         "pair block",
+        Role.BLOCK,
         f"{_MODEL}.modules.pairformer.PairformerBlock.forward",
         _block,
         (_CORE, _TRIANGLE, _PRIMITIVES),
+        _BLOCK_PARTS,
     ),
     Layer(
         "diffusion conditioning",
+        Role.SAMPLING,
         f"{_DIFFUSION}.DiffusionConditioning.forward",
         _conditioning,
         (f"{_MODEL}.modules.transformer", _PRIMITIVES),
-        checked=False,
     ),
     *diffusion.layers(
         f"{_MODEL}.protenix.Protenix.sample_diffusion",
         f"{_DIFFUSION}.DiffusionModule.forward",
+        lambda call: call.options.get("denoise_net"),
         ("x_noisy", "t_hat_noise_level"),
         f"{_MODEL}.generator",
     ),
+    network.layer(f"{_MODEL}.protenix.Protenix.forward", _network),
 )

@@ -3,84 +3,95 @@
 import contextlib
 import copy
 import dataclasses
-import threading
-from collections.abc import Iterator
+import math
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import _disable_current_modes
+from torch.overrides import TorchFunctionMode
 
 from attnjit import _ledger
-from attnjit.torch import _nested
+from attnjit.torch import _nested, _rescue
 from attnjit.torch._measure import relative_error, timed
-from attnjit.torch._models.layer import Call, Keep, Layer
-from attnjit.torch._precision import full_products
+from attnjit.torch._models import context
+from attnjit.torch._models.context import Kernels
+from attnjit.torch._models.layer import Call, Layer, Role
+from attnjit.torch._precision import float32_precision, full_products
 
-_TIMES_STOCK = 1.5  # attnjit may be this much further from full float32 than the model's own layer
-# What is allowed beyond that, for float32's own rounding or a precision that the user asked for.
-_SLACK = {None: 1e-5, "full": 1e-5, "tf32": 2e-3, "bf16": 2e-2}
+# How much further from full float32 attnjit may be than the model's own layer is, or else than it
+# would be with its products at the precision that was asked for. A GPU may give more than that.
+_TIMES_STOCK = 1.5
+_TIMES_ASKED = 2.0
+_SLACK = 1e-5  # for float32's own rounding
+_MANTISSA_BITS = {"tf32": 10, "bf16": 7}
 
-
-class _State(threading.local):
-    only_stock: dict[str, bool] | None = None
-    """While set, every patched method runs `Call.run_stock` with these arguments."""
-
-
-state = _State()
-_seen: set[tuple[object, ...]] = set()
-
-
-@contextlib.contextmanager
-def _only_stock(**kernels: bool) -> Iterator[dict[str, bool]]:
-    state.only_stock = kernels
-    try:
-        yield kernels
-    finally:
-        state.only_stock = None
+_PRODUCTS = frozenset(
+    ("linear", "matmul", "__matmul__", "bmm", "einsum", "conv2d", "scaled_dot_product_attention")
+)
 
 
-def _copy(call: Call) -> Call:
-    return dataclasses.replace(call, options=_nested.replace(Tensor, Tensor.clone, call.options))
+class _RoundedProducts(TorchFunctionMode):
+    """Gives the operands of matrix products so many bits of mantissa."""
+
+    def __init__(self, bits: int) -> None:
+        super().__init__()
+        self._unit = 1 << (23 - bits)
+
+    def _round(self, tensor: Tensor) -> Tensor:
+        if tensor.dtype != torch.float32 or tensor.ndim < 2:
+            return tensor
+        return ((tensor.view(torch.int32) + self._unit // 2) & -self._unit).view(torch.float32)
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        options = dict(options or {})
+        if getattr(function, "__name__", "") in _PRODUCTS:
+            arguments = (*_nested.replace(Tensor, self._round, arguments[:3]), *arguments[3:])
+            options |= {
+                n: self._round(options[n]) for n in ("query", "key", "value") if n in options
+            }
+        return function(*arguments, **options)
 
 
-def _reference(call: Call, device: str) -> Any:
+def _in_float32(call: Call, mantissa_bits: int | None = None) -> Any:
+    """The model's own layer on PyTorch's kernels, with no autocast and no TF32."""
+
     def widen(tensor: Tensor) -> Tensor:
         return tensor.to(torch.float32 if tensor.is_floating_point() else tensor.dtype, copy=True)
 
     options = _nested.replace(Tensor, widen, call.options)
     wide = dataclasses.replace(call, module=copy.deepcopy(call.module).float(), options=options)
-    with _only_stock(cuequivariance=False) as kernels, full_products():
-        with torch.autocast(device, enabled=False):
-            return wide.run_stock(**kernels)
+    with (
+        context.changed(only_stock=Kernels.PLAIN),
+        full_products(),
+        torch.autocast(call.tensors[0].device.type, enabled=False),
+        _RoundedProducts(mantissa_bits) if mantissa_bits else contextlib.nullcontext(),
+    ):
+        return wide.run_stock(plain=True)
 
 
-def _check(layer: Layer, call: Call, first: Tensor) -> _ledger.Check | None:
-    if isinstance(layer.run(_copy(call)), Keep):  # also loads the kernels
-        return None
-    _copy(call).run_stock()  # checks the layers inside a block, which its replacement does not call
-    reference = _reference(call, first.device.type)
-    with _only_stock(triton=True) as kernels:
-        stock_error = relative_error(_copy(call).run_stock(**kernels), reference)
-        again = _copy(call)
-        _, stock_seconds = timed(lambda: again.run_stock(**kernels), first.device)
-    again = _copy(call)
-    result, seconds = timed(lambda: layer.run(again), first.device)
-    bound = _TIMES_STOCK * stock_error + _SLACK[call.precision]
-    name = f"{layer.name} {list(first.shape)}"
-    return _ledger.Check(name, relative_error(result, reference), bound, seconds, stock_seconds)
+def _measure(layer: Layer, call: Call) -> tuple[float, float, float, float]:
+    """The error, its bound, and the seconds of the replacement and of the model's own layer."""
+    device, reference = call.tensors[0].device, _in_float32(call)
+    with context.changed(only_stock=Kernels.OWN):
+        bound = _TIMES_STOCK * relative_error(call.copy().run_stock(), reference)
+        _, stock_seconds = timed(call.copy().run_stock, device)
+    if bits := _MANTISSA_BITS.get(call.precision or float32_precision()):
+        bound = max(bound, _TIMES_ASKED * relative_error(_in_float32(call, bits), reference))
+    again = call.copy()
+    result, seconds = timed(lambda: layer.run(again), device)
+    return relative_error(result, reference), bound + _SLACK, seconds, stock_seconds
 
 
-def check_once(layer: Layer, call: Call) -> None:
-    """Checks a layer's first call of each width and dtype, and spares the job's random numbers."""
-    tensors = _nested.find(Tensor, call.options)
-    first = tensors[0]
-    widths = tuple(parameter.shape for parameter in call.module.parameters())
-    kind = type(call.module), widths, first.dtype, torch.is_autocast_enabled(first.device.type)
-    if kind in _seen or call.module.training:
-        return
-    _seen.add(kind)
-    devices = [first.device] if first.is_cuda else []
-    with _disable_current_modes(), torch.random.fork_rng(devices), torch.no_grad():
-        if (check := _check(layer, call, first)) is not None:
-            _ledger.checks.append(check)
+def check(layer: Layer, call: Call) -> None:
+    """A check that cannot be made, as for a lack of memory, fails. The job goes on."""
+    name = str(list(call.tensors[0].shape))
+    try:
+        if layer.role is Role.BLOCK:
+            call.copy().run_stock()  # checks its layers, which its replacement does not call
+        figures = _measure(layer, call)
+    except _rescue.FAILURES as error:
+        name += f" could not be checked ({_rescue.reason_for(error)})"
+        figures = math.nan, math.nan, 0.0, 0.0
+    _ledger.add_check(_ledger.Check(layer.name, name, *figures))

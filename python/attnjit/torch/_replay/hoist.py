@@ -3,6 +3,8 @@
 import dataclasses
 from collections.abc import Iterable, Sequence
 
+import torch
+
 from attnjit.torch import _nested
 from attnjit.torch._replay.tape import Buffer, Step, Tape, View
 
@@ -46,10 +48,22 @@ def objection(tape: Tape) -> str | None:
     return tape.objection
 
 
+def _sized_by_values(tape: Tape) -> list[Buffer]:
+    """Results whose shape may change with the inputs. Python may have read that shape alone."""
+    varying = varying_buffers(tape.steps, tape.inputs)
+    return [
+        buffer
+        for step in tape.steps
+        if torch.Tag.dynamic_output_shape in getattr(step.operator, "tags", ())
+        for buffer in step.writes
+        if buffer in varying
+    ]
+
+
 def split(tape: Tape, budget: int) -> Split:
     """Holds at most `budget` bytes. Past that, the latest results are made in each call again."""
     outputs = [view.buffer for view in _nested.find(View, tape.output)]
-    steps, seeds = _needed(tape.steps, outputs), list(tape.inputs)
+    steps, seeds = _needed(tape.steps, outputs + _sized_by_values(tape)), list(tape.inputs)
     while True:
         varying = varying_buffers(steps, seeds)
         each = [step for step in steps if not varying.isdisjoint(step.writes)]

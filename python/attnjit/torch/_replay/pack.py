@@ -62,7 +62,7 @@ def pack_biases(tape: Tape) -> Tape:
     def has_fixed_bias(step: Step) -> bool:
         if step.operator is not torch.ops.attnjit.attention.default:
             return False
-        q, k, _, bias, *_, with_lse, with_stats = step.arguments
+        q, k, _, bias, *_, with_lse, with_stats, _rescue = step.arguments
         return (
             bias is not None
             and bias.buffer not in varying

@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from attnjit.torch import _nested
@@ -54,6 +55,11 @@ class Tape:
     """With a View for each tensor."""
     objection: str | None
     """Why the steps cannot stand for the call."""
+
+    def fixed_tensors(self) -> list[Tensor]:
+        """The weights, and all else that the call read and neither made nor had as an input."""
+        buffers = dict.fromkeys(buffer for step in self.steps for buffer in step.reads)
+        return [b.outside for b in buffers if b.outside is not None and b not in self.inputs]
 
 
 def geometry(tensor: Tensor) -> tuple[Any, ...]:
@@ -123,13 +129,31 @@ class _Recorder(TorchDispatchMode):
         return result
 
 
+class _HostReads(TorchFunctionMode):
+    """Tells the recorder of the ways to a tensor's values that go through no operator."""
+
+    _NAMES = frozenset(("tolist", "numpy", "__array__", "__dlpack__", "__format__", "__repr__"))
+
+    def __init__(self, recorder: _Recorder) -> None:
+        super().__init__()
+        self._recorder = recorder
+
+    def __torch_function__(
+        self, function: Any, types: Any, arguments: Any = (), options: Any = None
+    ) -> Any:
+        if (name := getattr(function, "__name__", "")) in self._NAMES:
+            reads = [self._recorder.view(arguments[0]).buffer]
+            self._recorder.steps.append(Step(f"Tensor.{name}", (), {}, reads, [], [], True))
+        return function(*arguments, **(options or {}))
+
+
 def record(function: Callable[..., Any], inputs: Sequence[Tensor]) -> tuple[Any, Tape]:
     """Calls the function. Each input must have its memory to itself."""
     recorder = _Recorder()
     buffers = [recorder.view(tensor).buffer for tensor in inputs]
     # With autograd out of the way, the mode sees whole operators such as `linear`, which then pick
     # the same kernels as they do unwatched.
-    with torch.inference_mode(), recorder:
+    with torch.inference_mode(), recorder, _HostReads(recorder):
         result = function(*inputs)
     output = _nested.replace(Tensor, recorder.view, result)
     return result, Tape(recorder.steps, buffers, output, recorder.objection)

@@ -1,0 +1,90 @@
+"""Times a replacement beside the model's own layer, on this GPU.
+
+Triton and cuEquivariance take seconds to compile, which a job should not pay just to learn that it
+does not need them. So the first rival is plain PyTorch, and the model's own kernels run only if
+attnjit is not far ahead of that.
+"""
+
+import dataclasses
+import enum
+import functools
+
+from torch import Tensor
+
+from attnjit import _ledger
+from attnjit.torch import _measure, _rescue
+from attnjit.torch._models import context, structure
+from attnjit.torch._models.context import Kernels
+from attnjit.torch._models.layer import Call, Layer, Role
+
+_SHORTEST_SECONDS = 5e-4  # a shorter call shows the host's speed, and not the kernels'
+_FAR_AHEAD = 3.0
+_SAMPLE_TOKENS = 192  # plain PyTorch's scores grow with the cube of the length
+
+
+class Outcome(enum.Enum):
+    TOO_SHORT = enum.auto()
+    STAYS = enum.auto()
+    SLOWER = enum.auto()
+    CLOSE = enum.auto()
+    """Of a block, which leaves the rest of the race to its layers."""
+
+
+def _sample(layer: Layer, call: Call) -> tuple[Call, float]:
+    """A pair layer's call on its first tokens, and the whole call's size over that one's."""
+
+    def cut(name: str, value: object) -> object:
+        if not isinstance(value, Tensor):
+            return value
+        lengths = value.ndim if name.endswith("mask") else value.ndim - 1
+        return value[(slice(_SAMPLE_TOKENS),) * lengths]
+
+    whole = max(call.tensors, key=Tensor.numel)
+    if layer.role is Role.ATTENTION or whole.ndim < 3 or min(whole.shape[-3:-1]) <= _SAMPLE_TOKENS:
+        return call, 1.0
+    part = dataclasses.replace(call, options={n: cut(n, v) for n, v in call.options.items()})
+    return part, whole.numel() / max(map(Tensor.numel, part.tensors))
+
+
+def _own_seconds(call: Call, kernels: Kernels) -> float | None:
+    """None if the model's own code cannot run so, as for a lack of memory."""
+    plain, device = kernels is Kernels.PLAIN, call.tensors[0].device
+    try:
+        with context.changed(only_stock=kernels):
+            prepare = lambda: functools.partial(call.copy().run_stock, plain=plain)  # noqa: E731
+            return _measure.best_time(prepare, device)
+    except _rescue.FAILURES as error:
+        _rescue.reason_for(error)
+        return None
+
+
+def can_run(call: Call) -> bool:
+    """A hook would take the race's calls for the job's."""
+    return not structure.has_hooks_inside(call.module)
+
+
+def run(layer: Layer, call: Call) -> Outcome:
+    first = call.tensors[0]
+    prepare = lambda: functools.partial(layer.run, call.copy())  # noqa: E731
+    seconds = _measure.best_time(prepare, first.device, _SHORTEST_SECONDS)
+    if seconds < _SHORTEST_SECONDS:
+        return Outcome.TOO_SHORT
+
+    def note(stock_seconds: float, rival: str) -> None:
+        race = _ledger.Race(layer.name, str(list(first.shape)), seconds, stock_seconds, rival)
+        _ledger.entries.races.append(race)
+
+    sample, scale = _sample(layer, call)
+    plain_seconds = _own_seconds(sample, Kernels.PLAIN)
+    if plain_seconds is not None and plain_seconds * scale > _FAR_AHEAD * seconds:
+        note(plain_seconds * scale, "plain PyTorch" + (", scaled up" if scale > 1 else ""))
+        return Outcome.STAYS
+    if layer.role is Role.BLOCK:
+        return Outcome.CLOSE
+    own_seconds = _own_seconds(call, Kernels.OWN)
+    if own_seconds is None:
+        return Outcome.STAYS
+    if own_seconds < _measure.clear_win(seconds):  # unless another process had the GPU just then
+        seconds = min(seconds, _measure.best_time(prepare, first.device, own_seconds))
+    note(own_seconds, "the model's own")
+    return Outcome.SLOWER if own_seconds < _measure.clear_win(seconds) else Outcome.STAYS

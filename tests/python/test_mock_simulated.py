@@ -1,0 +1,140 @@
+"""The real layers on the real launch path, with the wave simulator behind the mock HIP driver.
+
+Nothing of attnjit's has a stand-in here. The driver stays loaded: run this file on its own.
+"""
+
+import pytest
+
+torch = pytest.importorskip("torch")
+
+import attnjit
+import mock_gpu
+from attnjit import _ledger, _patch
+from attnjit.torch._measure import relative_error
+from attnjit.torch._models import pair
+from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
+
+pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
+
+TF32_BOUND = 2e-3
+
+
+@pytest.fixture(scope="module")
+def drivers(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("mocks") / "lib"
+    drivers = mock_gpu.install(folder)
+    attnjit.configure(cache_dir=folder.parent / "cache", on_miss="block")
+    return drivers
+
+
+@pytest.fixture(autouse=True)
+def simulated(drivers, monkeypatch):
+    gpu = mock_gpu.MockGpu(drivers)
+    gpu.stand_in(monkeypatch, "hip", "all")
+    gpu.run_kernels()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield gpu
+    assert gpu.launches and not gpu.faults and not _ledger.entries.warned_of
+
+
+def error_of_update(package, call, z, mask, keep=(), **options):
+    expected = call(z.clone(), mask, **options)
+    with attnjit.patch(precision="tf32", keep=keep, quiet=True):
+        found = call(z.clone(), mask, **options)
+    return relative_error(found - z, expected - z)
+
+
+@pytest.mark.parametrize("whole", [True, False], ids=["as a block", "layer by layer"])
+@pytest.mark.parametrize(
+    ("package", "options"),
+    [
+        ("openfold3", {}),
+        ("openfold3", {"inplace_safe": True, "chunk_size": 4}),
+        ("boltz", {}),
+        ("protenix", {}),
+        ("protenix", {"inplace_safe": True}),
+    ],
+)
+def test_the_pair_layers_give_the_models_own_update(package, options, whole):
+    (_, call), (z, mask) = pair_block(package), pair_inputs()
+    keep = () if whole else "pair block"
+    assert error_of_update(package, call, z, mask, keep, **options) < TF32_BOUND
+    layers = {"trimul": 2, "triangle attention": 2, "transition": 1}
+    assert _ledger.entries.replaced == ({"pair block": 1} if whole else layers)
+
+
+@pytest.mark.parametrize("transpose_bias", [False, True])
+@pytest.mark.parametrize("starting", [False, True])
+def test_each_form_of_openfold3s_triangle_attention(starting, transpose_bias):
+    layer, (z, mask) = pair_block("openfold3")[0].tri_att_end, pair_inputs()
+    layer.starting = starting
+
+    def call(z, mask):
+        return z + layer(z, mask, transpose_bias=transpose_bias)
+
+    assert error_of_update("openfold3", call, z, mask) < TF32_BOUND
+
+
+def test_openfold3s_atom_attention_with_padded_atoms():
+    from openfold3.core.model.layers.attention_pair_bias import CrossAttentionPairBias
+
+    layer = randomised(CrossAttentionPairBias(128, 128, 128, 128, 16, 32, 4, 32, 128))
+    a, s, z = (
+        torch.randn(1, 2, 50, 128),
+        torch.randn(1, 1, 50, 128),
+        torch.randn(1, 1, 2, 32, 128, 16),
+    )
+    mask = (torch.arange(50) < 43).float()[None, None]
+    expected = layer(a, z, s, mask)
+    with attnjit.patch(quiet=True):
+        assert relative_error(layer(a, z, s, mask)[..., :43, :], expected[..., :43, :]) < 1e-5
+    assert _ledger.entries.replaced == {"atom attention": 1}
+
+
+def checked(package, precision):
+    """The checks of a block, where the model's own products are exact, as on an MI300X."""
+    (_, call), (z, mask) = pair_block(package), pair_inputs()
+    with _patch.patch_model(package, precision, verify=True):
+        call(z, mask)
+    return _ledger.entries.checks
+
+
+@pytest.mark.parametrize("package", ["openfold3", "boltz", "protenix"])
+@pytest.mark.parametrize("setting", ["high", "highest"])
+def test_verify_takes_its_bound_from_the_precision_that_the_model_asks_for(package, setting):
+    torch.set_float32_matmul_precision(setting)
+    checks = checked(package, None)
+    assert ("pair block" in {check.part for check in checks}) == (setting == "high")
+    for check in checks:
+        assert check.error <= check.bound < (3e-3 if setting == "high" else 2e-5), check
+
+
+def test_verify_fails_a_layer_that_is_only_as_exact_as_bfloat16(monkeypatch):
+    run = pair.Fused.run
+    monkeypatch.setattr(pair.Fused, "run", lambda *a, **k: run(*a, **k).bfloat16().float())
+    failed = {check.part for check in checked("boltz", "tf32") if check.error > check.bound}
+    assert failed == {"pair block", "triangle attention", "trimul", "transition"}
+
+
+@pytest.mark.parametrize(("setting", "precision"), [("highest", None), ("high", "full")])
+def test_autocast_to_float32_is_no_leave_to_round(setting, precision):
+    (_, call), (z, mask) = pair_block("openfold3"), pair_inputs()
+    expected = call(z, mask)
+    torch.set_float32_matmul_precision(setting)
+    with attnjit.patch(precision=precision, quiet=True), torch.autocast("cpu"):
+        torch.set_autocast_dtype("cpu", torch.float32)  # which only a GPU's context accepts
+        found = call(z, mask)
+    assert relative_error(found - z, expected - z) < 1e-5
+
+
+@pytest.mark.parametrize("name", ["openfold3", "boltz2", "protenix"])
+def test_a_whole_prediction_with_a_ligand_and_padding(name):
+    model = load(name, "cpu")
+    features, effort = hard_job(model, 7), dict(recycles=0, steps=3, samples=1)
+    expected = model.predict(features, **effort).tensors()
+    with _patch.patch_model(PACKAGES[name], "tf32"):
+        found = model.predict(features, **effort).tensors()
+    assert relative_error(found, expected) < 5e-3
+    assert {"pair block", "attention", "diffusion"} <= set(_ledger.entries.replaced)
+    assert not _ledger.entries.kept
