@@ -88,11 +88,13 @@ bool Loader::load_without_waiting(const Variant& variant, OnMiss policy) {
 }
 
 void Loader::load_waiting(const Variant& variant, OnMiss policy) {
+  std::string failure;
   if (!variant.generic() && policy == OnMiss::kBlock) {
-    try_exact(jit_, variant);
+    failure = try_exact(jit_, variant);
     if (find_own(variant) != nullptr) return;
   }
   const Kernel* generic = load_compiled(jit_, generic_of(variant));
+  if (!failure.empty()) warn_once(failure);  // or the generic variant's error has said it all
   if (!variant.generic()) stand_in(variant, *generic, policy == OnMiss::kBackground);
 }
 
@@ -102,19 +104,22 @@ void Loader::stand_in(const Variant& exact, const Kernel& generic, bool compile_
   if (!slots_.insert(exact).first.serving.compare_exchange_strong(none, &generic)) return;
   if (!compile_later || jit_.toolchain(device_.driver().platform()).compiler.empty()) return;
   try {
-    background_.add([this, exact](jit::Jit& jit) { try_exact(jit, exact); });
+    background_.add([this, exact](jit::Jit& jit) {
+      if (const std::string failure = try_exact(jit, exact); !failure.empty()) warn_once(failure);
+    });
   } catch (const std::system_error& error) {
     warn_once(fmt::format("cannot start a thread to compile on: {}", error.what()));
   }
 }
 
-// A failure costs only speed, since the generic variant gives the same bits.
-void Loader::try_exact(jit::Jit& jit, const Variant& exact) {
+// Gives the cause of a failure, which costs only speed: the generic variant gives the same bits.
+std::string Loader::try_exact(jit::Jit& jit, const Variant& exact) {
   try {
     if (!full()) load_compiled(jit, exact);
   } catch (const std::exception& error) {
-    if (!jit.cancelled()) warn_once(error.what());
+    if (!jit.cancelled()) return error.what();
   }
+  return {};
 }
 
 const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
@@ -165,19 +170,22 @@ const Kernel* Loader::compile_and_install(jit::Jit& jit, const Variant& variant)
   jit::Code code =
       jit.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
                                                   : jit::WithoutWorker::kFail);
+  std::string first_rejection;
   try {
     return install(variant, resolved, code);
   } catch (const RejectedCode& rejection) {
+    first_rejection = rejection.what();
     try {
       code = jit.replace(resolved.request, code);
     } catch (const Error& error) {
       fail(ErrorCode::kCompiler, "{}, and it cannot be compiled again. {}", rejection.what(),
            error.what());
     }
-    log(LogLevel::kWarn, "{}; compiled it again", rejection.what());
   }
   try {
-    return install(variant, resolved, code);
+    const Kernel* kernel = install(variant, resolved, code);
+    log(LogLevel::kWarn, "{}; compiled it again", first_rejection);
+    return kernel;
   } catch (const RejectedCode& rejection) {
     fail(ErrorCode::kCompiler, "{}. It was just compiled under {}: is the driver older than that?",
          rejection.what(), code.entry->description.runtime);

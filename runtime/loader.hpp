@@ -60,7 +60,7 @@ class Loader {
   bool load_without_waiting(const templates::Variant& variant, OnMiss policy);
   void load_waiting(const templates::Variant& variant, OnMiss policy);
   void stand_in(const templates::Variant& exact, const Kernel& generic, bool compile_later);
-  void try_exact(jit::Jit& jit, const templates::Variant& exact);
+  std::string try_exact(jit::Jit& jit, const templates::Variant& exact);
 
   const Kernel* load_cached(const templates::Variant& variant, OnMiss policy);
   const Kernel* load_compiled(jit::Jit& jit, const templates::Variant& variant);

@@ -44,3 +44,18 @@ def toolchain_variables() -> dict[str, str]:
         "ATTNJIT_CUDA_PATH": cuda or loaded.get("libnvrtc", ""),
         "ATTNJIT_TOOLCHAIN_PATH": toolchain_path(),
     }
+
+
+def cache_variables() -> dict[str, str]:
+    """Those that lead it to this process's cache, which a wrapper script may have moved."""
+
+    def anchored(path: str) -> str:
+        return path and os.path.abspath(os.path.expanduser(path))
+
+    return {
+        **{name: os.environ.get(name, "") for name in ("XDG_CACHE_HOME", "HOME", "TMPDIR")},
+        "ATTNJIT_CACHE_DIR": anchored(os.environ.get("ATTNJIT_CACHE_DIR", "")),
+        "ATTNJIT_BUNDLES": ":".join(
+            map(anchored, os.environ.get("ATTNJIT_BUNDLES", "").split(":"))
+        ),
+    }

@@ -16,7 +16,7 @@ import time
 from pathlib import Path
 
 from attnjit import _ledger, _runtime
-from attnjit._locations import toolchain_variables
+from attnjit._locations import cache_variables, toolchain_variables
 from attnjit._tally import Tally
 
 _SECONDS_BETWEEN_POSTS = 0.5
@@ -137,11 +137,12 @@ def begin() -> None:
 
 
 def announce(model: str) -> None:
-    """Tells `attnjit run` what to prewarm, and with which toolchain."""
+    """Tells `attnjit run` what to prewarm, with which toolchain, and into which cache."""
     _reporter.has_model = True
     if mailbox := _mailbox():
         with contextlib.suppress(OSError):
-            variables = [part for pair in toolchain_variables().items() for part in pair]
+            places = toolchain_variables() | cache_variables()
+            variables = [part for pair in places.items() for part in pair]
             fields = [model, os.getcwd(), *variables, "", *sys.argv[1:]]
             content = b"".join(os.fsencode(field) + b"\0" for field in fields)
             _publish(mailbox / f"{model}-{os.getpid()}.notice", content)

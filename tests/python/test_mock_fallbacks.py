@@ -192,7 +192,7 @@ def with_spy(monkeypatch, module, name, result):
 @pytest.mark.parametrize(("hip", "calls"), [(None, 2), ("7.2.26015", 0)])
 @torch.no_grad()
 def test_a_kept_layer_gets_cuequivariance_only_where_that_runs(monkeypatch, hip, calls):
-    (block, call), inputs = pair_block("protenix"), pair_inputs()
+    (_, call), inputs = pair_block("protenix"), pair_inputs()
     from protenix.model.triangular import triangular
 
     seen = with_spy(monkeypatch, triangular, "kernel_triangular_mult", lambda z: z)

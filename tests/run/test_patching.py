@@ -104,8 +104,8 @@ def test_the_closing_line_is_all_that_a_good_run_adds(node):
     code += "import attnjit; print(attnjit.counters().compiles)"
     result = node.run("load_runtime();" + code, env=BLOCK)
     assert re.fullmatch(
-        r"attnjit: replaced Attention in 3 calls; kept A, B \(odd\); kept C \(e\\x1b\[2J\?\); 3 calls, 0 on"
-        rf" generic kernels, {int(result.stdout)} compiles?, \d+\.\d s waited\n",
+        r"attnjit: replaced Attention in 3 calls; kept A, B \(odd\); kept C \(e\\x1b\[2J\?\);"
+        rf" 3 calls, 0 on generic kernels, {int(result.stdout)} compiles?, \d+\.\d s waited\n",
         result.stderr,
     )
 

@@ -18,13 +18,14 @@
 extern "C" {
 #endif
 
+/* A call that fails with any status but ATTNJIT_DEVICE_ERROR has launched nothing. */
 typedef enum attnjit_status {
   ATTNJIT_OK = 0,
   ATTNJIT_INVALID_ARGUMENT = 1,
-  ATTNJIT_UNSUPPORTED = 2, /* valid, but past a stated limit */
-  ATTNJIT_NOT_CACHED = 3,  /* a kernel is missing and the miss policy is `never` */
-  ATTNJIT_COMPILER_ERROR = 4,
-  ATTNJIT_DEVICE_ERROR = 5,
+  ATTNJIT_UNSUPPORTED = 2,    /* valid, but past a stated limit, or not for this GPU or driver */
+  ATTNJIT_NOT_CACHED = 3,     /* a kernel is missing and the miss policy is `never` */
+  ATTNJIT_COMPILER_ERROR = 4, /* no compiler, a failed compile, or code that the driver rejects */
+  ATTNJIT_DEVICE_ERROR = 5,   /* the device or a launch has failed */
   ATTNJIT_STORAGE_ERROR = 6,
   ATTNJIT_INTERNAL_ERROR = 7
 } attnjit_status;
