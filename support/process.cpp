@@ -106,7 +106,8 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
 }
 
 ChildProcess::~ChildProcess() {
-  if (pid_ != 0) finish(0ms);
+  // Only describing the ending can fail, once the child is gone.
+  if (pid_ != 0) suppress<std::exception>([&] { finish(0ms); });
 }
 
 ChildProcess::Outcome ChildProcess::exchange(Exchange& exchange) {

@@ -150,7 +150,8 @@ TEST_CASE("jobs that only read miss nothing while their cache is copied over", "
   save(box, 40, in_use);
   REQUIRE(shell(box, kTruncating));
   BusyJobs jobs(box, 2, [&](Cache& cache, int, int i) { must(has(cache, i % 40)); });
-  for (int copy = 0; copy < copies(); ++copy) CHECK(shell(box, way));
+  // After rm, a job may make a -shm just before cp does, which cp then reports.
+  for (int copy = 0; copy < copies(); ++copy) CHECK((shell(box, way) || way.starts_with("rm")));
   CHECK(jobs.all_survive());
   CHECK(box.stores().writable->verify().sound == 40);
 }
