@@ -32,22 +32,22 @@ def operator_inputs(device, layout, training):
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("training", [False, True], ids=["inference", "training"])
 def test_opcheck(gpu, layout, training):
-    arguments = (*operator_inputs(gpu, layout, training), 0.0, "full", not training, training)
+    arguments = (*operator_inputs(gpu, layout, training), 0.0, "full", not training, training, "")
     torch.library.opcheck(torch.ops.attnjit.attention.default, arguments)
 
 
 @pytest.mark.parametrize("layout", ["model", "permuted"])
 def test_opcheck_of_the_backward_operator(gpu, layout):
     inputs = operator_inputs(gpu, layout, False)
-    out, _, stats = torch.ops.attnjit.attention(*inputs, 0.0, "full", False, True)
-    arguments = (torch.randn_like(out), *inputs, out, stats, 0.0, "full", True)
+    out, _, stats = torch.ops.attnjit.attention(*inputs, 0.0, "full", False, True, "")
+    arguments = (torch.randn_like(out), *inputs, out, stats, 0.0, "full", True, "")
     torch.library.opcheck(torch.ops.attnjit.attention_backward.default, arguments)
 
 
 @pytest.mark.parametrize("with_stats", [False, True])
 def test_the_operators_declare_their_inputs_strides_without_a_gpu(with_stats):
     inputs = operator_inputs("meta", "permuted", True)
-    out, lse, _ = torch.ops.attnjit.attention(*inputs, 0.0, "full", True, with_stats)
+    out, lse, _ = torch.ops.attnjit.attention(*inputs, 0.0, "full", True, with_stats, "")
     assert (out.stride(), lse.shape, lse.requires_grad) == (
         inputs[0].stride(),
         (2, 3, 4, 76),

@@ -29,7 +29,7 @@ class _Slot:
         def method(self: Any, *positional: Any, **named: Any) -> Any:
             if not patches:  # someone has held on to this function
                 return stock(self, *positional, **named)
-            options = dict(zip(names, positional, strict=False), **named)
+            options = dict(zip(names[: len(positional)], positional, strict=True), **named)
             return serve(layer, Call(self, options, stock, patches[-1]), refusal)
 
         self.method = method

@@ -106,7 +106,18 @@ class _Replay:
         return function(*inputs)
 
     def _record(self, function: Function, inputs: Sequence[Tensor]) -> Any:
-        result, self._tape = record(function, self._inputs)
+        try:
+            result, self._tape = record(function, self._inputs)
+        except _rescue.FAILURES as error:
+            reason = _rescue.reason_for(error)
+        else:
+            return self._after_recording(result, inputs)
+        result = function(*inputs)  # raises again, if the error is the function's own
+        self._give_up(f"it cannot be recorded: {reason}")
+        return result
+
+    def _after_recording(self, result: Any, inputs: Sequence[Tensor]) -> Any:
+        assert self._tape is not None
         if (reason := hoist.objection(self._tape)) is None:
             self._watched = watch.FixedTensors(self._tape.fixed_tensors())
             self._stage = _Replay._check
