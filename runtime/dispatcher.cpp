@@ -84,7 +84,7 @@ Settings Settings::from_environment(const std::filesystem::path& cache_dir,
                                     std::optional<OnMiss> on_miss) {
   Settings settings{.jit = jit::Options::from_environment(cache_dir),
                     .on_miss = on_miss ? *on_miss : policy_from_environment(),
-                    .record = get_env("ATTNJIT_RECORD").value_or("")};
+                    .record = get_env_path("ATTNJIT_RECORD")};
   settings.max_exact_modules = get_env_integer(
       "ATTNJIT_MAX_MODULES", static_cast<long long>(settings.max_exact_modules), 0, 1 << 16);
   // Each worker holds a compiler, and every rank of a job has its own.

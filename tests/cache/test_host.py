@@ -124,8 +124,10 @@ os.environ["ATTNJIT_CACHE_DIR"] = "chosen-here"
 create(bundles=None)
 """
     names = {"ATTNJIT_CACHE_DIR": "relative", "ATTNJIT_BUNDLES": "a.bundle"}
+    names["ATTNJIT_RECORD"] = "job.record"
     assert "no bundle" not in host(cli, code, ATTNJIT_ROCM_PATH="rocm", **names).stderr
     assert os.listdir(cli.folder / "elsewhere") == ["chosen-here"]
+    assert (cli.folder / "job.record").exists()
     assert len(cli.json("cache", "list", "--cache-dir", "relative")["entries"]) == 1
 
 
