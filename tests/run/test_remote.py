@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from node import BOLTZ, COMPILE_OWN, Node, eventually
+from node import BOLTZ, COMPILE_OWN, OWN, Node, eventually
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "fleet"))
 from fleet_servers import ACCESS_KEY, BUCKET, SECRET_KEY, minio, scripted
@@ -160,6 +160,17 @@ def test_a_push_holds_what_was_prewarmed_for_the_job(node):
     run_other_programs(node)
     node.cli("run", "--remote=shared", "--", node.cli.program, *prewarm, "--lengths=70")
     assert pushed(node) == keys(node, "--cache-dir=alone") < keys(node)
+
+
+@pytest.mark.parametrize("cached", [False, True])
+def test_a_push_holds_what_the_job_got_from_the_compile_command(node, cached):
+    command = ["compile", node.write("own.hip", OWN), "-DKEY=7", "--arch=gfx942", "--output=-"]
+    node.cli(*command, "--cache-dir=alone")
+    if cached:
+        node.cli(*command)
+    run_other_programs(node)
+    node.cli("run", "--remote=shared", "--", node.cli.program, *command)
+    assert pushed(node) == keys(node, "--cache-dir=alone") != set()
 
 
 def test_a_job_that_wipes_the_temporary_folder_pushes_nothing_and_says_so(node):

@@ -8,6 +8,7 @@
 #include "jit/includes.hpp"
 #include "jit/jit.hpp"
 #include "runtime/recorder.hpp"
+#include "runtime/usage.hpp"
 #include "runtime/user_request.hpp"
 #include "support/env.hpp"
 #include "support/error.hpp"
@@ -66,6 +67,7 @@ void compile_all(const Options& options, const Context& context, Json& results) 
   std::set<std::pair<std::string, std::string>> symbols;
   for (const jit::Request& request : requests) {
     const jit::Code code = jit.get(request);
+    runtime::note_use(code);
     if (recorder) recorder->note(request);
     const bool compiled = code.origin == jit::Origin::kCompiled;
     if (!code.log.empty()) print_status(code.log);
