@@ -108,3 +108,19 @@ def test_bench_fails_if_only_the_generic_kernels_are_wrong(gpu):
         "FAIL single at 1: out"
         in gpu("bench", *CALL, env={"MOCK_IDLE": "generic"}, status=1).stdout
     )
+
+
+def test_without_a_writable_home_only_commands_whose_job_is_to_store_fail(gpu):
+    (gpu.folder / "file").touch()
+    (gpu.folder / "tmp").mkdir()
+    gpu.env |= {"HOME": gpu.folder / "file/home", "TMPDIR": gpu.folder / "tmp"}
+    gpu.env |= {"ATTNJIT_CACHE_DIR": None, "XDG_CACHE_HOME": None}
+    tuning = ["tune", *CALL, "--kernels", "forward", "--tiles", gpu.json(*INSPECT)["tile"]]
+    assert gpu.json("bench", *CALL)["results"]
+    assert gpu.json(*tuning, "--dry-run")["results"]
+    # The mock cannot compute this case, but it must be compiled and run.
+    case = ["selftest", "--filter", "dim/1", "--tier", "small", "--skip", "backward"]
+    (result,) = gpu.json(*case, "--variants", "generic", status=1)["cases"]
+    assert result["failures"][0].startswith("out ")
+    for storing in tuning, [*case, "--compile-for", "gfx942"]:
+        assert "cannot create" in gpu(*storing, status=1).stderr
