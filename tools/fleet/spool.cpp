@@ -98,8 +98,6 @@ std::pair<cache::Manifest, std::int64_t> write_bundle(
 
   const fs::path destination = stream ? fs::path() : fs::weakly_canonical(fs::absolute(name));
   if (!stream) TempFile::remove_abandoned(destination.parent_path());
-  std::optional<PrivateFiles> private_copy;
-  if (stream) private_copy.emplace();
   cache::BundleWriter writer(stream ? scratch_folder(options) : destination.parent_path());
   source([&](const cache::Record& record) { writer.add(record); });
   auto [file, manifest] = writer.finish();

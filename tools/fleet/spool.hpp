@@ -1,7 +1,5 @@
 #pragma once
 
-#include <sys/stat.h>
-
 #include <list>
 
 #include "cache/bundle.hpp"
@@ -13,18 +11,6 @@ namespace attnjit::fleet {
 
 // A folder that takes temporary files. Other users may look into it.
 std::filesystem::path scratch_folder(const cache::Options& options);
-
-// While it lives, only this user can read the files that the process creates.
-class PrivateFiles {
- public:
-  PrivateFiles() = default;
-  PrivateFiles(const PrivateFiles&) = delete;
-  PrivateFiles& operator=(const PrivateFiles&) = delete;
-  ~PrivateFiles() { umask(before_); }
-
- private:
-  mode_t before_ = umask(077);
-};
 
 // The bundles that a command reads.
 class Inputs {

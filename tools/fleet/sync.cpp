@@ -71,11 +71,6 @@ bool has_all_of(cache::Store& store, const Key& digest) {
 struct Upload {
   explicit Upload(const std::filesystem::path& scratch) : writer(scratch) {}
 
-  cache::BundleWriter::Result finish() {
-    const PrivateFiles private_copy;
-    return writer.finish();
-  }
-
   cache::BundleWriter writer;
   std::string memo;
   std::int64_t bytes = 0;
@@ -230,7 +225,6 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter
       return;
     }
     if (shelf.uploads.empty() || shelf.uploads.back().bytes > kMaxObjectBytes) {
-      const PrivateFiles private_copy;
       shelf.uploads.emplace_back(scratch);
     }
     Upload& upload = shelf.uploads.back();
@@ -242,7 +236,7 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter
   Transfers transfers(warn);
   for (auto& [folder, shelf] : shelves) {
     for (Upload& upload : shelf.uploads) {
-      const auto [file, manifest] = upload.finish();
+      const auto [file, manifest] = upload.writer.finish();
       const std::string name = folder + manifest.digest.hex().append(cache::kBundleExtension);
       if (shelf.names.contains(name)) {
         counts.present += manifest.entries;
