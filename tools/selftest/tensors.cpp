@@ -24,7 +24,8 @@ Tensors::Tensors(Executor& executor, const Case& c, size_t guard)
   for (int role = 0; role < std::ssize(c.tensors); ++role) {
     const Placement& placement = c.tensors[role];
     if (!placement) continue;
-    Operand& operand = operands_[role].emplace(executor, placement, guard);
+    operands_[role] = std::make_unique<Operand>(executor, placement, guard);
+    Operand& operand = *operands_[role];
     if (placement.written_in < 0) continue;
     for (const Index& line : lines(role)) operand.touch_line(line);
     if (placement.elements() == 0) operand.touch_line({});

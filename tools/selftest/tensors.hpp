@@ -1,6 +1,6 @@
 #pragma once
 
-#include <optional>
+#include <memory>
 #include <vector>
 
 #include "selftest/case.hpp"
@@ -14,7 +14,7 @@ class Tensors {
   Tensors(Executor& executor, const Case& c, size_t guard);
 
   const Case& test_case() const { return case_; }
-  bool has(int role) const { return operands_[role].has_value(); }
+  bool has(int role) const { return operands_[role] != nullptr; }
   Operand& operator[](int role) { return *operands_[role]; }
   const Operand& operator[](int role) const { return *operands_[role]; }
 
@@ -27,7 +27,7 @@ class Tensors {
  private:
   Case case_;
   std::vector<Index> rows_;
-  std::array<std::optional<Operand>, templates::kMaxTensors> operands_;
+  std::array<std::unique_ptr<Operand>, templates::kMaxTensors> operands_;
 };
 
 }  // namespace attnjit::selftest
