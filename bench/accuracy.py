@@ -5,7 +5,7 @@ from torch import Tensor
 
 from cases import Case, Inputs
 
-# The bounds, and the allowance for large scores, are those of docs/testing.md.
+# The bounds are those of docs/attention.md, with selftest's allowance for large scores.
 _OUTPUT_BOUNDS = {"bf16": 4e-3, "fp16": 6e-4, "tf32": 1e-3, "fp32": 1e-5}
 _LARGE_SCORES = {"large-logits": 200, "offset": 100, "shifted": 800, "wide": 100}
 

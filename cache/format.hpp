@@ -7,8 +7,8 @@
 #include "cache/record.hpp"
 #include "cache/sqlite.hpp"
 
-// Format 1 of stores and bundles, as docs/formats.md describes it. Files in this format must open
-// in every later release: a change here is a new format.
+// Format 1 of stores and bundles, as docs/internals/formats.md describes it. Files in this format
+// must open in every later release: a change here is a new format.
 namespace attnjit::cache {
 
 constexpr int kFormat = 1;

@@ -10,7 +10,7 @@
 
 namespace attnjit::cache {
 
-// An entry as stores and bundles hold it. docs/formats.md defines each field.
+// An entry as stores and bundles hold it. docs/internals/formats.md defines each field.
 struct Record {
   Key key;
   Description description;

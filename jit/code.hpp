@@ -28,8 +28,8 @@ class Code {
   size_t size_;
 };
 
-// The bytes of the entry, as docs/formats.md defines them. Warnings and symbols follow the code
-// object, so that they are never apart from it and an earlier release still has valid ELF.
+// The bytes of the entry, as docs/internals/formats.md defines them. Warnings and symbols follow
+// the code object, so that they are never apart from it and an earlier release still has valid ELF.
 std::string entry_bytes(const Request& request, Reply reply);
 
 }  // namespace attnjit::jit

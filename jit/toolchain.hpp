@@ -28,7 +28,7 @@ struct Toolchain {
   std::string problem;                         // why `compiler` is empty
 };
 
-// Searches in the order that docs/embedding.md gives. `folders` hold libraries, and come right
+// Searches in the order that docs/install.md gives. `folders` hold libraries, and come right
 // after $ATTNJIT_TOOLCHAIN_PATH. Never throws for a toolchain that is absent.
 Toolchain find_toolchain(Platform platform, std::span<const std::filesystem::path> folders = {});
 

@@ -7,7 +7,7 @@
 
 #include "jit/request.hpp"
 
-// Users' own sources as lines of a record; docs/formats.md defines them.
+// Users' own sources as lines of a record; docs/internals/formats.md defines them.
 namespace attnjit::runtime {
 
 // The lines for a request of user_request(), without those whose digest is in `written`, which

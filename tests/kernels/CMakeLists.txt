@@ -48,7 +48,8 @@ simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/s
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
 
-# A sample of the presets' kernels, through the real compilers. docs/testing.md has the full check.
+# A sample of the presets' kernels, through the real compilers.
+# docs/internals/testing.md has the full check.
 add_executable(spills spills.cpp)
 target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_selftest)
 add_dependencies(spills attnjit_worker)

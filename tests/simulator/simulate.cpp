@@ -1,4 +1,5 @@
-// Runs selftest's cases in the simulator. CTest calls it, and so can you; see docs/testing.md.
+// Runs selftest's cases in the simulator. CTest calls it, and so can you: see
+// docs/internals/testing.md.
 #include <fmt/format.h>
 
 #include <algorithm>

@@ -2,7 +2,7 @@
 
 #include <cstdint>
 
-// docs/jobs.md states these. Sizes are after decompression.
+// docs/internals/job-readers.md states these. Sizes are after decompression.
 namespace attnjit::jobs {
 
 constexpr int64_t kMaxFileBytes = 512 << 20;  // AlphaFold3 files may hold whole alignments
