@@ -1,4 +1,4 @@
-"""Attention kernels for folding models, compiled at run time and cached.
+"""Fused GPU kernels for folding models, compiled at run time and cached.
 
 This module needs no GPU and no PyTorch. The PyTorch functions are in `attnjit.torch`.
 """

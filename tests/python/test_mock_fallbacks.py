@@ -7,6 +7,7 @@ import contextlib
 import ctypes
 import functools
 import itertools
+import random
 
 import pytest
 
@@ -18,7 +19,7 @@ import plain_kernels
 from attnjit import _ledger, _patch, _runtime
 from attnjit.torch import _measure, _pair_kernels
 from attnjit.torch._measure import relative_error
-from attnjit.torch._models import layer
+from attnjit.torch._models import layer, trials
 from real_models import hard_job, load, pair_block, pair_inputs, reasons
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -230,7 +231,7 @@ def clock(monkeypatch, races):
         if launched := calls - before:
             return result, sum(ours.get(name, 0.001) * count for name, count in launched.items())
         assert isinstance(function, functools.partial)
-        return result, 0.05 if "Layer" in type(function.func.__self__.module).__name__ else 0.01
+        return result, 0.05 if "Layer" in type(function.args[0].module).__name__ else 0.01
 
     monkeypatch.setattr(_measure, "timed", timed)
     return ours
@@ -260,3 +261,21 @@ def test_a_layer_gives_way_only_if_it_is_clearly_slower(clock, capfd, seconds, r
             "transition": {"it is faster than attnjit's on this GPU": 2}
         }
     assert len(warnings_of(capfd)) == ("trimul" in replaced)
+
+
+@torch.no_grad()
+def test_a_busy_gpu_decides_no_race(monkeypatch, races):
+    """Both take 1 ms, and nine runs in ten wait up to 20 ms for another process."""
+    plain_kernels.stand_in(monkeypatch)
+    chance = random.Random(0)
+
+    def timed(function, _):
+        return None, 0.001 + (chance.random() < 0.9) * chance.uniform(0, 0.02)
+
+    monkeypatch.setattr(_measure, "timed", timed)
+    layer, (z, _) = pair_block("boltz")[0].transition_z, pair_inputs(tokens=5)
+    with _patch.patch_model("boltz", "tf32"):
+        for _ in range(200):
+            trials.forget()
+            layer(z)
+    assert _ledger.entries.replaced == {"transition": 200}

@@ -166,7 +166,7 @@ def unseen_kernel(x, t, w):
         (lambda x, t, w: x * min(len((x > t[0] - 1).nonzero()), 1), "changes its shape"),
         (lambda x, t, w: x + 0 * torch.rand_like(x), "random numbers"),
         (lambda x, t, w: x + w.clamp_(-1, 1), "changes a tensor from outside"),
-        (lambda x, t, w: (x.view(torch.int32) + 1).float(), "two dtypes"),
+        (lambda x, t, w: (x.clone().view(torch.int32) + 1).float(), "two dtypes"),
         (lambda x, t, w: x[x > t[0] * 4 - 2].sum(), "changes its shape"),
         (unseen_kernel, "a replay is off"),
     ],
@@ -255,7 +255,7 @@ def test_a_lack_of_memory_in_a_late_step_is_one(monkeypatch):
     assert reasons("f") == "OutOfMemoryError: CUDA out of memory"
 
 
-@pytest.mark.parametrize(("replay_seconds", "calls"), [(0.012, 3), (0.02, 5)])
+@pytest.mark.parametrize(("replay_seconds", "calls"), [(0.012, 3), (0.02, 9)])
 def test_a_replay_that_is_clearly_slower_gives_way(races, monkeypatch, replay_seconds, calls):
     def timed(function, device):
         return function(), replay_seconds if isinstance(function, Program) else 0.01

@@ -10,7 +10,7 @@ import os
 import sys
 
 from attnjit import _parts
-from attnjit._speedups import garbage, known, mapping, teardown
+from attnjit._speedups import filling, garbage, known, teardown
 
 # By package: the script, its subcommand, and the modules that say what that does.
 _COMMANDS = {
@@ -76,10 +76,8 @@ def after_import(module: str) -> None:
         importlib.import_module("attnjit._speedups.loading").speed_up_protenix()
     elif _command and module == _LAST_IMPORTS[_command]:
         garbage.freeze_and_collect_as_usual()
-        if _command == "boltz":
+        if _command in ("boltz", "openfold3"):
             teardown.drop_weights_after_prediction()
-            mapping.map_checkpoints(sys.modules["pytorch_lightning.core.saving"], "pl_load")
-        elif _command == "openfold3":
-            teardown.drop_weights_after_prediction()
-            mapping.map_checkpoints(sys.modules[module], "load_checkpoint")
+            filling.fill_on_one_thread()
+        if _command == "openfold3":
             importlib.import_module("attnjit._speedups.writing").write_in_background()

@@ -81,10 +81,14 @@ class Reach:
             self._follow(is_running)
 
     def is_current(self) -> bool:
+        """Asked for every part of every call, where a generator would cost more than the test."""
         for name, method in self.methods.items():
             if getattr(self._cls, name, None) is not method:
                 return False
-        return all(namespace.get(name) is value for namespace, name, value in self._functions)
+        for namespace, name, value in self._functions:
+            if namespace.get(name) is not value:
+                return False
+        return True
 
     def _visit_method(self, name: str) -> None:
         owner = next((base for base in self._cls.__mro__ if name in vars(base)), None)

@@ -8,6 +8,7 @@ attnjit is not far ahead of that.
 import dataclasses
 import enum
 import functools
+from typing import Any
 
 from torch import Tensor
 
@@ -23,7 +24,7 @@ _SAMPLE_TOKENS = 192  # plain PyTorch's scores grow with the cube of the length
 
 
 class Outcome(enum.Enum):
-    TOO_SHORT = enum.auto()
+    UNDECIDED = enum.auto()
     STAYS = enum.auto()
     SLOWER = enum.auto()
     CLOSE = enum.auto()
@@ -46,15 +47,20 @@ def _sample(layer: Layer, call: Call) -> tuple[Call, float]:
     return part, whole.numel() / max(map(Tensor.numel, part.tensors))
 
 
+def _own(call: Call, kernels: Kernels) -> _measure.Prepare:
+    def run_stock(copy: Call) -> Any:
+        with context.changed(only_stock=kernels):
+            return copy.run_stock(plain=kernels is Kernels.PLAIN)
+
+    return lambda: functools.partial(run_stock, call.copy())
+
+
 def _own_seconds(call: Call, kernels: Kernels) -> float | None:
     """None if the model's own code cannot run so, as for a lack of memory."""
-    plain, device = kernels is Kernels.PLAIN, call.tensors[0].device
     try:
-        with context.changed(only_stock=kernels):
-            prepare = lambda: functools.partial(call.copy().run_stock, plain=plain)  # noqa: E731
-            return _measure.best_time(prepare, device)
+        return _measure.best_time(_own(call, kernels), call.tensors[0].device)
     except _rescue.FAILURES as error:
-        _rescue.reason_for(error)
+        _rescue.reason_for(error)  # raises an error of the device
         return None
 
 
@@ -65,10 +71,13 @@ def can_run(call: Call) -> bool:
 
 def run(layer: Layer, call: Call) -> Outcome:
     first = call.tensors[0]
-    prepare = lambda: functools.partial(layer.run, call.copy())  # noqa: E731
-    seconds = _measure.best_time(prepare, first.device, _SHORTEST_SECONDS)
+
+    def ours() -> Any:
+        return functools.partial(layer.run, call.copy())
+
+    seconds = _measure.best_time(ours, first.device, _SHORTEST_SECONDS)
     if seconds < _SHORTEST_SECONDS:
-        return Outcome.TOO_SHORT
+        return Outcome.UNDECIDED
 
     def note(stock_seconds: float, rival: str) -> None:
         race = _ledger.Race(layer.name, str(list(first.shape)), seconds, stock_seconds, rival)
@@ -84,7 +93,8 @@ def run(layer: Layer, call: Call) -> Outcome:
     own_seconds = _own_seconds(call, Kernels.OWN)
     if own_seconds is None:
         return Outcome.STAYS
-    if own_seconds < _measure.clear_win(seconds):  # unless another process had the GPU just then
-        seconds = min(seconds, _measure.best_time(prepare, first.device, own_seconds))
     note(own_seconds, "the model's own")
-    return Outcome.SLOWER if own_seconds < _measure.clear_win(seconds) else Outcome.STAYS
+    if own_seconds >= _measure.clear_win(seconds):
+        return Outcome.STAYS
+    loses = _measure.loses_every_time(ours, _own(call, Kernels.OWN), seconds, first.device)
+    return Outcome.SLOWER if loses else Outcome.UNDECIDED

@@ -153,18 +153,18 @@ class _Replay:
             return None
         return f"a replay is off by {difference:.1e} at its {step} step"
 
-    def _is_slower(self, stock_seconds: float) -> bool:
+    def _is_slower(self, own: Function, stock_seconds: float) -> bool:
         run = self._run
         assert run is not None
-        if stock_seconds < _measure.clear_win(self._seconds):  # the first run set itself up
-            self._seconds = _measure.best_time(lambda: run, self._device, stock_seconds)
-        return stock_seconds < _measure.clear_win(self._seconds)
+        return stock_seconds < _measure.clear_win(self._seconds) and _measure.loses_every_time(
+            lambda: run, lambda: own, self._seconds, self._device
+        )
 
     def _check(self, function: Function, inputs: Sequence[Tensor]) -> Any:
         """The second call has new inputs, so it shows whatever the tape wrongly takes as fixed."""
         assert self._tape is not None
-        state = watch.python_state(self._fixed)
-        expected, stock_seconds = _measure.timed(lambda: function(*inputs), self._device)
+        state, own = watch.python_state(self._fixed), functools.partial(function, *inputs)
+        expected, stock_seconds = _measure.timed(own, self._device)
         reason = _WRITTEN if self._watched.have_changed() else None
         if not watch.is_same_state(state, watch.python_state(self._fixed)):
             reason = "it changes its own state in each step, as a counter does"
@@ -174,7 +174,7 @@ class _Replay:
                 found, self._seconds = _measure.timed(self._run, self._device)
                 difference = _difference(found, expected, inputs[0])
                 reason = self._mismatch("second", difference, stock_seconds)
-                if reason is None and self._is_slower(stock_seconds):
+                if reason is None and self._is_slower(own, stock_seconds):
                     reason = "it is faster than attnjit's replay on this GPU"
             except _rescue.FAILURES as error:  # such as a changed shape, or too little memory
                 reason = _rescue.reason_for(error)
