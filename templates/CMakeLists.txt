@@ -4,3 +4,5 @@ target_sources(attnjit_templates PRIVATE ${operations})
 file(GLOB kernel_files CONFIGURE_DEPENDS device/*.hpp arch/*/*.hpp ops/*/kernels/*.hpp
   pair/kernels/*.hpp)
 attnjit_embed(attnjit_templates kernel_files ${PROJECT_SOURCE_DIR} ${kernel_files})
+
+add_subdirectory(check)

@@ -51,7 +51,7 @@ simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
 # A sample of the presets' kernels, through the real compilers.
 # docs/internals/testing.md has the full check.
 add_executable(spills spills.cpp)
-target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_selftest)
+target_link_libraries(spills PRIVATE attnjit_presets attnjit_runtime attnjit_checks)
 add_dependencies(spills attnjit_worker)
 
 function(compiled target)

@@ -3,8 +3,8 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 
-#include "selftest/tensors.hpp"
 #include "simulator/simulator.hpp"
+#include "templates/check/tensors.hpp"
 #include "templates/ops/attention/check/spec.hpp"
 
 namespace attnjit::templates::attention {

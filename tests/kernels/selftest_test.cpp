@@ -5,9 +5,10 @@
 #include <functional>
 #include <set>
 
-#include "selftest/numbers.hpp"
-#include "selftest/trial.hpp"
+#include "selftest/catalogue.hpp"
 #include "simulator/simulator.hpp"
+#include "templates/check/numbers.hpp"
+#include "templates/check/trial.hpp"
 #include "templates/ops/attention/check/spec.hpp"
 
 namespace attnjit::templates::attention {
@@ -185,7 +186,7 @@ TEST_CASE("16-bit numbers round to nearest even") {
 
 TEST_CASE("cases have unique names, and every target can plan them all") {
   std::set<std::string> names;
-  for (const Case& c : cases(Tier::kLarge)) {
+  for (const Case& c : selftest::cases(Tier::kLarge)) {
     INFO(c.name);
     CHECK(names.insert(c.name).second);
     for (const templates::Target& target : templates::targets()) {

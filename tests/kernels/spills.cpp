@@ -9,8 +9,8 @@
 #include "jobs/lengths.hpp"
 #include "presets/preset.hpp"
 #include "runtime/requests.hpp"
-#include "selftest/parallel.hpp"
 #include "support/env.hpp"
+#include "templates/check/parallel.hpp"
 #include "templates/plan.hpp"
 #include "templates/source.hpp"
 
@@ -80,7 +80,7 @@ int check(const Options& options) {
   jit::Jit jit(jit::Options::from_environment());
   std::mutex mutex;
   size_t failed = 0, with_scalar_spills = 0;
-  selftest::parallel_for(options.variants.size(), options.jobs, [&](size_t i) {
+  harness::parallel_for(options.variants.size(), options.jobs, [&](size_t i) {
     const Variant& variant = options.variants[i];
     const jit::Code code = jit.get(runtime::request_for(variant));
     const jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);

@@ -24,7 +24,7 @@ target_link_libraries(simulate PRIVATE attnjit_simulator)
 # Runs what a mock driver is asked to launch, in a process with no sanitizer, such as Python.
 add_library(simulated_gpu SHARED simulated_gpu.cpp $<TARGET_OBJECTS:attnjit_simulator>)
 target_include_directories(simulated_gpu PRIVATE ${PROJECT_SOURCE_DIR}/tests)
-target_link_libraries(simulated_gpu PRIVATE attnjit_selftest attnjit_cache)
+target_link_libraries(simulated_gpu PRIVATE attnjit_checks attnjit_cache)
 set_target_properties(simulated_gpu PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 
 attnjit_test(simulator USES attnjit_simulator)

@@ -9,9 +9,9 @@
 #include <numeric>
 #include <optional>
 
-#include "selftest/numbers.hpp"
 #include "simulator/prelude/machine.hpp"
 #include "support/error.hpp"
+#include "templates/check/numbers.hpp"
 
 extern "C" void* __asan_region_is_poisoned(void* address, size_t bytes);
 extern "C" void __asan_unpoison_memory_region(const volatile void* address, size_t bytes);
@@ -111,7 +111,7 @@ class Scheduler {
   [[noreturn]] void throw_fault() const;
 
   std::vector<Lane> lanes_;
-  selftest::Random random_;
+  harness::Random random_;
   void* stack_pointer_ = nullptr;
   std::unique_ptr<char, void (*)(void*)> shared_{nullptr, std::free};
   size_t shared_bytes_ = 0;

@@ -6,17 +6,18 @@
 #include <chrono>
 #include <cstdio>
 
-#include "selftest/trial.hpp"
+#include "selftest/catalogue.hpp"
 #include "simulator/simulator.hpp"
 #include "support/error.hpp"
+#include "templates/check/trial.hpp"
 #include "templates/source.hpp"
 
 namespace attnjit::simulator {
 namespace {
 
-using selftest::Case;
-using selftest::Lengths;
-using selftest::Tier;
+using harness::Case;
+using harness::Lengths;
+using harness::Tier;
 
 constexpr const char* kUsage =
     "usage: simulate TARGET [--tier small|default|large] [--variants generic|exact|both]\n"
@@ -70,21 +71,23 @@ Options parse(std::vector<std::string> words) {
   }
   if (options.cases.empty()) options.cases = selftest::cases(tier);
   for (const std::string& name : names) {
-    if (std::ranges::none_of(options.cases, [&](const Case& c) { return matches(c, {name}); })) {
+    if (std::ranges::none_of(options.cases,
+                             [&](const Case& c) { return selftest::matches(c, {name}); })) {
       fail(ErrorCode::kInvalidArgument, "no case matches '{}'\n{}", name, kUsage);
     }
   }
   // Cases with sampled rows take up to hours, so they run only if they are named.
   std::erase_if(options.cases, [&](const Case& c) {
-    return matches(c, skips) || (names.empty() ? c.sampled : !matches(c, names));
+    return selftest::matches(c, skips) ||
+           (names.empty() ? c.sampled : !selftest::matches(c, names));
   });
   return options;
 }
 
 // Every tile that `tune` may choose must give the bits of the built-in one.
-selftest::Result run_tiles(Simulator& simulator, const Case& c) {
-  selftest::Trial trial(simulator, c, /*guards=*/false);
-  selftest::Result result;
+harness::Result run_tiles(Simulator& simulator, const Case& c) {
+  harness::Trial trial(simulator, c, /*guards=*/false);
+  harness::Result result;
   for (int pass = 0; pass < c.passes(); ++pass) {
     const auto planned = trial.plan(pass).variants();
     trial.check(pass, planned, result);
@@ -110,7 +113,7 @@ int simulate(const Options& options) {
     fmt::print("{:<42}", c.name);
     std::fflush(stdout);  // a sanitizer's report follows the name of its case
     const auto start = std::chrono::steady_clock::now();
-    selftest::Result result;
+    harness::Result result;
     try {
       result = options.tiles ? run_tiles(simulator, c)
                              : run_case(simulator, c, options.lengths, /*guards=*/false);

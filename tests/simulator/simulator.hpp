@@ -4,7 +4,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "selftest/executor.hpp"
+#include "templates/check/executor.hpp"
 
 namespace attnjit::simulator {
 
@@ -24,7 +24,7 @@ HostKernel build(templates::Vendor vendor, const std::string& source, const std:
 
 // Runs the generator's kernels for a target on the host. An access out of bounds or misaligned, or
 // a signed overflow, ends the process with the sanitizer's report.
-class Simulator final : public selftest::Executor {
+class Simulator final : public harness::Executor {
  public:
   // `preamble` comes before each kernel's source.
   explicit Simulator(const templates::Target& target, std::string preamble = {})

@@ -7,8 +7,8 @@
 #include <numeric>
 #include <vector>
 
-#include "selftest/operand.hpp"
 #include "simulator/block.hpp"
+#include "templates/check/operand.hpp"
 
 namespace attnjit::simulator {
 namespace {
@@ -31,7 +31,7 @@ Numbers run_kernel(Vendor vendor, const std::string& body, bool flag, uint64_t s
   void* const entry = build(vendor, source, "kernel").entry;
 
   Simulator memory(templates::find_target("gfx942"));
-  const selftest::Allocation in(memory, kThreads * sizeof(int), 0), out(memory, in.size(), 0);
+  const harness::Allocation in(memory, kThreads * sizeof(int), 0), out(memory, in.size(), 0);
   struct Args {
     int flag;
     int *in, *out;

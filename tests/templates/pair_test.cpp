@@ -5,7 +5,8 @@
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 
-#include "selftest/trial.hpp"
+#include "selftest/catalogue.hpp"
+#include "templates/check/trial.hpp"
 #include "templates/pair/pair.hpp"
 #include "templates/source.hpp"
 
@@ -32,8 +33,8 @@ TEST_CASE("the variants of a pair layer at one length serve it exactly, and any 
       if (layer.as<Fields>().channels != 128) continue;
       std::vector<Plan> plans;
       for (const int tokens : {15, 16, 590, 5000}) {
-        const selftest::ModelCall call{.signature = layer, .tokens = tokens, .samples = 1};
-        plans.push_back(dry_plan(target, case_of(call), 0));
+        const harness::ModelCall call{.signature = layer, .tokens = tokens, .samples = 1};
+        plans.push_back(dry_plan(target, selftest::case_of(call), 0));
       }
       for (const Plan& own : plans) {
         INFO(target.name << " " << to_string(own.signature));

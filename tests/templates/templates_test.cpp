@@ -6,8 +6,9 @@
 #include <map>
 #include <vector>
 
-#include "selftest/trial.hpp"
+#include "selftest/catalogue.hpp"
 #include "support/error.hpp"
+#include "templates/check/trial.hpp"
 #include "templates/ops/attention/check/spec.hpp"
 #include "templates/source.hpp"
 
@@ -152,7 +153,7 @@ TEST_CASE("empty tensors launch nothing") {
 
 TEST_CASE("the variants of one signature serve chunks of any number of rows") {
   for (const Target& target : targets()) {
-    for (const ModelCall& call : model_calls(590)) {
+    for (const ModelCall& call : selftest::model_calls(590)) {
       if (call.signature.operation != &kOperation) continue;
       Spec c = model_spec(call);
       c.backward = true;
@@ -257,8 +258,8 @@ TEST_CASE("the backward pass's workspace holds nothing of size N x N for each ro
 
 TEST_CASE("variants have the same source only if they are equal") {
   std::map<std::string, Variant> seen;
-  for (const Case& c : selftest::cases(selftest::Tier::kSmall)) {
-    for (const Variant& variant : variants_needed(gfx942(), c, selftest::Lengths::kBoth)) {
+  for (const Case& c : selftest::cases(harness::Tier::kSmall)) {
+    for (const Variant& variant : variants_needed(gfx942(), c, harness::Lengths::kBoth)) {
       INFO(kernel_name(variant));
       REQUIRE(seen.emplace(source(variant), variant).first->second == variant);
     }

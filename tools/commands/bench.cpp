@@ -6,7 +6,7 @@
 namespace attnjit::cli::bench_command {
 
 using gpu::Kernels;
-using selftest::ModelCall;
+using harness::ModelCall;
 using templates::Variant;
 
 struct Options {
@@ -21,11 +21,11 @@ class Bench {
       : device_(device), kernels_(kernels), executor_(device, kernels), budget_(budget) {}
 
   void run(const ModelCall& call) {
-    const selftest::Case c = case_of(call);
+    const harness::Case c = selftest::case_of(call);
     if (const std::string reason = refusal(device_, c); !reason.empty()) {
       return print_warning(fmt::format("{} at {} {}", c.name, call.tokens, reason));
     }
-    selftest::Trial trial(executor_, c, /*guards=*/true);
+    harness::Trial trial(executor_, c, /*guards=*/true);
     for (int pass = 0; pass < c.passes(); ++pass) measure(call, c, trial, pass);
   }
 
@@ -40,12 +40,12 @@ class Bench {
   }
 
  private:
-  void measure(const ModelCall& call, const selftest::Case& c, selftest::Trial& trial, int pass) {
+  void measure(const ModelCall& call, const harness::Case& c, harness::Trial& trial, int pass) {
     const std::span<const Variant> exact = trial.plan(pass).variants();
     std::vector<Variant> generic;
     std::ranges::transform(exact, std::back_inserter(generic), templates::generic_of);
 
-    selftest::Result result;
+    harness::Result result;
     trial.check(pass, exact, result);
     trial.check(pass, generic, result);
     double error = 0;
@@ -126,8 +126,9 @@ int run(const Options& options, const Context& context) {
   Kernels kernels(jit, gpu::Tiles::kTuned);
   std::vector<Variant> variants;
   for (const auto& call : calls) {
-    std::ranges::copy(variants_needed(device.target(), case_of(call), selftest::Lengths::kBoth),
-                      std::back_inserter(variants));
+    std::ranges::copy(
+        variants_needed(device.target(), selftest::case_of(call), harness::Lengths::kBoth),
+        std::back_inserter(variants));
   }
   options.device.compile(kernels, variants);
 

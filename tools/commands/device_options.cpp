@@ -43,9 +43,8 @@ void DeviceOptions::compile(gpu::Kernels& kernels, std::span<const Variant> vari
   });
 }
 
-std::string refusal(const runtime::Device& device, const selftest::Case& c) {
-  const size_t needed = selftest::bytes_needed(device.target(), c),
-               available = device.free_memory();
+std::string refusal(const runtime::Device& device, const harness::Case& c) {
+  const size_t needed = harness::bytes_needed(device.target(), c), available = device.free_memory();
   if (needed <= available / 10 * 9) return {};
   return fmt::format("needs {} of device memory, and {} is free", format_bytes(needed),
                      format_bytes(available));
@@ -90,22 +89,22 @@ void CallOptions::define(CLI::App& command) {
       ->check(CLI::Range(0.0, 60'000.0));
 }
 
-std::vector<selftest::ModelCall> CallOptions::select() const {
+std::vector<harness::ModelCall> CallOptions::select() const {
   const std::vector<int> counts =
       jobs::parse_lengths(fmt::to_string(fmt::join(lengths, ",")), {"--lengths"});
   std::string fields = fmt::format("dtype={} precision={}", dtype, precision);
   if (heads > 0) fields += fmt::format(" heads={}", heads);
   if (head_dim > 0) fields += fmt::format(" head_dim={}", head_dim);
-  std::vector<selftest::ModelCall> selected;
+  std::vector<harness::ModelCall> selected;
   for (const std::string& name : calls) {
     for (const int tokens : counts) {
-      const std::vector<selftest::ModelCall> known = selftest::model_calls(tokens);
-      const auto found = std::ranges::find(known, name, &selftest::ModelCall::name);
+      const std::vector<harness::ModelCall> known = selftest::model_calls(tokens);
+      const auto found = std::ranges::find(known, name, &harness::ModelCall::name);
       if (found == known.end()) {
         fail(ErrorCode::kInvalidArgument, "--calls: {} is none of {}", name,
-             fmt::join(known | std::views::transform(&selftest::ModelCall::name), ", "));
+             fmt::join(known | std::views::transform(&harness::ModelCall::name), ", "));
       }
-      selftest::ModelCall& call = selected.emplace_back(*found);
+      harness::ModelCall& call = selected.emplace_back(*found);
       set_fields(call.signature, fields);
       validate(call.signature);
       call.mask = mask;

@@ -2,6 +2,7 @@
 
 #include "command.hpp"
 #include "gpu/executor.hpp"
+#include "selftest/catalogue.hpp"
 #include "support/env.hpp"
 
 // What selftest, bench and tune share.
@@ -18,7 +19,7 @@ struct DeviceOptions {
 };
 
 // Why the case does not fit the device's free memory, or nothing.
-std::string refusal(const runtime::Device& device, const selftest::Case& c);
+std::string refusal(const runtime::Device& device, const harness::Case& c);
 
 // "AMD Instinct MI300X (gfx942:sramecc+:xnack-), 304 compute units, 192 GiB, HIP 6.3.42134"
 std::string describe(const runtime::Device& device);
@@ -33,7 +34,7 @@ struct CallOptions {
   double milliseconds = 100;
 
   void define(CLI::App& command);
-  std::vector<selftest::ModelCall> select() const;
+  std::vector<harness::ModelCall> select() const;
 };
 
 // "forward", "backward-key"

@@ -9,9 +9,9 @@
 
 namespace attnjit::cli::selftest_command {
 
-using selftest::Case;
-using selftest::Lengths;
-using selftest::Tier;
+using harness::Case;
+using harness::Lengths;
+using harness::Tier;
 
 struct Options {
   DeviceOptions device;
@@ -93,11 +93,11 @@ class Report {
  public:
   explicit Report(bool json) : json_(json) {}
 
-  void add(const Case& c, const selftest::Result& result) {
+  void add(const Case& c, const harness::Result& result) {
     ++(result.passed() ? passed_ : failed_);
     std::string figures;
     Json outputs = Json::object();
-    for (const selftest::Comparison& found : result.comparisons) {
+    for (const harness::Comparison& found : result.comparisons) {
       figures += fmt::format(" {} {:.1e}", found.tensor, found.error);
       outputs[std::string(found.tensor)] = {{"error", found.error}, {"bound", found.bound}};
     }

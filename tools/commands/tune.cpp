@@ -46,13 +46,14 @@ int run(const Options& options, const Context& context) {
   gpu::Tuner tuner{.roles = options.kernels, .milliseconds = options.calls.milliseconds};
   std::ranges::transform(options.tiles, std::back_inserter(tuner.tiles), templates::parse_tile);
   for (std::string& role : tuner.roles) std::ranges::replace(role, '-', '_');
-  const std::vector<selftest::ModelCall> calls = options.calls.select();
+  const std::vector<harness::ModelCall> calls = options.calls.select();
   const runtime::Device& device = options.device.open();
   jit::Jit jit(options.device.jit_options(context, /*strict=*/!options.dry_run));
   gpu::Kernels kernels(jit, gpu::Tiles::kAsGiven);
   std::vector<templates::Variant> variants;
   for (const auto& call : calls) {
-    std::ranges::copy(tuner.variants(device.target(), case_of(call)), std::back_inserter(variants));
+    std::ranges::copy(tuner.variants(device.target(), selftest::case_of(call)),
+                      std::back_inserter(variants));
   }
   options.device.compile(kernels, variants);
 
@@ -61,7 +62,7 @@ int run(const Options& options, const Context& context) {
   Json results = Json::array();
   bool wrong = false;
   for (const auto& call : calls) {
-    const selftest::Case c = case_of(call);
+    const harness::Case c = selftest::case_of(call);
     if (const std::string reason = refusal(device, c); !reason.empty()) {
       print_warning(fmt::format("{} at {} {}", c.name, call.tokens, reason));
       continue;

@@ -4,9 +4,9 @@
 #include <mutex>
 
 #include "runtime/requests.hpp"
-#include "selftest/parallel.hpp"
 #include "support/error.hpp"
 #include "support/limits.hpp"
+#include "templates/check/parallel.hpp"
 
 namespace attnjit::gpu {
 
@@ -21,7 +21,7 @@ void Kernels::compile(std::span<const Variant> variants, int jobs,
   }
   std::mutex mutex;
   size_t done = 0;
-  selftest::parallel_for(wanted.size(), affordable_compiles(jobs), [&](size_t i) {
+  harness::parallel_for(wanted.size(), affordable_compiles(jobs), [&](size_t i) {
     Kernel& kernel = *wanted[i];
     try {
       if (tiles_ == Tiles::kTuned) kernel.variant = runtime::resolve(jit_, kernel.variant).variant;

@@ -10,7 +10,7 @@
 #include "jit/code_object.hpp"
 #include "jit/jit.hpp"
 #include "runtime/driver.hpp"
-#include "selftest/trial.hpp"
+#include "templates/check/trial.hpp"
 
 // Runs selftest's cases on a GPU.
 namespace attnjit::gpu {
@@ -43,7 +43,7 @@ class Kernels {
   std::unordered_map<templates::Variant, Kernel, templates::VariantHash> kernels_;
 };
 
-class DeviceExecutor final : public selftest::Executor {
+class DeviceExecutor final : public harness::Executor {
  public:
   DeviceExecutor(const runtime::Device& device, const Kernels& kernels)
       : device_(device), kernels_(kernels) {}

@@ -23,7 +23,7 @@ std::vector<Variant> candidates_for(const Tuner& tuner, const Variant& variant) 
   return candidates;
 }
 
-Timing measure(DeviceExecutor& executor, selftest::Trial& trial, int pass, size_t slot,
+Timing measure(DeviceExecutor& executor, harness::Trial& trial, int pass, size_t slot,
                const Variant& candidate, double budget) {
   if (!tile_fits(candidate)) return {.tile = candidate.tile, .note = "does not fit"};
   Timing timing{candidate.tile};
@@ -34,7 +34,7 @@ Timing measure(DeviceExecutor& executor, selftest::Trial& trial, int pass, size_
   }
   templates::Plan plan = trial.plan(pass);
   plan.launches[slot] = candidate;
-  selftest::Result result;
+  harness::Result result;
   trial.check(pass, plan.variants(), result);
   if (!result.passed())
     return {.tile = candidate.tile, .note = "WRONG: " + result.failures.back(), .wrong = true};
@@ -45,9 +45,9 @@ Timing measure(DeviceExecutor& executor, selftest::Trial& trial, int pass, size_
 }  // namespace
 
 std::vector<Variant> Tuner::variants(const templates::Target& target,
-                                     const selftest::Case& c) const {
+                                     const harness::Case& c) const {
   std::vector<Variant> all;
-  for (const Variant& variant : variants_needed(target, c, selftest::Lengths::kExact)) {
+  for (const Variant& variant : variants_needed(target, c, harness::Lengths::kExact)) {
     all.push_back(variant);
     std::ranges::copy_if(candidates_for(*this, variant), std::back_inserter(all),
                          templates::tile_fits);
@@ -55,14 +55,14 @@ std::vector<Variant> Tuner::variants(const templates::Target& target,
   return all;
 }
 
-std::vector<Tuning> Tuner::tune(DeviceExecutor& executor, const selftest::Case& c) const {
-  selftest::Trial trial(executor, c, /*guards=*/true);
+std::vector<Tuning> Tuner::tune(DeviceExecutor& executor, const harness::Case& c) const {
+  harness::Trial trial(executor, c, /*guards=*/true);
   std::vector<Tuning> all;
   for (int pass = 0; pass < c.passes(); ++pass) {
     const std::span<const Variant> planned = trial.plan(pass).variants();
     // The built-in tiles set the bits to match, and leave sound outputs for what follows.
     const auto restore = [&] {
-      selftest::Result result;
+      harness::Result result;
       trial.check(pass, planned, result);
       if (result.passed()) return;
       fail(ErrorCode::kDevice, "{} ({}) is wrong before any tuning: {}; run attnjit selftest",

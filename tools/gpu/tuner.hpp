@@ -28,10 +28,10 @@ struct Tuner {
 
   // All that tune() may launch.
   std::vector<templates::Variant> variants(const templates::Target& target,
-                                           const selftest::Case& c) const;
+                                           const harness::Case& c) const;
 
   // Throws Error(kDevice) if the built-in tiles give a wrong result.
-  std::vector<Tuning> tune(DeviceExecutor& executor, const selftest::Case& c) const;
+  std::vector<Tuning> tune(DeviceExecutor& executor, const harness::Case& c) const;
 };
 
 }  // namespace attnjit::gpu

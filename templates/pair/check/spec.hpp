@@ -4,12 +4,12 @@
 #include <functional>
 #include <map>
 
-#include "selftest/tensors.hpp"
+#include "templates/check/tensors.hpp"
 #include "templates/pair/pair.hpp"
 
 namespace attnjit::templates::pair {
 
-using namespace selftest;
+using namespace harness;
 
 enum class Values : uint8_t {
   kNormal,
@@ -91,7 +91,7 @@ std::vector<Case> random_case(const Checks& layer, uint64_t seed);
 Case model_case(const Checks& layer, const ModelCall& call);
 
 template <const Checks& kLayer>
-constexpr Suite kSuiteOf = {[] { return all_cases(kLayer); },
+constexpr Suite kSuiteOf = {[](ModelCalls) { return all_cases(kLayer); },
                             [](uint64_t seed) { return random_case(kLayer, seed); },
                             [](const ModelCall& call) { return model_case(kLayer, call); }};
 

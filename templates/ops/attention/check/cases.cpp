@@ -16,6 +16,7 @@ constexpr DType kNone = DType::kNone, kBool = DType::kBool;
 constexpr int kManyRows = 19;
 
 struct Catalogue {
+  ModelCalls model_calls;
   std::vector<Case> all;
   bool backward = false;  // of the cases that are being added
 
@@ -69,23 +70,23 @@ void add_lengths(Catalogue& list) {
 }
 
 // The models' calls of attention, by the names that `attnjit bench` knows.
-std::vector<Spec> model_specs(int tokens) {
+std::vector<Spec> model_specs(const Catalogue& list, int tokens) {
   std::vector<Spec> specs;
-  for (const ModelCall& call : model_calls(tokens)) {
+  for (const ModelCall& call : list.model_calls(tokens)) {
     if (call.signature.operation == &kOperation) specs.push_back(model_spec(call));
   }
   return specs;
 }
 
 void add_models(Catalogue& list) {
-  for (Spec& c : model_specs(19)) {
+  for (Spec& c : model_specs(list, 19)) {
     c.sampled = false;
     c.samples = std::min(c.samples, 2);
     c.rows = std::min(c.rows, c.heads > 4 || c.keys > 19 ? 3 : 17);
     if (c.name == "msa-column") c = square(c, 45);
     list.add(c, "model/{}", c.name);
   }
-  for (Spec& c : model_specs(203)) {
+  for (Spec& c : model_specs(list, 203)) {
     c.tier = Tier::kDefault;
     if (c.name == "msa-column") c = square(c, 508);
     list.add_each_dtype(c, fmt::format("model/{}/203", c.name));
@@ -363,7 +364,7 @@ void add_gradients(Catalogue& list) {
 
 void add_large(Catalogue& list) {
   const auto triangle = [&](int n) {
-    const std::vector<Spec> specs = model_specs(n);
+    const std::vector<Spec> specs = model_specs(list, n);
     Spec c = *std::ranges::find(specs, "triangle", &Spec::name);
     c.tier = n > 800 ? Tier::kLarge : Tier::kDefault;
     return c;
@@ -389,8 +390,8 @@ void add_large(Catalogue& list) {
 
 }  // namespace
 
-std::vector<Case> catalogue() {
-  Catalogue list;
+std::vector<Case> catalogue(ModelCalls model_calls) {
+  Catalogue list{model_calls};
   for (const bool backward : {false, true}) {
     list.backward = backward;
     for (const auto add : {add_lengths, add_models, add_types, add_dims, add_layouts, add_biases,

@@ -3,8 +3,8 @@
 #include <mutex>
 #include <numeric>
 
-#include "selftest/parallel.hpp"
 #include "support/env.hpp"
+#include "templates/check/parallel.hpp"
 #include "templates/ops/attention/check/spec.hpp"
 
 namespace attnjit::templates::attention {

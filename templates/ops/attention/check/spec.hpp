@@ -4,12 +4,12 @@
 #include <string>
 #include <vector>
 
-#include "selftest/tensors.hpp"
+#include "templates/check/tensors.hpp"
 #include "templates/ops/attention/attention.hpp"
 
 namespace attnjit::templates::attention {
 
-using namespace selftest;
+using namespace harness;
 
 // How the tensors lie in memory.
 enum class Layout : uint8_t {
@@ -103,7 +103,7 @@ Spec with_dtype(Spec c, DType dtype);
 Case make_case(const Spec& c);
 Spec random_spec(uint64_t seed, bool backward);
 Spec model_spec(const ModelCall& call);
-std::vector<Case> catalogue();
+std::vector<Case> catalogue(ModelCalls model_calls);
 
 std::vector<Placement> place(const Spec& c);
 void fill_inputs(const Spec& c, Tensors& tensors);

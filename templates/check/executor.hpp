@@ -4,7 +4,7 @@
 
 #include "templates/plan.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 // Something that runs kernels: a GPU, or the wave simulator of the tests. Calls take effect in
 // order.
@@ -25,4 +25,4 @@ class Executor {
   virtual void launch(const templates::Variant& variant, templates::Parameter parameter) = 0;
 };
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

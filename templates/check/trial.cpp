@@ -1,10 +1,10 @@
-#include "selftest/trial.hpp"
+#include "templates/check/trial.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 namespace {
 
 constexpr size_t kGuardBytes = 4096;
@@ -172,4 +172,4 @@ Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards)
   return result;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "selftest/compare.hpp"
+#include "templates/check/compare.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 using templates::Variant;
 
@@ -66,4 +66,4 @@ size_t bytes_needed(const templates::Target& target, const Case& c);
 // Runs and checks the case's passes. Errors of the planner and the executor are thrown.
 Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards);
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

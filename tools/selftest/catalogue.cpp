@@ -1,4 +1,4 @@
-#include "selftest/case.hpp"
+#include "selftest/catalogue.hpp"
 
 #include <algorithm>
 
@@ -7,11 +7,13 @@
 
 #define DECLARE(name)                  \
   namespace attnjit::templates::name { \
-  extern const selftest::Suite kSuite; \
+  extern const harness::Suite kSuite;  \
   }
 ATTNJIT_OPERATIONS(DECLARE)
 
 namespace attnjit::selftest {
+
+using harness::Suite;
 
 #define ADDRESS(name) &templates::name::kSuite,
 constexpr const Suite* kSuites[] = {ATTNJIT_OPERATIONS(ADDRESS)};
@@ -22,12 +24,13 @@ std::vector<ModelCall> model_calls(int tokens) {
     for (const presets::Call& call : presets::load(name).calls) {
       const presets::Timed& timed = call.timed;
       if (timed.name.empty()) continue;
-      calls.push_back({.name = timed.name,
-                       .signature = presets::signature_of(call, DType::kBF16, {}, tokens),
-                       .tokens = tokens,
-                       .samples = timed.samples.at(tokens),
-                       .rows = timed.rows.at(tokens),
-                       .shares_mask = timed.shares_mask});
+      calls.push_back(
+          {.name = timed.name,
+           .signature = presets::signature_of(call, templates::DType::kBF16, {}, tokens),
+           .tokens = tokens,
+           .samples = timed.samples.at(tokens),
+           .rows = timed.rows.at(tokens),
+           .shares_mask = timed.shares_mask});
     }
   }
   return calls;
@@ -36,7 +39,7 @@ std::vector<ModelCall> model_calls(int tokens) {
 std::vector<Case> cases(Tier tier) {
   std::vector<Case> all;
   for (const Suite* suite : kSuites) {
-    std::ranges::copy_if(suite->cases(), std::back_inserter(all),
+    std::ranges::copy_if(suite->cases(model_calls), std::back_inserter(all),
                          [&](const Case& c) { return c.tier <= tier; });
   }
   return all;

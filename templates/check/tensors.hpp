@@ -3,10 +3,10 @@
 #include <memory>
 #include <vector>
 
-#include "selftest/case.hpp"
-#include "selftest/operand.hpp"
+#include "templates/check/case.hpp"
+#include "templates/check/operand.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 // The tensors of a case on an executor, with seeded inputs in place.
 class Tensors {
@@ -30,4 +30,4 @@ class Tensors {
   std::array<std::unique_ptr<Operand>, templates::kMaxTensors> operands_;
 };
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

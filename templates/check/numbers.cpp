@@ -1,10 +1,10 @@
-#include "selftest/numbers.hpp"
+#include "templates/check/numbers.hpp"
 
 #include <bit>
 #include <cstring>
 #include <limits>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::kBool) {
@@ -46,4 +46,4 @@ float lowest(DType dtype) {
   return std::numeric_limits<float>::lowest();
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

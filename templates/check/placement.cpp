@@ -1,9 +1,9 @@
-#include "selftest/placement.hpp"
+#include "templates/check/placement.hpp"
 
 #include <algorithm>
 #include <numeric>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 int64_t Placement::elements() const {
   return std::reduce(shape.begin(), shape.end(), int64_t{1}, std::multiplies());
@@ -36,4 +36,4 @@ Placement dense(DType dtype, const Index& shape) {
   return p;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

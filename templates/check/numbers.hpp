@@ -8,7 +8,7 @@
 
 #include "templates/problem.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 using templates::DType;
 
@@ -58,4 +58,4 @@ class Random {
   uint64_t state_;
 };
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

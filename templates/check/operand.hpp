@@ -3,11 +3,11 @@
 #include <span>
 #include <vector>
 
-#include "selftest/executor.hpp"
-#include "selftest/numbers.hpp"
-#include "selftest/placement.hpp"
+#include "templates/check/executor.hpp"
+#include "templates/check/numbers.hpp"
+#include "templates/check/placement.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 // Memory of an executor, with `guard` more bytes on each side.
 class Allocation {
@@ -84,4 +84,4 @@ class Operand {
   Pages pages_;                        // empty where not touched
 };
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

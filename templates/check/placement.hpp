@@ -6,7 +6,7 @@
 
 #include "templates/problem.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 using templates::DType;
 
@@ -37,4 +37,4 @@ struct Placement {
 // Dense, in the order of its axes.
 Placement dense(DType dtype, const Index& shape);
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -4,10 +4,10 @@
 #include <string>
 #include <vector>
 
-#include "selftest/placement.hpp"
+#include "templates/check/placement.hpp"
 #include "templates/operation.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 // Each tier holds the ones before it.
 enum class Tier : uint8_t {
@@ -56,22 +56,13 @@ struct ModelCall {
   std::string mask;  // "padding", "random" or "none"; empty for a mixture
   bool shares_mask = false, backward = false;
 };
-std::vector<ModelCall> model_calls(int tokens);
+using ModelCalls = std::vector<ModelCall> (*)(int tokens);
 
 // An operation's checks. The folder check/ beside its code defines one as `kSuite`.
 struct Suite {
-  std::vector<Case> (*cases)();                // names are unique, of the form "group/detail"
+  std::vector<Case> (*cases)(ModelCalls);      // names are unique, of the form "group/detail"
   std::vector<Case> (*random)(uint64_t seed);  // small, with seeded sizes, strides and dtypes
   Case (*of_model)(const ModelCall& call);     // at full size, with sampled rows
 };
 
-// These three draw on every operation's suite.
-std::vector<Case> cases(Tier tier);
-std::vector<Case> random_cases(uint64_t seed);
-Case case_of(const ModelCall& call);
-
-// Whether one of `names` is a run of whole parts of the case's name: "length/17" matches
-// "backward/length/17/many-rows", but not "length/170".
-bool matches(const Case& c, const std::vector<std::string>& names);
-
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -6,7 +6,7 @@
 #include <future>
 #include <vector>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 // Calls body(i) for every i below `count`, on up to `threads` threads. Passes an exception on.
 template <typename Body>
@@ -23,4 +23,4 @@ void parallel_for(size_t count, size_t threads, const Body& body) {
   for (auto& other : others) other.get();
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -2,9 +2,9 @@
 
 #include <string>
 
-#include "selftest/tensors.hpp"
+#include "templates/check/tensors.hpp"
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 
 struct Comparison {
   std::string_view tensor;
@@ -21,4 +21,4 @@ Comparison compare(const Tensors& tensors, const Reference& reference, int role)
 // "row 0.0.2, head 1, position 64"
 std::string describe_line(const Index& index);
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

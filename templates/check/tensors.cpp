@@ -1,8 +1,8 @@
-#include "selftest/tensors.hpp"
+#include "templates/check/tensors.hpp"
 
 #include <set>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 namespace {
 
 std::vector<Index> rows_of(const Index& shape, bool sampled) {
@@ -49,4 +49,4 @@ std::vector<Index> Tensors::lines(int role) const {
   return result;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -1,9 +1,9 @@
-#include "selftest/operand.hpp"
+#include "templates/check/operand.hpp"
 
 #include <algorithm>
 #include <cstring>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 namespace {
 
 constexpr size_t kPageBytes = size_t{1} << 17;
@@ -181,4 +181,4 @@ int64_t Operand::written_on_device() const {
   return count;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness

@@ -1,11 +1,11 @@
-#include "selftest/compare.hpp"
+#include "templates/check/compare.hpp"
 
 #include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
 
-namespace attnjit::selftest {
+namespace attnjit::harness {
 namespace {
 
 // One line's error may be this many times the bound on the whole tensor.
@@ -104,4 +104,4 @@ Comparison compare(const Tensors& tensors, const Reference& reference, int role)
   return result;
 }
 
-}  // namespace attnjit::selftest
+}  // namespace attnjit::harness
