@@ -1,8 +1,12 @@
 attnjit_layer(jit USES attnjit_cache attnjit_support)
 target_link_libraries(attnjit_jit PRIVATE nlohmann_json::nlohmann_json)
 
-file(GLOB standard_headers CONFIGURE_DEPENDS standard/*.h)
-attnjit_embed(attnjit_jit standard_files ${CMAKE_CURRENT_SOURCE_DIR}/standard ${standard_headers})
+# user/ holds what only users' own kernels need.
+file(GLOB user_sources CONFIGURE_DEPENDS user/*.cpp)
+target_sources(attnjit_jit PRIVATE ${user_sources})
+file(GLOB standard_headers CONFIGURE_DEPENDS user/standard/*.h)
+attnjit_embed(attnjit_jit standard_files ${CMAKE_CURRENT_SOURCE_DIR}/user/standard
+  ${standard_headers})
 
 file(RELATIVE_PATH lib_to_bin ${CMAKE_INSTALL_FULL_LIBDIR} ${CMAKE_INSTALL_FULL_BINDIR})
 set(hint "\"${ATTNJIT_TOOLCHAIN_HINT}\"")

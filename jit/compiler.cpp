@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "jit/header_folder.hpp"
 #include "jit/loader.hpp"
+#include "jit/user/header_folder.hpp"
 
 namespace attnjit::jit {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "jit/compiler.hpp"
-#include "jit/standard_headers.hpp"
+#include "jit/user/standard_headers.hpp"
 #include "support/env.hpp"
 #include "support/file.hpp"
 #include "support/log.hpp"

@@ -4,7 +4,7 @@
 #include <filesystem>
 #include <set>
 
-#include "jit/standard_headers.hpp"
+#include "jit/user/standard_headers.hpp"
 #include "support/error.hpp"
 
 namespace attnjit::jit {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jit/includes.hpp"
 #include "jit/request.hpp"
+#include "jit/user/includes.hpp"
 
 namespace attnjit::runtime {
 

@@ -1,4 +1,4 @@
-#include "jit/directives.hpp"
+#include "jit/user/directives.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "jit/standard_headers.hpp"
+#include "jit/user/standard_headers.hpp"
 
 #include <algorithm>
 

@@ -1,4 +1,4 @@
-#include "jit/macros.hpp"
+#include "jit/user/macros.hpp"
 
 #include <fnmatch.h>
 

@@ -1,8 +1,8 @@
-#include "jit/header_folder.hpp"
+#include "jit/user/header_folder.hpp"
 
 #include <algorithm>
 
-#include "jit/standard_headers.hpp"
+#include "jit/user/standard_headers.hpp"
 #include "support/file.hpp"
 
 namespace attnjit::jit {

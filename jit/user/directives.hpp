@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "jit/macros.hpp"
+#include "jit/user/macros.hpp"
 
 // As much of a preprocessor as it takes to tell which files a text may include. No #if is
 // evaluated, so the answer holds for every target and compiler.

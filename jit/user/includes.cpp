@@ -1,4 +1,4 @@
-#include "jit/includes.hpp"
+#include "jit/user/includes.hpp"
 
 #include <fnmatch.h>
 
@@ -7,8 +7,8 @@
 #include <map>
 #include <set>
 
-#include "jit/directives.hpp"
-#include "jit/standard_headers.hpp"
+#include "jit/user/directives.hpp"
+#include "jit/user/standard_headers.hpp"
 #include "support/error.hpp"
 #include "support/file.hpp"
 
