@@ -32,44 +32,61 @@ class Joiner {
         a.wave_size, a.mma_m, a.mma_n, a.warpgroup_waves, a.matrix_cores, a.transposing_loads,
         a.doubled_operands, a.sums_by_mma, a.async_copies, a.packs_bf16, a.flushes_f16,
         a.wave_size);
-    if (!include(source.file)) fail(ErrorCode::kInternal, "{} is not embedded", source.file);
+    include(source.file);
     include("templates/device/entry.hpp");
   }
 
   std::string text;
 
  private:
-  bool include(std::string_view name) {
+  static const EmbeddedFile* find_file(std::string_view path) {
     const auto files = kernel_files();
-    const auto file = std::ranges::find(files, name, &EmbeddedFile::name);
-    if (file == files.end()) return false;
-    if (std::ranges::count(included_, &*file) != 0) return true;
-    included_.push_back(&*file);
+    const auto file = std::ranges::find(files, path, &EmbeddedFile::name);
+    return file == files.end() ? nullptr : &*file;
+  }
+
+  // <arch/NAME> is NAME.hpp in the first of the layer's folders that has it, or else in device/.
+  const EmbeddedFile* find_for_arch(std::string_view name) const {
+    for (const auto folder : std::views::split(layer_.folders, ' ')) {
+      const std::string_view word(folder.begin(), folder.end());
+      const EmbeddedFile* file = find_file(fmt::format("templates/arch/{}/{}.hpp", word, name));
+      if (file != nullptr) return file;
+    }
+    return find_file(fmt::format("templates/device/{}.hpp", name));
+  }
+
+  void include(std::string_view name, std::string_view includer = "the generator") {
+    constexpr std::string_view kArch = "arch/";
+    const EmbeddedFile* file =
+        name.starts_with(kArch) ? find_for_arch(name.substr(kArch.size())) : find_file(name);
+    if (file == nullptr) {
+      fail(ErrorCode::kInternal, "{} includes {}, which is no kernel file of the layer '{}'",
+           includer, name, layer_.folders);
+    }
+    if (std::ranges::count(included_, file) != 0) return;
+    included_.push_back(file);
     std::string_view rest = file->bytes;
     for (size_t at; (at = rest.find('#')) != rest.npos;) {
       const std::string_view line = rest.substr(at, rest.find('\n', at) - at);
       text += rest.substr(0, at);
       rest.remove_prefix(at + line.size());
       if (line.starts_with("#include ")) {
-        follow(line.substr(10, line.size() - 11));
+        follow(line.substr(10, line.size() - 11), file->name);
       } else if (line != "#pragma once") {
         text += line;
       }
     }
     text += rest;
-    return true;
   }
 
-  void follow(std::string_view name) {
-    if (name == "configuration") text += configuration_;
-    if (name == "entry configuration") text += entry_;
-    if (!name.starts_with("arch/")) return static_cast<void>(include(name));
-    name.remove_prefix(5);
-    for (const auto folder : std::views::split(layer_.folders, ' ')) {
-      const std::string_view word(folder.begin(), folder.end());
-      if (include(fmt::format("templates/arch/{}/{}.hpp", word, name))) return;
+  void follow(std::string_view name, std::string_view includer) {
+    if (name == "configuration") {
+      text += configuration_;
+    } else if (name == "entry configuration") {
+      text += entry_;
+    } else {
+      include(name, includer);
     }
-    include(fmt::format("templates/device/{}.hpp", name));
   }
 
   const Layer& layer_;

@@ -266,6 +266,32 @@ TEST_CASE("variants have the same source only if they are equal") {
   }
 }
 
+TEST_CASE("every include of the models' kernels is found on every target") {
+  for (const Target& target : targets()) {
+    for (ModelCall call : selftest::model_calls(76)) {
+      call.backward = call.signature.operation == &kOperation;
+      for (const Variant& variant :
+           variants_needed(target, selftest::case_of(call), Lengths::kExact)) {
+        INFO(target.name << " " << kernel_name(variant));
+        REQUIRE_NOTHROW(source(variant));
+      }
+    }
+  }
+}
+
+TEST_CASE("an include that cannot be found is an error that names it and its includer") {
+  Variant variant = variants_needed(gfx942(), make_case(Spec{}), Lengths::kExact).front();
+  Operation without_mma = kOperation;
+  without_mma.source = [](const Variant& v) {
+    const Source usual = kOperation.source(v);
+    static const Layer kLayer = {usual.layer.arch, "amd"};
+    return Source{kLayer, usual.file, usual.configuration, usual.fixed_sizes,
+                  usual.parameter_bytes};
+  };
+  variant.signature.operation = &without_mma;
+  CHECK_THROWS_WITH(source(variant), StartsWith("templates/arch/amd/layout.hpp includes arch/mma"));
+}
+
 TEST_CASE("signatures and tiles survive being written as text, and bad text is refused") {
   const Fields s{.heads = 16,
                  .head_dim = 48,

@@ -1,0 +1,1 @@
+// <arch/tma> where there is no tensor memory accelerator: TMA stays undefined.
