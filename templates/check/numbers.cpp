@@ -5,6 +5,16 @@
 #include <limits>
 
 namespace attnjit::harness {
+namespace {
+
+// Rounds to nearest, and ties to even.
+uint16_t to_bf16(float value) {
+  if (std::isnan(value)) return 0x7fff;
+  const auto bits = std::bit_cast<uint32_t>(value);
+  return (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+
+}  // namespace
 
 void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::kBool) {
@@ -12,8 +22,7 @@ void encode(DType dtype, float value, std::byte* element) {
   } else if (dtype == DType::kF32) {
     std::memcpy(element, &value, sizeof value);
   } else if (dtype == DType::kBF16) {
-    const auto bits = std::bit_cast<uint32_t>(value);
-    const uint16_t rounded = std::isnan(value) ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+    const uint16_t rounded = to_bf16(value);
     std::memcpy(element, &rounded, sizeof rounded);
   } else {
     const auto half = static_cast<_Float16>(value);

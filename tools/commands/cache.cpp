@@ -135,6 +135,19 @@ void require_named_cache(const Context& context) {
        "ATTNJIT_CACHE_DIR is empty: name a folder, or unset it to mean the default cache");
 }
 
+// Returns false if there is no file that is safe to remove.
+bool remove_store_file(const cache::Options& options) {
+  const std::filesystem::path& folder = options.directory;
+  if (folder.empty() || shared_file_system(folder) ||
+      !file_status(cache::StoreFile::database_in(folder))) {
+    return false;
+  }
+  cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout,
+                        options.settle_time, {});
+  file.remove();
+  return true;
+}
+
 int clear(const Context& context) {
   require_named_cache(context);
   try {
@@ -142,15 +155,7 @@ int clear(const Context& context) {
     return report_removal(context, *stores.writable, stores.writable->clear(), false);
   } catch (const Error& error) {
     // On a full disk, which is when this is needed most, not even a deletion can be logged.
-    const cache::Options options = cache_options(context);
-    const std::filesystem::path& folder = options.directory;
-    if (folder.empty() || shared_file_system(folder) ||
-        !file_status(cache::StoreFile::database_in(folder))) {
-      throw;
-    }
-    cache::StoreFile file(folder, cache::Store::Access::kReadWrite, options.write_timeout,
-                          options.settle_time, {});
-    file.remove();
+    if (!remove_store_file(cache_options(context))) throw;
     print_warning(fmt::format("{}; removed the whole file", error.what()));
     if (context.json) {
       print_json({{"removed", Json()}, {"disk_bytes", 0}, {"dry_run", false}});

@@ -96,18 +96,24 @@ Credentials checked(Credentials credentials, std::string_view source) {
   return credentials;
 }
 
-// The command line is from the user's own configuration, and runs on this terminal.
+// Runs a command line from the user's own configuration, on this terminal, and gives what it wrote
+// to stdout. Gives nothing if it failed or wrote more than `limit` bytes.
+std::optional<std::string> shell_output(const std::string& command_line, std::size_t limit) {
+  std::string output(limit + 1, '\0');
+  std::FILE* const pipe = ::popen(command_line.c_str(), "re");
+  if (pipe == nullptr) return std::nullopt;
+  output.resize(std::fread(output.data(), 1, output.size(), pipe));
+  if (::pclose(pipe) != 0 || output.size() > limit) return std::nullopt;
+  return output;
+}
+
 Credentials from_process(const std::string& command_line, const std::string& profile) {
   const std::string source = fmt::format("the credential_process of AWS profile '{}'", profile);
   constexpr std::size_t kMaxOutputBytes = 1 << 20;
-  std::string output(kMaxOutputBytes + 1, '\0');
-  std::FILE* const pipe = ::popen(command_line.c_str(), "re");
-  if (pipe != nullptr) output.resize(std::fread(output.data(), 1, output.size(), pipe));
-  if (pipe == nullptr || ::pclose(pipe) != 0 || output.size() > kMaxOutputBytes) {
-    fail(ErrorCode::kStorage, "{} failed", source);
-  }
+  const std::optional<std::string> output = shell_output(command_line, kMaxOutputBytes);
+  if (!output) fail(ErrorCode::kStorage, "{} failed", source);
   // A parse error would quote the text.
-  const auto json = nlohmann::json::parse(output, nullptr, /*allow_exceptions=*/false);
+  const auto json = nlohmann::json::parse(*output, nullptr, /*allow_exceptions=*/false);
   if (!json.is_object() || !json.contains("Version") || json["Version"] != 1) {
     fail(ErrorCode::kStorage, "{} did not print a JSON object with \"Version\": 1", source);
   }

@@ -13,6 +13,17 @@ bool is_stream(const std::string& name) {
          name.starts_with("/dev/fd/") || fs::is_other(name, ignored);
 }
 
+void download_bundle(const std::string& url, const fs::path& file) {
+  const HttpRequest request{.url = url,
+                            .label = without_secrets(url),
+                            .download = file,
+                            .check = cache::check_bundle_stream,
+                            .follow_redirects = true};
+  if (const long status = Http().send(request).status; status != 200) {
+    fail(ErrorCode::kStorage, "cannot download {}: HTTP status {}", request.label, status);
+  }
+}
+
 }  // namespace
 
 fs::path scratch_folder(const cache::Options& options) {
@@ -38,15 +49,8 @@ void Inputs::add(const std::string& name) {
 
 void Inputs::add_download(const std::string& url) {
   const fs::path& copy = copies_.emplace_back(scratch_folder(options_), 0600).path();
-  const HttpRequest request{.url = url,
-                            .label = without_secrets(url),
-                            .download = copy,
-                            .check = cache::check_bundle_stream,
-                            .follow_redirects = true};
-  if (const long status = Http().send(request).status; status != 200) {
-    fail(ErrorCode::kStorage, "cannot download {}: HTTP status {}", request.label, status);
-  }
-  add_file(copy, request.label);
+  download_bundle(url, copy);
+  add_file(copy, without_secrets(url));
 }
 
 void Inputs::for_each(const Selection& selection, const cache::Visit& visit) {

@@ -83,6 +83,15 @@ struct Shelf {
   std::list<Upload> uploads;
 };
 
+// Notes the objects that the remote has, and what `store`, if any, remembers of their contents.
+void take_stock(Shelf& shelf, const std::vector<std::string>& names, cache::Store* store) {
+  for (const std::string& name : names) {
+    shelf.names.insert(name);
+    const auto object = parse_name(name);
+    if (object && store != nullptr) recall(*store, object->digest, shelf.contents);
+  }
+}
+
 std::string folder_of(const Record& record) {
   return fmt::format("{}/{}/", slug(record.description.target), slug(record.description.runtime));
 }
@@ -209,11 +218,7 @@ PushCounts push(const cache::Stores& stores, Remote& remote, const cache::Filter
       stores, wanted, [](const std::string&) {},
       [&](const Record& record) { shelves[folder_of(record)]; });
   for (auto& [folder, shelf] : shelves) {
-    for (const std::string& name : remote.list(folder, warn)) {
-      shelf.names.insert(name);
-      const auto object = parse_name(name);
-      if (object && stores.writable) recall(*stores.writable, object->digest, shelf.contents);
-    }
+    take_stock(shelf, remote.list(folder, warn), stores.writable.get());
   }
 
   PushCounts counts;

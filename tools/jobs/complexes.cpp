@@ -228,10 +228,16 @@ class ComplexReader {
       if (!status || !status->regular) {
         fail_at(name->where, "'userCCDPath' names {}, which is not a file", source_name(path));
       }
-      auto& components = file_.reading.dictionaries[status->identity];
-      if (!components) components = std::make_shared<const Components>(read_components(path));
-      job_.own_components = components;
+      job_.own_components = load_dictionary(path, *status);
     }
+  }
+
+  // Many jobs may name one file, which is then read once.
+  std::shared_ptr<const Components> load_dictionary(const std::filesystem::path& path,
+                                                    const FileStatus& status) const {
+    auto& components = file_.reading.dictionaries[status.identity];
+    if (!components) components = std::make_shared<const Components>(read_components(path));
+    return components;
   }
 
   const Node& root_;

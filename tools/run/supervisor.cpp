@@ -25,6 +25,14 @@ auto compilers_and_store() {
                     cache::Options::from_environment().directory);
 }
 
+// Leads our later tasks to the toolchain of the job's PyTorch, and to the job's cache. True if that
+// is a change.
+bool adopt_toolchain_and_cache(const Notice& notice) {
+  const auto before = compilers_and_store();
+  for (const auto& [name, value] : notice.variables) setenv(name.c_str(), value.c_str(), 1);
+  return compilers_and_store() != before;
+}
+
 // All that happens beside the job. It starts from a guess, made from the command line and our own
 // toolchain, until a process of the job says which model it runs, on what, and with which PyTorch.
 // No fault of it may end the job.
@@ -86,10 +94,7 @@ class Supervisor {
   }
 
   void follow(const Notice& notice) {
-    // Leads our later tasks to the toolchain of the job's PyTorch, and to the job's cache.
-    const auto before = compilers_and_store();
-    for (const auto& [name, value] : notice.variables) setenv(name.c_str(), value.c_str(), 1);
-    if (compilers_and_store() != before) {
+    if (adopt_toolchain_and_cache(notice)) {
       prewarmer_.reset();
       sharing_.start_pull();
     }

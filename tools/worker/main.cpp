@@ -53,13 +53,8 @@ void serve(const Channel& channel, const Toolchain& toolchain,
   }
 }
 
-}  // namespace
-}  // namespace attnjit::jit
-
-int main(int argc, char** argv) try {
-  using namespace attnjit;
+[[noreturn]] void serve_until_exit(const std::vector<std::string>& arguments) {
   umask(077);  // the compilers' files hold the user's source
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
   const std::filesystem::path scratch = arguments.empty() ? "" : arguments[0];
   // The parent removes the folder too, unless it was killed.
   const auto clean_up = [scratch] {
@@ -68,10 +63,16 @@ int main(int argc, char** argv) try {
   };
   const Channel channel = parent_channel(clean_up);
   if (arguments.empty()) fail(ErrorCode::kInvalidArgument, "no arguments were given");
-  jit::serve(channel, jit::parse_worker_arguments({arguments.begin() + 1, arguments.end()}),
-             scratch);
+  serve(channel, parse_worker_arguments({arguments.begin() + 1, arguments.end()}), scratch);
   clean_up();
   std::_Exit(0);  // the compilers' destructors are slow, and some crash
+}
+
+}  // namespace
+}  // namespace attnjit::jit
+
+int main(int argc, char** argv) try {
+  attnjit::jit::serve_until_exit({argv + 1, argv + argc});
 } catch (const std::exception& error) {
   std::fprintf(stderr, "attnjit-worker: %s\n", error.what());
   return 2;
