@@ -62,6 +62,49 @@ DEVICE int run_of_mask(const Unit& unit, float mask, int room) {
   return count < kStep ? kStep : count / kStep * kStep;
 }
 
+// A warpgroup's products are asynchronous, and gain from code of its own for the steps with no
+// mask. This does those that a stage starts with, and returns where they end.
+template <typename Step>
+DEVICE int do_unmasked_steps(const Step& do_step, int end, int unmasked) {
+  const int plain = smaller(round_up(end, kStep), unmasked / kStep * kStep);
+  int step = 0;
+#pragma unroll 1
+  for (; step < plain; step += kStep) do_step(step, false);
+  mma_wait();
+  return step;
+}
+
+// Where a warpgroup owns keys, a whole stage with no mask has no branch, and gains from unrolling.
+template <typename Step>
+DEVICE void do_unmasked_stage(const Step& do_step) {
+#pragma unroll
+  for (int step = 0; step < kBlockStreamed; step += kStep) do_step(step, false);
+  mma_wait();
+}
+
+// How many positions past a step every row has skipped.
+DEVICE int skipped_after(int step, const int (&done)[kRows]) {
+  int count = kBlockStreamed - kStep;
+#pragma unroll
+  for (const int position : done) count = smaller(count, position - step - kStep);
+  return count;
+}
+
+// The steps from `step` on, less those that the forward pass has skipped in every row.
+template <typename Step, typename Bias>
+DEVICE void do_remaining_steps(const Step& do_step, Bias& bias, const int (&done)[kRows], int step,
+                               int end, int unmasked) {
+#pragma unroll 1
+  for (; step < end; step += kStep) {
+    do_step(step, kWarpgroupWaves > 1 || step + kStep > unmasked);
+    mma_wait();
+    const int more = skipped_after(step, done);
+    if (kConfig.kernel != kForward || more <= 0) continue;
+    bias.skip(more);
+    step += more;
+  }
+}
+
 // A pass has these members. What unmasked() and skips() say holds for the whole warpgroup.
 //
 //   kWidth                   a unit's positions
@@ -109,31 +152,12 @@ DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, 
       __builtin_assume(end <= kBlockStreamed);
       int step = 0;
 
-      // Asynchronous products gain from code of its own for the steps with no mask. Where keys are
-      // owned, that has no branch, and gains from unrolling too.
       if constexpr (kWarpgroupWaves > 1 && kOwnsKeys) {
-        if (smaller(end, unmasked) == kBlockStreamed) {
-#pragma unroll
-          for (int at = 0; at < kBlockStreamed; at += kStep) do_step(at, false);
-          return mma_wait();
-        }
+        if (smaller(end, unmasked) == kBlockStreamed) return do_unmasked_stage(do_step);
       } else if constexpr (kWarpgroupWaves > 1) {
-        const int plain = smaller(round_up(end, kStep), unmasked / kStep * kStep);
-#pragma unroll 1
-        for (; step < plain; step += kStep) do_step(step, false);
-        mma_wait();
+        step = do_unmasked_steps(do_step, end, unmasked);
       }
-#pragma unroll 1
-      for (; step < end; step += kStep) {
-        do_step(step, kWarpgroupWaves > 1 || step + kStep > unmasked);
-        mma_wait();
-        int more = kBlockStreamed - kStep;
-#pragma unroll
-        for (const int position : done) more = smaller(more, position - step - kStep);
-        if (kConfig.kernel != kForward || more <= 0) continue;
-        pass.bias.skip(more);
-        step += more;
-      }
+      do_remaining_steps(do_step, pass.bias, done, step, end, unmasked);
     });
   }
 }
