@@ -96,6 +96,6 @@ int main(int argc, char** argv) try {
   measure(bundles.path(), ATTNJIT_ON_MISS_BACKGROUND, "background");
   return 0;
 } catch (const std::exception& error) {
-  fmt::print(stderr, "many_bundles: {}\n", error.what());
+  std::fprintf(stderr, "many_bundles: %s\n", error.what());
   return 1;
 }

@@ -206,6 +206,6 @@ int main(int argc, char** argv) try {
   (mode == "warm" ? attnjit::warm : attnjit::no_wait)(attnjit::Bench(*devices[0]));
   return 0;
 } catch (const std::exception& error) {
-  fmt::print(stderr, "bench_runtime: {}\n", error.what());
+  std::fprintf(stderr, "bench_runtime: %s\n", error.what());
   return 1;
 }

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstdio>
 #include <mutex>
 
 #include "jit/code_object.hpp"
@@ -110,7 +111,7 @@ int main(int argc, char** argv) {
   try {
     return attnjit::check(attnjit::parse({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
-    fmt::print(stderr, "{}\n", error.what());
+    std::fprintf(stderr, "%s\n", error.what());
     return 2;
   }
 }

@@ -144,7 +144,7 @@ int main(int argc, char** argv) {
   try {
     return attnjit::simulator::simulate(attnjit::simulator::parse({argv + 1, argv + argc}));
   } catch (const std::exception& error) {
-    fmt::print(stderr, "{}\n", error.what());
+    std::fprintf(stderr, "%s\n", error.what());
     return 2;
   }
 }

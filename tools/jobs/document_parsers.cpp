@@ -4,6 +4,7 @@
 #include <rapidjson/reader.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/node/node.h>  // parser.h only declares Node, which clang-tidy takes for ours
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
