@@ -66,7 +66,7 @@ def test_boltz_draws_nothing_and_writes_the_same_bytes(tmp_path, setting):
     assert fast.events == {
         "draw": ONE_PROBE,
         "imports frozen": 1,
-        "filled on one thread": 1,
+        "checkpoint adopted": 1,
         "weights dropped": 1,
     }
     assert stock.events.keys() == {"draw"} and stock.events["draw"] > 10 * ONE_PROBE
@@ -99,7 +99,7 @@ def test_openfold3_writes_the_same_bytes_and_counts_the_same_failures(tmp_path, 
     assert fast.events == {
         "import of the data pipeline": 2,  # the command, and the server
         "imports frozen": 2,
-        "filled on one thread": 1,
+        "checkpoint adopted": 1,
         "write in the background": 6,
         "weights dropped": 1,
     }

@@ -15,7 +15,7 @@ from boltz.model.models.boltz2 import Boltz2
 from pytorch_lightning.core import saving
 from scipy.stats import truncnorm
 
-from attnjit._speedups import draws, loading
+from attnjit._speedups import draws, generators, loading
 from commands import programs
 
 
@@ -86,6 +86,11 @@ ACTIONS = {
     "draw in another thread": in_another_thread,
     "use NumPy's generator": lambda _: np.random.normal(size=3),
     "seed NumPy": lambda _: np.random.seed(5),
+    "use PyTorch's generator": lambda _: torch.randn(700),
+    "seed PyTorch": lambda _: torch.manual_seed(5).initial_seed(),
+    "reset": lambda linear: linear.reset_parameters(),
+    "reset and read": lambda linear: linear.reset_parameters() or linear.weight.clone(),
+    "build another": lambda _: torch.nn.Linear(25, 25).weight,
     "move": move,
     "round": lambda linear: linear.half().float().bias.clone(),
     "load": load,
@@ -112,6 +117,22 @@ def assert_as_stock(steps):
 def test_an_action_before_loading_sees_what_it_does_in_stock(action):
     assert_as_stock([(action, 1)])
     assert_as_stock([("move", 1), (action, 1), ("load", 1)])
+
+
+@pytest.mark.parametrize("words", [1, 623, 624, 625, 5000])
+def test_pytorchs_generator_moves_on_as_if_it_had_drawn(words):
+    def following(step):
+        torch.manual_seed(3)
+        return [(step(words), torch.get_rng_state().tolist())[1] for _ in range(3)]
+
+    assert following(generators.skip_torch) == following(torch.rand)
+
+
+def test_pytorchs_own_draw_of_a_weight_that_is_loaded_or_drawn_again_is_never_made():
+    with putting_off(), mock.patch.object(draws, "_draw_on_host") as draw:
+        loaded, left, _ = torch.nn.Linear(6, 6), torch.nn.Linear(6, 7), layer()
+        load(loaded)
+    assert [call.args[1].shape for call in draw.call_args_list] == [left.weight.shape]
 
 
 def test_so_does_any_sequence_of_actions():

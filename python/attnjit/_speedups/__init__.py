@@ -78,6 +78,7 @@ def after_import(module: str) -> None:
         garbage.freeze_and_collect_as_usual()
         if _command in ("boltz", "openfold3"):
             teardown.drop_weights_after_prediction()
-            filling.fill_on_one_thread()
+            filling.fill_without_copies()
         if _command == "openfold3":
+            importlib.import_module("attnjit._speedups.loading").speed_up_openfold3()
             importlib.import_module("attnjit._speedups.writing").write_in_background()

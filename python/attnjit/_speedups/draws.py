@@ -1,13 +1,15 @@
 """Puts off drawing a weight until something needs it, which a checkpoint's weights never do.
 
-Boltz and Protenix spend most of their start on SciPy's truncated normals. Here a weight only notes
-the state of NumPy's generator, which then moves on as if it had drawn. Every PyTorch call is
-watched. One that overwrites the whole weight cancels its draw. Any other that could read it, and
-the end of the watch, makes the draw from the noted state. So nothing can tell the difference.
+The models spend most of their start on SciPy's truncated normals and on PyTorch's default for a
+linear layer. Here a weight only notes the generator's state, and the generator moves on as if it
+had drawn. Every PyTorch call is watched. One that overwrites the whole weight cancels its draw. Any
+other that could read it, and the end of the watch, makes the draw from the noted state. So nothing
+can tell the difference.
 """
 
 import contextlib
 import dataclasses
+import functools
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
@@ -17,6 +19,8 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.overrides import TorchFunctionMode
+
+from attnjit._speedups import generators
 
 Initialiser = Callable[..., None]
 
@@ -52,18 +56,8 @@ class _Draw:
     """Weak, since a weight that has been moved or thrown away needs no draw."""
     shape: torch.Size
     dtype: torch.dtype
-    scale: float
-    state: Any
-
-
-@contextlib.contextmanager
-def _restoring_generator() -> Iterator[Any]:
-    generator = np.random.get_bit_generator()
-    state = generator.state
-    try:
-        yield generator
-    finally:
-        generator.state = state
+    fill: Callable[[Tensor], object]
+    rewound: generators.Rewound
 
 
 def _key(tensor: Tensor) -> int | None:
@@ -79,6 +73,23 @@ def _is_whole(tensor: Tensor) -> bool:
     return tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes()
 
 
+def _is_matrix(weights: Tensor) -> bool:
+    """Whether it is a layer's weight, whose draw could be made again."""
+    is_parameter = type(weights) is torch.nn.Parameter and not weights.is_meta
+    return is_parameter and weights.dim() == 2 and weights.numel() > 0 and _is_whole(weights)
+
+
+def _is_default_draw(function: Any, options: dict[str, Any]) -> bool:
+    """That of `Linear`, which takes one word of PyTorch's generator for each float32."""
+    if function is not torch.nn.init.kaiming_uniform_ or options.get("generator") is not None:
+        return False
+    weights = options.get("tensor")
+    is_usual = (options.get("mode"), options.get("nonlinearity")) == ("fan_in", "leaky_relu")
+    if weights is None or not is_usual or not _is_matrix(weights):
+        return False
+    return bool(weights.is_cpu and weights.dtype == torch.float32)
+
+
 def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
     for value in values:
         if isinstance(value, Tensor):
@@ -89,12 +100,18 @@ def _tensors(values: Iterable[Any]) -> Iterator[Tensor]:
             yield from _tensors(value.values())
 
 
-class DeferredDraws(TorchFunctionMode):
-    """While `watching`, `initialise` stands in for a model's `trunc_normal_init_`."""
+def _draw_on_host(slope: float, weights: Tensor) -> None:
+    """The weights may have moved to a GPU, whose generator is another."""
+    drawn = torch.empty_like(weights, device="cpu")
+    weights.copy_(torch.nn.init.kaiming_uniform_(drawn, slope))
 
-    def __init__(self, initialiser: Initialiser) -> None:
+
+class DeferredDraws(TorchFunctionMode):
+    """While `watching`, `initialise` stands in for a model's `trunc_normal_init_`, if given."""
+
+    def __init__(self, initialiser: Initialiser | None) -> None:
         super().__init__()
-        self.initialiser = initialiser
+        self.initialiser: Any = initialiser
         self._pending: dict[int | None, _Draw] = {}
         self._thread: int | None = None  # PyTorch shows a mode the calls of one thread
 
@@ -113,21 +130,17 @@ class DeferredDraws(TorchFunctionMode):
                 self._draw(key)
 
     def initialise(self, weights: Tensor, scale: float = 1.0, fan: str = "fan_in") -> None:
-        if not (
-            self._thread == threading.get_ident()
-            and fan == "fan_in"
-            and type(weights) is torch.nn.Parameter
-            and weights.dim() == 2
-            and weights.numel() > 0
-            and not weights.is_meta
-            and _is_whole(weights)
-        ):
-            return self.initialiser(weights, scale, fan)
-        generator = np.random.get_bit_generator()
+        with torch._C.DisableTorchFunction():  # or these questions would count as reads
+            if self._thread == threading.get_ident() and fan == "fan_in" and _is_matrix(weights):
+                rewound = generators.skip_numpy(weights.numel() * _WORDS_PER_SAMPLE)
+                return self._put_off(weights, lambda later: self.initialiser(later, scale), rewound)
+        self.initialiser(weights, scale, fan)
+
+    def _put_off(
+        self, weights: Tensor, fill: Callable[[Tensor], object], rewound: generators.Rewound
+    ) -> None:
         storage = StorageWeakRef(weights.untyped_storage())
-        draw = _Draw(storage, weights.shape, weights.dtype, scale, generator.state)
-        generator.random_raw(weights.numel() * _WORDS_PER_SAMPLE, output=False)
-        self._pending[storage.cdata] = draw
+        self._pending[storage.cdata] = _Draw(storage, weights.shape, weights.dtype, fill, rewound)
 
     def _draw(self, key: int | None) -> None:
         if (draw := self._pending.pop(key, None)) is None:
@@ -135,14 +148,18 @@ class DeferredDraws(TorchFunctionMode):
         if (storage := torch.UntypedStorage._new_with_weak_ptr(draw.storage.cdata)) is None:
             return
         weights = torch.empty(0, dtype=draw.dtype, device=storage.device)
-        with _restoring_generator() as generator:
-            generator.state = draw.state
-            self.initialiser(weights.set_(storage).view(draw.shape), draw.scale)
+        with draw.rewound():
+            draw.fill(weights.set_(storage).view(draw.shape))
 
     def __torch_function__(
         self, function: Any, _: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         options = options or {}
+        if _is_default_draw(function, options):
+            weights, slope = options["tensor"], options["a"]
+            rewound = generators.skip_torch(weights.numel())
+            self._put_off(weights, functools.partial(_draw_on_host, slope), rewound)
+            return weights
         if not self._pending or function in _BLIND:
             return function(*arguments, **options)
         if function in _OVERWRITING and _key(arguments[0]) in self._pending:
@@ -176,15 +193,18 @@ class DeferredDraws(TorchFunctionMode):
         return move()
 
 
-def can_defer(initialiser: Initialiser) -> bool:
-    """Tries it on a small weight, since SciPy and PyTorch promise none of what this relies on."""
+def can_defer(initialiser: Initialiser | None) -> bool:
+    """Tries it on small weights, since SciPy and PyTorch promise none of what this relies on."""
 
-    def outcome(initialise: Initialiser, watch: contextlib.AbstractContextManager[None]) -> object:
-        weights = torch.nn.Parameter(torch.zeros(19, 37, device="cpu"))
-        with _restoring_generator() as generator:
+    def outcome(initialise: Any, watch: contextlib.AbstractContextManager[None]) -> object:
+        numpy_state = np.random.get_bit_generator().state
+        with generators.numpy_at(numpy_state), generators.torch_at(torch.get_rng_state()):
             with watch:
-                initialise(weights, 2.0)
-            return weights.tolist(), generator.random_raw(4).tolist()
+                layers = [torch.nn.Linear(37, 19, device="cpu") for _ in range(2)]
+                if initialiser is not None:
+                    initialise(layers[0].weight, 2.0)
+            following = np.random.random(2).tolist(), torch.rand(2, device="cpu").tolist()
+            return [layer.weight.tolist() for layer in layers], following
 
     deferred = DeferredDraws(initialiser)
     stock = outcome(initialiser, contextlib.nullcontext())

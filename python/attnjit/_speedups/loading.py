@@ -1,4 +1,4 @@
-"""Finds where Boltz and Protenix build a network and load its checkpoint, and puts off draws there.
+"""Finds where each model builds its network and loads its checkpoint, and puts off draws there.
 
 Anywhere else, as in training from scratch, the weights are drawn as always.
 """
@@ -80,3 +80,22 @@ def speed_up_protenix() -> None:
             own(*arguments, **options)
 
     runner.__init__ = construct
+
+
+def speed_up_openfold3() -> None:
+    """Its runner's `setup` builds the network and fills it. It skips SciPy's draws by itself."""
+    runner = sys.modules["openfold3.entry_points.experiment_runner"].InferenceExperimentRunner
+    own = runner.setup
+
+    @functools.wraps(own)
+    def setup(*arguments: Any, **options: Any) -> None:
+        from attnjit._speedups import draws  # imports PyTorch
+
+        watch: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        with contextlib.suppress(Exception):
+            if draws.can_defer(None):
+                watch = draws.DeferredDraws(None).watching()
+        with watch:
+            own(*arguments, **options)
+
+    runner.setup = setup

@@ -8,7 +8,7 @@ _NOTED = {
     ("layers.py", "trunc_normal_init_"): "draw",
     ("data_module.py", "<module>"): "import of the data pipeline",
     ("writing.py", "_write_in_child"): "write in the background",
-    ("filling.py", "load_state_dict"): "filled on one thread",
+    ("filling.py", "_adopt"): "checkpoint adopted",
     ("teardown.py", "teardown"): "weights dropped",
     ("garbage.py", "freeze_and_collect_as_usual"): "imports frozen",
 }
