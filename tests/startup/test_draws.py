@@ -135,6 +135,13 @@ def test_pytorchs_own_draw_of_a_weight_that_is_loaded_or_drawn_again_is_never_ma
     assert [call.args[1].shape for call in draw.call_args_list] == [left.weight.shape]
 
 
+def test_a_draw_that_fails_does_not_hide_the_jobs_own_error():
+    failing = mock.patch.object(draws, "_draw_on_host", side_effect=MemoryError)
+    with pytest.raises(KeyError), contextlib.ExitStack() as outer, putting_off():
+        outer.enter_context(failing)
+        raise KeyError(torch.nn.Linear(6, 6))
+
+
 def test_so_does_any_sequence_of_actions():
     generator = random.Random(0)
     for _ in range(100):

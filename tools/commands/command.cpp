@@ -120,7 +120,7 @@ CLI::Validator suggest(const Words& words) {
 }
 
 CLI::App& program() {
-  static CLI::App app("Attention kernels, compiled at run time and cached", "attnjit");
+  static CLI::App app("Fused GPU kernels, compiled at run time and cached", "attnjit");
   return app;
 }
 

@@ -124,10 +124,19 @@ class DeferredDraws(TorchFunctionMode):
         except (KeyboardInterrupt, SystemExit):
             self._pending.clear()
             raise
+        except Exception:
+            # The job's own error is the one to see, as when the GPU that a draw needs is full.
+            with contextlib.suppress(Exception):
+                self._finish()
+            self._pending.clear()
+            raise
         finally:
-            self._thread = None
-            for key in list(self._pending):
-                self._draw(key)
+            self._finish()
+
+    def _finish(self) -> None:
+        self._thread = None
+        for key in list(self._pending):
+            self._draw(key)
 
     def initialise(self, weights: Tensor, scale: float = 1.0, fan: str = "fan_in") -> None:
         with torch._C.DisableTorchFunction():  # or these questions would count as reads
