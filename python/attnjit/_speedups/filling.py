@@ -11,7 +11,7 @@ from typing import Any
 def _adopt(network: Any, weights: Mapping[str, Any]) -> None:
     """Gives each parameter the memory of the tensor that it is about to be a copy of."""
     for name, parameter in network.named_parameters():
-        saved = weights.get(name)
+        saved: Any = weights.get(name)
         if type(saved) is not type(parameter.data) or not saved.is_contiguous():
             continue
         if all(getattr(saved, it) == getattr(parameter, it) for it in ("shape", "dtype", "device")):
