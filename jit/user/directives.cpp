@@ -96,7 +96,10 @@ Scan Directives::read(std::string_view text) {
     skip_blanks(line);
     // NVRTC takes a probe outside a directive too.
     add_probes(line, /*from_macro=*/false, scan.includes);
-    if (!line.starts_with('#') && !line.starts_with("%:")) continue;
+    if (!line.starts_with('#') && !line.starts_with("%:")) {
+      scan.code.append(line).push_back(' ');
+      continue;
+    }
     line.remove_prefix(line[0] == '#' ? 1 : 2);
     const std::string_view directive = take_word(line);
     skip_blanks(line);
@@ -115,6 +118,14 @@ void Directives::define(std::string_view definition) {
   std::vector<std::string>& known = macros_[std::string(take_word(definition))];
   if (std::ranges::find(known, definition) == known.end()) known.emplace_back(definition);
   probing_words_.clear();
+  probing_macros_.reset();
+}
+
+std::vector<std::string> Directives::conditions_in(std::string_view code) {
+  if (!probing_macros_) {
+    probing_macros_ = macros_that_name({std::begin(kProbes), std::end(kProbes)}, macros_);
+  }
+  return uses_of(*probing_macros_, code);
 }
 
 std::vector<Include> Directives::probes_behind_macros(std::string_view condition) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string>
 #include <string_view>
@@ -25,6 +26,7 @@ struct Include {
 struct Scan {
   std::vector<Include> includes;
   std::vector<std::string> conditions;  // what follows each #if and #elif
+  std::string code;                     // all that is no directive, as one line
 };
 
 class Directives {
@@ -45,9 +47,14 @@ class Directives {
   // these throw Error(kUnsupported) where they would have to give up.
   std::vector<Include> probes_behind_macros(std::string_view condition);
 
+  // NVRTC takes a probe outside a directive too. Gives the code's uses of macros that may make one,
+  // each of which counts as a condition.
+  std::vector<std::string> conditions_in(std::string_view code);
+
  private:
   Macros macros_;
-  Words probing_words_;  // empty until it is needed, and after each new definition
+  Words probing_words_;                  // empty until it is needed, and after each new definition
+  std::optional<Words> probing_macros_;  // likewise
 };
 
 }  // namespace attnjit::jit

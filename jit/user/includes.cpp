@@ -82,13 +82,17 @@ class Gatherer {
         request_.open_includes |= names_runtime_macro(unit.text);
         Scan scan = directives_.read(unit.text);
         unit.conditions = std::move(scan.conditions);
+        unit.code = std::move(scan.code);
         for (Include& include : scan.includes) {
           include.computed() ? unit.computed.push_back(std::move(include)) : follow(unit, include);
         }
       }
       for (size_t i = 0; i < scanned; ++i) {
         for (const Include& include : units_[i].computed) follow(units_[i], include);
-        for (const std::string& condition : units_[i].conditions) {
+        std::vector<std::string> conditions = directives_.conditions_in(units_[i].code);
+        conditions.insert(conditions.end(), units_[i].conditions.begin(),
+                          units_[i].conditions.end());
+        for (const std::string& condition : conditions) {
           for (const Include& probe : directives_.probes_behind_macros(condition)) {
             follow(units_[i], probe);
           }
@@ -108,6 +112,7 @@ class Gatherer {
     const Unit* same_as = nullptr;  // a link led to this file before
     std::vector<Include> computed;
     std::vector<std::string> conditions;
+    std::string code;
   };
 
   struct Edge {

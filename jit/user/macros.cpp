@@ -234,6 +234,35 @@ Words words_that_lead_to(Words words, const Macros& macros) {
   return words;
 }
 
+Words macros_that_name(const Words& words, const Macros& macros) {
+  Words found;
+  const auto names_one = [&](std::string_view definition) {
+    return std::ranges::any_of(words_in(definition), [&](std::string_view word) {
+      return words.contains(word) || found.contains(word);
+    });
+  };
+  for (bool grew = true; std::exchange(grew, false);) {
+    for (const auto& [name, definitions] : macros) {
+      if (found.contains(name) || !std::ranges::any_of(definitions, names_one)) continue;
+      found.insert(name);
+      grew = true;
+    }
+  }
+  return found;
+}
+
+std::vector<std::string> uses_of(const Words& names, std::string_view code) {
+  std::vector<std::string> uses;
+  const auto is_there = [&](const std::string& name) { return code.find(name) != code.npos; };
+  if (std::ranges::none_of(names, is_there)) return uses;
+  const Tokens tokens = tokens_of(code);
+  for (auto token = tokens.begin(); token != tokens.end(); ++token) {
+    if (!names.contains(token->text)) continue;
+    uses.push_back(text_of({token, end_of_use(token, tokens.end())}));
+  }
+  return uses;
+}
+
 Expansions expansions_toward(const Words& leads, std::string_view condition, const Macros& macros) {
   Expansions results;
   const Tokens tokens = tokens_of(condition);

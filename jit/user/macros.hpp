@@ -25,6 +25,12 @@ using Words = std::set<std::string, std::less<>>;
 // `words`, and the macros whose expansion may hold one of them.
 Words words_that_lead_to(Words words, const Macros& macros);
 
+// The macros that name one of `words` whole, themselves or through others.
+Words macros_that_name(const Words& words, const Macros& macros);
+
+// Each place in the code where one of `names` stands, with its arguments.
+std::vector<std::string> uses_of(const Words& names, std::string_view code);
+
 // Expands only what may lead to one of `leads`, which words_that_lead_to() gave. Each text is for
 // one use of a macro in the condition, with its arguments.
 Expansions expansions_toward(const Words& leads, std::string_view condition, const Macros& macros);

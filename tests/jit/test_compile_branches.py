@@ -119,6 +119,18 @@ def test_a_probe_behind_macros_follows_the_file(cli, form):
     assert holds(cli, *PROBES[form], "-I", "include", arch="sm_80")
 
 
+def test_a_probe_behind_macros_in_code_follows_the_file(cli):
+    """Only NVRTC takes a probe outside a directive."""
+    source = HAS + "#define ASK(x) HAS(x)\nstatic_assert(ASK(\n<there.h>) == FOUND);\n"
+    touch(cli, "probe.cu", source + 'extern "C" __global__ void k() {}\n')
+    touch(cli, "include/other.h")
+    command = "compile", "probe.cu", "--arch", "sm_90", "-Iinclude"
+    cli(*command, "-DFOUND=0")
+    touch(cli, "include/there.h")
+    cli(*command, "-DFOUND=1")
+    assert "static assertion failed" in cli(*command, "-DFOUND=0", status=1).stderr
+
+
 def test_a_probe_is_made_where_its_macro_is_used(cli):
     touch(cli, "macros/has.h", '#define HAS_LOCAL __has_include("local.h")\n')
     touch(
