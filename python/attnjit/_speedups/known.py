@@ -1,7 +1,8 @@
 """The models' source files that this package was written against."""
 
-import hashlib
 from pathlib import Path
+
+from attnjit._digests import is_one_of
 
 # The start of each file's SHA-256: Boltz 2.2.1, Protenix 2.0.0, and OpenFold3 0.5.0 and 0.5.1.
 # Before adding one, read the file's changes, and run tests/startup on that version.
@@ -19,8 +20,7 @@ _DIGESTS = {
 
 
 def is_known_file(module: str, path: Path) -> bool:
-    digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12] if path.is_file() else None
-    return digest in _DIGESTS[module].split()
+    return is_one_of(path, _DIGESTS[module])
 
 
 def is_known(module: str, site: str) -> bool:

@@ -24,11 +24,13 @@ _request = _Request()
 
 
 def _asks_for_tf32() -> bool:
+    if _request.dropped_tf32:
+        return True
     # The older getter raises once a program has used the setters that came with PyTorch 2.9.
     setting = getattr(torch.backends.cuda.matmul, "fp32_precision", None)
     if setting is None:
-        return torch.get_float32_matmul_precision() != "highest" or _request.dropped_tf32
-    return setting == "tf32" or _request.dropped_tf32
+        return torch.get_float32_matmul_precision() != "highest"
+    return setting == "tf32"
 
 
 # torch.compile cannot trace the getter, but does compile again when the setting changes. This is

@@ -1,8 +1,9 @@
 """The models' source files that the replacements were written against."""
 
-import hashlib
 import importlib
 from pathlib import Path
+
+from attnjit._digests import is_one_of
 
 _VERSIONS = {"openfold3": "0.5.0 and 0.5.1", "boltz": "2.2.1", "protenix": "2.0.0"}
 
@@ -50,7 +51,6 @@ def objection(*modules: str) -> str | None:
         if package not in _VERSIONS:
             return f"{module} is no part of a model"
         path = Path(importlib.import_module(package).__path__[0], *parts).with_suffix(".py")
-        digest = hashlib.sha256(path.read_bytes()).hexdigest()[:12] if path.is_file() else None
-        if digest not in _DIGESTS.get(module, "").split():
+        if not is_one_of(path, _DIGESTS.get(module, "")):
             return f"its {'/'.join(parts)}.py is not that of {package} {_VERSIONS[package]}"
     return None

@@ -15,16 +15,16 @@ from attnjit.torch._models.structure import Parts
 
 Options = dict[str, Any]
 
-# The arguments that ask a model for other packages' kernels, and the values that do not.
-_CUEQUIVARIANCE_OFF = {
-    "use_cueq_triangle_kernels": False,
-    "use_kernels": False,
-    "use_cuequiv_mul": False,
-    "use_cuequiv_attn": False,
-    "triangle_attention": "torch",
-    "triangle_multiplicative": "torch",
-}
-_OTHERS_OFF = {"use_triton_triangle_kernels": False, "use_deepspeed_evo_attention": False}
+# The flags by which OpenFold3 and Boltz ask for other packages' kernels.
+_CUEQUIVARIANCE_FLAGS = (
+    "use_cueq_triangle_kernels",
+    "use_kernels",
+    "use_cuequiv_mul",
+    "use_cuequiv_attn",
+)
+_TRITON_FLAG = "use_triton_triangle_kernels"
+_DEEPSPEED_FLAG = "use_deepspeed_evo_attention"
+_KERNEL_NAMES = "triangle_attention", "triangle_multiplicative"  # in which Protenix names a package
 
 # Protenix installs cuEquivariance's wheel on ROCm too, where it cannot run.
 _HAS_CUEQUIVARIANCE = importlib.util.find_spec("cuequivariance_ops_torch") is not None
@@ -83,18 +83,20 @@ class Call:
 
         With `plain`, it gets PyTorch's alone.
         """
-        off: Options = {}
-        if plain or torch.version.hip or not _HAS_CUEQUIVARIANCE:
-            off.update(_CUEQUIVARIANCE_OFF)
-        if plain:
-            off.update(_OTHERS_OFF)
-        elif not _HAS_TRITON:
-            off["use_triton_triangle_kernels"] = False
-        options = {name: off.get(name, value) for name, value in self.options.items()}
-        if not plain and self.options.get("triangle_attention") in ("triattention", "deepspeed"):
-            options["triangle_attention"] = self.options["triangle_attention"]
-        cueq = "use_cueq_triangle_kernels"
-        if cueq in off and self.options.get(cueq) and "_add_with_inplace" in options:
+        no_cuequivariance = plain or bool(torch.version.hip) or not _HAS_CUEQUIVARIANCE
+        options = dict(self.options)
+        for name, value in self.options.items():
+            if name in _KERNEL_NAMES:
+                if plain or (no_cuequivariance and value == "cuequivariance"):
+                    options[name] = "torch"
+            elif name in _CUEQUIVARIANCE_FLAGS:
+                options[name] = value and not no_cuequivariance
+            elif name == _TRITON_FLAG:
+                options[name] = value and _HAS_TRITON and not plain
+            elif name == _DEEPSPEED_FLAG:
+                options[name] = value and not plain
+        asked = self.options.get("use_cueq_triangle_kernels")
+        if asked and no_cuequivariance and "_add_with_inplace" in options:
             options["inplace_safe"] = False  # that kernel returns the bare update regardless
         return self.stock(self.module, **options)
 
