@@ -89,20 +89,20 @@ std::shared_ptr<const Entry> Cache::find_in_store(Store* store, const Key& key) 
 }
 
 std::optional<Hit> Cache::find(const Key& key, const Accept& accept) {
-  const auto look = [&](Layer layer, const auto& search) -> std::optional<Hit> {
+  const auto look = [&](Tier tier, const auto& search) -> std::optional<Hit> {
     std::shared_ptr<const Entry> entry = locked(search);
     if (!entry || (accept && !accept(*entry))) return std::nullopt;
-    if (layer != Layer::kMemory) locked([&] { memory_.put(entry); });
-    return Hit{std::move(entry), layer};
+    if (tier != Tier::kMemory) locked([&] { memory_.put(entry); });
+    return Hit{std::move(entry), tier};
   };
   const auto in_store = [&](const std::unique_ptr<Store>& store, const auto& hidden) {
-    return look(Layer::kStore,
+    return look(Tier::kStore,
                 [&] { return hidden.contains(key) ? nullptr : find_in_store(store.get(), key); });
   };
-  if (auto hit = look(Layer::kMemory, [&] { return memory_.find(key); })) return hit;
+  if (auto hit = look(Tier::kMemory, [&] { return memory_.find(key); })) return hit;
   if (auto hit = in_store(stores_.writable, unerasable_)) return hit;
   if (auto hit = in_store(stores_.read_only, removed_)) return hit;
-  return look(Layer::kBundle, [&] {
+  return look(Tier::kBundle, [&] {
     auto entry = removed_.contains(key) ? std::nullopt : bundles_.find(key);
     return entry ? std::make_shared<const Entry>(std::move(*entry)) : nullptr;
   });

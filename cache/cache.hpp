@@ -20,14 +20,14 @@
 
 namespace attnjit::cache {
 
-enum class Layer { kMemory, kStore, kBundle };
+enum class Tier { kMemory, kStore, kBundle };
 
 struct Hit {
   std::shared_ptr<const Entry> entry;
-  Layer layer;
+  Tier tier;
 };
 
-// Bytes under a key, in three layers: memory, the local store, and read-only bundles.
+// Bytes under a key, in three tiers: memory, the local store, and read-only bundles.
 //
 // A fault of the storage is a miss plus one warning: nothing here throws for it, unless
 // Options::must_store is set. Any thread may call any method. The process may fork at any time, and
@@ -79,7 +79,7 @@ class Cache {
   std::vector<std::filesystem::path> bundles();
 
  private:
-  // Every use of the layers runs inside this. Warnings go out once the mutex is free.
+  // Every use of the tiers runs inside this. Warnings go out once the mutex is free.
   template <typename Work>
   std::invoke_result_t<Work> locked(Work work);
 

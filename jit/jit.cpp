@@ -135,8 +135,8 @@ std::optional<Code> Jit::find(const Request& request, const cache::Key& content)
     log(LogLevel::kDebug, "found {} for {} in {}", request.name, request.target, place);
     return Code{hit->entry, origin};
   };
-  if (hit->layer == cache::Layer::kMemory) return found(memory_hits_, Origin::kMemory, "memory");
-  if (hit->layer == cache::Layer::kStore) return found(store_hits_, Origin::kStore, "the store");
+  if (hit->tier == cache::Tier::kMemory) return found(memory_hits_, Origin::kMemory, "memory");
+  if (hit->tier == cache::Tier::kStore) return found(store_hits_, Origin::kStore, "the store");
   return found(bundle_hits_, Origin::kBundle, "a bundle");
 }
 

@@ -23,7 +23,7 @@ struct Resources {
 
 // What the generator makes a kernel's text from.
 struct Source {
-  const Layer& layer;
+  const Family& family;
   std::string file;                // defines run_kernel(const Args&)
   std::string configuration;       // stands for `#include <configuration>`; the same for any length
   std::array<int, 4> fixed_sizes;  // what the kernel's fixed_size() gives

@@ -21,10 +21,13 @@ class Joiner {
  public:
   Joiner(const Source& source, std::string head, std::string_view configuration,
          std::string_view entry)
-      : text(std::move(head)), layer_(source.layer), configuration_(configuration), entry_(entry) {
+      : text(std::move(head)),
+        family_(source.family),
+        configuration_(configuration),
+        entry_(entry) {
     text.reserve(112 * 1024);  // above any source, and below where malloc maps fresh pages
     include("templates/device/shapes.hpp");
-    const kernels::Arch& a = layer_.arch;
+    const kernels::Arch& a = family_.arch;
     text += fmt::format(
         "using namespace attnjit::kernels;\nconstexpr Arch kArch = {{{}, {}, {}, {}, {}, {}, {}, "
         "{}, {}, {}, {}}};\n"
@@ -45,14 +48,19 @@ class Joiner {
     return file == files.end() ? nullptr : &*file;
   }
 
-  // <arch/NAME> is NAME.hpp in the first of the layer's folders that has it, or else in device/.
+  // <arch/NAME> is NAME.hpp in the first of the family's folders that has it, or else in the
+  // first folder of portable code that has it.
   const EmbeddedFile* find_for_arch(std::string_view name) const {
-    for (const auto folder : std::views::split(layer_.folders, ' ')) {
+    for (const auto folder : std::views::split(family_.folders, ' ')) {
       const std::string_view word(folder.begin(), folder.end());
       const EmbeddedFile* file = find_file(fmt::format("templates/arch/{}/{}.hpp", word, name));
       if (file != nullptr) return file;
     }
-    return find_file(fmt::format("templates/device/{}.hpp", name));
+    for (const std::string_view folder : {"device", "tile", "pipeline"}) {
+      const EmbeddedFile* file = find_file(fmt::format("templates/{}/{}.hpp", folder, name));
+      if (file != nullptr) return file;
+    }
+    return nullptr;
   }
 
   void include(std::string_view name, std::string_view includer = "the generator") {
@@ -60,8 +68,8 @@ class Joiner {
     const EmbeddedFile* file =
         name.starts_with(kArch) ? find_for_arch(name.substr(kArch.size())) : find_file(name);
     if (file == nullptr) {
-      fail(ErrorCode::kInternal, "{} includes {}, which is no kernel file of the layer '{}'",
-           includer, name, layer_.folders);
+      fail(ErrorCode::kInternal, "{} includes {}, which is no kernel file of the family '{}'",
+           includer, name, family_.folders);
     }
     if (std::ranges::count(included_, file) != 0) return;
     included_.push_back(file);
@@ -89,7 +97,7 @@ class Joiner {
     }
   }
 
-  const Layer& layer_;
+  const Family& family_;
   std::string_view configuration_, entry_;
   std::vector<const EmbeddedFile*> included_;
 };
@@ -103,7 +111,7 @@ std::string source(const Variant& variant) {
   const Resources block = variant.signature.operation->resources(variant);
   const bool amd = variant.target->vendor == Vendor::kAmd;
   // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
-  const int waves = block.blocks * block.threads / source.layer.arch.wave_size;
+  const int waves = block.blocks * block.threads / source.family.arch.wave_size;
   const std::string vendor = fmt::format("#define AMD {:d}\n", amd);
   // The first line is jit::kLinkMarker. Linking costs more than it saves unless lengths follow.
   const std::string entry = fmt::format(

@@ -14,15 +14,15 @@ namespace {
 
 constexpr int kKiB = 1024;
 
-constexpr Layer kCdna2 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .flushes_f16 = true},
-                          "cdna3 amd"};
-constexpr Layer kCdna3 = {{64, 32, 32}, "cdna3 amd"};
-constexpr Layer kCdna4 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .packs_bf16 = true},
-                          "cdna4 amd"};
-constexpr Layer kRdna3 = {{.wave_size = 32, .mma_m = 16, .mma_n = 16, .doubled_operands = true},
-                          "rdna3 amd"};
-constexpr Layer kRdna4 = {{32, 16, 16}, "rdna4 amd"};
-constexpr Layer vector(int wave_size) {
+constexpr Family kCdna2 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .flushes_f16 = true},
+                           "cdna3 amd"};
+constexpr Family kCdna3 = {{64, 32, 32}, "cdna3 amd"};
+constexpr Family kCdna4 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .packs_bf16 = true},
+                           "cdna4 amd"};
+constexpr Family kRdna3 = {{.wave_size = 32, .mma_m = 16, .mma_n = 16, .doubled_operands = true},
+                           "rdna3 amd"};
+constexpr Family kRdna4 = {{32, 16, 16}, "rdna4 amd"};
+constexpr Family vector(int wave_size) {
   return {{.wave_size = wave_size,
            .mma_m = wave_size / 2,
            .mma_n = 16,
@@ -31,7 +31,7 @@ constexpr Layer vector(int wave_size) {
            .doubled_operands = true},
           "vector amd"};
 }
-constexpr Layer cuda(int mma_n, int warpgroup_waves, std::string_view folders) {
+constexpr Family cuda(int mma_n, int warpgroup_waves, std::string_view folders) {
   return {{.wave_size = 32,
            .mma_m = 16,
            .mma_n = mma_n,
@@ -42,11 +42,11 @@ constexpr Layer cuda(int mma_n, int warpgroup_waves, std::string_view folders) {
            .packs_bf16 = true},
           folders};
 }
-constexpr Layer kSm80 = cuda(16, 1, "sm80"), kSm90 = cuda(32, 4, "sm90 sm80");
+constexpr Family kSm80 = cuda(16, 1, "sm80"), kSm90 = cuda(32, 4, "sm90 sm80");
 
-constexpr Target amd(std::string_view name, const Layer& layer, int units, int shared_kib,
+constexpr Target amd(std::string_view name, const Family& family, int units, int shared_kib,
                      std::string_view products) {
-  return {name, name, Vendor::kAmd, layer, nullptr, units, shared_kib * kKiB, products};
+  return {name, name, Vendor::kAmd, family, nullptr, units, shared_kib * kKiB, products};
 }
 
 constexpr Target nvidia(std::string_view name, int units, int shared_kib,

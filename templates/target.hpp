@@ -11,7 +11,7 @@ namespace attnjit::templates {
 enum class Vendor : uint8_t { kAmd, kNvidia };
 
 // What kernels are built on. `#include <arch/x>` is x.hpp in the first of the folders that has one.
-struct Layer {
+struct Family {
   kernels::Arch arch;
   std::string_view folders;
 };
@@ -22,8 +22,8 @@ struct Target {
   std::string_view name;           // "gfx942", "sm_90"
   std::string_view compiler_arch;  // what the compiler is given: "gfx942", "sm_90a"
   Vendor vendor;
-  Layer layer;
-  const Layer* wave_layer;    // for work too small for a warpgroup, if `layer` has those
+  Family family;
+  const Family* wave_family;  // for work too small for a warpgroup, if `family` has those
   int compute_units;          // of a typical product
   int max_shared_bytes;       // in a block
   std::string_view products;  // space-separated product names
@@ -33,7 +33,7 @@ struct Target {
 std::span<const Target> targets();
 
 // Accepts "gfx942", "gfx942:sramecc+:xnack-", "MI300X", "sm_90" or "h100", in any case.
-// An AMD GPU that is not listed gets the vector layer and a warning, unless `listed_only`. Throws
+// An AMD GPU that is not listed gets the vector family and a warning, unless `listed_only`. Throws
 // for any other name.
 const Target& find_target(std::string_view name, bool listed_only = false);
 

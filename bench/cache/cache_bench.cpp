@@ -111,7 +111,7 @@ class Crowd {
   void hit() {
     last_ = (last_ + 1 + static_cast<int>(random_() % (count_ - 1))) % count_;
     const auto found = cache_.find(key(last_));
-    require(found && found->layer == cache::Layer::kStore);
+    require(found && found->tier == cache::Tier::kStore);
   }
 
  private:

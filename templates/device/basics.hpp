@@ -58,7 +58,7 @@ DEVICE float tame_nan(float x) { return x == x ? x : as_float(0x7fc00000u); }
 
 // kCount neighbouring numbers as memory holds them, moved by one or two instructions.
 template <int kType, int kCount>
-struct Run : Words<kType == kF32 ? kCount : kCount / 2> {
+struct AlignedArray : Words<kType == kF32 ? kCount : kCount / 2> {
   using Words<kType == kF32 ? kCount : kCount / 2>::words;
 
   DEVICE float operator[](int i) const {
@@ -91,13 +91,13 @@ struct Format {
     }
   }
 
-  // Elements 2i and 2i + 1 of a run.
+  // Elements 2i and 2i + 1 of an array.
   template <int kFrom, int kCount>
-  static DEVICE void split(u32 (&pairs)[kTerms], const Run<kFrom, kCount>& run, int i) {
+  static DEVICE void split(u32 (&pairs)[kTerms], const AlignedArray<kFrom, kCount>& array, int i) {
     if constexpr (kFrom == kType) {
-      pairs[0] = run.words[i];
+      pairs[0] = array.words[i];
     } else {
-      split<false>(pairs, run[2 * i], run[2 * i + 1]);
+      split<false>(pairs, array[2 * i], array[2 * i + 1]);
     }
   }
 };

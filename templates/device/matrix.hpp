@@ -69,42 +69,42 @@ struct Matrix {
 
   // Columns past the last read as zero.
   template <int kCount>
-  DEVICE Run<kType, kCount> load(int position, int column) const {
-    Run<kType, kCount> run = {};
+  DEVICE AlignedArray<kType, kCount> load(int position, int column) const {
+    AlignedArray<kType, kCount> array = {};
     if constexpr (kIsAligned) {
-      if (has(column)) load_global(run, address(position, column));
+      if (has(column)) load_global(array, address(position, column));
     } else {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         if (!has(column + i)) continue;
         const char* element = address(position, column + i);
         if constexpr (kType == kF32) {
-          run.words[i] = *reinterpret_cast<const u32*>(element);
+          array.words[i] = *reinterpret_cast<const u32*>(element);
         } else {
-          run.words[i / 2] |= u32{*reinterpret_cast<const u16*>(element)} << i % 2 * 16;
+          array.words[i / 2] |= u32{*reinterpret_cast<const u16*>(element)} << i % 2 * 16;
         }
       }
     }
-    return run;
+    return array;
   }
 
   // Columns past the last are dropped.
   template <int kCount>
   DEVICE void store(int position, int column, const float (&values)[kCount]) const {
-    Run<kType, kCount> run;
+    AlignedArray<kType, kCount> array;
 #pragma unroll
-    for (int i = 0; i < kCount; i += 2) run.set_pair(i, values[i], values[i + 1]);
+    for (int i = 0; i < kCount; i += 2) array.set_pair(i, values[i], values[i + 1]);
     if constexpr (kIsAligned) {
-      if (has(column)) store_global(address(position, column), run);
+      if (has(column)) store_global(address(position, column), array);
     } else {
 #pragma unroll
       for (int i = 0; i < kCount; ++i) {
         if (!has(column + i)) continue;
         char* element = address(position, column + i);
         if constexpr (kType == kF32) {
-          *reinterpret_cast<u32*>(element) = run.words[i];
+          *reinterpret_cast<u32*>(element) = array.words[i];
         } else {
-          *reinterpret_cast<u16*>(element) = static_cast<u16>(run.words[i / 2] >> i % 2 * 16);
+          *reinterpret_cast<u16*>(element) = static_cast<u16>(array.words[i / 2] >> i % 2 * 16);
         }
       }
     }

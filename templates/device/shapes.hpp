@@ -25,8 +25,9 @@ constexpr int kMmaK = 16;                 // the depth of one matrix product
 constexpr int kHelperThreads = 256;       // block size of the kernels with no matrix product
 constexpr unsigned kGridWidth = 1 << 16;  // block b is at (b % width, b / width)
 
-// A warpgroup reads a tile as slabs of kSlabDims columns, and a tensor map copies one in boxes.
-constexpr int kSlabDims = 32, kBoxPositions = 64, kMapBytes = 128, kMapUnitBytes = 16;
+// A warpgroup reads a tile as swizzle atoms of kAtomDims columns, and a tensor map copies one in
+// boxes.
+constexpr int kAtomDims = 32, kBoxPositions = 64, kMapBytes = 128, kMapUnitBytes = 16;
 
 template <typename T>
 constexpr T ceil_div(T a, T b) {
@@ -73,7 +74,7 @@ struct TileShape {
   // Lines are an odd number of 16-byte units apart, which spreads them over all banks.
   static constexpr int pitch(int elements) { return elements * 2 + 16; }
   constexpr int row_major_bytes() const {
-    if (arch.warpgroup_waves > 1) return positions * round_up(dim, kSlabDims) * 2;
+    if (arch.warpgroup_waves > 1) return positions * round_up(dim, kAtomDims) * 2;
     return row_major() ? positions * pitch(padded_dim()) : 0;
   }
   constexpr int term_bytes() const {
@@ -108,7 +109,7 @@ struct StageShape {
     return round_up(tile_offset(2) + rows * vectors * positions * 4,
                     arch.warpgroup_waves > 1 ? 512 : 16);
   }
-  constexpr int stage_bytes() const { return ones_offset() + (ones ? kMmaK * kSlabDims * 2 : 0); }
+  constexpr int stage_bytes() const { return ones_offset() + (ones ? kMmaK * kAtomDims * 2 : 0); }
   constexpr int shared_bytes() const {
     return stages * (stage_bytes() + (uses_tensor_maps() ? 16 : 0));
   }

@@ -115,9 +115,10 @@ LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool
     fail(ErrorCode::kUnsupported, "x has the shape {}, which is too large: split its batch",
          shape_of(t[kX]));
   }
-  static_cast<kernels::BatchShape&>(args) = {
-      static_cast<int>(outer.extent), static_cast<int>(inner.extent), static_cast<int>(row.extent),
-      static_cast<int>(strips)};
+  args.outers = static_cast<int>(outer.extent);
+  args.inners = static_cast<int>(inner.extent);
+  args.rows = static_cast<int>(row.extent);
+  args.row_strips = static_cast<int>(strips);
   for (const auto& [role, view] :
        {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
     if (!t[role]) continue;

@@ -59,7 +59,7 @@ bool flag_of(const Problem& problem, int scalar);
 Fields sign(const Problem& problem, Plan& plan, Fields fields);
 
 // Checks x, mask and out, and gives their views. If `square`, x is [..., N, N, channels]; else its
-// rows are any run of positions with one stride. There are no strips if x is empty.
+// rows are any sequence of positions with one stride. There are no strips if x is empty.
 LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool square);
 
 // [planes, batch, rows, row] in the workspace. The planes are the view's columns.

@@ -15,7 +15,7 @@ constexpr int kFewestBulkSlots = 16;
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
-  Config config = {.arch = target.layer.arch,
+  Config config = {.arch = target.family.arch,
                    .storage = static_cast<int>(s.dtype),
                    .channels = s.channels,
                    .hidden = s.width(),
@@ -31,7 +31,7 @@ Config config_of(const Variant& variant) {
 
 // Hopper's were timed. The others follow from registers.
 Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
-  const kernels::Arch& arch = target.layer.arch;
+  const kernels::Arch& arch = target.family.arch;
   const bool wide = s.channels > 128;
   int strips = 2, blocks = 1;
   if (arch.warpgroup_waves > 1) {
@@ -85,7 +85,7 @@ Source source_of(const Variant& variant, size_t parameter_bytes) {
   const bool packs = variant.kernel < kOwnKernels;
   const std::string folder =
       packs ? "pair" : fmt::format("ops/{}", variant.signature.operation->name);
-  Source source = {.layer = variant.target->layer,
+  Source source = {.family = variant.target->family,
                    .file = fmt::format("templates/{}/kernels/{}.hpp", folder, variant.role()),
                    .parameter_bytes = packs ? sizeof(weights::Args) : parameter_bytes};
   if (packs || variant.tile == Tile{}) return source;

@@ -37,7 +37,7 @@ void Packing::add_matrix(int role, weights::Input input, const weights::Route& r
 
 void Packing::finish(const Target& target, int panels, LayerArgs& layer) {
   plan_.reserve(args_.panels,
-                int64_t{panels} * kernels::panel_shape(target.layer.arch).term_bytes());
+                int64_t{panels} * kernels::panel_shape(target.family.arch).term_bytes());
   plan_.reserve(args_.constants, sizeof(Constants));
   plan_.reserve(args_.measures, kMaxWeights * sizeof(weights::Measures));
   layer.panels = args_.panels;
@@ -50,7 +50,7 @@ void add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int 
                 LayerArgs& args) {
   plan.add(variant);
   args = layer;
-  args.panels += ptrdiff_t{first} * kernels::panel_shape(variant.target->layer.arch).term_bytes();
+  args.panels += ptrdiff_t{first} * kernels::panel_shape(variant.target->family.arch).term_bytes();
   args.panel_count = variant.signature.as<Fields>().panels;
   for (const auto& [role, view] :
        {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {

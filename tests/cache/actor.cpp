@@ -1,7 +1,7 @@
 // Uses the cache as a job does, for the tests that are written in Python. It is set up by the usual
 // variables, and needs no compiler.
 //
-//   cache_actor put|find TARGET RUNTIME FIRST COUNT   find prints the layer of each, or "miss"
+//   cache_actor put|find TARGET RUNTIME FIRST COUNT   find prints the tier of each, or "miss"
 //   cache_actor set TARGET RUNTIME TEXT               stores a value
 //   cache_actor get TARGET RUNTIME                    prints it
 #include <cstdio>
@@ -33,7 +33,7 @@ int main(int argc, char** argv) {
       if (!cache.put(entry, /*more_follow=*/true)) return 1;
     } else if (const auto hit = cache.find(entry.key)) {
       if (hit->entry->bytes != entry.bytes) return 1;
-      std::puts(hit->layer == Layer::kBundle ? "bundle" : "store");
+      std::puts(hit->tier == Tier::kBundle ? "bundle" : "store");
     } else {
       std::puts("miss");
     }

@@ -42,25 +42,25 @@ TEST_CASE("an entry is found in memory, then the store, then a bundle") {
   Cache cache(box.options);
   const auto stored = cache.find(sample(0).key).value();
   const auto bundled = cache.find(sample(1).key).value();
-  CHECK((stored.layer == Layer::kStore && !stored.entry->imported));
-  CHECK((bundled.layer == Layer::kBundle && bundled.entry->imported));
-  CHECK(cache.find(sample(1).key).value().layer == Layer::kMemory);
+  CHECK((stored.tier == Tier::kStore && !stored.entry->imported));
+  CHECK((bundled.tier == Tier::kBundle && bundled.entry->imported));
+  CHECK(cache.find(sample(1).key).value().tier == Tier::kMemory);
   CHECK(count_found(cache, 3) == 2);
   CHECK(box.warnings.empty());
   CHECK(fs::status(box.options.directory).permissions() == fs::perms::owner_all);
 }
 
-TEST_CASE("an entry that the caller refuses gives way to the next layer") {
+TEST_CASE("an entry that the caller refuses gives way to the next tier") {
   Sandbox box;
   box.fill(2);
   box.options.bundles = {box.make_bundle("a.bundle", samples(1))};
   Cache cache(box.options);
   const auto imported = [&](const Entry& entry) { return !cache.memo("x") && entry.imported; };
-  CHECK(cache.find(sample(0).key, imported).value().layer == Layer::kBundle);
+  CHECK(cache.find(sample(0).key, imported).value().tier == Tier::kBundle);
   CHECK_FALSE(cache.find(sample(1).key, imported));
 }
 
-TEST_CASE("a removed entry comes back from no layer until it is put again") {
+TEST_CASE("a removed entry comes back from no tier until it is put again") {
   Sandbox box;
   box.fill(1);
   box.options.bundles = {box.make_bundle("a.bundle", samples(1))};
@@ -79,9 +79,9 @@ TEST_CASE("memory keeps the most recently used entries") {
   Cache cache(box.options);
   for (int number = 0; number < 20; ++number) {
     cache.put(sample(number));
-    CHECK(cache.find(sample(0).key).value().layer == Layer::kMemory);
+    CHECK(cache.find(sample(0).key).value().tier == Tier::kMemory);
   }
-  CHECK(cache.find(sample(1).key).value().layer == Layer::kStore);
+  CHECK(cache.find(sample(1).key).value().tier == Tier::kStore);
 }
 
 TEST_CASE("empty entries are kept, and oversized ones stay in memory") {

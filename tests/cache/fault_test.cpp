@@ -280,7 +280,7 @@ TEST_CASE("a read-only container uses its store and bundles in place") {
   CHECK(Child([&] {
           drop_root();
           Cache cache(box.options);
-          must(cache.find(sample(0).key).value().layer == Layer::kStore);
+          must(cache.find(sample(0).key).value().tier == Tier::kStore);
           must(count_found(cache, 5) == 4 && !cache.lock(hash("a"), 1h));
           must(!cache.put(sample(4)) && has(cache, 4) && box.warned_once("stay in memory"));
         }).succeeds());

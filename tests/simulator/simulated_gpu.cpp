@@ -28,7 +28,7 @@ void run_launch(const mocks::Launch& launch) {
   const Bytes parameter = *static_cast<const Bytes*>(launch.parameter);
   run({.grid = {launch.blocks_x, launch.blocks_y, 1},
        .threads = launch.threads,
-       .wave_size = static_cast<uint32_t>(target.layer.arch.wave_size),
+       .wave_size = static_cast<uint32_t>(target.family.arch.wave_size),
        .dynamic_shared_bytes = launch.shared_bytes,
        .max_shared_bytes = static_cast<uint32_t>(target.max_shared_bytes),
        .kernel = [&] { reinterpret_cast<void (*)(Bytes)>(kernel.entry)(parameter); }});

@@ -143,7 +143,7 @@ void Simulator::launch(const templates::Variant& variant, templates::Parameter p
   try {
     run({.grid = shape.grid,
          .threads = shape.threads,
-         .wave_size = static_cast<uint32_t>(target_.layer.arch.wave_size),
+         .wave_size = static_cast<uint32_t>(target_.family.arch.wave_size),
          .dynamic_shared_bytes = dynamic_shared_bytes(variant),
          .max_shared_bytes = static_cast<uint32_t>(target_.max_shared_bytes),
          .seed = launches_++,

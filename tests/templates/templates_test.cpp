@@ -284,8 +284,8 @@ TEST_CASE("an include that cannot be found is an error that names it and its inc
   Operation without_mma = kOperation;
   without_mma.source = [](const Variant& v) {
     const Source usual = kOperation.source(v);
-    static const Layer kLayer = {usual.layer.arch, "amd"};
-    return Source{kLayer, usual.file, usual.configuration, usual.fixed_sizes,
+    static const Family kFamily = {usual.family.arch, "amd"};
+    return Source{kFamily, usual.file, usual.configuration, usual.fixed_sizes,
                   usual.parameter_bytes};
   };
   variant.signature.operation = &without_mma;

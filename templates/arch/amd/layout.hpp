@@ -8,28 +8,28 @@
 
 #include "templates/device/matrix.hpp"
 
-constexpr int kOwners = 1;     // owned positions that a lane has elements of
-constexpr int kRun = 8;        // consecutive elements that are neighbours in memory
-constexpr int kVectorRun = 8;  // distinct streamed positions of a lane among kMmaK
-constexpr int kCopyGroup = 2;  // positions that one thread brings to shared memory together
+constexpr int kRowsPerLane = 1;      // owned positions (rows) that a lane has elements of
+constexpr int kPerAccess = 8;        // consecutive elements that are neighbours in memory
+constexpr int kPerVectorAccess = 8;  // distinct streamed positions of a lane among kMmaK
+constexpr int kCopyGroup = 2;        // positions that one thread brings to shared memory together
 
 using Fragment = Vector<float, kPerLane>;
 using Operand = Vector<u32, kArch.doubled_operands ? 8 : 4>;
 
-DEVICE int owner_of(int /*element*/) { return 0; }
-DEVICE int owned_index(int lane, int /*owner*/) { return lane % kMmaM; }
+DEVICE int lane_row_of(int /*element*/) { return 0; }
+DEVICE int owned_index(int lane, int /*lane_row*/) { return lane % kMmaM; }
 DEVICE int streamed_index(int lane, int i) { return i / 8 * kMmaK + lane / kMmaM * 8 + i % 8; }
-DEVICE bool is_first_sharer(int lane) { return lane < kMmaM; }
+DEVICE bool is_first_in_row(int lane) { return lane < kMmaM; }
 
-// A vector has one float per streamed position. Where a position is kept, where a lane's run among
-// kMmaK starts, and which float of the run belongs to an element.
+// A vector has one float per streamed position. Where a position is kept, where a lane's floats
+// among kMmaK starts, and which of them belongs to an element.
 DEVICE int vector_slot(int position) { return position; }
 DEVICE int vector_start(int lane) { return lane / kMmaM * 8; }
 DEVICE int vector_index(int element) { return element % 8; }
 
-// Over the lanes that share an owned position.
-DEVICE float shared_max(float x) { return larger(x, as_float(other_half(as_bits(x)))); }
-DEVICE float shared_sum(float x) { return x + as_float(other_half(as_bits(x))); }
+// Over the lanes that have elements of one row.
+DEVICE float max_across_row(float x) { return larger(x, as_float(other_half(as_bits(x)))); }
+DEVICE float sum_across_row(float x) { return x + as_float(other_half(as_bits(x))); }
 
 // x * factor + offset, with those of each owned position. CDNA does two at a time.
 DEVICE Fragment multiply_add(Fragment x, const float (&factors)[1], const float (&offsets)[1]) {
@@ -47,8 +47,8 @@ DEVICE Fragment multiply_add(Fragment x, const float (&factors)[1], const float 
 // Makes word w, of a lane's four, what a doubled operand has at w and w + 4.
 DEVICE void double_word(u32 (&words)[8], int w) {
   const u32 own = words[w], other = other_half(own);
-  words[w] = is_first_sharer(lane_index()) ? own : other;
-  words[w + 4] = is_first_sharer(lane_index()) ? other : own;
+  words[w] = is_first_in_row(lane_index()) ? own : other;
+  words[w + 4] = is_first_in_row(lane_index()) ? other : own;
 }
 
 // The owned operand of one product, from a lane's 8 elements or from doubled ones.
@@ -89,11 +89,11 @@ struct SharedLayout {
   static DEVICE void store(char* tile, int position, int first_dim, const u32 (&words)[2][kWords]) {
 #pragma unroll
     for (int p = 0; kRowMajor && p < 2; ++p) {
-      Vector<u32, kWords> run;
+      Vector<u32, kWords> array;
 #pragma unroll
-      for (int w = 0; w < kWords; ++w) run[w] = words[p][w];
+      for (int w = 0; w < kWords; ++w) array[w] = words[p][w];
       char* line = tile + (line_slot(position) + line_slot(p)) * kPitch;
-      *reinterpret_cast<Vector<u32, kWords>*>(line + first_dim * 2) = run;
+      *reinterpret_cast<Vector<u32, kWords>*>(line + first_dim * 2) = array;
     }
     if constexpr (kTransposed) {
       char* column =

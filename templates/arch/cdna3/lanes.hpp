@@ -4,7 +4,8 @@
 //   B (owned)     lane 32h + c holds position c, half h of the depths
 //   D             register 4a + b of lane 32h + c holds line 8a + 4h + b, position c
 //
-// Lines are stored with bits 2 and 3 of their index swapped, which gives a lane runs of 8.
+// Lines are stored with bits 2 and 3 of their index swapped, which gives a lane 8 neighbours at a
+// time.
 #include "templates/device/basics.hpp"
 
 DEVICE int line_slot(int line) { return (line & ~12) | (line & 4) << 1 | (line & 8) >> 1; }

@@ -4,7 +4,7 @@
 //   B (owned)     lanes c and 16 + c both hold all of position c
 //   D             register i of lane 16h + c holds line 2i + h, position c
 //
-// Line 8h + i is stored in slot 2i + h, which gives a lane a run of 8.
+// Line 8h + i is stored in slot 2i + h, which gives a lane 8 neighbours.
 #include "templates/device/basics.hpp"
 
 DEVICE int line_slot(int line) { return (line & ~15) | (line & 7) << 1 | (line & 8) >> 3; }

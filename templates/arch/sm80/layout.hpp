@@ -9,10 +9,10 @@
 // which, packed in pairs, is also the layout of the next product's owned operand.
 #include "templates/device/matrix.hpp"
 
-constexpr int kOwners = 2;     // owned positions that a lane has elements of
-constexpr int kRun = 2;        // consecutive elements that are neighbours in memory
-constexpr int kVectorRun = 4;  // distinct streamed positions of a lane among kMmaK
-constexpr int kCopyGroup = 1;  // positions that one thread brings to shared memory together
+constexpr int kRowsPerLane = 2;      // owned positions (rows) that a lane has elements of
+constexpr int kPerAccess = 2;        // consecutive elements that are neighbours in memory
+constexpr int kPerVectorAccess = 4;  // distinct streamed positions of a lane among kMmaK
+constexpr int kCopyGroup = 1;        // positions that one thread brings to shared memory together
 
 struct Fragment {
   float values[kPerLane];
@@ -23,23 +23,23 @@ struct Fragment {
 
 using Operand = Words<4>;
 
-DEVICE int owner_of(int element) { return element / 2 % 2; }
-DEVICE int owned_index(int lane, int owner) { return owner * 8 + lane / 4; }
+DEVICE int lane_row_of(int element) { return element / 2 % 2; }
+DEVICE int owned_index(int lane, int lane_row) { return lane_row * 8 + lane / 4; }
 DEVICE int streamed_index(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
-DEVICE bool is_first_sharer(int lane) { return lane % 4 == 0; }
+DEVICE bool is_first_in_row(int lane) { return lane % 4 == 0; }
 
-// A vector has one float per streamed position. Where a position is kept, where a lane's run among
-// kMmaK starts, and which float of the run belongs to an element.
+// A vector has one float per streamed position. Where a position is kept, where a lane's floats
+// among kMmaK starts, and which of them belongs to an element.
 DEVICE int vector_slot(int p) { return (p & ~14) | (p & 6) << 1 | (p & 8) >> 2; }
 DEVICE int vector_start(int lane) { return lane % 4 * 4; }
 DEVICE int vector_index(int element) { return element / 4 * 2 + element % 2; }
 
-// Over the lanes that share an owned position.
-DEVICE float shared_max(float x) {
+// Over the lanes that have elements of one row.
+DEVICE float max_across_row(float x) {
   x = larger(x, shuffle_xor(x, 1));
   return larger(x, shuffle_xor(x, 2));
 }
-DEVICE float shared_sum(float x) {
+DEVICE float sum_across_row(float x) {
   x += shuffle_xor(x, 1);
   return x + shuffle_xor(x, 2);
 }
@@ -48,14 +48,14 @@ DEVICE float shared_sum(float x) {
 DEVICE Fragment multiply_add(Fragment x, const float (&factors)[2], const float (&offsets)[2]) {
 #pragma unroll
   for (int e = 0; e < kPerLane; ++e)
-    x[e] = multiply_add(x[e], factors[owner_of(e)], offsets[owner_of(e)]);
+    x[e] = multiply_add(x[e], factors[lane_row_of(e)], offsets[lane_row_of(e)]);
   return x;
 }
 
 // Exchanges word j of lane t with word t of lane j, among the four lanes that share a position.
-// Pairs of dimensions 8j + 2t become the run 8t..8t+7, which one instruction stores.
-DEVICE void gather_run(Words<4>& run) {
-  u32(&words)[4] = run.words;
+// Pairs of dimensions 8j + 2t become 8t..8t+7, which one instruction stores.
+DEVICE void widen_access(Words<4>& array) {
+  u32(&words)[4] = array.words;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
     const int bit = 1 + i / 2, low = i % 2 * (3 - bit), high = low + bit;
@@ -82,27 +82,27 @@ DEVICE void mma_with_ones(float (&sums)[4], const Operand& owned) {
   mma_m16n8<kType>(sums, owned.words, kOnes<kType>, kOnes<kType>);
 }
 
-// One term of a tile in shared memory. For mma, lines are padded. For wgmma, the tile is slabs of
-// 64-byte lines, whose 16-byte units are exchanged by bits 1 and 2 of the position.
+// One term of a tile in shared memory. For mma, lines are padded. For wgmma, the tile is swizzle
+// atoms of 64-byte lines, whose 16-byte units are exchanged by bits 1 and 2 of the position.
 template <TileShape kShape>
 struct SharedLayout {
-  static constexpr bool kSlabs = kWarpgroupWaves > 1;
-  static constexpr int kPitch = kSlabs ? kSlabDims * 2 : TileShape::pitch(kShape.padded_dim());
-  static constexpr int kSlabBytes = kShape.positions * kPitch;
+  static constexpr bool kSwizzled = kWarpgroupWaves > 1;
+  static constexpr int kPitch = kSwizzled ? kAtomDims * 2 : TileShape::pitch(kShape.padded_dim());
+  static constexpr int kAtomBytes = kShape.positions * kPitch;
 
   static DEVICE int offset(u32 position, u32 dim) {
-    const u32 in_slab = (dim % kSlabDims * 2) ^ (position & 6) * 8;
+    const u32 in_atom = (dim % kAtomDims * 2) ^ (position & 6) * 8;
     return static_cast<int>(position * kPitch +
-                            (kSlabs ? dim / kSlabDims * kSlabBytes + in_slab : dim * 2));
+                            (kSwizzled ? dim / kAtomDims * kAtomBytes + in_atom : dim * 2));
   }
 
   // Four or eight dimensions of one position.
   template <int kWords>
   static DEVICE void store(char* tile, int position, int first_dim, const u32 (&words)[1][kWords]) {
-    Words<kWords> run;
+    Words<kWords> array;
 #pragma unroll
-    for (int w = 0; w < kWords; ++w) run.words[w] = words[0][w];
-    *reinterpret_cast<Words<kWords>*>(tile + offset(position, first_dim)) = run;
+    for (int w = 0; w < kWords; ++w) array.words[w] = words[0][w];
+    *reinterpret_cast<Words<kWords>*>(tile + offset(position, first_dim)) = array;
   }
 
   // The operand for 16 positions and 16 dimensions, which is summed over either.

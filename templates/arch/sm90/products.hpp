@@ -1,6 +1,6 @@
-// The interface of device/products.hpp, on wgmma. Products start here and end at a wait.
+// The interface of tile/products.hpp, on wgmma. Products start here and end at a wait.
 #include "templates/arch/sm90/wgmma.hpp"
-#include "templates/device/register_tiles.hpp"
+#include "templates/tile/register_tiles.hpp"
 
 template <typename Sums>
 DEVICE void pin_sums(Sums& sums) {
@@ -28,8 +28,8 @@ DEVICE void publish_operand(Owned& a) {
 // stage. The parts are divided one by one, so that the compiler can fold those that are constant.
 template <typename Ref>
 DEVICE int operand_offset(const Ref& b, int term, int position, int dim) {
-  const int fixed = term * Ref::kTermBytes + dim / kSlabDims * Ref::Layout::kSlabBytes;
-  return (b.offset >> 4) + (fixed + dim % kSlabDims * 2) / 16 +
+  const int fixed = term * Ref::kTermBytes + dim / kAtomDims * Ref::Layout::kAtomBytes;
+  return (b.offset >> 4) + (fixed + dim % kAtomDims * 2) / 16 +
          (b.position + position) * (Ref::Layout::kPitch / 16);
 }
 

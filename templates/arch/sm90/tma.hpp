@@ -34,7 +34,7 @@ DEVICE void build_tensor_map(void* map, const void* data, int dims, int position
                : "memory")
   SET("global_address", "64", "%1", "l"(data));
   SET("rank", "32", "2");
-  SET("box_dim", "32", "0, %1", "n"(kSlabDims));
+  SET("box_dim", "32", "0, %1", "n"(kAtomDims));
   SET("box_dim", "32", "1, %1", "n"(kBoxPositions));
   SET("box_dim", "32", "2, 1");
   SET("global_dim", "32", "0, %1", "r"(dims));
@@ -55,7 +55,7 @@ DEVICE void acquire_tensor_map(const void* map) {
   asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
 }
 
-// Starts to copy kBoxPositions lines of kSlabDims elements, swizzled as wgmma reads them, with
+// Starts to copy kBoxPositions lines of kAtomDims elements, swizzled as wgmma reads them, with
 // zeros past the tensor's ends. All of the box's bytes count towards `barrier`.
 DEVICE void copy_box(char* to, const void* map, int dim, int position, int unit, Barrier* barrier) {
   asm volatile(

@@ -77,7 +77,7 @@ constexpr bool is_tiled(int kernel) {
 bool converts(const Target& target, const Fields& call);
 
 // The variant as its kernel sees it.
-const Layer& layer_of(const Variant& variant);
+const Family& family_of(const Variant& variant);
 Config config_of(const Variant& variant);
 Resources resources_of(const Variant& variant);
 

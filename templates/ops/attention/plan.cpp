@@ -229,7 +229,7 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   add_launches(target, s, many_rows, plan);
   set_scale(args, problem.scalars[kScale], config_of(plan.launches[0]).converts());
 
-  const int owned = target.layer.arch.mma_m;
+  const int owned = target.family.arch.mma_m;
   const Tensor& held = t[kPackedBias];
   const bool pack_only = problem.scalars[kPackOnly] != 0;
   if ((held || pack_only) && (!held || !t[kBias] || s.backward)) {

@@ -22,7 +22,7 @@ std::string name_kernel(const Variant& variant) {
 Source source_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Config c = config_of(variant);
-  return {layer_of(variant),
+  return {family_of(variant),
           fmt::format("templates/ops/attention/kernels/{}.hpp", variant.role()),
           fmt::format(R"(using namespace attnjit::kernels::attention;
 constexpr Config kConfig = {{

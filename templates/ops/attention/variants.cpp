@@ -43,20 +43,20 @@ Variant make_variant(const Target& target, const Fields& call, int kernel, bool 
 // Where that does not pay, or a backward pass must find the same scores, tf32 takes two terms.
 bool converts(const Target& target, const Fields& call) {
   return call.dtype == DType::kF32 && call.precision == Precision::kTF32 && call.aligned &&
-         !call.pair_mask && !call.backward && !call.stats && !target.layer.arch.flushes_f16;
+         !call.pair_mask && !call.backward && !call.stats && !target.family.arch.flushes_f16;
 }
 
 // A warpgroup needs 64 queries to fill it, and masks of pairs come with 32.
-const Layer& layer_of(const Variant& variant) {
+const Family& family_of(const Variant& variant) {
   const Target& target = *variant.target;
-  const bool small = variant.signature.as<Fields>().pair_mask && target.wave_layer != nullptr;
-  return small ? *target.wave_layer : target.layer;
+  const bool small = variant.signature.as<Fields>().pair_mask && target.wave_family != nullptr;
+  return small ? *target.wave_family : target.family;
 }
 
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Tile& t = variant.tile;
-  const kernels::Arch& arch = layer_of(variant).arch;
+  const kernels::Arch& arch = family_of(variant).arch;
   // Small float16 gradients would be flushed, and two terms of bfloat16 hold any float16.
   const bool widened = s.dtype == DType::kF16 && s.backward && arch.flushes_f16;
   const bool f16 = (s.dtype == DType::kF16 && !widened) || converts(*variant.target, s);

@@ -97,7 +97,7 @@ class Planner {
 
  private:
   int64_t batch() const { return int64_t{layer_.outers} * layer_.inners; }
-  int64_t padded() const { return int64_t{layer_.heads} * kStrip; }
+  int64_t padded() const { return int64_t{layer_.row_strips} * kStrip; }
 
   View reserve(int channels) {
     return reserve_planar(plan_, layer_, layer_.length, padded(), channels, 2);
@@ -173,7 +173,7 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
 
 Resources resources(const Variant& variant) {
   if (variant.kernel != kMultiply) return resources_of(variant);
-  const kernels::Arch& arch = variant.target->layer.arch;
+  const kernels::Arch& arch = variant.target->family.arch;
   return {kProductTile / arch.mma_m * arch.wave_size,
           kProductTile / kPanel * kernels::panel_shape(arch).term_bytes(), 2};
 }

@@ -20,8 +20,9 @@ struct Constants {
   float units[kMaxWeights + 2];  // what a sum of 1 stands for, in each matrix's product
 };
 
-// The `heads` of the shape count a row's strips.
-struct LayerArgs : BatchShape {
+struct LayerArgs {
+  int outers, inners, rows;  // as in a BatchShape
+  int row_strips;
   View x, mask, out;
   int length;  // of a row
   int mask_type;
@@ -32,7 +33,7 @@ struct LayerArgs : BatchShape {
   const char* panels;
   const Constants* constants;
 
-  constexpr int strips() const { return outers * inners * rows * heads; }
+  constexpr int strips() const { return outers * inners * rows * row_strips; }
 };
 
 struct Config {

@@ -65,38 +65,39 @@ struct Block {
   }
 
   template <int kCount, int kType>
-  DEVICE void normalise(PanelOperand (&y)[kCount], Runs<kType> (&x)[kCount], int norm,
+  DEVICE void normalise(PanelOperand (&y)[kCount], StoredFragment<kType> (&x)[kCount], int norm,
                         float eps) const {
     constexpr float kShare = 1.0f / (kCount * kPanel);
-    float means[kOwners] = {}, factors[kOwners] = {};
+    float means[kRowsPerLane] = {}, factors[kRowsPerLane] = {};
     const auto for_each_element = [&](auto visit) LAMBDA {
 #pragma unroll
-      for (Runs<kType>& part : x) {
+      for (StoredFragment<kType>& part : x) {
 #pragma unroll
-        for (int e = 0; e < kPanelElements; ++e) visit(owner_of(e), part[e]);
+        for (int e = 0; e < kPanelElements; ++e) visit(lane_row_of(e), part[e]);
         if constexpr (kCount > 2) part.forget();
       }
     };
     for_each_element([&](int o, float value) LAMBDA { means[o] += value; });
 #pragma unroll
-    for (float& mean : means) mean = shared_sum(mean) * kShare;
+    for (float& mean : means) mean = sum_across_row(mean) * kShare;
     for_each_element([&](int o, float value) LAMBDA {
       factors[o] = multiply_add(value - means[o], value - means[o], factors[o]);
     });
 #pragma unroll
     for (float& factor : factors)
-      factor = power_of_2(-0.5f * log_2(multiply_add(shared_sum(factor), kShare, eps)));
+      factor = power_of_2(-0.5f * log_2(multiply_add(sum_across_row(factor), kShare, eps)));
 #pragma unroll
-    for (int i = 0; i < kCount * kPanelRuns; ++i) {
-      const int p = i / kPanelRuns, r = i % kPanelRuns;
-      Run<kF32, 8> affine[2];
+    for (int i = 0; i < kCount * kPanelAccesses; ++i) {
+      const int p = i / kPanelAccesses, r = i % kPanelAccesses;
+      AlignedArray<kF32, 8> affine[2];
 #pragma unroll
       for (int j = 0; j < 2; ++j) {
-        affine[j].assign(
-            *reinterpret_cast<const Run<kF32, 8>*>(constants.norms[norm][j] + first_channel(i)));
+        affine[j].assign(*reinterpret_cast<const AlignedArray<kF32, 8>*>(constants.norms[norm][j] +
+                                                                         first_channel(i)));
       }
-      set_elements<8 * kOwners>(y[p], r * 8 * kOwners, [&](int e) LAMBDA {
-        const float value = (x[p][r * 8 * kOwners + e] - means[owner_of(e)]) * factors[owner_of(e)];
+      set_elements<8 * kRowsPerLane>(y[p], r * 8 * kRowsPerLane, [&](int e) LAMBDA {
+        const float value =
+            (x[p][r * 8 * kRowsPerLane + e] - means[lane_row_of(e)]) * factors[lane_row_of(e)];
         return multiply_add(value, affine[0][index_of(e)], affine[1][index_of(e)]);
       });
     }
@@ -105,23 +106,24 @@ struct Block {
   // The first norm's result.
   DEVICE void read_input(PanelOperand (&y)[kChannelPanels], const Strip& strip,
                          const Strip& next) const {
-    Runs<kStorage> runs[kChannelPanels];
+    StoredFragment<kStorage> arrays[kChannelPanels];
 #pragma unroll
-    for (int p = 0; p < kChannelPanels; ++p) strip.load(runs[p], args.x, p * kPanel);
+    for (int p = 0; p < kChannelPanels; ++p) strip.load(arrays[p], args.x, p * kPanel);
     next.prefetch_lines<kStorage, kChannels>(args.x);
-    normalise(y, runs, 0, args.eps);
+    normalise(y, arrays, 0, args.eps);
   }
 
-  DEVICE Runs<kStorage> residual(const Strip& strip, int channel) const {
-    Runs<kStorage> runs = {};
-    if (args.residual != 0) strip.load(runs, args.x, channel);
-    return runs;
+  DEVICE StoredFragment<kStorage> residual(const Strip& strip, int channel) const {
+    StoredFragment<kStorage> arrays = {};
+    if (args.residual != 0) strip.load(arrays, args.x, channel);
+    return arrays;
   }
 
   // out = residual + sums * factor(element)
   template <typename Factor>
-  DEVICE void write_output(const Strip& strip, int channel, const Runs<kStorage>& residual,
-                           const PanelSums& sums, Factor factor) const {
+  DEVICE void write_output(const Strip& strip, int channel,
+                           const StoredFragment<kStorage>& residual, const PanelSums& sums,
+                           Factor factor) const {
     strip.store<kStorage>(args.out, channel, [&](int e) LAMBDA {
       return multiply_add(sums.get(0, e), factor(e), residual[e]);
     });

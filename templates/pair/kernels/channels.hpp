@@ -1,10 +1,10 @@
 // Which channels and positions of a pair tensor a lane has.
 //
 // Packing reorders the rows and columns of every panel, so that on any target a lane's elements
-// are runs of 8 channels, 16 bytes in memory. The lanes that share a position take turns:
+// are accesses of 8 channels, 16 bytes in memory. The lanes that share a position take turns:
 //
-//   channels   0..7    8..15    ...
-//   sharer     0       1        ...   and from the first again
+//   channels      0..7    8..15    ...
+//   lane in row   0       1        ...   and from the first again
 //
 // Where a lane has two positions, they are neighbours.
 #include <arch/layout>
@@ -13,32 +13,34 @@
 
 using namespace attnjit::kernels::pair;
 
-constexpr int kSharers = kWaveSize * kOwners / kMmaM;
-constexpr int kPanelRuns = kPanel / 8 / kSharers;  // of a lane, for each of its positions
-constexpr int kPanelElements = kPanelRuns * 8 * kOwners;
+constexpr int kLanesPerRow = kWaveSize * kRowsPerLane / kMmaM;
+constexpr int kPanelAccesses = kPanel / 8 / kLanesPerRow;  // of a lane, for each of its positions
+constexpr int kPanelElements = kPanelAccesses * 8 * kRowsPerLane;
 
 // The channel that a row or column of a panel stands for.
 DEVICE int channel_of(int line) {
-  constexpr int kSpan = 8 * kSharers;
-  return line / kSpan * kSpan + line / kRun % kSharers * 8 +
-         line % kSpan / (kRun * kSharers) * kRun + line % kRun;
+  constexpr int kSpan = 8 * kLanesPerRow;
+  return line / kSpan * kSpan + line / kPerAccess % kLanesPerRow * 8 +
+         line % kSpan / (kPerAccess * kLanesPerRow) * kPerAccess + line % kPerAccess;
 }
 
-DEVICE int sharer_index() { return streamed_index(lane_index(), 0) / kRun; }
-DEVICE int first_channel(int run) { return (run * kSharers + sharer_index()) * 8; }
-DEVICE int element_of(int owner, int run, int i) {
-  return (run * 8 + i / kRun * kRun) * kOwners + owner * kRun + i % kRun;
+DEVICE int lane_in_row() { return streamed_index(lane_index(), 0) / kPerAccess; }
+DEVICE int first_channel(int access) { return (access * kLanesPerRow + lane_in_row()) * 8; }
+DEVICE int element_of(int lane_row, int access, int i) {
+  return (access * 8 + i / kPerAccess * kPerAccess) * kRowsPerLane + lane_row * kPerAccess +
+         i % kPerAccess;
 }
-DEVICE int run_of(int element) { return element / (8 * kOwners); }
+DEVICE int access_of(int element) { return element / (8 * kRowsPerLane); }
 DEVICE int index_of(int element) {
-  return element % (8 * kOwners) / (kRun * kOwners) * kRun + element % kRun;
+  return element % (8 * kRowsPerLane) / (kPerAccess * kRowsPerLane) * kPerAccess +
+         element % kPerAccess;
 }
 
-// Calls visit(owner, run) for a lane's runs among kPanel channels.
+// Calls visit(lane row, access) for a lane's accesses among kPanel channels.
 template <typename Visit>
-DEVICE void for_each_channel_run(Visit visit) {
+DEVICE void for_each_channel_access(Visit visit) {
 #pragma unroll
-  for (int i = 0; i < kPanelRuns * kOwners; ++i) visit(i % kOwners, i / kOwners);
+  for (int i = 0; i < kPanelAccesses * kRowsPerLane; ++i) visit(i % kRowsPerLane, i / kRowsPerLane);
 }
 
 DEVICE float square_root(float x) { return power_of_2(0.5f * log_2(x)); }

@@ -1,20 +1,20 @@
 // How a wave reads and writes its part of a strip. A tensor has its channels side by side, or is
 // *planar*: float16, with its positions side by side and rows of whole strips.
-#include <arch/panels>
+#include <arch/panel_ring>
 
 #include "templates/pair/kernels/channels.hpp"
 
 // A lane's part of kPanel channels, as memory holds them.
 template <int kType>
-struct Runs {
-  // A reference to one of AMD's vectors needs more alignment than a run in memory has.
-  alignas(AMD ? 32 : 16) Run<kType, 8> runs[kOwners][kPanelRuns];
+struct StoredFragment {
+  // A reference to one of AMD's vectors needs more alignment than an array in memory has.
+  alignas(AMD ? 32 : 16) AlignedArray<kType, 8> arrays[kRowsPerLane][kPanelAccesses];
 
-  DEVICE float operator[](int e) const { return runs[owner_of(e)][run_of(e)][index_of(e)]; }
+  DEVICE float operator[](int e) const { return arrays[lane_row_of(e)][access_of(e)][index_of(e)]; }
 
   // Keeps the compiler from holding on to floats that it has made of these.
   DEVICE void forget() {
-    for_each_channel_run([&](int o, int r) LAMBDA { complete(runs[o][r].words); });
+    for_each_channel_access([&](int o, int r) LAMBDA { complete(arrays[o][r].words); });
   }
 };
 
@@ -40,30 +40,30 @@ struct Strip {
   bool real;   // else it repeats the last strip, and nothing is stored
 
   DEVICE Strip(const LayerArgs& args, int number)
-      : batch(nth_matrix(smaller(number, args.strips() - 1), args, true)),
-        first(batch.head * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
-              owned_index(lane_index(), 0) * kOwners),
-        length(args.length),
-        real(number < args.strips()) {
-    batch.head = 0;
+      : length(args.length), real(number < args.strips()) {
+    u32 row = smaller(number, args.strips() - 1);
+    const int strip = take(row, args.row_strips);
+    batch = nth_matrix(row, {args.outers, args.inners, args.rows, 1}, true);
+    first = strip * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
+            owned_index(lane_index(), 0) * kRowsPerLane;
   }
 
   // Positions past the end read as the last one.
-  DEVICE bool has(int owner) const { return first + owner < length; }
-  DEVICE int position(int owner) const { return smaller(first + owner, length - 1); }
+  DEVICE bool has(int lane_row) const { return first + lane_row < length; }
+  DEVICE int position(int lane_row) const { return smaller(first + lane_row, length - 1); }
 
   template <int kType>
-  DEVICE void load(Runs<kType>& to, const View& view, int channel) const {
+  DEVICE void load(StoredFragment<kType>& to, const View& view, int channel) const {
     const Lines<kType> lines(view, batch);
-    for_each_channel_run([&](int o, int r) LAMBDA {
-      load_global(to.runs[o][r], lines.address(position(o), channel + first_channel(r)));
+    for_each_channel_access([&](int o, int r) LAMBDA {
+      load_global(to.arrays[o][r], lines.address(position(o), channel + first_channel(r)));
     });
   }
 
   template <int kType, typename Value>
   DEVICE void store(const View& view, int channel, Value value) const {
     const Lines<kType> lines(view, batch);
-    for_each_channel_run([&](int o, int r) LAMBDA {
+    for_each_channel_access([&](int o, int r) LAMBDA {
       float values[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] = value(element_of(o, r, i));
@@ -76,9 +76,9 @@ struct Strip {
     constexpr int kLineChannels = 64 / Lines<kType>::kElementBytes;
     const Lines<kType> lines(view, batch);
 #pragma unroll
-    for (int i = 0; i < kOwners * ceil_div(kWidth / kLineChannels, kSharers); ++i) {
-      const int channel = (i / kOwners * kSharers + sharer_index()) * kLineChannels;
-      if (channel < kWidth) prefetch(lines.address(position(i % kOwners), channel));
+    for (int i = 0; i < kRowsPerLane * ceil_div(kWidth / kLineChannels, kLanesPerRow); ++i) {
+      const int channel = (i / kRowsPerLane * kLanesPerRow + lane_in_row()) * kLineChannels;
+      if (channel < kWidth) prefetch(lines.address(position(i % kRowsPerLane), channel));
     }
   }
 
@@ -89,22 +89,22 @@ struct Strip {
 
   // From the lane's channel number c to its next one.
   static DEVICE u16* next_plane(u16* plane, const View& view, int c) {
-    return settled(plane + (c % 8 == 7 ? kSharers * 8 - 7 : 1) * view.column);
+    return settled(plane + (c % 8 == 7 ? kLanesPerRow * 8 - 7 : 1) * view.column);
   }
 
-  DEVICE void load_planar(Runs<kF16>& to, const View& view, int channel) const {
+  DEVICE void load_planar(StoredFragment<kF16>& to, const View& view, int channel) const {
     u16* from = planar(view, channel + first_channel(0));
-    u32 bits[kPanelRuns * 8];
+    u32 bits[kPanelAccesses * 8];
 #pragma unroll
-    for (int c = 0; c < kPanelRuns * 8; ++c) {
+    for (int c = 0; c < kPanelAccesses * 8; ++c) {
       bits[c] = load_owned(from);
       from = next_plane(from, view, c);
     }
-    for_each_channel_run([&](int o, int r) LAMBDA {
+    for_each_channel_access([&](int o, int r) LAMBDA {
 #pragma unroll
       for (int w = 0; w < 4; ++w) {
         const u32 a = bits[r * 8 + 2 * w], b = bits[r * 8 + 2 * w + 1];
-        to.runs[o][r].words[w] = o == 0 ? (a & 0xffffu) | b << 16 : a >> 16 | (b & 0xffff0000u);
+        to.arrays[o][r].words[w] = o == 0 ? (a & 0xffffu) | b << 16 : a >> 16 | (b & 0xffff0000u);
       }
     });
   }
@@ -126,12 +126,12 @@ struct Strip {
   template <int kWidth, typename Value>
   DEVICE void store_planar(const View& view, int channel, int end, Value value) const {
     u16* to = planar(view, channel + first_channel(0));
-    const u32 kept = (has(0) ? 0xffffu : 0) | (has(kOwners - 1) ? 0xffff0000u : 0);
+    const u32 kept = (has(0) ? 0xffffu : 0) | (has(kRowsPerLane - 1) ? 0xffff0000u : 0);
 #pragma unroll
-    for (int c = 0; c < ceil_div(kWidth, 8 * kSharers) * 8; ++c) {
-      const int later = c / 8 * kSharers * 8 + c % 8;
+    for (int c = 0; c < ceil_div(kWidth, 8 * kLanesPerRow) * 8; ++c) {
+      const int later = c / 8 * kLanesPerRow * 8 + c % 8;
       const u32 bits = pack_f16(value(element_of(0, c / 8, c % 8)),
-                                value(element_of(kOwners - 1, c / 8, c % 8)));
+                                value(element_of(kRowsPerLane - 1, c / 8, c % 8)));
       if (real && (end == 0 || channel + first_channel(0) + later < end))
         store_owned(to, bits & kept);
       to = next_plane(to, view, c);
@@ -142,11 +142,11 @@ struct Strip {
 // A lane's part of the mask. Nothing waits for its loads until a value is asked for.
 struct Mask {
   int type;
-  u32 bits[kOwners];
+  u32 bits[kRowsPerLane];
 
   DEVICE Mask(const LayerArgs& args, const Strip& strip) : type(args.mask_type) {
 #pragma unroll
-    for (int o = 0; o < kOwners; ++o) {
+    for (int o = 0; o < kRowsPerLane; ++o) {
       const Offset at =
           matrix_offset(args.mask, strip.batch) + times(strip.position(o), args.mask.position);
       bits[o] = 1;

@@ -108,7 +108,7 @@ void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descript
 
 // Those of tma.hpp. The macro reads constants that the source defines later.
 #define build_tensor_map(map, ...) \
-  sim::store_tensor_map(map, {__VA_ARGS__, kMapUnitBytes, kSlabDims, kBoxPositions})
+  sim::store_tensor_map(map, {__VA_ARGS__, kMapUnitBytes, kAtomDims, kBoxPositions})
 inline void acquire_tensor_map(const void*) {}
 #define copy_box sim::start_box_copy
 #define copy_bulk sim::start_bulk_copy

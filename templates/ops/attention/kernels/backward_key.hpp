@@ -5,7 +5,7 @@
 struct KeyRow {
   HeadOperand k, v;
   HeadSums grad_k, grad_v;
-  float masks[kTiles][kOwners];
+  float masks[kTiles][kRowsPerLane];
 
   // Returns whether any of this lane's keys has a mask.
   DEVICE bool start(const Args& args, const BatchIndex& batch, int first) {
@@ -15,8 +15,8 @@ struct KeyRow {
                         matrix_number(batch, args.packed_mask.shape) * round_up(keys, kStep);
     bool masked = kConfig.pair_mask;
 #pragma unroll
-    for (int i = 0; !kConfig.pair_mask && i < kTiles * kOwners; ++i) {
-      const int t = i / kOwners, o = i % kOwners;
+    for (int i = 0; !kConfig.pair_mask && i < kTiles * kRowsPerLane; ++i) {
+      const int t = i / kRowsPerLane, o = i % kRowsPerLane;
       const int key = first + t * kMmaM + owned_index(lane_index(), o);
       masks[t][o] = mask[vector_slot(smaller(key, keys - 1))];
       masked |= masks[t][o] != 0;
@@ -48,7 +48,7 @@ struct BackwardKey {
     const Gradients products(
         unit, args, work, bias, row.k, row.v,
         [&](int which, int /*tile*/, int e) LAMBDA { return unit.vector(which, e); },
-        [&](int t, int e) LAMBDA { return row.masks[t][owner_of(e)]; });
+        [&](int t, int e) LAMBDA { return row.masks[t][lane_row_of(e)]; });
     add_weighted<1>(row.grad_v, products.p, unit);
     add_weighted<0>(row.grad_k, products.ds, unit);
   }

@@ -18,7 +18,7 @@ DEVICE float prepare_columns(const Args& args, const BatchIndex& batch, int quer
 #pragma unroll 1
   for (int first = 0; first < kHeadDim; first += kBatch * 8) {
     // All reads come before the first write, which for all the compiler knows could change them.
-    Run<kStorage, 8> outs[kBatch], grads[kBatch];
+    AlignedArray<kStorage, 8> outs[kBatch], grads[kBatch];
 #pragma unroll
     for (int b = 0; b < kBatch; ++b) {
       outs[b] = Matrix(args.out, batch).template load<8>(query, first + b * 8);

@@ -6,7 +6,7 @@
 struct QueryRow {
   HeadOperand q, grad;
   HeadSums grad_q;
-  float stats[kStatCount][kTiles][kOwners];
+  float stats[kStatCount][kTiles][kRowsPerLane];
 
   DEVICE void start(const Args& args, const WorkTile& work, int r) {
     const BatchIndex batch = work.row(r);
@@ -14,8 +14,8 @@ struct QueryRow {
     const float* all = args.query_stats + matrix_number(batch, args) * kStatCount * padded;
     grad.load(HeadMatrix(args.grad_ungated, batch), work.first, query_count(args));
 #pragma unroll
-    for (int i = 0; i < kTiles * kOwners; ++i) {
-      const int t = i / kOwners, o = i % kOwners;
+    for (int i = 0; i < kTiles * kRowsPerLane; ++i) {
+      const int t = i / kRowsPerLane, o = i % kRowsPerLane;
       const int query = work.first + t * kMmaM + owned_index(lane_index(), o);
       const int slot = vector_slot(smaller(query, padded - 1));
       // A row past the last gets a softmax of zeros.
@@ -50,12 +50,13 @@ struct BackwardQuery {
     QueryRow& row = rows[unit.row];
     // Else each would be kept as a whole fragment.
 #pragma unroll
-    for (int i = 0; kRows > 1 && i < kStatCount * kTiles * kOwners; ++i) {
-      complete(row.stats[i % kStatCount][i / kStatCount / kOwners][i / kStatCount % kOwners]);
+    for (int i = 0; kRows > 1 && i < kStatCount * kTiles * kRowsPerLane; ++i) {
+      complete(
+          row.stats[i % kStatCount][i / kStatCount / kRowsPerLane][i / kStatCount % kRowsPerLane]);
     }
     const Gradients products(
         unit, args, work, bias, row.q, row.grad,
-        [&](int which, int t, int e) LAMBDA { return row.stats[which][t][owner_of(e)]; },
+        [&](int which, int t, int e) LAMBDA { return row.stats[which][t][lane_row_of(e)]; },
         [&](int /*tile*/, int e) LAMBDA { return unit.vector(0, e); });
     add_weighted<0>(row.grad_q, products.ds, unit);
 #pragma unroll

@@ -18,10 +18,10 @@ DEVICE void run_kernel(const Args& args) {
                               piece.batch.row + step.row, piece.batch.head + step.head};
 #pragma unroll
     for (int unit = 0; unit < Piece::kElements / 4; ++unit) {
-      const auto run = reinterpret_cast<const Run<kF32, 4>*>(
+      const auto array = reinterpret_cast<const AlignedArray<kF32, 4>*>(
           args.bias_partials)[piece.unit(unit, Piece::kElements / 4, batch, partial)];
 #pragma unroll
-      for (int i = 0; i < 4; ++i) sums[unit * 4 + i] += run[i];
+      for (int i = 0; i < 4; ++i) sums[unit * 4 + i] += array[i];
     }
   }
 

@@ -18,19 +18,19 @@ struct Conversion {
     float largest[8] = {};
 #pragma unroll 1
     for (int first = line; line < kLines && first < length; first += kBatch * kLines) {
-      Run<kF32, 8> runs[kBatch];
+      AlignedArray<kF32, 8> arrays[kBatch];
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) {
-        runs[b].assign(from.load<8>(smaller(first + b * kLines, length - 1), column));
+        arrays[b].assign(from.load<8>(smaller(first + b * kLines, length - 1), column));
       }
 #pragma unroll
       for (int b = 0; b < kBatch; ++b) {
         float values[8];
 #pragma unroll
         for (int i = 0; i < 8; ++i) {
-          const float size = magnitude(runs[b][i]);
+          const float size = magnitude(arrays[b][i]);
           largest[i] = larger(largest[i], size < infinity() ? size : 0);
-          values[i] = kWrites ? runs[b][i] * factors[i] : 0;
+          values[i] = kWrites ? arrays[b][i] * factors[i] : 0;
         }
         if (kWrites && first + b * kLines < length) to.store(first + b * kLines, column, values);
       }

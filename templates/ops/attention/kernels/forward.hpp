@@ -26,16 +26,16 @@ struct Row {
       wide.combine(t, HeadMatrix(args.q, batch), first + t * kMmaM, query_count(args),
                    [](float /*zero*/, float x) LAMBDA { return x; });
       unscale(wide, t, args, batch, 0);
-      float tops[kOwners] = {};
+      float tops[kRowsPerLane] = {};
       wide.map(t, [&](float x, int e) LAMBDA {
         x *= args.query_factor;
-        tops[owner_of(e)] = larger(tops[owner_of(e)], magnitude(x));
+        tops[lane_row_of(e)] = larger(tops[lane_row_of(e)], magnitude(x));
         return x;
       });
       // The power of two, 1 at most, that brings a query below 2^15.
 #pragma unroll
-      for (int o = 0; o < kOwners; ++o) {
-        const u32 exponent = as_bits(larger(shared_max(tops[o]), 0x1p14f)) >> 23;
+      for (int o = 0; o < kRowsPerLane; ++o) {
+        const u32 exponent = as_bits(larger(max_across_row(tops[o]), 0x1p14f)) >> 23;
         units.shrinks[t][o] = as_float((2 * 127 + 14 - exponent) << 23);
       }
       q.set(t, [&](int e) LAMBDA { return wide.get(t, e) * units.of_mask(t, e); });
@@ -52,15 +52,15 @@ struct Row {
     for (int t = 0; t < kTiles; ++t) {
       const int first = wave_first + t * kMmaM;
       if (first >= end) break;
-      float factors[kOwners];
+      float factors[kRowsPerLane];
 #pragma unroll
-      for (int o = 0; o < kOwners; ++o) {
+      for (int o = 0; o < kRowsPerLane; ++o) {
         const float total = softmax.total(t, o), top = softmax.row_max[t][o];
         const float inverse = total == 0 ? 0 : reciprocal(total);
         factors[o] = inverse * kOutputFactor;
         if (args.lse.data == nullptr && args.stats.data == nullptr) continue;
         const int query = first + owned_index(lane_index(), o);
-        if (!is_first_sharer(lane_index()) || query >= end) continue;
+        if (!is_first_in_row(lane_index()) || query >= end) continue;
         if (args.lse.data != nullptr) {
           *statistic(args.lse, batch, query) =
               multiply_add(top, units.to_base_2(t, o), log_2(total)) * kLn2;
@@ -105,7 +105,7 @@ struct Forward {
     if (__builtin_expect(any_lane(!(mask <= kAbsorbingMask * args.to_units)), true)) return 0;
     Row& row = rows[unit.row];
     const float first = unit.masks()[0];
-    int count = run_of_mask(unit, first, room);
+    int count = keys_with_mask(unit, first, room);
     if (!any_in_warpgroup<kWarpgroups>(!row.softmax.settled())) return count;
     if (args.stats.data != nullptr) return 0;
     const bool flat = mask == first || mask == -infinity();

@@ -34,7 +34,7 @@ struct Piece {
     matrix_steps = static_cast<Offset>(tiles) * steps;
   }
 
-  DEVICE int owned(int i) const { return first_owned + owned_index(lane, owner_of(i)); }
+  DEVICE int owned(int i) const { return first_owned + owned_index(lane, lane_row_of(i)); }
   DEVICE int streamed(int i) const { return first_streamed + streamed_index(lane, i); }
 
   // The index of one of the piece's units, of which there are `count`.

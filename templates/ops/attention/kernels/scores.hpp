@@ -6,7 +6,7 @@
 template <int kType>
 struct PairCursor {
   static constexpr int kPerUnit = kType == kF32 ? 4 : 8;  // elements
-  using Piece = Run<kType, kPerUnit>;
+  using Piece = AlignedArray<kType, kPerUnit>;
 
   Piece* tiles[kTiles];
 
@@ -29,9 +29,9 @@ struct PairCursor {
     return tiles[tile] + position * (kWaveSize / 2 / kPerUnit) + e / kPerUnit * kWaveSize;
   }
   DEVICE float read(int tile, int position, int e) const {
-    Piece run;
-    load_global(run, piece(tile, position, e));
-    return run[e % kPerUnit];
+    Piece array;
+    load_global(array, piece(tile, position, e));
+    return array[e % kPerUnit];
   }
   DEVICE void skip(int positions) {
 #pragma unroll
@@ -116,13 +116,15 @@ struct BiasStream {
 struct Units {
   const Args* args;
   float factor;
-  float shrinks[kTiles][kOwners];  // powers of two
+  float shrinks[kTiles][kRowsPerLane];  // powers of two
 
-  DEVICE float of_mask(int tile, int e) const { return kConverts ? shrinks[tile][owner_of(e)] : 1; }
+  DEVICE float of_mask(int tile, int e) const {
+    return kConverts ? shrinks[tile][lane_row_of(e)] : 1;
+  }
   DEVICE float of_bias(int tile, int e) const { return args->to_units * of_mask(tile, e); }
-  DEVICE float to_base_2(int tile, int owner) const {
+  DEVICE float to_base_2(int tile, int lane_row) const {
     if constexpr (!kConverts) return factor;
-    return factor * as_float(0x7f000000u - as_bits(shrinks[tile][owner]));
+    return factor * as_float(0x7f000000u - as_bits(shrinks[tile][lane_row]));
   }
 };
 

@@ -26,21 +26,21 @@ struct Softmax {
 
   HeadSums acc_o;
   LineSums row_sum[kTiles];
-  float row_max[kTiles][kOwners];
+  float row_max[kTiles][kRowsPerLane];
 
   // A weight is 2^(score * factor + offset). The offset is infinite, which fails every check, while
   // the maximum is so far out that this short cut would round badly, or there is none. Float32
   // would show the rounding of any large offset, so there the maximum is taken from the score
   // instead.
-  float offsets[kTiles][kOwners];
+  float offsets[kTiles][kRowsPerLane];
 
   DEVICE void start() {
     acc_o = {};
 #pragma unroll
-    for (int i = 0; i < kTiles * kOwners; ++i) {
-      row_sum[i / kOwners] = {};
-      row_max[i / kOwners][i % kOwners] = kLowest;
-      offsets[i / kOwners][i % kOwners] = infinity();
+    for (int i = 0; i < kTiles * kRowsPerLane; ++i) {
+      row_sum[i / kRowsPerLane] = {};
+      row_max[i / kRowsPerLane][i % kRowsPerLane] = kLowest;
+      offsets[i / kRowsPerLane][i % kRowsPerLane] = infinity();
     }
   }
 
@@ -48,8 +48,8 @@ struct Softmax {
   DEVICE bool settled() const {
     bool all = true;
 #pragma unroll
-    for (int i = 0; i < kTiles * kOwners; ++i)
-      all &= offsets[i / kOwners][i % kOwners] < infinity();
+    for (int i = 0; i < kTiles * kRowsPerLane; ++i)
+      all &= offsets[i / kRowsPerLane][i % kRowsPerLane] < infinity();
     return all;
   }
 
@@ -59,13 +59,13 @@ struct Softmax {
     row_max[t][o] = larger(old, top);
     const float factor = power_of_2((old - row_max[t][o]) * units.to_base_2(t, o));
     row_sum[t].values[2 * o] *= factor;
-    acc_o.map(t, [&](float x, int e) LAMBDA { return owner_of(e) == o ? x * factor : x; });
+    acc_o.map(t, [&](float x, int e) LAMBDA { return lane_row_of(e) == o ? x * factor : x; });
     offsets[t][o] = -kHeadroom;
   }
 
   DEVICE void settle(int t, const Units& units) {
 #pragma unroll
-    for (int o = 0; o < kOwners; ++o) {
+    for (int o = 0; o < kRowsPerLane; ++o) {
       const float offset = multiply_add(row_max[t][o], -units.to_base_2(t, o), -kHeadroom);
       offsets[t][o] = magnitude(offset) < kFar ? (kSubtractsAlways ? 0 : offset) : infinity();
     }
@@ -74,7 +74,7 @@ struct Softmax {
   // Sets a tile's weights to weight(element), and `sums` to the sums of this lane's. Returns
   // whether they are in range.
   template <typename Weight>
-  static DEVICE bool weigh(Weights& weights, float (&sums)[kOwners], int t, Weight weight) {
+  static DEVICE bool weigh(Weights& weights, float (&sums)[kRowsPerLane], int t, Weight weight) {
     float p[kStep / 2], parts[4];
 #pragma unroll
     for (int e = 0; e < kStep / 2; ++e) {
@@ -94,17 +94,17 @@ struct Softmax {
     constexpr float kLimit = exact_power(kLargest);
     bool in_range = true;
 #pragma unroll
-    for (int o = 0; o < kOwners; ++o) {
-      sums[o] = kOwners == 1 ? (parts[0] + parts[2]) + (parts[1] + parts[3])
-                             : parts[2 * o] + parts[2 * o + 1];
+    for (int o = 0; o < kRowsPerLane; ++o) {
+      sums[o] = kRowsPerLane == 1 ? (parts[0] + parts[2]) + (parts[1] + parts[3])
+                                  : parts[2 * o] + parts[2 * o + 1];
       in_range &= sums[o] <= kLimit;
     }
     return in_range;
   }
 
-  DEVICE void add_sums(int t, const float (&sums)[kOwners]) {
+  DEVICE void add_sums(int t, const float (&sums)[kRowsPerLane]) {
 #pragma unroll
-    for (int o = 0; !kSumsByMma && o < kOwners; ++o) row_sum[t].values[2 * o] += sums[o];
+    for (int o = 0; !kSumsByMma && o < kRowsPerLane; ++o) row_sum[t].values[2 * o] += sums[o];
   }
 
   DEVICE void add_values(Weights& weights, const Unit& unit) {
@@ -119,16 +119,16 @@ struct Softmax {
     Weights weights;
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      float sums[kOwners];
+      float sums[kRowsPerLane];
       const auto subtract_maximum = [&](Scores<kStep>& from) LAMBDA {
-        from.map(t, [&](float x, int e) LAMBDA { return x - row_max[t][owner_of(e)]; });
+        from.map(t, [&](float x, int e) LAMBDA { return x - row_max[t][lane_row_of(e)]; });
       };
       const auto try_weights = [&]() LAMBDA {
         Scores<kStep> exponents = scores;
         if constexpr (kSubtractsAlways) subtract_maximum(exponents);
-        float factors[kOwners];
+        float factors[kRowsPerLane];
 #pragma unroll
-        for (int o = 0; o < kOwners; ++o) factors[o] = units.to_base_2(t, o);
+        for (int o = 0; o < kRowsPerLane; ++o) factors[o] = units.to_base_2(t, o);
 #pragma unroll
         for (int f = 0; f < exponents.kFragments; ++f) {
           exponents.fragments[t][f] = multiply_add(exponents.fragments[t][f], factors, offsets[t]);
@@ -138,13 +138,13 @@ struct Softmax {
       };
       const auto find_maximum = [&]() LAMBDA {
 #pragma unroll
-        for (int o = 0; o < kOwners; ++o) {
+        for (int o = 0; o < kRowsPerLane; ++o) {
           float top = scores.get(t, 2 * o);
 #pragma unroll
           for (int e = 2 * o + 1; e < kStep / 2; ++e) {
-            if (owner_of(e) == o) top = larger(top, scores.get(t, e));
+            if (lane_row_of(e) == o) top = larger(top, scores.get(t, e));
           }
-          raise(t, o, shared_max(top), units);
+          raise(t, o, max_across_row(top), units);
         }
         if constexpr (!kSubtractsAlways) subtract_maximum(scores);
       };
@@ -162,18 +162,18 @@ struct Softmax {
   // are padding.
   DEVICE void add_flat(float mask, Unit unit, int positions, const Units& units) {
     Weights weights;
-    float sums[kTiles][kOwners];
+    float sums[kTiles][kRowsPerLane];
 #pragma unroll
     for (int t = 0; t < kTiles; ++t) {
-      float p[kOwners];
+      float p[kRowsPerLane];
 #pragma unroll
-      for (int o = 0; o < kOwners; ++o) {
+      for (int o = 0; o < kRowsPerLane; ++o) {
         const float score = mask * units.of_mask(t, 2 * o);
         raise(t, o, score, units);
         p[o] = power_of_2(multiply_add(score - row_max[t][o], units.to_base_2(t, o), -kHeadroom));
       }
       weigh(weights, sums[t], t,
-            [&](int e) LAMBDA { return unit.vector(0, e) == mask ? p[owner_of(e)] : 0; });
+            [&](int e) LAMBDA { return unit.vector(0, e) == mask ? p[lane_row_of(e)] : 0; });
       settle(t, units);
     }
     __builtin_assume(positions > 0);
@@ -190,6 +190,6 @@ struct Softmax {
   DEVICE float total(int t, int o) const {
     constexpr float kFactor = exact_power(kHeadroom);
     const float sum = row_sum[t].values[2 * o];
-    return (kSumsByMma ? sum : shared_sum(sum)) * kFactor;
+    return (kSumsByMma ? sum : sum_across_row(sum)) * kFactor;
   }
 };

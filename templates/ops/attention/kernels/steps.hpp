@@ -53,10 +53,10 @@ DEVICE int unmasked_keys(const Slot& stage, int first_row) {
 
 // How many keys, from a unit's first on, lie in whole steps that have this mask and no other. The
 // unit's own step always counts.
-DEVICE int run_of_mask(const Unit& unit, float mask, int room) {
+DEVICE int keys_with_mask(const Unit& unit, float mask, int room) {
   if constexpr (kBlockStreamed == kStep) return kStep;
-  const auto* quads = reinterpret_cast<const Run<kF32, 4>*>(unit.masks());
-  const Run<kF32, 4> quad = quads[smaller(lane_index(), (room - 1) / 4)];
+  const auto* quads = reinterpret_cast<const AlignedArray<kF32, 4>*>(unit.masks());
+  const AlignedArray<kF32, 4> quad = quads[smaller(lane_index(), (room - 1) / 4)];
   const bool same = quad[0] == mask && quad[1] == mask && quad[2] == mask && quad[3] == mask;
   const int count = smaller(4 * first_lane(!same), room);
   return count < kStep ? kStep : count / kStep * kStep;

@@ -1,6 +1,6 @@
 // How the kernels with products divide their work. A wave owns queries and streams keys, or the
 // other way round for the gradients of k and v.
-#include <arch/ring>
+#include <arch/stage_ring>
 
 #include "templates/ops/attention/kernels/constants.hpp"
 

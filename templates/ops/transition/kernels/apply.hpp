@@ -32,21 +32,21 @@ DEVICE void run_kernel(const Args& args) {
         }
         add_projection(block.ring, sums, hidden);
       }
-      Runs<kStorage> residuals[kPassPanels];
+      StoredFragment<kStorage> residuals[kPassPanels];
 #pragma unroll
       for (int p = 0; p < kPassPanels; ++p)
         residuals[p] = block.residual(strip, pass * kPassChannels + p * kPanel);
 
-      float factors[kOwners];
+      float factors[kRowsPerLane];
 #pragma unroll
-      for (int o = 0; o < kOwners; ++o) {
+      for (int o = 0; o < kRowsPerLane; ++o) {
         factors[o] = block.unit(matrices + kMatrixA) * block.unit(matrices + kMatrixB) *
                      block.unit(matrices + kMatrixOut) / kGateGain * mask[o];
       }
 #pragma unroll
       for (int p = 0; p < kPassPanels; ++p) {
         block.write_output(strip, pass * kPassChannels + p * kPanel, residuals[p], sums[p],
-                           [&](int e) LAMBDA { return factors[owner_of(e)]; });
+                           [&](int e) LAMBDA { return factors[lane_row_of(e)]; });
       }
     }
   });

@@ -19,8 +19,8 @@ DEVICE void run_kernel(const Args& args) {
     float* key_mask =
         static_cast<float*>(args.key_mask.data) + matrix_offset(args.key_mask, strip.batch);
 #pragma unroll
-    for (int o = 0; o < kOwners; ++o) {
-      if (strip.real && sharer_index() == 0) key_mask[strip.first + o] = args.inf * (mask[o] - 1);
+    for (int o = 0; o < kRowsPerLane; ++o) {
+      if (strip.real && lane_in_row() == 0) key_mask[strip.first + o] = args.inf * (mask[o] - 1);
     }
 
     PanelSums sums;

@@ -15,7 +15,7 @@ DEVICE void run_kernel(const Args& args) {
     const float gate_unit = block.gate_unit(kMatrixGate);
 #pragma unroll
     for (int p = 0; p < kHiddenPanels; ++p) {
-      Runs<kF16> values;
+      StoredFragment<kF16> values;
       PanelSums gate;
       if (kChannelPanels <= 2) strip.load(values, args.qkv[0], p * kPanel);
       project(block.ring, gate, y);
@@ -27,7 +27,7 @@ DEVICE void run_kernel(const Args& args) {
     const float unit = block.unit(kMatrixV) * block.unit(kMatrixOut) / kGateGain;
 #pragma unroll 1
     for (int channel = 0; channel < kChannels; channel += kPanel) {
-      const Runs<kStorage> residual = block.residual(strip, channel);
+      const StoredFragment<kStorage> residual = block.residual(strip, channel);
       PanelSums sums;
       project(block.ring, sums, mixed);
       block.write_output(strip, channel, residual, sums,

@@ -11,9 +11,9 @@ DEVICE void run_kernel(const Args& args) {
     const Mask mask(args, strip);
     PanelOperand y[kChannelPanels];
     block.read_input(y, strip, next);
-    float factors[kOwners];
+    float factors[kRowsPerLane];
 #pragma unroll
-    for (int o = 0; o < kOwners; ++o) factors[o] = mask[o] * (args.shrink / kGateGain);
+    for (int o = 0; o < kRowsPerLane; ++o) factors[o] = mask[o] * (args.shrink / kGateGain);
     constexpr int kCopies = AMD ? 1 : 2;
 #pragma unroll kCopies
     for (int i = 0; i < 2 * args.groups; ++i) {
@@ -22,7 +22,7 @@ DEVICE void run_kernel(const Args& args) {
       project(block.ring, both, y);
       strip.store_planar<kGroup>(i % 2 == 0 ? args.a : args.b, i / 2 * kGroup, 0,
                                  [&](int e) LAMBDA {
-                                   return gated(both.get(0, e) * factors[owner_of(e)],
+                                   return gated(both.get(0, e) * factors[lane_row_of(e)],
                                                 both.get(0, kPanelElements / 2 + e), gate_unit);
                                  });
     }

@@ -1,5 +1,5 @@
 // A plain batched product, for hosts that bring no BLAS.
-#include <arch/panels>
+#include <arch/panel_ring>
 
 #include "templates/ops/trimul/kernels/args.hpp"
 
@@ -34,9 +34,9 @@ DEVICE void run_kernel(const Args& args) {
       u32 words[kCopyGroup][4];
 #pragma unroll
       for (int p = 0; p < kCopyGroup; ++p) {
-        const auto run = b.load<8>(smaller(column + line + p, args.length - 1), dim);
+        const auto array = b.load<8>(smaller(column + line + p, args.length - 1), dim);
 #pragma unroll
-        for (int w = 0; w < 4; ++w) words[p][w] = run.words[w];
+        for (int w = 0; w < 4; ++w) words[p][w] = array.words[w];
       }
       PanelRef::Layout::store(shared + line / kPanel * kPanelBytes, line % kPanel, dim, words);
     });

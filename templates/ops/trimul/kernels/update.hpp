@@ -11,7 +11,7 @@ DEVICE void run_kernel(const Args& args) {
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
     PanelOperand mixed[kHiddenPanels], y[kChannelPanels];
     block.read_input(y, strip, next);
-    Runs<kF16> product[kHiddenPanels];
+    StoredFragment<kF16> product[kHiddenPanels];
 #pragma unroll
     for (int p = 0; p < kHiddenPanels; ++p) {
       strip.load_planar(product[p], args.product, p * kPanel);

@@ -1,6 +1,6 @@
 // Products of an owned tile and a streamed one, for matrix instructions that one wave issues and
 // whose results it can use at once.
-#include "templates/device/register_tiles.hpp"
+#include "templates/tile/register_tiles.hpp"
 
 // sum += owned x streamed. Several terms are added smallest first, and apart from `sum`, since
 // matrix cores may truncate as they add.

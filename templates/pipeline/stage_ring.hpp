@@ -2,7 +2,7 @@
 //
 // A copy has two halves. `fetch` starts the reads: straight into shared memory where the hardware
 // can, else into registers, which `commit` converts and writes out one stage's work later.
-#include "templates/device/stage.hpp"
+#include "templates/pipeline/stage.hpp"
 
 template <StageShape kShape, int kWhich>
 struct TileCopy {
@@ -25,7 +25,7 @@ struct TileCopy {
   static constexpr bool kSettled = kAsync && kWarpgroupWaves == 1;
 
   Source sources[kRounds];
-  Run<kShape.storage, kWidth> held[kRounds][kCopyGroup];
+  AlignedArray<kShape.storage, kWidth> held[kRounds][kCopyGroup];
 
   template <typename Visit>
   static DEVICE void each(Visit visit) {

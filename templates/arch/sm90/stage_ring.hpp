@@ -2,7 +2,7 @@
 // and meet only through a "full" and an "empty" barrier for each stage, so one warpgroup can run a
 // stage ahead of another.
 #include "templates/arch/sm90/tma.hpp"
-#include "templates/device/ring.hpp"
+#include "templates/pipeline/stage_ring.hpp"
 
 #ifdef TMA
 template <StageShape kShape, bool kPersistent>
@@ -10,10 +10,10 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   using Slot = Stage<kShape>;
   static constexpr int kStageCount = kShape.stages, kRowCount = kShape.rows;
   static constexpr int kThreadCount = kShape.threads, kBlockWaves = kThreadCount / kWaveSize;
-  static constexpr int kSlabs = ceil_div(kShape.dim, kSlabDims);
-  static constexpr int kSlabBoxes = Slot::kPositions / kBoxPositions;
-  static constexpr int kBoxes = 2 * kRowCount * kSlabs * kSlabBoxes;
-  static constexpr int kBoxBytes = kBoxPositions * kSlabDims * 2;
+  static constexpr int kAtoms = ceil_div(kShape.dim, kAtomDims);
+  static constexpr int kAtomBoxes = Slot::kPositions / kBoxPositions;
+  static constexpr int kBoxes = 2 * kRowCount * kAtoms * kAtomBoxes;
+  static constexpr int kBoxBytes = kBoxPositions * kAtomDims * 2;
   static constexpr int kVectors = kRowCount * Slot::kVectors;
   static constexpr int kBoxRounds = ceil_div(kBoxes, kBlockWaves);
   static constexpr int kVectorRounds = ceil_div(kVectors, kBlockWaves);
@@ -36,8 +36,8 @@ struct StageRing<kShape, kPersistent, Copy::kBulk> {
   DEVICE int vector_number(int round) const { return (round + 1) * kBlockWaves - 1 - wave; }
   DEVICE Box box(int round) const {
     u32 number = box_number(round);
-    const int position = take(number, kSlabBoxes) * kBoxPositions;
-    const int dim = take(number, kSlabs) * kSlabDims, row = take(number, kRowCount);
+    const int position = take(number, kAtomBoxes) * kBoxPositions;
+    const int dim = take(number, kAtoms) * kAtomDims, row = take(number, kRowCount);
     return {dim, position, row, number != 0};
   }
   static DEVICE u32 to_units(Offset elements) {

@@ -29,14 +29,16 @@ struct Stage {
 
   // For a lane's element e, counted from `position` on, its float in a vector.
   DEVICE float vector_element(int row, int which, int position, int e) const {
-    const float* run = vector(row, which) + position + e / 8 * kMmaK + vector_start(lane_index());
-    return (*reinterpret_cast<const Run<kF32, kVectorRun>*>(run))[vector_index(e % 8)];
+    const float* floats =
+        vector(row, which) + position + e / 8 * kMmaK + vector_start(lane_index());
+    return (*reinterpret_cast<const AlignedArray<kF32, kPerVectorAccess>*>(
+        floats))[vector_index(e % 8)];
   }
 
   // Called once, before the first stage is published.
   static DEVICE void prepare([[maybe_unused]] char* shared) {
     if constexpr (kShape.ones) {
-      constexpr u32 kUnits = kMmaK * kSlabDims * 2 / 16, kPair = kOnes<kShape.type>;
+      constexpr u32 kUnits = kMmaK * kAtomDims * 2 / 16, kPair = kOnes<kShape.type>;
       for_each_item<kShape.stages * kUnits, kShape.threads>([&](int /*round*/, u32 item) LAMBDA {
         *reinterpret_cast<Words<4>*>(shared + item / kUnits * kBytes + kOnesOffset +
                                      item % kUnits * 16) = {{kPair, kPair, kPair, kPair}};
@@ -88,7 +90,7 @@ struct Route {
 };
 
 // Streams tensors through shared memory. Its constructor starts to fetch, and each call of
-// next_stage(work) calls work(Stage) once the next stage has arrived. ring.hpp has each kind.
+// next_stage(work) calls work(Stage) once the next stage has arrived. stage_ring.hpp has each kind.
 enum class Copy { kThroughRegisters, kAsync, kBulk };
 template <StageShape kShape, bool kPersistent, Copy kHow>
 struct StageRing;

@@ -1,13 +1,13 @@
 // Tiles in a wave's registers: kCount times kMmaM owned positions, by kColumns.
 #include <arch/layout>
 
-// Calls visit(first element, position, column) for each of a lane's runs in one tile.
+// Calls visit(first element, position, column) for each of a lane's accesses to one tile.
 template <int kElements, typename Visit>
-DEVICE void for_each_run(int first, Visit visit) {
+DEVICE void for_each_access(int first, Visit visit) {
   const int lane = lane_index();
 #pragma unroll
-  for (int e = 0; e < kElements; e += kRun) {
-    visit(e, first + owned_index(lane, owner_of(e)), streamed_index(lane, e));
+  for (int e = 0; e < kElements; e += kPerAccess) {
+    visit(e, first + owned_index(lane, lane_row_of(e)), streamed_index(lane, e));
   }
 }
 
@@ -29,45 +29,45 @@ struct AccumulatorTile {
     for (int e = 0; e < kElements; ++e) set(tile, e, change(get(tile, e), e));
   }
 
-  DEVICE void scale(int tile, const float (&factors)[kOwners]) {
-    map(tile, [&](float x, int e) LAMBDA { return x * factors[owner_of(e)]; });
+  DEVICE void scale(int tile, const float (&factors)[kRowsPerLane]) {
+    map(tile, [&](float x, int e) LAMBDA { return x * factors[lane_row_of(e)]; });
   }
 
   // Replaces each element by change(it, the matrix's). Positions past `length` repeat the last.
   template <typename Source, typename Change>
   DEVICE void combine(int tile, const Source& matrix, int first, int length, Change change) {
-    for_each_run<kElements>(first, [&](int e, int position, int column) LAMBDA {
-      const auto run = matrix.template load<kRun>(smaller(position, length - 1), column);
+    for_each_access<kElements>(first, [&](int e, int position, int column) LAMBDA {
+      const auto array = matrix.template load<kPerAccess>(smaller(position, length - 1), column);
 #pragma unroll
-      for (int j = 0; j < kRun; ++j) set(tile, e + j, change(get(tile, e + j), run[j]));
+      for (int j = 0; j < kPerAccess; ++j) set(tile, e + j, change(get(tile, e + j), array[j]));
     });
   }
 
   template <int kType, bool kIsAligned>
   DEVICE void store(int tile, const Matrix<kType, kColumns, kIsAligned>& matrix, int first,
                     int length) const {
-    if constexpr (kRun == 2 && kIsAligned && kType != kF32 && kElements % 16 == 0) {
+    if constexpr (kPerAccess == 2 && kIsAligned && kType != kF32 && kElements % 16 == 0) {
       const int lane = lane_index();
 #pragma unroll
-      for (int i = 0; i < kElements / 16 * kOwners; ++i) {
-        const int o = i % kOwners, column = i / kOwners * 32 + lane % 4 * 8;
-        Run<kType, 8> run;
+      for (int i = 0; i < kElements / 16 * kRowsPerLane; ++i) {
+        const int o = i % kRowsPerLane, column = i / kRowsPerLane * 32 + lane % 4 * 8;
+        AlignedArray<kType, 8> array;
 #pragma unroll
         for (int j = 0; j < 4; ++j) {
-          const int e = i / kOwners * 16 + j * 4 + o * 2;
-          run.set_pair(2 * j, get(tile, e), get(tile, e + 1));
+          const int e = i / kRowsPerLane * 16 + j * 4 + o * 2;
+          array.set_pair(2 * j, get(tile, e), get(tile, e + 1));
         }
-        gather_run(run);
+        widen_access(array);
         const int position = first + owned_index(lane, o);
         if (position < length && matrix.has(column)) {
-          store_global(matrix.address(position, column), run);
+          store_global(matrix.address(position, column), array);
         }
       }
     } else {
-      for_each_run<kElements>(first, [&](int e, int position, int column) LAMBDA {
-        float values[kRun];
+      for_each_access<kElements>(first, [&](int e, int position, int column) LAMBDA {
+        float values[kPerAccess];
 #pragma unroll
-        for (int j = 0; j < kRun; ++j) values[j] = get(tile, e + j);
+        for (int j = 0; j < kPerAccess; ++j) values[j] = get(tile, e + j);
         if (position < length) matrix.store(position, column, values);
       });
     }
@@ -111,11 +111,13 @@ struct OperandTile {
   DEVICE void load(const Matrix<kType, kColumns, kIsAligned>& matrix, int first, int length) {
 #pragma unroll
     for (int t = 0; t < kCount; ++t) {
-      Run<kType, kRun> runs[kChunks * 8 / kRun];
-      for_each_run<kChunks * 8>(first + t * kMmaM, [&](int e, int position, int column) LAMBDA {
-        runs[e / kRun].assign(matrix.template load<kRun>(smaller(position, length - 1), column));
+      AlignedArray<kType, kPerAccess> arrays[kChunks * 8 / kPerAccess];
+      for_each_access<kChunks * 8>(first + t * kMmaM, [&](int e, int position, int column) LAMBDA {
+        arrays[e / kPerAccess].assign(
+            matrix.template load<kPerAccess>(smaller(position, length - 1), column));
       });
-      fill(t, [&](auto& pairs, int e) LAMBDA { F::split(pairs, runs[e / kRun], e % kRun / 2); });
+      fill(t, [&](auto& pairs, int e)
+                  LAMBDA { F::split(pairs, arrays[e / kPerAccess], e % kPerAccess / 2); });
     }
   }
 
@@ -159,7 +161,7 @@ struct SharedRef {
   DEVICE const char* term(int t) const { return stage + offset + t * kTermBytes; }
 };
 
-// The sums of a tile's lines, which mma_nn() gets from a product with ones. Owner o's is at 2o.
+// The sums of a tile's lines, which mma_nn() gets from a product with ones. Lane row o's is at 2o.
 struct LineSums {
   float values[4];
 };

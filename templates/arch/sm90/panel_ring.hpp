@@ -1,7 +1,7 @@
 // A ring of panels on Hopper's bulk copies. The waves take turns to fetch, half of the slots ahead,
 // so warpgroups may drift as far apart: one multiplies while another works on its sums.
 #include "templates/arch/sm90/tma.hpp"
-#include "templates/device/panels.hpp"
+#include "templates/pipeline/panel_ring.hpp"
 
 #ifdef TMA
 template <int kSlots, int kThreadCount>
