@@ -1,6 +1,9 @@
 #include <atomic>
+#include <cstring>
 
 #include "runtime/driver.hpp"
+#include "templates/device/tensor_map.hpp"
+#include "templates/plan.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -32,6 +35,9 @@ static_assert(sizeof(EarlyStart) == 72 && sizeof(LaunchConfig) == 56);
 // The first driver whose graphs can hold an early start.
 constexpr int kFirstVersionWithEarlyStarts = 12030;
 
+// The first driver with tensor maps.
+constexpr int kFirstVersionWithMaps = 12000;
+
 // Works in each device's primary context, which is the one that the CUDA runtime and PyTorch use.
 class CudaDriver final : public Driver {
  public:
@@ -46,6 +52,7 @@ class CudaDriver final : public Driver {
     version_ = fmt::format("CUDA {}.{}", major_version_, number % 1000 / 10);
     if (number >= kFirstVersionWithEarlyStarts)
       launch_with_config_ = api_.library["cuLaunchKernelEx"];
+    if (number >= kFirstVersionWithMaps) encode_map_ = api_.library["cuTensorMapEncodeTiled"];
 
     int count = 0;
     check(init(0), "find an NVIDIA GPU");
@@ -107,8 +114,30 @@ class CudaDriver final : public Driver {
                                    static_cast<int>(dynamic_shared_bytes));
   }
 
+  // Replaces a plan's description by the driver's encoding. Past the tensor's ends lie zeros.
+  int encode_map(std::byte* map, int box_lines) const {
+    constexpr int kUint16 = 1, kNotInterleaved = 0, kSwizzle128 = 3, kPromote128 = 2, kZeros = 0;
+    constexpr int kNotSupported = 801;
+    if (encode_map_ == nullptr) return kNotSupported;
+    kernels::TensorMap tensor;
+    std::memcpy(&tensor, map, sizeof tensor);
+    const int box[] = {kernels::kBoxLineElements, box_lines, 1, 1}, steps[] = {1, 1, 1, 1};
+    return encode_map_(map, kUint16, std::size(box), tensor.data, tensor.extents, tensor.strides,
+                       box, steps, kNotInterleaved, kSwizzle128, kPromote128, kZeros);
+  }
+
   int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,
              uint32_t threads, void** parameters, void* stream) const override {
+    alignas(64) std::array<std::byte, templates::kMaxParameterBytes> encoded;
+    void* own_parameters[] = {encoded.data()};
+    if (module.box_lines[0] != 0) {
+      std::memcpy(encoded.data(), parameters[0], encoded.size());
+      parameters = own_parameters;
+    }
+    for (size_t i = 0; i < module.box_lines.size() && module.box_lines[i] != 0; ++i) {
+      const int status = encode_map(&encoded[i * kernels::kMapBytes], module.box_lines[i]);
+      if (status != 0) return status;
+    }
     if (!starts_early_[ordinal]) {
       return Driver::launch(ordinal, module, grid, threads, parameters, stream);
     }
@@ -130,6 +159,9 @@ class CudaDriver final : public Driver {
   int (*pop_context_)(void**) = api_.library["cuCtxPopCurrent_v2"];
   int (*set_function_attribute_)(void*, int, int) = api_.library["cuFuncSetAttribute"];
   int (*launch_with_config_)(const LaunchConfig*, void*, void**, void**) = nullptr;
+  int (*encode_map_)(void* map, int type, unsigned rank, void* data, const kernels::Offset* extents,
+                     const kernels::Offset* strides, const int* box, const int* steps,
+                     int interleave, int swizzle, int promotion, int fill) = nullptr;
 
   std::vector<int> handles_;
   std::vector<bool> starts_early_;

@@ -1,4 +1,5 @@
 #include "runtime/driver.hpp"
+#include "templates/operation.hpp"
 
 #include <algorithm>
 #include <atomic>
@@ -133,7 +134,8 @@ double Device::time(void* stream, const std::function<void()>& enqueue) const {
 }
 
 Module Device::load(std::string_view code_object, const std::string& kernel,
-                    uint32_t dynamic_shared_bytes) const {
+                    const templates::Variant& variant) const {
+  const uint32_t dynamic_shared_bytes = templates::dynamic_shared_bytes(variant);
   const Scope scope(*this);
   const DriverApi& api = driver_.api_;
   const RelaxedCapture relaxed(api);
@@ -149,7 +151,8 @@ Module Device::load(std::string_view code_object, const std::string& kernel,
     driver_.check(status, "load " + kernel);
   };
   Module module{.image = {code_object.begin(), code_object.end()},
-                .dynamic_shared_bytes = dynamic_shared_bytes};
+                .dynamic_shared_bytes = dynamic_shared_bytes,
+                .box_lines = variant.signature.operation->resources(variant).box_lines};
   void* handle = nullptr;
   check(api.module_load(&handle, module.image.data()));
   module.module = own(handle, api.module_unload);

@@ -12,7 +12,7 @@
 #include "jit/toolchain.hpp"
 #include "runtime/driver_api.hpp"
 #include "support/error.hpp"
-#include "templates/target.hpp"
+#include "templates/variant.hpp"
 
 namespace attnjit::runtime {
 
@@ -33,6 +33,7 @@ struct Module {
   Handle module;
   void* function = nullptr;
   uint32_t dynamic_shared_bytes = 0;
+  std::array<int, 2> box_lines{};  // as in templates::Resources
 };
 
 struct DeviceInfo {
@@ -71,7 +72,7 @@ class Device {
   // Safe while any stream is being captured into a graph. Throws RejectedCode, or
   // Error(kUnsupported) if the device has no room for the kernel. Neither harms the device.
   Module load(std::string_view code_object, const std::string& kernel,
-              uint32_t dynamic_shared_bytes = 0) const;
+              const templates::Variant& variant) const;
 
   // Makes the device current on this thread while it lives. Only needed around launches, and driver
   // calls of your own.

@@ -198,8 +198,8 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
   Slot& slot = slots_.insert(variant).first;
   const std::lock_guard lock(slot.loading);
   if (slot.own) return &*slot.own;
-  Kernel kernel{resolved.variant, device_.load(code.bytes(), resolved.request.name,
-                                               dynamic_shared_bytes(resolved.variant))};
+  Kernel kernel{resolved.variant,
+                device_.load(code.bytes(), resolved.request.name, resolved.variant)};
   if (!variant.generic()) {
     const size_t earlier = exact_modules_++;
     if (earlier >= max_exact_) return nullptr;  // another thread took the last place

@@ -19,6 +19,9 @@ struct Resources {
   int threads = 0;
   int shared_bytes = 0;
   int blocks = 1;  // that must fit one compute unit
+
+  // For each kernels::TensorMap that the parameter begins with, the lines of a box; then zeros.
+  std::array<int, 2> box_lines{};
 };
 
 // What the generator makes a kernel's text from.

@@ -122,9 +122,8 @@ void warm(const Bench& bench) {
   std::vector<std::pair<runtime::Module, templates::LaunchShape>> bare;
   for (jit::Jit jit = bench.open_jit(); const templates::Variant& variant : plan.variants()) {
     const jit::Request request = runtime::request_for(variant);
-    bare.emplace_back(
-        device.load(jit.get(request).bytes(), request.name, dynamic_shared_bytes(variant)),
-        launch_shape(variant, plan.parameter(0)));
+    bare.emplace_back(device.load(jit.get(request).bytes(), request.name, variant),
+                      launch_shape(variant, plan.parameter(0)));
   }
   const auto launch_bare = [&] {
     for (const auto& [module, shape] : bare) {

@@ -17,6 +17,7 @@
 #include <cstring>
 #include <string>
 
+#include "templates/device/tensor_map.hpp"
 #include "templates/ops/attention/attention.hpp"
 
 namespace {
@@ -254,6 +255,23 @@ int cuLaunchKernelEx(const LaunchConfig* config, Module* function, void** parame
       config->attribute_count == 1 && config->attributes->id == 6 && config->attributes->value == 1;
   return launch(cuda_device(), function, config->grid[0], config->grid[1], config->block[0],
                 config->shared_bytes, config->stream, parameters);
+}
+
+// Its encoding is the description that the simulator reads.
+int cuTensorMapEncodeTiled(void* map, int, unsigned rank, void* data, const long long* extents,
+                           const long long* strides, const int* box, const int*, int, int, int,
+                           int) {
+  bool valid = rank == 4 && reinterpret_cast<uintptr_t>(map) % 64 == 0 &&
+               reinterpret_cast<uintptr_t>(data) % 16 == 0;
+  attnjit::kernels::TensorMap tensor{data};
+  for (unsigned i = 0; valid && i < rank; ++i) {
+    tensor.extents[i] = extents[i];
+    valid = extents[i] > 0 && extents[i] <= 1LL << 32 && box[i] > 0 && box[i] <= 256;
+    if (i == 0) continue;
+    const long long stride = tensor.strides[i - 1] = strides[i - 1];
+    valid = valid && stride >= 0 && stride < 1LL << 40 && stride % 16 == 0;
+  }
+  return valid ? copy(map, &tensor, sizeof tensor) : kInvalidValue;
 }
 
 int cuFuncSetAttribute(Module* function, int attribute, int value) {

@@ -67,7 +67,7 @@ void DeviceExecutor::launch(const Variant& variant, templates::Parameter paramet
   const Kernels::Kernel& kernel = kernels_.at(variant);
   runtime::Module& module = modules_[variant];
   if (module.function == nullptr) {
-    module = device_.load(kernel.code, kernel.name, dynamic_shared_bytes(kernel.variant));
+    module = device_.load(kernel.code, kernel.name, kernel.variant);
   }
   const templates::LaunchShape shape = launch_shape(kernel.variant, parameter);
   device_.launch(runtime::Device::Scope(device_), module, shape.grid, shape.threads,
