@@ -1,5 +1,5 @@
 // Tiles in a wave's registers: kCount times kMmaM owned positions, by kColumns.
-#include <arch/layout>
+#include "templates/tile/lane_reductions.hpp"
 
 // Calls visit(first element, position, column) for each of a lane's accesses to one tile.
 template <int kElements, typename Visit>
@@ -118,6 +118,39 @@ struct OperandTile {
       });
       fill(t, [&](auto& pairs, int e)
                   LAMBDA { F::split(pairs, arrays[e / kPerAccess], e % kPerAccess / 2); });
+    }
+  }
+
+  // From a tile in shared memory: its positions from the reference's on, by its first dimensions.
+  template <typename Ref>
+  DEVICE void load_shared(const Ref& from) {
+    fill_chunks([&](int tile, int chunk, int term) LAMBDA {
+      return Ref::Layout::owned_over_dim(from.term(term), from.position + tile * kMmaM,
+                                         chunk * kMmaK);
+    });
+  }
+
+  // Its dimensions from `first_dim` on, by its positions from the reference's on.
+  template <typename Ref>
+  DEVICE void load_shared_transposed(const Ref& from, int first_dim) {
+    fill_chunks([&](int tile, int chunk, int term) LAMBDA {
+      return Ref::Layout::owned_over_positions(from.term(term), from.position + chunk * kMmaK,
+                                               first_dim + tile * kMmaM);
+    });
+  }
+
+  // read(tile, chunk, term) gives a lane's 8 elements.
+  template <typename Read>
+  DEVICE void fill_chunks(Read read) {
+#pragma unroll
+    for (int i = 0; i < kCount * kChunks * F::kTerms; ++i) {
+      const int tile = i % kCount, chunk = i / kCount % kChunks, term = i / kCount / kChunks;
+      const Words<4> pairs = read(tile, chunk, term);
+#pragma unroll
+      for (int w = 0; w < 4; ++w) {
+        words[tile][chunk][term][w] = pairs.words[w];
+        if constexpr (kWords == 8) double_word(words[tile][chunk][term], w);
+      }
     }
   }
 

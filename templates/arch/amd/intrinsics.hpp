@@ -105,6 +105,23 @@ DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
 DEVICE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
+// The x of the lane whose number differs from this one's in the bits kMask. Within 16 lanes, four
+// masks are patterns of DPP, which needs no trip through the hardware of shared memory.
+template <int kMask>
+DEVICE float from_xor_lane(float x) {
+  constexpr int kPattern = kMask == 1    ? 0xb1   // quad_perm:[1,0,3,2]
+                           : kMask == 2  ? 0x4e   // quad_perm:[2,3,0,1]
+                           : kMask == 7  ? 0x141  // row_half_mirror
+                           : kMask == 15 ? 0x140  // row_mirror
+                                         : 0;
+  const int bits = static_cast<int>(as_bits(x));
+  if constexpr (kPattern != 0) {
+    return as_float(__builtin_amdgcn_update_dpp(0, bits, kPattern, 0xf, 0xf, true));
+  } else {
+    return as_float(__builtin_amdgcn_ds_bpermute((thread_index() % WAVE_SIZE ^ kMask) * 4, bits));
+  }
+}
+
 DEVICE u32 low_halves(u32 a, u32 b) { return __builtin_amdgcn_perm(b, a, 0x05040100u); }
 DEVICE u32 high_halves(u32 a, u32 b) { return __builtin_amdgcn_perm(b, a, 0x07060302u); }
 

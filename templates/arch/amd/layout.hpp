@@ -17,6 +17,7 @@ using Fragment = Vector<float, kPerLane>;
 using Operand = Vector<u32, kArch.doubled_operands ? 8 : 4>;
 
 DEVICE int lane_row_of(int /*element*/) { return 0; }
+DEVICE int same_column_in(int /*lane_row*/, int element) { return element; }
 DEVICE int owned_index(int lane, int /*lane_row*/) { return lane % kMmaM; }
 DEVICE int streamed_index(int lane, int i) { return i / 8 * kMmaK + lane / kMmaM * 8 + i % 8; }
 DEVICE bool is_first_in_row(int lane) { return lane < kMmaM; }
@@ -27,9 +28,20 @@ DEVICE int vector_slot(int position) { return position; }
 DEVICE int vector_start(int lane) { return lane / kMmaM * 8; }
 DEVICE int vector_index(int element) { return element % 8; }
 
-// Over the lanes that have elements of one row.
-DEVICE float max_across_row(float x) { return larger(x, as_float(other_half(as_bits(x)))); }
-DEVICE float sum_across_row(float x) { return x + as_float(other_half(as_bits(x))); }
+// Combines x over the lanes that have elements of one row, or of one column.
+template <typename Op>
+DEVICE float across_row(float x, Op op) {
+  return op(x, as_float(other_half(as_bits(x))));
+}
+template <typename Op>
+DEVICE float across_column(float x, Op op) {
+  x = op(x, from_xor_lane<1>(x));
+  x = op(x, from_xor_lane<2>(x));
+  x = op(x, from_xor_lane<7>(x));
+  x = op(x, from_xor_lane<15>(x));
+  if constexpr (kMmaM == 32) x = op(x, from_xor_lane<16>(x));
+  return x;
+}
 
 // x * factor + offset, with those of each owned position. CDNA does two at a time.
 DEVICE Fragment multiply_add(Fragment x, const float (&factors)[1], const float (&offsets)[1]) {
@@ -124,11 +136,39 @@ struct SharedLayout {
       Operand operand;
 #pragma unroll
       for (int w = 0; w < static_cast<int>(sizeof(Operand)) / 4; ++w) {
-        operand[w] =
-            low_halves(*reinterpret_cast<const u16*>(column + line_slot(2 * w) * kPitch),
-                       *reinterpret_cast<const u16*>(column + line_slot(2 * w + 1) * kPitch));
+        operand[w] = pair_in_column(column, w);
       }
       return operand;
     }
+  }
+
+  // A lane's 8 elements of an owned operand: of kMmaM positions by kMmaK dimensions.
+  static DEVICE Words<4> owned_over_dim(const char* tile, int first_position, int first_dim) {
+    const int lane = lane_index(), slot = first_position + line_slot(lane % kMmaM);
+    return *reinterpret_cast<const Words<4>*>(tile + slot * kPitch +
+                                              (first_dim + streamed_index(lane, 0)) * 2);
+  }
+
+  // The same of kMmaM dimensions by kMmaK positions. Those past the padded ones repeat the last.
+  static DEVICE Words<4> owned_over_positions(const char* tile, int first_position, int first_dim) {
+    const int lane = lane_index(), dim = smaller(first_dim + lane % kMmaM, kPaddedDim - 1);
+    const int position = first_position + streamed_index(lane, 0);
+    if constexpr (kTransposed) {
+      return *reinterpret_cast<const Words<4>*>(tile + kTransposedOffset +
+                                                line_slot(dim) * kTransposedPitch + position * 2);
+    } else {
+      Words<4> pairs;
+#pragma unroll
+      for (int w = 0; w < 4; ++w) {
+        pairs.words[w] = pair_in_column(tile + line_slot(position) * kPitch + dim * 2, w);
+      }
+      return pairs;
+    }
+  }
+
+  // Positions 2w and 2w + 1 of a row-major column, counted from a multiple of 8.
+  static DEVICE u32 pair_in_column(const char* column, int w) {
+    return low_halves(*reinterpret_cast<const u16*>(column + line_slot(2 * w) * kPitch),
+                      *reinterpret_cast<const u16*>(column + line_slot(2 * w + 1) * kPitch));
   }
 };

@@ -24,6 +24,7 @@ struct Fragment {
 using Operand = Words<4>;
 
 DEVICE int lane_row_of(int element) { return element / 2 % 2; }
+DEVICE int same_column_in(int lane_row, int element) { return (element & ~2) | lane_row * 2; }
 DEVICE int owned_index(int lane, int lane_row) { return lane_row * 8 + lane / 4; }
 DEVICE int streamed_index(int lane, int i) { return i / 4 * 8 + lane % 4 * 2 + i % 2; }
 DEVICE bool is_first_in_row(int lane) { return lane % 4 == 0; }
@@ -34,14 +35,17 @@ DEVICE int vector_slot(int p) { return (p & ~14) | (p & 6) << 1 | (p & 8) >> 2; 
 DEVICE int vector_start(int lane) { return lane % 4 * 4; }
 DEVICE int vector_index(int element) { return element / 4 * 2 + element % 2; }
 
-// Over the lanes that have elements of one row.
-DEVICE float max_across_row(float x) {
-  x = larger(x, shuffle_xor(x, 1));
-  return larger(x, shuffle_xor(x, 2));
+// Combines x over the lanes that have elements of one row, or of one column.
+template <typename Op>
+DEVICE float across_row(float x, Op op) {
+  x = op(x, shuffle_xor(x, 1));
+  return op(x, shuffle_xor(x, 2));
 }
-DEVICE float sum_across_row(float x) {
-  x += shuffle_xor(x, 1);
-  return x + shuffle_xor(x, 2);
+template <typename Op>
+DEVICE float across_column(float x, Op op) {
+  x = op(x, shuffle_xor(x, 4));
+  x = op(x, shuffle_xor(x, 8));
+  return op(x, shuffle_xor(x, 16));
 }
 
 // x * factor + offset, with those of each owned position.
@@ -119,5 +123,16 @@ struct SharedLayout {
     load_matrices_transposed(operand.words, tile + first_position * kPitch +
                                                 offset(lane % 16, first_dim + lane / 16 * 8));
     return operand;
+  }
+
+  // A lane's 8 elements of an owned operand, which has the same quarters in another order.
+  static DEVICE Words<4> owned_over_dim(const char* tile, int first_position, int first_dim) {
+    return as_owned(over_dim(tile, first_position, first_dim));
+  }
+  static DEVICE Words<4> owned_over_positions(const char* tile, int first_position, int first_dim) {
+    return as_owned(over_positions(tile, first_position, first_dim));
+  }
+  static DEVICE Words<4> as_owned(const Operand& x) {
+    return {{x.words[0], x.words[2], x.words[1], x.words[3]}};
   }
 };

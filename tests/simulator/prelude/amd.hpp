@@ -37,6 +37,15 @@ inline int __builtin_amdgcn_ds_bpermute(int address, int value) {
   return static_cast<int>(sim::read_lane(value, static_cast<unsigned>(address) / 4));
 }
 
+// Only quad_perm, row_mirror and row_half_mirror are modelled, with all rows and banks enabled.
+inline int __builtin_amdgcn_update_dpp(int /*old*/, int value, int pattern, int rows, int banks,
+                                       bool) {
+  if (rows != 15 || banks != 15 || (pattern > 0xff && pattern / 2 != 0x140 / 2)) __builtin_trap();
+  const unsigned lane = sim::thread_x(), last = pattern == 0x140 ? 15 : pattern == 0x141 ? 7 : 3;
+  const unsigned within = last == 3 ? pattern >> lane % 4 * 2 & 3 : last - (lane & last);
+  return static_cast<int>(sim::read_lane(value, (lane & ~last) | within));
+}
+
 // Lane i of each row of 16 reads the lane of the other row that nibble i of high:low names.
 inline unsigned __builtin_amdgcn_permlanex16(unsigned /*old*/, unsigned value, unsigned low,
                                              unsigned high, bool, bool) {

@@ -5,6 +5,7 @@
 // of finding a new maximum and rescaling. The queries of a tile decide together, and tiles are the
 // same in every variant, so the bits are too.
 #include "templates/ops/attention/kernels/scores.hpp"
+#include "templates/tile/reductions.hpp"
 
 // The maximum gets the weight 2^-kHeadroom, and a weight may reach 2^kLargest. Float32 would lose
 // digits to a large exponent, and float16 that is flushed needs the room below.
@@ -138,14 +139,7 @@ struct Softmax {
       };
       const auto find_maximum = [&]() LAMBDA {
 #pragma unroll
-        for (int o = 0; o < kRowsPerLane; ++o) {
-          float top = scores.get(t, 2 * o);
-#pragma unroll
-          for (int e = 2 * o + 1; e < kStep / 2; ++e) {
-            if (lane_row_of(e) == o) top = larger(top, scores.get(t, e));
-          }
-          raise(t, o, max_across_row(top), units);
-        }
+        for (int o = 0; o < kRowsPerLane; ++o) raise(t, o, reduce_row(scores, t, o, Max{}), units);
         if constexpr (!kSubtractsAlways) subtract_maximum(scores);
       };
       if (__builtin_expect(unit.position() == 0 || any_lane(!try_weights()), false)) {
