@@ -34,7 +34,8 @@ WORDS = {
 }
 CALLS = {  # those that every peer can take: as many queries as keys
     call["bench"]["name"]: {"samples": 1, "rows": 1, "keys": "tokens"} | call | call["bench"]
-    for path in (Path(__file__).parents[1] / "tools/presets/data").glob("*.yaml")
+    for folder in ("tools/presets/data", "python/attnjit/_models/*/presets")
+    for path in Path(__file__).parents[1].glob(f"{folder}/*.yaml")
     for call in yaml.safe_load(path.read_bytes())["calls"]
     if "bench" in call and "operation" not in call and call.get("queries") == call.get("keys")
 }

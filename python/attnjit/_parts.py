@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable
 
-# tools/commands/run.cpp checks --keep against the same names.
+# tools/run/parts.cpp checks --keep against the same names.
 PARTS = (
     "attention",
     "atom attention",

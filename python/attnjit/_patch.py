@@ -2,33 +2,14 @@
 
 import contextlib
 import dataclasses
-import importlib
 import importlib.metadata
 import importlib.util
 import os
 import sys
 from collections.abc import Callable, Iterable
 
-from attnjit import _ledger, _parts
+from attnjit import _ledger, _models, _parts
 from attnjit._library import Precision, precision_code
-
-
-@dataclasses.dataclass(frozen=True)
-class Model:
-    title: str
-    triggers: tuple[str, ...]
-    """Modules that define a whole model. Once one is imported, so can all the layers be."""
-    environment: dict[str, str] = dataclasses.field(default_factory=dict)
-    """Defaults that the package reads when it is imported."""
-
-
-# By the name of the package, which is also that of its module in attnjit.torch._models.
-MODELS = {
-    "openfold3": Model("OpenFold3", ("openfold3.projects.of3_all_atom.model",)),
-    "boltz": Model("Boltz", ("boltz.model.models.boltz1", "boltz.model.models.boltz2")),
-    # Its default layer norm runs nvcc on import.
-    "protenix": Model("Protenix", ("protenix.model.protenix",), {"LAYERNORM_TYPE": "torch"}),
-}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,15 +27,14 @@ class Patch:
 
 
 def patch_model(name: str, precision: Precision | None = None, verify: bool = False) -> Patch:
-    """Patches one of MODELS as it is imported, and warns at once of layers that it must keep."""
+    """Patches a model as it is imported, and warns at once of layers that it must keep."""
     done, kept = _patch_model(name, precision, verify, _parts.kept_by_variable())
     # A job's workers import the model again, and inherit the variable.
     if kept and os.environ.get(variable := f"_ATTNJIT_WARNED_{name}") != repr(kept):
         os.environ[variable] = repr(kept)
         for part, reason in kept.items():
-            _ledger.warn_once(
-                f"{name} {part}", f"attnjit will keep {MODELS[name].title}'s own {part}: {reason}"
-            )
+            message = f"attnjit will keep {_models.model(name).title}'s own {part}: {reason}"
+            _ledger.warn_once(f"{name} {part}", message)
     return done
 
 
@@ -62,16 +42,17 @@ def _patch_model(
     name: str, precision: Precision | None, verify: bool, keep: frozenset[str]
 ) -> tuple[Patch, dict[str, str]]:
     """Also gives the parts that have to be kept, with the reasons."""
-    from attnjit.torch._models import install, layer  # imports PyTorch
+    from attnjit.torch._patching import install, replacement  # imports PyTorch
 
     precision_code("full" if precision is None else precision)
-    for variable, value in MODELS[name].environment.items():
+    for variable, value in _models.model(name).environment.items():
         os.environ.setdefault(variable, value)
-    layers = importlib.import_module(f"attnjit.torch._models.{name}").LAYERS
+    trunk, denoiser = _models.module(name, "trunk"), _models.module(name, "denoiser")
+    settings = replacement.Settings(precision, verify, keep, trunk.with_usable_kernels)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         _ledger.entries.versions[name] = importlib.metadata.version(name)
     with contextlib.ExitStack() as undo:
-        replaced, kept = install.install(layers, layer.Settings(precision, verify, keep), undo)
+        replaced, kept = install.install(trunk.REPLACEMENTS + denoiser.REPLACEMENTS, settings, undo)
         return Patch(tuple(replaced), undo.pop_all().close), kept
 
 
@@ -83,7 +64,7 @@ def _is_installed(name: str) -> bool:
 def patch(
     *, precision: Precision | None = None, keep: str | Iterable[str] = (), quiet: bool = False
 ) -> Patch:
-    """Sends the installed ones of OpenFold3, Boltz and Protenix to attnjit, if already built too.
+    """Sends each installed model that attnjit knows to attnjit, if it is already built too.
 
     `precision` is that of float32 calls. By default it is "tf32" whenever the model has asked
     PyTorch for TF32, and else "full". Calls for which the model asks for high precision take that
@@ -94,8 +75,8 @@ def patch(
     kept_parts = _parts.parse(keep) | _parts.kept_by_variable()
     undo, lines, failures = contextlib.ExitStack(), [], []
     replaced: list[str] = []
-    for name in filter(_is_installed, MODELS):
-        title = MODELS[name].title
+    for name in filter(_is_installed, _models.PACKAGES):
+        title = _models.model(name).title
         try:
             done, kept = _patch_model(name, precision, False, kept_parts)
         except Exception as error:  # one broken package must not cost another its patch
@@ -104,9 +85,9 @@ def patch(
         replaced += undo.enter_context(done).replaced
         classes = dict.fromkeys(method.split(".")[-2] for method in done.replaced)
         lines.append(f"replaced {title}'s {', '.join(classes) or 'nothing'}")
-        lines += (f"kept {title}'s own {layer}: {reason}" for layer, reason in kept.items())
+        lines += (f"kept {title}'s own {part}: {reason}" for part, reason in kept.items())
     if not lines:
-        needs = "attnjit.patch() needs a working openfold3 package, or boltz or protenix"
+        needs = f"attnjit.patch() needs a working package of {' or '.join(_models.PACKAGES)}"
         raise ImportError(f"{needs}: {'; '.join(failures) or 'none is installed'}")
     if not quiet:
         for line in lines + failures:

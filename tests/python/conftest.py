@@ -42,7 +42,7 @@ def no_history(request, monkeypatch):
     if "torch" not in sys.modules:
         return
     from attnjit.torch import _measure, _rescue
-    from attnjit.torch._models import diffusion, race, trials
+    from attnjit.torch._patching import diffusion, race, trials
 
     trials.forget()
     diffusion._distrusted.clear()

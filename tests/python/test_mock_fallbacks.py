@@ -19,7 +19,7 @@ import plain_kernels
 from attnjit import _ledger, _patch, _runtime
 from attnjit.torch import _measure, _pair_kernels
 from attnjit.torch._measure import relative_error
-from attnjit.torch._models import layer, trials
+from attnjit.torch._patching import replacement, trials
 from real_models import hard_job, load, pair_block, pair_inputs, reasons
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -197,7 +197,7 @@ def test_a_kept_layer_gets_cuequivariance_only_where_that_runs(monkeypatch, hip,
     from protenix.model.triangular import triangular
 
     seen = with_spy(monkeypatch, triangular, "kernel_triangular_mult", lambda z: z)
-    monkeypatch.setattr(layer, "_HAS_CUEQUIVARIANCE", True)
+    monkeypatch.setattr(replacement, "_HAS_CUEQUIVARIANCE", True)
     monkeypatch.setattr(torch.version, "hip", hip)
     with attnjit.patch(quiet=True):
         call(*inputs, triangle_multiplicative="cuequivariance")
@@ -213,7 +213,7 @@ def test_a_kept_layer_gets_openfold3s_triton_kernels(monkeypatch, installed):
     seen = with_spy(monkeypatch, attention, "_triton_evo_attn", lambda q, *_: q.transpose(-2, -3))
     monkeypatch.setattr(attention, "TRITON_AVAILABLE", installed)
     monkeypatch.setattr(attention, "TritonEvoformer", object)
-    monkeypatch.setattr(layer, "_HAS_TRITON", installed)
+    monkeypatch.setattr(replacement, "_HAS_TRITON", installed)
     plain_kernels.stand_in(monkeypatch)
     with attnjit.patch(keep="triangle attention", quiet=True):
         block.tri_att_start(z, mask, use_triton_triangle_kernels=True)

@@ -11,7 +11,7 @@ import attnjit
 import mock_gpu
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
-from attnjit.torch._models import pair
+from attnjit.torch._patching import pair
 from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")

@@ -10,7 +10,7 @@ torch = pytest.importorskip("torch")
 import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
-from attnjit.torch._models import pair
+from attnjit.torch._patching import pair
 from attnjit.torch._replay import pack, program
 from real_models import PACKAGES, hard_job, load
 

@@ -102,7 +102,7 @@ def test_arrays_that_are_not_on_a_gpu_are_refused(tmp_path):
 def test_patch_says_that_no_model_is_installed():
     hide = "sys.modules.update(openfold3=None, boltz=None, protenix=None)"
     result = python(f"import sys, attnjit; {hide}; attnjit.patch()")
-    assert "ImportError: attnjit.patch() needs a working openfold3 package" in result.stderr
+    assert "ImportError: attnjit.patch() needs a working package of boltz or " in result.stderr
 
 
 @pytest.mark.parametrize(

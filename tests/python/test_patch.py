@@ -18,9 +18,10 @@ from boltz.model.layers import attentionv2, pairformer, transition
 import attnjit
 import plain_kernels
 from attnjit import _ledger, _patch
+from attnjit._models.boltz import MODEL
+from attnjit._models.protenix import trunk as protenix
 from attnjit.torch import _precision
-from attnjit.torch._models import known, protenix
-from attnjit.torch._models.layer import Call
+from attnjit.torch._patching.replacement import Call
 from real_models import randomised, reasons
 
 
@@ -125,7 +126,7 @@ def test_training_has_the_stock_gradients_with_no_cuequivariance(monkeypatch):
 
     expected = gradients()
     calls = plain_kernels.stand_in(monkeypatch)
-    monkeypatch.setattr("attnjit.torch._models.layer._HAS_CUEQUIVARIANCE", False)
+    monkeypatch.setattr("attnjit.torch._patching.replacement._HAS_CUEQUIVARIANCE", False)
     with _patch.patch_model("boltz", "tf32"):
         torch.testing.assert_close(gradients(use_kernels=True), expected, rtol=1e-3, atol=1e-3)
     assert calls == {"attention": 3}
@@ -171,7 +172,7 @@ def test_an_unknown_part_is_refused_with_the_known_ones():
 
 
 def test_layers_that_will_be_kept_are_warned_of_at_the_import_once_in_a_job(monkeypatch, capsys):
-    monkeypatch.setitem(known._DIGESTS, "boltz.model.layers.triangular_mult", "0")
+    monkeypatch.setitem(MODEL.digests, "boltz.model.layers.triangular_mult", "0")
     monkeypatch.setenv("_ATTNJIT_WARNED_boltz", "")
     monkeypatch.setenv("ATTNJIT_KEEP", "pair-block")
     for _ in ("the job", "its worker"):
@@ -191,5 +192,5 @@ def test_protenix_gets_the_tf32_that_it_asks_for_where_pytorch_drops_the_request
     monkeypatch.setattr(torch, "__version__", version)
     network = SimpleNamespace(configs=SimpleNamespace(enable_tf32=True))
     call = Call(network, {}, lambda _: _precision.float32_precision(), None)
-    assert protenix.LAYERS[-1].run(call) == precision
+    assert protenix.REPLACEMENTS[-1].run(call) == precision
     assert _precision.float32_precision() == "full"

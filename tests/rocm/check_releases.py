@@ -3,7 +3,8 @@
 import pytest
 from debian_rocm import RELEASES, ROOT
 
-PRESETS = sorted(file.stem for file in (ROOT / "tools/presets/data").glob("*.yaml"))
+FOLDERS = "tools/presets/data", "python/attnjit/_models/*/presets"
+PRESETS = sorted(file.stem for folder in FOLDERS for file in ROOT.glob(f"{folder}/*.yaml"))
 
 # The kernel's name tells whether the two halves were compiled apart.
 TWO_HALVES = """#define FIRST_HALF

@@ -46,7 +46,7 @@ def test_a_model_is_patched_once_when_it_has_been_imported(node, model, module):
 
 
 def test_the_hook_knows_every_model(node):
-    code = "import attnjit._patch as p, _attnjit_hook as h; assert {*p.MODELS} == {*h.PACKAGES}"
+    code = "import attnjit._models as m, _attnjit_hook as h; assert {*m.PACKAGES} == {*h.PACKAGES}"
     node.run(code)
 
 

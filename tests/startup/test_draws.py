@@ -15,12 +15,13 @@ from boltz.model.models.boltz2 import Boltz2
 from pytorch_lightning.core import saving
 from scipy.stats import truncnorm
 
+from attnjit._models.boltz import MODEL, start_up
 from attnjit._speedups import draws, generators, loading
 from commands import programs
 
 
 def putting_off():
-    return loading._putting_off("boltz.model.layers.initialize")
+    return loading.putting_off(MODEL, "boltz.model.layers.initialize")
 
 
 @contextlib.contextmanager
@@ -196,7 +197,7 @@ def test_boltz_with_a_partial_checkpoint_is_as_in_stock(setting, tmp_path, monke
 
     stock = loaded()
     monkeypatch.setattr(saving, "_load_state", saving._load_state)  # to have it put back
-    loading.speed_up_boltz()
+    start_up.put_off_draws()
     torch.testing.assert_close(loaded(), stock, rtol=0, atol=0)
     with mock.patch.object(draws, "can_defer", return_value=True), counting_draws() as count:
         loaded()

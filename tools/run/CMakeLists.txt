@@ -1,3 +1,6 @@
 attnjit_layer(run USES attnjit_fleet attnjit_frame attnjit_jit attnjit_presets attnjit_runtime)
+set(models ${PROJECT_SOURCE_DIR}/python/attnjit/_models)
+file(GLOB commands CONFIGURE_DEPENDS ${models}/*/command.yaml)
+attnjit_embed(attnjit_run model_commands ${models} ${commands})
 target_link_libraries(attnjit_run PRIVATE nlohmann_json::nlohmann_json PkgConfig::yaml)
 target_link_libraries(attnjit_cli PRIVATE attnjit_run)

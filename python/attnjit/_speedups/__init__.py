@@ -5,35 +5,30 @@ Skipping the draws is safe in any program. The rest relies on knowing the whole 
 applies only to a model's own command for prediction.
 """
 
-import importlib
+import dataclasses
 import os
 import sys
+from collections.abc import Callable
+from pathlib import Path
 
-from attnjit import _parts
-from attnjit._speedups import filling, garbage, known, teardown
+from attnjit import _models, _parts
+from attnjit._speedups import garbage
 
-# By package: the script, its subcommand, and the modules that say what that does.
-_COMMANDS = {
-    "boltz": ("boltz", "predict", ["boltz.main"]),
-    "protenix": ("protenix", "pred", ["runner.batch_inference"]),
-    "openfold3": (
-        "run_openfold",
-        "predict",
-        [
-            "openfold3.run_openfold",
-            "openfold3.entry_points.experiment_runner",
-            "openfold3.core.data.framework.data_module",
-            "openfold3.core.runners.writer",
-            "openfold3.core.utils.script_utils",
-        ],
-    ),
-}
-_LAST_IMPORTS = {
-    "boltz": "boltz.main",
-    "protenix": "runner.batch_inference",
-    "openfold3": "openfold3.entry_points.experiment_runner",
-}
-_command: str | None = None  # the package whose command this process is
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    """A model's command for prediction: the `COMMAND` of its `start_up.py`."""
+
+    script: str
+    subcommand: str
+    modules: tuple[str, ...]
+    """Those that say what it does, and so must be known."""
+    last_import: str
+    before_imports: Callable[[], None] = lambda: None
+    after_imports: Callable[[], None] = lambda: None
+
+
+_running: Command | None = None  # the one that this process is
 
 
 def _is_wanted() -> bool:
@@ -43,42 +38,35 @@ def _is_wanted() -> bool:
         return False
 
 
-def _is_command(package: str, site: str) -> bool:
-    script, subcommand, modules = _COMMANDS[package]
+def _is_running(command: Command, model: _models.Model, site: str) -> bool:
+    def is_known(module: str) -> bool:
+        return model.knows(module, Path(site, *module.split(".")).with_suffix(".py"))
+
     # multiprocessing gives its children their parent's sys.argv, but not its sys.orig_argv.
     return (
         sys.orig_argv[-len(sys.argv) :] == sys.argv
-        and os.path.basename(sys.argv[0]).removesuffix(".py") == script
-        and sys.argv[1:2] == [subcommand]
+        and os.path.basename(sys.argv[0]).removesuffix(".py") == command.script
+        and sys.argv[1:2] == [command.subcommand]
         and not {"-h", "--help"} & set(sys.argv)
-        and all(known.is_known(module, site) for module in modules)
+        and all(map(is_known, command.modules))
     )
 
 
 def before_import(package: str, site: str) -> None:
     """Called when the job first looks for a model's package, which lies in the folder `site`."""
-    global _command
-    if not _is_wanted() or not _is_command(package, site):
-        return
-    _command = package
-    garbage.collect_rarely()
-    if package == "openfold3":
-        importlib.import_module("attnjit._speedups.workers").start_server()
+    global _running
+    command: Command = _models.module(package, "start_up").COMMAND
+    if _is_wanted() and _is_running(command, _models.model(package), site):
+        _running = command
+        garbage.collect_rarely()
+        command.before_imports()
 
 
-def after_import(module: str) -> None:
-    """Called when one of the hook's SPED_UP modules has been imported."""
+def after_import(package: str, module: str) -> None:
+    """Called when a module that the model's `start_up.txt` lists has been imported."""
     if not _is_wanted():
         return
-    if module.startswith("boltz.model."):
-        importlib.import_module("attnjit._speedups.loading").speed_up_boltz()
-    elif module == "runner.inference":
-        importlib.import_module("attnjit._speedups.loading").speed_up_protenix()
-    elif _command and module == _LAST_IMPORTS[_command]:
+    _models.module(package, "start_up").after_import(module)
+    if _running and module == _running.last_import:
         garbage.freeze_and_collect_as_usual()
-        if _command in ("boltz", "openfold3"):
-            teardown.drop_weights_after_prediction()
-            filling.fill_without_copies()
-        if _command == "openfold3":
-            importlib.import_module("attnjit._speedups.loading").speed_up_openfold3()
-            importlib.import_module("attnjit._speedups.writing").write_in_background()
+        _running.after_imports()

@@ -1,6 +1,6 @@
 """Fills a network from its checkpoint without copying 2 GB into new pages.
 
-Only for Boltz's and OpenFold3's commands, which never use or change the checkpoint afterwards.
+Only for a command that never uses or changes the checkpoint afterwards.
 """
 
 import functools

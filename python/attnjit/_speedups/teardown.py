@@ -1,6 +1,6 @@
 """Saves Lightning from copying a network back to the host when its predictions are done.
 
-Only for Boltz's and OpenFold3's commands, which never look at that network again.
+Only for a command that never looks at that network again.
 """
 
 import contextlib

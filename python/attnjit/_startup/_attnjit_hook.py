@@ -11,16 +11,22 @@ from collections.abc import Callable
 from importlib.machinery import ModuleSpec, PathFinder
 from types import ModuleType
 
-PACKAGES = ("openfold3", "boltz", "protenix")
-# The modules after whose import attnjit._speedups has work, each with its model.
-SPED_UP = {
-    "boltz.model.models.boltz1": "boltz",
-    "boltz.model.models.boltz2": "boltz",
-    "boltz.main": "boltz",
-    "openfold3.entry_points.experiment_runner": "openfold3",
-    "runner.inference": "protenix",
-    "runner.batch_inference": "protenix",
-}
+_HERE = os.path.dirname(__file__)
+_IS_LENT = os.path.basename(_HERE) == "_startup"  # by `attnjit run`, from inside its package
+_PACKAGE = os.path.dirname(_HERE) if _IS_LENT else os.path.join(_HERE, "attnjit")
+
+
+def _start_up_modules(model: str) -> list[str]:
+    """Those after whose import attnjit._speedups has work. A model need have none."""
+    try:
+        with open(os.path.join(_PACKAGE, "_models", model, "start_up.txt"), "rb") as file:
+            return file.read().decode().split()
+    except FileNotFoundError:
+        return []
+
+
+PACKAGES = [name for name in os.listdir(os.path.join(_PACKAGE, "_models")) if name[0] not in "_."]
+SPED_UP = {module: model for model in PACKAGES for module in _start_up_modules(model)}
 
 
 class _Loader:
@@ -59,7 +65,8 @@ class _Finder:
             if _try(name, lambda: self._prepare(name)):
                 self._prepared.add(name)
                 site = os.path.dirname(os.path.dirname(spec.origin or ""))
-                _try(f"{name}'s start-up", lambda: _speedups().before_import(name, site))
+                if name in SPED_UP.values():
+                    _try(f"{name}'s start-up", lambda: _speedups().before_import(name, site))
         if spec and hasattr(spec.loader, "exec_module") and wrapped:
             spec.loader = _Loader(spec, self._load)  # type: ignore[assignment]
         return spec
@@ -75,7 +82,7 @@ class _Finder:
             self._searching.discard(name)
 
     def _prepare(self, name: str) -> None:
-        model = importlib.import_module("attnjit._patch").MODELS[name]
+        model = importlib.import_module("attnjit._models").model(name)
         for variable, value in model.environment.items():
             os.environ.setdefault(variable, value)
         self._triggers |= dict.fromkeys(model.triggers, name)
@@ -96,16 +103,13 @@ class _Finder:
             self._triggers = {key: own for key, own in self._triggers.items() if own != model}
             _try(model, lambda: _patch(model))
         # A module named `runner` may be anyone's, so its model must have been imported too.
-        if SPED_UP.get(name) in self._prepared:
-            _try(f"{SPED_UP[name]}'s start-up", lambda: _speedups().after_import(name))
+        if (owner := SPED_UP.get(name)) in self._prepared:
+            _try(f"{owner}'s start-up", lambda: _speedups().after_import(owner, name))
 
 
 def _own_package() -> ModuleSpec | None:
     """Under `attnjit run`, the command's package serves the job, whatever that has installed."""
-    package, folder = os.path.split(os.path.dirname(__file__))
-    if folder != "_startup":
-        return None
-    return PathFinder.find_spec("attnjit", [os.path.dirname(package)])
+    return PathFinder.find_spec("attnjit", [os.path.dirname(_PACKAGE)]) if _IS_LENT else None
 
 
 def _speedups() -> ModuleType:

@@ -19,7 +19,7 @@ _server: Any = multiprocessing.forkserver._forkserver
 def start_server() -> None:
     if _server._forkserver_pid is not None:
         return
-    preloaded = [*_server._preload_modules, "attnjit._speedups.workers_imports"]
+    preloaded = [*_server._preload_modules, "attnjit._models.openfold3.workers_imports"]
     multiprocessing.set_forkserver_preload(preloaded)
     _server.ensure_running()
     atexit.register(_stop_server, os.getpid())

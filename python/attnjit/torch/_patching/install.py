@@ -8,10 +8,10 @@ import inspect
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from attnjit import _ledger
-from attnjit.torch._models import known, origins
-from attnjit.torch._models.layer import Call, Keep, Layer, Role, Settings
-from attnjit.torch._models.serve import serve
+from attnjit import _ledger, _models
+from attnjit.torch._patching import origins
+from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role, Settings
+from attnjit.torch._patching.serve import serve
 
 Method = Callable[..., Any]
 
@@ -19,9 +19,11 @@ Method = Callable[..., Any]
 class _Slot:
     """One method of one class, which any number of patches share, and may leave in any order."""
 
-    def __init__(self, layer: Layer, cls: type, stock: Method, refusal: Keep | None) -> None:
-        self._cls, self._name, self._stock = cls, layer.method, stock
-        self._is_inherited = layer.method not in vars(cls)
+    def __init__(
+        self, replacement: Replacement, cls: type, stock: Method, refusal: Keep | None
+    ) -> None:
+        self._cls, self._name, self._stock = cls, replacement.method, stock
+        self._is_inherited = replacement.method not in vars(cls)
         self._patches: list[Settings] = []  # the last one counts
         patches, names = self._patches, list(inspect.signature(stock).parameters)[1:]
 
@@ -30,7 +32,7 @@ class _Slot:
             if not patches:  # someone has held on to this function
                 return stock(self, *positional, **named)
             options = dict(zip(names[: len(positional)], positional, strict=True), **named)
-            return serve(layer, Call(self, options, stock, patches[-1]), refusal)
+            return serve(replacement, Call(self, options, stock, patches[-1]), refusal)
 
         self.method = method
 
@@ -61,18 +63,18 @@ def _takes_names(function: Method) -> bool:
     return kinds.isdisjoint((inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.VAR_POSITIONAL))
 
 
-def _slot(layer: Layer, refusal: Keep | None) -> _Slot | None:
+def _slot(replacement: Replacement, refusal: Keep | None) -> _Slot | None:
     """None if the model has no such method, or something else has replaced it.
 
     A layer that must be kept gets a slot too, which counts its calls, and spares it the kernels
     that cannot run here.
     """
-    module_name, class_name, name = layer.target.rsplit(".", 2)
+    module_name, class_name, name = replacement.target.rsplit(".", 2)
     try:
         cls = getattr(importlib.import_module(module_name), class_name)
         present = getattr(cls, name)
     except (ImportError, AttributeError):
-        if refusal is None and layer.role is not Role.NETWORK:
+        if refusal is None and replacement.role is not Role.NETWORK:
             raise
         return None
     if not inspect.isfunction(present):
@@ -81,34 +83,34 @@ def _slot(layer: Layer, refusal: Keep | None) -> _Slot | None:
         return _slots[present]
     if not origins.is_method_of(present, cls) or not _takes_names(present):
         return None
-    slot = _Slot(layer, cls, present, refusal)
+    slot = _Slot(replacement, cls, present, refusal)
     _slots[slot.method] = slot
     return slot
 
 
 def install(
-    layers: Iterable[Layer], settings: Settings, undo: contextlib.ExitStack
+    replacements: Iterable[Replacement], settings: Settings, undo: contextlib.ExitStack
 ) -> tuple[list[str], dict[str, str]]:
     """Returns the methods that it replaced, and why it has to keep each other part."""
     replaced, kept = [], {}
-    for layer in layers:
-        if layer.role is Role.NETWORK:
-            if slot := _slot(layer, None):
+    for replacement in replacements:
+        if replacement.role is Role.NETWORK:
+            if slot := _slot(replacement, None):
                 undo.callback(slot.enter(settings))
             continue
-        module_name, class_name, name = layer.target.rsplit(".", 2)
-        reason = known.objection(module_name, *layer.reads)
-        slot = _slot(layer, None if reason is None else Keep(reason))
+        module_name, class_name, name = replacement.target.rsplit(".", 2)
+        reason = _models.source_objection(module_name, *replacement.reads)
+        slot = _slot(replacement, None if reason is None else Keep(reason))
         if slot is not None:
             undo.callback(slot.enter(settings))
         elif reason is None:
             reason = f"something else has replaced {class_name}.{name}"
-        if layer.name in settings.keep:
+        if replacement.part in settings.keep:
             continue
         if reason is None:
-            replaced.append(layer.target)
+            replaced.append(replacement.target)
         else:
-            kept[layer.name] = reason
+            kept[replacement.part] = reason
     for part, reason in kept.items():
         _ledger.keep(part, reason, calls=0)
     return replaced, kept

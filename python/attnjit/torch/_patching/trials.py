@@ -10,8 +10,8 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from attnjit._library import Error
 from attnjit.torch import _rescue
-from attnjit.torch._models import context, race, verify
-from attnjit.torch._models.layer import Call, Keep, Layer, Role
+from attnjit.torch._patching import context, race, verify
+from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._precision import asked_dtype, float32_precision
 
 # A kind is all that picks a call's kernels but its lengths. A case is a kind at given lengths.
@@ -57,11 +57,11 @@ def _unnoticed(device: torch.device) -> Iterator[None]:
         yield
 
 
-def _race(layer: Layer, call: Call, kind: Hashable) -> Keep | None:
-    outcome = race.run(layer, call)
-    if layer.role is Role.BLOCK and outcome is race.Outcome.CLOSE:
+def _race(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
+    outcome = race.run(replacement, call)
+    if replacement.role is Role.BLOCK and outcome is race.Outcome.CLOSE:
         call.copy().run_stock()  # its layers race, one by one
-        layers = (getattr(call.module, name) for name in layer.parts)
+        layers = (getattr(call.module, name) for name in replacement.skips)
         if not _slower.isdisjoint(map(_form, layers)):
             _decided[kind] = Keep(None)
     elif outcome is race.Outcome.SLOWER:
@@ -72,36 +72,36 @@ def _race(layer: Layer, call: Call, kind: Hashable) -> Keep | None:
     return _decided.get(kind)
 
 
-def _try(layer: Layer, call: Call, kind: Hashable) -> Keep | None:
+def _try(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
     verifies = call.settings.verify and kind not in _verified and not call.module.training
     races = kind not in _decided and race.can_run(call)
     if verifies or races:
         with _unnoticed(call.tensors[0].device):
-            if isinstance(layer.run(call.copy()), Keep):  # also loads the kernels
+            if isinstance(replacement.run(call.copy()), Keep):  # also loads the kernels
                 return None
             with torch.no_grad():
                 if verifies:
                     _verified.add(kind)
-                    verify.check(layer, call)
+                    verify.check(replacement, call)
                 if races:
-                    return _race(layer, call, kind)
+                    return _race(replacement, call, kind)
     return _decided.get(kind)
 
 
-def verdict(layer: Layer, call: Call) -> Keep | None:
+def verdict(replacement: Replacement, call: Call) -> Keep | None:
     """None if the replacement is to serve the call."""
     case = _case(call)
     if case not in _verdicts:
         if call.tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
             return _decided.get(case[0])  # nothing can be timed now
-        _verdicts[case] = _try(layer, call, case[0])
+        _verdicts[case] = _try(replacement, call, case[0])
     return _verdicts[case]
 
 
-def after_failure(layer: Layer, call: Call, error: Exception) -> Keep:
+def after_failure(replacement: Replacement, call: Call, error: Exception) -> Keep:
     """A kernel that cannot be had is not asked for again. Memory may be there the next time."""
     keep = Keep(_rescue.reason_for(error), warning=_rescue.topic_of(error))
     if isinstance(error, Error):
         # The layers that a block then calls give their own reasons.
-        keep = _verdicts[_case(call)] = Keep(None) if layer.role is Role.BLOCK else keep
+        keep = _verdicts[_case(call)] = Keep(None) if replacement.role is Role.BLOCK else keep
     return keep

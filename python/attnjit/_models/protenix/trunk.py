@@ -1,17 +1,22 @@
-"""Protenix's layers on attnjit."""
+"""Protenix's trunk on attnjit."""
 
-import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._models import attention, diffusion, network, pair, structure
-from attnjit.torch._models.layer import Call, Keep, Layer, Role
-from attnjit.torch._models.pair import Fused
-from attnjit.torch._models.structure import LINEAR, NORM, SIGMOID, Part
+from attnjit.torch._patching import attention, network, pair, structure
+from attnjit.torch._patching.pair import Fused
+from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
+from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, Submodule
 from attnjit.torch._precision import having_set_allow_tf32
+
+
+def with_usable_kernels(options: Options, can_run: Callable[[str], bool]) -> Options:
+    names = "triangle_attention", "triangle_multiplicative"  # each holds a package's name
+    return options | {n: "torch" for n in names if n in options and not can_run(options[n])}
 
 
 def _triangle_core(call: Call) -> Any:
@@ -57,7 +62,7 @@ def _attention(call: Call) -> Any:
     if queries and keys:
         if m.local_attention_method != "local_cross_attention" or bias is not None:
             return Keep("its local attention has a bias over all pairs of atoms")
-        if reason := structure.parts_objection(m, attention.WHOLE.parts):  # they get padded inputs
+        if reason := structure.skips_objection(m, attention.WHOLE.skips):  # they get padded inputs
             return Keep(reason)
         return _local_attention(call, queries, keys, in_float32)
     projections = attention.project(m, q_x, options["kv_x"])
@@ -113,15 +118,6 @@ def _block(call: Call) -> Any:
     return s, z
 
 
-def _conditioning(call: Call) -> Any:
-    """In a rollout all samples have one noise level, so one's conditioning serves them all."""
-    noise = call.options["t_hat_noise_level"]
-    if not diffusion.in_rollout() or noise.stride(-1) != 0:
-        return Keep(None)
-    options = call.options | {"t_hat_noise_level": noise[..., :1]}
-    return dataclasses.replace(call, options=options).run_stock()
-
-
 def _network(call: Call) -> Any:
     with having_set_allow_tf32(getattr(call.module.configs, "enable_tf32", False)):
         return network.timed(call)
@@ -131,77 +127,64 @@ _MODEL = "protenix.model"
 _CORE = f"{_MODEL}.triangular.layers"
 _TRIANGLE = f"{_MODEL}.triangular.triangular"
 _PRIMITIVES = f"{_MODEL}.modules.primitives"
-_DIFFUSION = f"{_MODEL}.modules.diffusion"
 
-_ATTENTION_PARTS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
-_TRIMUL_PARTS = {
+_ATTENTION_SKIPS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_SKIPS = {
     **dict.fromkeys(("layer_norm_in", "layer_norm_out"), NORM),
     **{f"linear_{name}": LINEAR for name in ("a_p", "a_g", "b_p", "b_g", "g", "z")},
     "sigmoid": SIGMOID,
 }
-_TRANSITION_PARTS = {
+_TRANSITION_SKIPS = {
     "layernorm1": NORM,
     **dict.fromkeys(("linear_no_bias_a", "linear_no_bias_b", "linear_no_bias"), LINEAR),
 }
 _TRIMULS = "TriangleMultiplicationOutgoing", "TriangleMultiplicationIncoming"
-_BLOCK_PARTS = {
-    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Part(_TRIMULS, _TRIMUL_PARTS)),
+_BLOCK_SKIPS = {
+    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Submodule(_TRIMULS, _TRIMUL_SKIPS)),
     **dict.fromkeys(
-        ("tri_att_start", "tri_att_end"), Part(("TriangleAttention",), _ATTENTION_PARTS)
+        ("tri_att_start", "tri_att_end"), Submodule(("TriangleAttention",), _ATTENTION_SKIPS)
     ),
-    "pair_transition": Part(("Transition",), _TRANSITION_PARTS),
+    "pair_transition": Submodule(("Transition",), _TRANSITION_SKIPS),
 }
 
-LAYERS = (
+REPLACEMENTS = (
     *(
-        Layer("attention", Role.ATTENTION, f"{module}.Attention.forward", run, (), attention.GATE)
+        Replacement(
+            "attention", Role.ATTENTION, f"{module}.Attention.forward", run, (), attention.GATE
+        )
         for module, run in ((_CORE, _triangle_core), (_PRIMITIVES, _attention))
     ),
-    Layer(
+    Replacement(
         "triangle attention",
         Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
         (_CORE,),
-        _ATTENTION_PARTS,
+        _ATTENTION_SKIPS,
     ),
-    Layer(
+    Replacement(
         "trimul",
         Role.PAIR,
         f"{_TRIANGLE}.TriangleMultiplicativeUpdate.forward",
         _trimul,
         (_CORE,),
-        _TRIMUL_PARTS,
+        _TRIMUL_SKIPS,
     ),
-    Layer(
+    Replacement(
         "transition",
         Role.PAIR,
         f"{_PRIMITIVES}.Transition.forward",
         _transition,
         (_CORE,),
-        _TRANSITION_PARTS,
+        _TRANSITION_SKIPS,
     ),
-    Layer(
+    Replacement(
         "pair block",
         Role.BLOCK,
         f"{_MODEL}.modules.pairformer.PairformerBlock.forward",
         _block,
         (_CORE, _TRIANGLE, _PRIMITIVES),
-        _BLOCK_PARTS,
+        _BLOCK_SKIPS,
     ),
-    Layer(
-        "diffusion conditioning",
-        Role.SAMPLING,
-        f"{_DIFFUSION}.DiffusionConditioning.forward",
-        _conditioning,
-        (f"{_MODEL}.modules.transformer", _PRIMITIVES),
-    ),
-    *diffusion.layers(
-        f"{_MODEL}.protenix.Protenix.sample_diffusion",
-        f"{_DIFFUSION}.DiffusionModule.forward",
-        lambda call: call.options.get("denoise_net"),
-        ("x_noisy", "t_hat_noise_level"),
-        f"{_MODEL}.generator",
-    ),
-    network.layer(f"{_MODEL}.protenix.Protenix.forward", _network),
+    network.replacement(f"{_MODEL}.protenix.Protenix.forward", _network),
 )

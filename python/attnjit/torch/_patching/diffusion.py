@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from attnjit.torch import _attention, _rescue
-from attnjit.torch._models import origins, structure
-from attnjit.torch._models.layer import Call, Keep, Layer, Role
+from attnjit.torch._patching import origins, structure
+from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._replay.rollout import Rollout
 
 _NAME = "diffusion"
@@ -88,13 +88,13 @@ def _denoise(call: Call, varying: tuple[str, ...]) -> Any:
     return rollout.step(step, inputs, (call.module, fixed))
 
 
-def layers(
+def replacements(
     sampler: str,
     denoiser: str,
     denoiser_of: Callable[[Call], Any],
     varying: tuple[str, ...],
     *reads: str,
-) -> list[Layer]:
+) -> list[Replacement]:
     """`varying` names the denoiser's arguments that change from step to step.
 
     `denoiser_of` finds what a call of the sampler will call in each step. The sampler, which
@@ -104,6 +104,6 @@ def layers(
     sample = functools.partial(_sample, denoiser_of=denoiser_of)
     step = functools.partial(_denoise, varying=varying)
     return [
-        Layer(_NAME, Role.SAMPLING, sampler, sample, modules),
-        Layer(_NAME, Role.SAMPLING, denoiser, step, modules),
+        Replacement(_NAME, Role.SAMPLING, sampler, sample, modules),
+        Replacement(_NAME, Role.SAMPLING, denoiser, step, modules),
     ]

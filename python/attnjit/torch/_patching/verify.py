@@ -13,9 +13,9 @@ from torch.overrides import TorchFunctionMode
 from attnjit import _ledger
 from attnjit.torch import _nested, _rescue
 from attnjit.torch._measure import relative_error, timed
-from attnjit.torch._models import context
-from attnjit.torch._models.context import Kernels
-from attnjit.torch._models.layer import Call, Layer, Role
+from attnjit.torch._patching import context
+from attnjit.torch._patching.context import Kernels
+from attnjit.torch._patching.replacement import Call, Replacement, Role
 from attnjit.torch._precision import float32_precision, full_products
 
 # How much further from full float32 attnjit may be than the model's own layer is, or else than it
@@ -71,7 +71,7 @@ def _in_float32(call: Call, mantissa_bits: int | None = None) -> Any:
         return wide.run_stock(plain=True)
 
 
-def _measure(layer: Layer, call: Call) -> tuple[float, float, float, float]:
+def _measure(replacement: Replacement, call: Call) -> tuple[float, float, float, float]:
     """The error, its bound, and the seconds of the replacement and of the model's own layer."""
     device, reference = call.tensors[0].device, _in_float32(call)
     with context.changed(only_stock=Kernels.OWN):
@@ -80,18 +80,18 @@ def _measure(layer: Layer, call: Call) -> tuple[float, float, float, float]:
     if bits := _MANTISSA_BITS.get(call.precision or float32_precision()):
         bound = max(bound, _TIMES_ASKED * relative_error(_in_float32(call, bits), reference))
     again = call.copy()
-    result, seconds = timed(lambda: layer.run(again), device)
+    result, seconds = timed(lambda: replacement.run(again), device)
     return relative_error(result, reference), bound + _SLACK, seconds, stock_seconds
 
 
-def check(layer: Layer, call: Call) -> None:
+def check(replacement: Replacement, call: Call) -> None:
     """A check that cannot be made, as for a lack of memory, fails. The job goes on."""
     name = str(list(call.tensors[0].shape))
     try:
-        if layer.role is Role.BLOCK:
+        if replacement.role is Role.BLOCK:
             call.copy().run_stock()  # checks its layers, which its replacement does not call
-        figures = _measure(layer, call)
+        figures = _measure(replacement, call)
     except _rescue.FAILURES as error:
         name += f" could not be checked ({_rescue.reason_for(error)})"
         figures = math.nan, math.nan, 0.0, 0.0
-    _ledger.add_check(_ledger.Check(layer.name, name, *figures))
+    _ledger.add_check(_ledger.Check(replacement.part, name, *figures))

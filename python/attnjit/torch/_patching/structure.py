@@ -1,7 +1,7 @@
 """Whether a module is still the layer that a replacement was written for.
 
-A replacement skips the `forward` of a layer's parts, and would so drop whatever a user has done to
-them. Anything may change between two calls, so each call asks again.
+A replacement skips the `forward` of a layer's submodules, and would so drop whatever a user has
+done to them. Anything may change between two calls, so each call asks again.
 """
 
 import dataclasses
@@ -12,25 +12,26 @@ from typing import Any
 from torch import nn
 from torch.nn.modules import module as torch_module
 
-from attnjit.torch._models import known, origins
+from attnjit import _models
+from attnjit.torch._patching import origins
 
-Parts = Mapping[str, "Part"]
+Submodules = Mapping[str, "Submodule"]
 
 
 @dataclasses.dataclass(frozen=True)
-class Part:
+class Submodule:
     """What a submodule may be, if the layer has one of that name."""
 
     classes: tuple[str, ...]
-    parts: Parts = dataclasses.field(default_factory=dict)
+    skips: Submodules = dataclasses.field(default_factory=dict)
     drops: bool = False
     """Whether it is dropout, which does nothing only outside training."""
 
 
-LINEAR = Part(("Linear", "OpenfoldLinear"))
-NORM = Part(("LayerNorm", "OpenFoldLayerNorm", "FusedLayerNorm"))
-SIGMOID = Part(("Sigmoid",))
-SILU = Part(("SiLU",))
+LINEAR = Submodule(("Linear",))
+NORM = Submodule(("LayerNorm",))
+SIGMOID = Submodule(("Sigmoid",))
+SILU = Submodule(("SiLU",))
 
 _GLOBAL_HOOK = "a hook is registered for all modules"
 
@@ -45,12 +46,18 @@ def _is_known(cls: type) -> bool:
     home = cls.__module__
     if not origins.is_library_class(cls, origins.package_of(home)):
         return False
-    return home.startswith("torch.nn.modules.") or known.objection(home) is None
+    return home.startswith("torch.nn.modules.") or _models.source_objection(home) is None
+
+
+def _standard_name(cls: type) -> str:
+    package = origins.package_of(cls.__module__)
+    names = _models.model(package).standard_names if package in _models.PACKAGES else {}
+    return names.get(cls.__name__, cls.__name__)
 
 
 def _class_facts(cls: type, classes: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
     """Why the class cannot be skipped, and the methods that an instance must not override."""
-    if cls.__name__ not in classes or not _is_known(cls):
+    if _standard_name(cls) not in classes or not _is_known(cls):
         return f"it has a {cls.__module__}.{cls.__name__} in place of the model's {classes[0]}", ()
     return _facts_of(origins.reach(cls))
 
@@ -83,30 +90,30 @@ def _hooked(module: Any) -> str | None:
     return None
 
 
-def parts_objection(owner: Any, parts: Parts) -> str | None:
-    if parts and _has_global_hook():
+def skips_objection(owner: Any, skips: Submodules) -> str | None:
+    if skips and _has_global_hook():
         return _GLOBAL_HOOK
-    for name, part in parts.items():
+    for name, submodule in skips.items():
         module = owner._modules.get(name)
         if module is None:
             if getattr(owner, name, None) is not None:
                 return f"its {name} is not a module"
             continue
-        reason, methods = _class_facts(type(module), part.classes)
+        reason, methods = _class_facts(type(module), submodule.classes)
         reason = reason or _hooked(module) or _overridden(module, methods)
-        if reason is None and part.drops and module.training:
+        if reason is None and submodule.drops and module.training:
             reason = "its dropout is switched on"
-        if reason is None and part.parts:
-            reason = parts_objection(module, part.parts)
+        if reason is None and submodule.skips:
+            reason = skips_objection(module, submodule.skips)
         if reason is not None:
             return reason
     return None
 
 
-def objection(module: Any, method: str, stock: Any, parts: Parts) -> str | None:
-    """Why a replacement cannot stand for the method `stock`, which skips these parts."""
+def objection(module: Any, method: str, stock: Any, skips: Submodules) -> str | None:
+    """Why a replacement cannot stand for the method `stock`, which skips these submodules."""
     reason, methods = _owner_facts(type(module), method, stock)
-    return reason or _overridden(module, methods) or parts_objection(module, parts)
+    return reason or _overridden(module, methods) or skips_objection(module, skips)
 
 
 def has_hooks_inside(owner: nn.Module) -> bool:
@@ -114,7 +121,7 @@ def has_hooks_inside(owner: nn.Module) -> bool:
 
 
 def _is_checkpointed(module: nn.Module) -> bool:
-    """fairscale wraps Boltz-1's blocks in a function that, with no gradients, only calls them."""
+    """fairscale may wrap a block in a function that, with no gradients, only calls them."""
     forward = module.__dict__.get("forward")
     if not isinstance(forward, functools.partial) or not forward.args:
         return False

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from attnjit import _ledger
-from attnjit.torch._models.layer import Call, Layer, Role
+from attnjit.torch._patching.replacement import Call, Replacement, Role
 
 
 def _age_of_process() -> float:
@@ -39,5 +39,5 @@ def timed(call: Call) -> Any:
         entries.network_seconds += time.perf_counter() - began
 
 
-def layer(target: str, run: Callable[[Call], Any] = timed) -> Layer:
-    return Layer("network", Role.NETWORK, target, run)
+def replacement(target: str, run: Callable[[Call], Any] = timed) -> Replacement:
+    return Replacement("network", Role.NETWORK, target, run)

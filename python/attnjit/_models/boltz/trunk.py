@@ -1,15 +1,23 @@
-"""The layers of Boltz-2 and Boltz-1 on attnjit."""
+"""The trunk of Boltz-2 and Boltz-1 on attnjit."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnjit.torch._models import attention, diffusion, network, pair
-from attnjit.torch._models.layer import Call, Keep, Layer, Role
-from attnjit.torch._models.pair import Fused
-from attnjit.torch._models.structure import LINEAR, NORM, SILU, Part
+from attnjit.torch._patching import attention, network, pair
+from attnjit.torch._patching.pair import Fused
+from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
+from attnjit.torch._patching.structure import LINEAR, NORM, SILU, Submodule
+
+
+def with_usable_kernels(options: Options, can_run: Callable[[str], bool]) -> Options:
+    if can_run("cuequivariance"):
+        return options
+    flags = "use_kernels", "use_cuequiv_mul", "use_cuequiv_attn"
+    return options | {flag: False for flag in flags if flag in options}
 
 
 def _triangle_core(call: Call) -> Any:
@@ -119,24 +127,24 @@ _TRIMUL = f"{_LAYERS}.triangular_mult"
 _TRANSITION = f"{_LAYERS}.transition"
 _IN_A_BLOCK = _CORE, _TRIANGLE, _TRIMUL, _TRANSITION, f"{_LAYERS}.dropout"
 
-_ATTENTION_PARTS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
-_TRIMUL_PARTS = {
+_ATTENTION_SKIPS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_SKIPS = {
     **dict.fromkeys(("norm_in", "norm_out"), NORM),
     **dict.fromkeys(("p_in", "g_in", "p_out", "g_out"), LINEAR),
 }
-_TRANSITION_PARTS = {"norm": NORM, "fc1": LINEAR, "fc2": LINEAR, "fc3": LINEAR, "silu": SILU}
-_BLOCK_PARTS = {
-    "tri_mul_out": Part(("TriangleMultiplicationOutgoing",), _TRIMUL_PARTS),
-    "tri_mul_in": Part(("TriangleMultiplicationIncoming",), _TRIMUL_PARTS),
+_TRANSITION_SKIPS = {"norm": NORM, "fc1": LINEAR, "fc2": LINEAR, "fc3": LINEAR, "silu": SILU}
+_BLOCK_SKIPS = {
+    "tri_mul_out": Submodule(("TriangleMultiplicationOutgoing",), _TRIMUL_SKIPS),
+    "tri_mul_in": Submodule(("TriangleMultiplicationIncoming",), _TRIMUL_SKIPS),
     **dict.fromkeys(
         ("tri_att_start", "tri_att_end"),
-        Part(("TriangleAttention", "TriangleAttentionEndingNode"), _ATTENTION_PARTS),
+        Submodule(("TriangleAttention", "TriangleAttentionEndingNode"), _ATTENTION_SKIPS),
     ),
-    "transition_z": Part(("Transition",), _TRANSITION_PARTS),
+    "transition_z": Submodule(("Transition",), _TRANSITION_SKIPS),
 }
 
-LAYERS = (
-    Layer(
+REPLACEMENTS = (
+    Replacement(
         "attention",
         Role.ATTENTION,
         f"{_CORE}.Attention.forward",
@@ -145,55 +153,47 @@ LAYERS = (
         attention.GATE,
     ),
     *(
-        Layer("attention", Role.ATTENTION, f"{_LAYERS}.{module}.AttentionPairBias.forward", run)
+        Replacement(
+            "attention", Role.ATTENTION, f"{_LAYERS}.{module}.AttentionPairBias.forward", run
+        )
         for module, run in (("attentionv2", _attention_v2), ("attention", _attention_v1))
     ),
-    Layer(
+    Replacement(
         "triangle attention",
         Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
         (_CORE,),
-        _ATTENTION_PARTS,
+        _ATTENTION_SKIPS,
     ),
     *(
-        Layer(
+        Replacement(
             "trimul",
             Role.PAIR,
             f"{_TRIMUL}.TriangleMultiplication{direction}.forward",
             functools.partial(_trimul, incoming=direction == "Incoming"),
-            parts=_TRIMUL_PARTS,
+            skips=_TRIMUL_SKIPS,
         )
         for direction in ("Outgoing", "Incoming")
     ),
-    Layer(
+    Replacement(
         "transition",
         Role.PAIR,
         f"{_TRANSITION}.Transition.forward",
         _transition,
-        parts=_TRANSITION_PARTS,
+        skips=_TRANSITION_SKIPS,
     ),
     *(
-        Layer(
+        Replacement(
             "pair block",
             Role.BLOCK,
             f"{_LAYERS}.pairformer.{name}.forward",
             run,
             _IN_A_BLOCK,
-            _BLOCK_PARTS,
+            _BLOCK_SKIPS,
         )
         for name, run in (("PairformerLayer", _block), ("PairformerNoSeqLayer", _pair_block))
     ),
-    *(
-        layer
-        for module in ("boltz.model.modules.diffusionv2", "boltz.model.modules.diffusion")
-        for layer in diffusion.layers(
-            f"{module}.AtomDiffusion.sample",
-            f"{module}.DiffusionModule.forward",
-            lambda call: call.module.score_model,
-            ("r_noisy", "times"),
-        )
-    ),
-    network.layer("boltz.model.models.boltz2.Boltz2.forward"),
-    network.layer("boltz.model.models.boltz1.Boltz1.forward"),
+    network.replacement("boltz.model.models.boltz2.Boltz2.forward"),
+    network.replacement("boltz.model.models.boltz1.Boltz1.forward"),
 )

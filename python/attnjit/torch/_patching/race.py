@@ -14,9 +14,9 @@ from torch import Tensor
 
 from attnjit import _ledger
 from attnjit.torch import _measure, _rescue
-from attnjit.torch._models import context, structure
-from attnjit.torch._models.context import Kernels
-from attnjit.torch._models.layer import Call, Layer, Role
+from attnjit.torch._patching import context, structure
+from attnjit.torch._patching.context import Kernels
+from attnjit.torch._patching.replacement import Call, Replacement, Role
 
 _SHORTEST_SECONDS = 5e-4  # a shorter call shows the host's speed, and not the kernels'
 _FAR_AHEAD = 3.0
@@ -31,7 +31,7 @@ class Outcome(enum.Enum):
     """Of a block, which leaves the rest of the race to its layers."""
 
 
-def _sample(layer: Layer, call: Call) -> tuple[Call, float]:
+def _sample(replacement: Replacement, call: Call) -> tuple[Call, float]:
     """A pair layer's call on its first tokens, and the whole call's size over that one's."""
 
     def cut(name: str, value: object) -> object:
@@ -41,7 +41,11 @@ def _sample(layer: Layer, call: Call) -> tuple[Call, float]:
         return value[(slice(_SAMPLE_TOKENS),) * lengths]
 
     whole = max(call.tensors, key=Tensor.numel)
-    if layer.role is Role.ATTENTION or whole.ndim < 3 or min(whole.shape[-3:-1]) <= _SAMPLE_TOKENS:
+    if (
+        replacement.role is Role.ATTENTION
+        or whole.ndim < 3
+        or min(whole.shape[-3:-1]) <= _SAMPLE_TOKENS
+    ):
         return call, 1.0
     part = dataclasses.replace(call, options={n: cut(n, v) for n, v in call.options.items()})
     return part, whole.numel() / max(map(Tensor.numel, part.tensors))
@@ -69,26 +73,26 @@ def can_run(call: Call) -> bool:
     return not structure.has_hooks_inside(call.module)
 
 
-def run(layer: Layer, call: Call) -> Outcome:
+def run(replacement: Replacement, call: Call) -> Outcome:
     first = call.tensors[0]
 
     def ours() -> Any:
-        return functools.partial(layer.run, call.copy())
+        return functools.partial(replacement.run, call.copy())
 
     seconds = _measure.best_time(ours, first.device, _SHORTEST_SECONDS)
     if seconds < _SHORTEST_SECONDS:
         return Outcome.UNDECIDED
 
     def note(stock_seconds: float, rival: str) -> None:
-        race = _ledger.Race(layer.name, str(list(first.shape)), seconds, stock_seconds, rival)
+        race = _ledger.Race(replacement.part, str(list(first.shape)), seconds, stock_seconds, rival)
         _ledger.entries.races.append(race)
 
-    sample, scale = _sample(layer, call)
+    sample, scale = _sample(replacement, call)
     plain_seconds = _own_seconds(sample, Kernels.PLAIN)
     if plain_seconds is not None and plain_seconds * scale > _FAR_AHEAD * seconds:
         note(plain_seconds * scale, "plain PyTorch" + (", scaled up" if scale > 1 else ""))
         return Outcome.STAYS
-    if layer.role is Role.BLOCK:
+    if replacement.role is Role.BLOCK:
         return Outcome.CLOSE
     own_seconds = _own_seconds(call, Kernels.OWN)
     if own_seconds is None:

@@ -1,4 +1,4 @@
-"""How a model's module describes a method that it replaces."""
+"""How a model's folder describes a method that it replaces."""
 
 import dataclasses
 import enum
@@ -11,24 +11,28 @@ from torch import Tensor
 
 from attnjit._library import Precision
 from attnjit.torch import _nested
-from attnjit.torch._models.structure import Parts
+from attnjit.torch._patching.structure import Submodules
 
 Options = dict[str, Any]
 
-# The flags by which OpenFold3 and Boltz ask for other packages' kernels.
-_CUEQUIVARIANCE_FLAGS = (
-    "use_cueq_triangle_kernels",
-    "use_kernels",
-    "use_cuequiv_mul",
-    "use_cuequiv_attn",
-)
-_TRITON_FLAG = "use_triton_triangle_kernels"
-_DEEPSPEED_FLAG = "use_deepspeed_evo_attention"
-_KERNEL_NAMES = "triangle_attention", "triangle_multiplicative"  # in which Protenix names a package
+KernelChoice = Callable[[Options, Callable[[str], bool]], Options]
+"""Gives a call's options with the kernels switched off that the second argument refuses.
 
-# Protenix installs cuEquivariance's wheel on ROCm too, where it cannot run.
+That takes the name of a package of kernels, such as "cuequivariance" or "triton".
+"""
+
 _HAS_CUEQUIVARIANCE = importlib.util.find_spec("cuequivariance_ops_torch") is not None
 _HAS_TRITON = importlib.util.find_spec("triton") is not None
+
+
+def _can_run(kernels: str) -> bool:
+    if kernels == "cuequivariance":  # a model may install its wheel on ROCm too
+        return _HAS_CUEQUIVARIANCE and not torch.version.hip
+    return _HAS_TRITON or kernels != "triton"
+
+
+def _refuse(_: str) -> bool:
+    return False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,6 +42,7 @@ class Settings:
     precision: Precision | None
     verify: bool
     keep: frozenset[str]
+    with_usable_kernels: KernelChoice
 
 
 @dataclasses.dataclass(frozen=True)
@@ -83,21 +88,7 @@ class Call:
 
         With `plain`, it gets PyTorch's alone.
         """
-        no_cuequivariance = plain or bool(torch.version.hip) or not _HAS_CUEQUIVARIANCE
-        options = dict(self.options)
-        for name, value in self.options.items():
-            if name in _KERNEL_NAMES:
-                if plain or (no_cuequivariance and value == "cuequivariance"):
-                    options[name] = "torch"
-            elif name in _CUEQUIVARIANCE_FLAGS:
-                options[name] = value and not no_cuequivariance
-            elif name == _TRITON_FLAG:
-                options[name] = value and _HAS_TRITON and not plain
-            elif name == _DEEPSPEED_FLAG:
-                options[name] = value and not plain
-        asked = self.options.get("use_cueq_triangle_kernels")
-        if asked and no_cuequivariance and "_add_with_inplace" in options:
-            options["inplace_safe"] = False  # that kernel returns the bare update regardless
+        options = self.settings.with_usable_kernels(self.options, _refuse if plain else _can_run)
         return self.stock(self.module, **options)
 
 
@@ -114,8 +105,8 @@ class Role(enum.Enum):
 
 
 @dataclasses.dataclass(frozen=True)
-class Layer:
-    name: str
+class Replacement:
+    part: str
     """What reports call it: one of attnjit._parts.PARTS."""
     role: Role
     target: str
@@ -124,7 +115,7 @@ class Layer:
     """Returns the method's result, or `Keep` before it has changed anything."""
     reads: tuple[str, ...] = ()
     """The modules, beside the target's, whose code `run` stands in for."""
-    parts: Parts = dataclasses.field(default_factory=dict)
+    skips: Submodules = dataclasses.field(default_factory=dict)
     """The submodules that `run` does not call as the method does."""
 
     @property

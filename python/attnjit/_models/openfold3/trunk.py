@@ -1,15 +1,29 @@
-"""OpenFold3's layers on attnjit."""
+"""OpenFold3's trunk on attnjit."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._models import attention, diffusion, network, pair
-from attnjit.torch._models.layer import Call, Keep, Layer, Role
-from attnjit.torch._models.pair import Fused
-from attnjit.torch._models.structure import LINEAR, NORM, SIGMOID, SILU, Part
+from attnjit.torch._patching import attention, network, pair
+from attnjit.torch._patching.pair import Fused
+from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
+from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, SILU, Submodule
+
+_KERNEL_FLAGS = {
+    "use_cueq_triangle_kernels": "cuequivariance",
+    "use_triton_triangle_kernels": "triton",
+    "use_deepspeed_evo_attention": "deepspeed",
+}
+
+
+def with_usable_kernels(options: Options, can_run: Callable[[str], bool]) -> Options:
+    off = {f: False for f, name in _KERNEL_FLAGS.items() if options.get(f) and not can_run(name)}
+    if "use_cueq_triangle_kernels" in off and "_add_with_inplace" in options:
+        off["inplace_safe"] = False  # that kernel returns the bare update regardless
+    return options | off
 
 
 def _attention(call: Call) -> Any:
@@ -113,12 +127,11 @@ _ATTENTION = f"{_MODEL}.primitives.attention"
 _TRIANGLE = f"{_MODEL}.layers.triangular_attention"
 _TRIMUL = f"{_MODEL}.layers.triangular_multiplicative_update"
 _TRANSITION = f"{_MODEL}.layers.transition"
-_DIFFUSION = f"{_MODEL}.structure.diffusion_module"
 _PRIMITIVES = tuple(
     f"{_MODEL}.primitives.{name}" for name in ("linear", "normalization", "activations")
 )
 
-_ADAPTIVE_NORM = Part(
+_ADAPTIVE_NORM = Submodule(
     ("AdaLN",),
     {
         **dict.fromkeys(("layer_norm_a", "layer_norm_s"), NORM),
@@ -126,20 +139,20 @@ _ADAPTIVE_NORM = Part(
         "sigmoid": SIGMOID,
     },
 )
-_ATOM_PARTS = {
+_ATOM_SKIPS = {
     **dict.fromkeys(("layer_norm_a_q", "layer_norm_a_k"), _ADAPTIVE_NORM),
     "mha": attention.WHOLE,
     "sigmoid": SIGMOID,
 }
-_ATTENTION_PARTS = {"layer_norm": NORM, "linear_z": LINEAR, "mha": attention.WHOLE}
-_TRIMUL_PARTS = {
+_ATTENTION_SKIPS = {"layer_norm": NORM, "linear_z": LINEAR, "mha": attention.WHOLE}
+_TRIMUL_SKIPS = {
     **dict.fromkeys(("layer_norm_in", "layer_norm_out"), NORM),
     **{f"linear_{n}": LINEAR for n in ("a_p", "a_g", "b_p", "b_g", "ab_p", "ab_g", "g", "z")},
     "sigmoid": SIGMOID,
 }
-_TRANSITION_PARTS = {
+_TRANSITION_SKIPS = {
     "layer_norm": NORM,
-    "swiglu": Part(("SwiGLU",), {"linear_a": LINEAR, "linear_b": LINEAR, "swish": SILU}),
+    "swiglu": Submodule(("SwiGLU",), {"linear_a": LINEAR, "linear_b": LINEAR, "swish": SILU}),
     "linear_out": LINEAR,
 }
 _TRIMULS = tuple(
@@ -147,17 +160,17 @@ _TRIMULS = tuple(
     for weights in ("", "Fused")
     for direction in ("Outgoing", "Incoming")
 )
-_BLOCK_PARTS = {
-    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Part(_TRIMULS, _TRIMUL_PARTS)),
+_BLOCK_SKIPS = {
+    **dict.fromkeys(("tri_mul_out", "tri_mul_in"), Submodule(_TRIMULS, _TRIMUL_SKIPS)),
     **dict.fromkeys(
-        ("tri_att_start", "tri_att_end"), Part(("TriangleAttention",), _ATTENTION_PARTS)
+        ("tri_att_start", "tri_att_end"), Submodule(("TriangleAttention",), _ATTENTION_SKIPS)
     ),
-    "pair_transition": Part(("SwiGLUTransition",), _TRANSITION_PARTS),
-    "ps_dropout_row_layer": Part(("DropoutRowwise",), drops=True),
+    "pair_transition": Submodule(("SwiGLUTransition",), _TRANSITION_SKIPS),
+    "ps_dropout_row_layer": Submodule(("DropoutRowwise",), drops=True),
 }
 
-LAYERS = (
-    Layer(
+REPLACEMENTS = (
+    Replacement(
         "attention",
         Role.ATTENTION,
         f"{_ATTENTION}.Attention.forward",
@@ -165,47 +178,43 @@ LAYERS = (
         (),
         attention.GATE,
     ),
-    Layer(
+    Replacement(
         "atom attention",
         Role.ATTENTION,
         f"{_MODEL}.layers.attention_pair_bias.CrossAttentionPairBias.forward",
         _atom_attention,
         (_ATTENTION, "openfold3.core.utils.atom_attention_block_utils", *_PRIMITIVES),
-        _ATOM_PARTS,
+        _ATOM_SKIPS,
     ),
-    Layer(
+    Replacement(
         "triangle attention",
         Role.PAIR,
         f"{_TRIANGLE}.TriangleAttention.forward",
         _triangle_attention,
         (_ATTENTION, *_PRIMITIVES),
-        _ATTENTION_PARTS,
+        _ATTENTION_SKIPS,
     ),
     *(
-        Layer("trimul", Role.PAIR, f"{_TRIMUL}.{name}.forward", _trimul, _PRIMITIVES, _TRIMUL_PARTS)
+        Replacement(
+            "trimul", Role.PAIR, f"{_TRIMUL}.{name}.forward", _trimul, _PRIMITIVES, _TRIMUL_SKIPS
+        )
         for name in ("TriangleMultiplicativeUpdate", "FusedTriangleMultiplicativeUpdate")
     ),
-    Layer(
+    Replacement(
         "transition",
         Role.PAIR,
         f"{_TRANSITION}.SwiGLUTransition.forward",
         _transition,
         _PRIMITIVES,
-        _TRANSITION_PARTS,
+        _TRANSITION_SKIPS,
     ),
-    Layer(
+    Replacement(
         "pair block",
         Role.BLOCK,
         f"{_MODEL}.latent.base_blocks.PairBlock.forward",
         _block,
         (_ATTENTION, _TRIANGLE, _TRIMUL, _TRANSITION, *_PRIMITIVES),
-        _BLOCK_PARTS,
+        _BLOCK_SKIPS,
     ),
-    *diffusion.layers(
-        f"{_DIFFUSION}.SampleDiffusion.forward",
-        f"{_DIFFUSION}.DiffusionModule.forward",
-        lambda call: call.module.diffusion_module,
-        ("xl_noisy", "t"),
-    ),
-    network.layer("openfold3.projects.of3_all_atom.model.OpenFold3.forward"),
+    network.replacement("openfold3.projects.of3_all_atom.model.OpenFold3.forward"),
 )

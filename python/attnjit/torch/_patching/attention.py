@@ -1,4 +1,4 @@
-"""The gated attention layer that the three models share, around attnjit's kernel."""
+"""The gated attention layer that the models share, around attnjit's kernel."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,15 +8,15 @@ from torch import Tensor
 
 from attnjit._library import Precision
 from attnjit.torch import _attention
-from attnjit.torch._models.layer import Call, Keep
-from attnjit.torch._models.structure import LINEAR, SIGMOID, Part
+from attnjit.torch._patching.replacement import Call, Keep
+from attnjit.torch._patching.structure import LINEAR, SIGMOID, Submodule
 from attnjit.torch._precision import matmul_precision
 
 _MAX_HEAD_DIM = 128
 
-# The parts of OpenFold's `Attention` that its replacement skips, and those that a fused layer does.
+# What the replacement of OpenFold's `Attention` skips, and what a fused layer skips of it.
 GATE = {"sigmoid": SIGMOID}
-WHOLE = Part(("Attention",), GATE | {f"linear_{name}": LINEAR for name in "qkvgo"})
+WHOLE = Submodule(("Attention",), GATE | {f"linear_{name}": LINEAR for name in "qkvgo"})
 
 
 def objection(x: Tensor, head_dim: int) -> Keep | None:

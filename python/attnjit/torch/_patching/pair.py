@@ -9,7 +9,7 @@ from torch import Tensor
 
 from attnjit._library import Precision
 from attnjit.torch import _attention, _launch, _pair
-from attnjit.torch._models.layer import Call, Keep
+from attnjit.torch._patching.replacement import Call, Keep
 
 _MAX_HEADS = 16
 _MAX_HIDDEN = 2048
@@ -20,7 +20,7 @@ class Fused:
     """One module's weights and options, in the order that its kernels take them."""
 
     module: Any
-    layer: str
+    operation: str
     weights: Sequence[Tensor | None]
     eps: float
     options: tuple[float, ...] = ()
@@ -28,12 +28,12 @@ class Fused:
     def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
         values = self.eps, residual, *self.options
         rescue = torch.compiler.is_compiling()
-        return _pair.fused(self.layer, x, mask, self.weights, values, in_place, rescue)
+        return _pair.fused(self.operation, x, mask, self.weights, values, in_place, rescue)
 
 
 def _inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
     if any(part is None for part in (*linears, *norms)):
-        return Keep("a part of it is missing")
+        return Keep("a submodule of it is missing")
     if any(m.bias is not None or m.__dict__.get("precision") is not None for m in linears):
         return Keep("a projection has a bias or a precision of its own")
     return None
@@ -99,7 +99,7 @@ def fit(
         return Keep("it is not on a GPU")
     if x.shape[-1] not in _pair.WIDTHS:
         return Keep(f"it has {x.shape[-1]} channels")
-    shaped = x.ndim <= 5 and (layer.layer == "transition" or x.shape[-2] == x.shape[-3])
+    shaped = x.ndim <= 5 and (layer.operation == "transition" or x.shape[-2] == x.shape[-3])
     if shaped and mask is not None:
         sizes = zip(reversed(mask.shape), reversed(x.shape[:-1]), strict=False)
         shaped = mask.ndim < x.ndim and all(own in (1, size) for own, size in sizes)
@@ -147,7 +147,7 @@ def block(
     if len(fused) != len(fitted):
         return Keep(None)
     for layer in fused:
-        masked = mask_transition or layer.layer != "transition"
+        masked = mask_transition or layer.operation != "transition"
         z = layer.run(z, mask if masked else None, residual=True, in_place=in_place)
         in_place = True
         # A layer that fails has written nothing, so the model's own code can go on from here.

@@ -1,0 +1,63 @@
+"""All that is known of each model, in a folder with the name of its package.
+
+Nothing else lists the models. docs/internals/patching.md says what a folder holds.
+"""
+
+import dataclasses
+import functools
+import hashlib
+import importlib
+import pkgutil
+from collections.abc import Mapping
+from pathlib import Path
+from types import ModuleType
+
+PACKAGES = tuple(folder.name for folder in pkgutil.iter_modules(__path__))
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The `MODEL` of a folder's `__init__.py`, which imports neither PyTorch nor the package."""
+
+    title: str
+    versions: str
+    """Those that the folder was written against, as a message names them."""
+    triggers: tuple[str, ...]
+    """Modules that define a whole network. Once one is imported, so can all the layers be."""
+    digests: Mapping[str, str]
+    """For each module, the first 12 digits of its file's SHA-256 in each of the versions.
+
+    Before adding one, read the file's changes beside the folder, and run the tests on that version.
+    """
+    environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """Defaults that the package reads when it is imported."""
+    standard_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """PyTorch's name for each class of the package that is a standard layer under another name."""
+
+    def knows(self, module: str, path: Path) -> bool:
+        """Whether the file is that module, as one of the versions has it."""
+        known = self.digests.get(module, "").split()
+        return path.is_file() and hashlib.sha256(path.read_bytes()).hexdigest()[:12] in known
+
+
+@functools.cache
+def model(package: str) -> Model:
+    found: Model = importlib.import_module(f"{__name__}.{package}").MODEL
+    return found
+
+
+def module(package: str, name: str) -> ModuleType:
+    """One of a model's folder, such as `trunk`."""
+    return importlib.import_module(f"{__name__}.{package}.{name}")
+
+
+def source_objection(*modules: str) -> str | None:
+    """Names the first of these modules that is missing, or not as its model's folder knows it."""
+    for name in modules:
+        package, *path = name.split(".")
+        if package not in PACKAGES:
+            return f"{name} is no part of a model"
+        file = Path(importlib.import_module(package).__path__[0], *path).with_suffix(".py")
+        if not model(package).knows(name, file):
+            return f"its {'/'.join(path)}.py is not that of {package} {model(package).versions}"
+    return None

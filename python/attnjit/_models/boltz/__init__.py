@@ -1,0 +1,25 @@
+"""Boltz-2 and Boltz-1."""
+
+from attnjit._models import Model
+
+_DIGESTS = {
+    "boltz.main": "b5ded4dac155",
+    "boltz.model.layers.attention": "ae47793d3228",
+    "boltz.model.layers.attentionv2": "ae9bbc1eeb56",
+    "boltz.model.layers.dropout": "cb22161a9683",
+    "boltz.model.layers.initialize": "2a72bdb547c6",
+    "boltz.model.layers.pairformer": "794efe764892",
+    "boltz.model.layers.transition": "cc50a51a6aa6",
+    "boltz.model.layers.triangular_attention.attention": "deaaa0c28d28",
+    "boltz.model.layers.triangular_attention.primitives": "d7245ffe8eef",
+    "boltz.model.layers.triangular_mult": "458319d62723",
+    "boltz.model.modules.diffusion": "61d13ffd2314",
+    "boltz.model.modules.diffusionv2": "9eacc8cf7dae",
+}
+
+MODEL = Model(
+    title="Boltz",
+    versions="2.2.1",
+    triggers=("boltz.model.models.boltz1", "boltz.model.models.boltz2"),
+    digests=_DIGESTS,
+)
