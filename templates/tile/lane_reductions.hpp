@@ -17,6 +17,14 @@ struct Max {
 DEVICE float sum_across_row(float x) { return across_row(x, Sum{}); }
 DEVICE float max_across_row(float x) { return across_row(x, Max{}); }
 
-// Over all kWaveSize lanes.
-DEVICE float wave_sum(float x) { return across_row(across_column(x, Sum{}), Sum{}); }
-DEVICE float wave_max(float x) { return across_row(across_column(x, Max{}), Max{}); }
+// Over the whole wave, or over each kLanes neighbouring lanes of it, a power of two.
+template <int kLanes = kWaveSize>
+DEVICE float wave_sum(float x) {
+  static_assert(kWaveSize % kLanes == 0);
+  return across_lanes<kLanes>(x, Sum{});
+}
+template <int kLanes = kWaveSize>
+DEVICE float wave_max(float x) {
+  static_assert(kWaveSize % kLanes == 0);
+  return across_lanes<kLanes>(x, Max{});
+}

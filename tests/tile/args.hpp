@@ -25,6 +25,9 @@ enum class Kernel {
   kColumnMax,
   kWaveSum,
   kWaveMax,
+  kSumOf8Lanes,
+  kSumOf16Lanes,
+  kSumOf32Lanes,
   kStandardise,
 };
 

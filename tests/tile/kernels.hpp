@@ -129,10 +129,11 @@ DEVICE void reduce_columns(const Args& args) {
 }
 
 // A wave takes whole rows, of one column for each lane.
-DEVICE void reduce_by_waves(const Args& args, float (*reduce)(float)) {
+template <float (*kReduce)(float)>
+DEVICE void reduce_by_waves(const Args& args) {
   for (int row = wave_index(); row < args.a.rows; row += kWarpgroupWaves) {
     const float x = static_cast<float*>(args.a.data)[row * args.a.row_stride + lane_index()];
-    static_cast<float*>(args.out.data)[row * args.out.row_stride + lane_index()] = reduce(x);
+    static_cast<float*>(args.out.data)[row * args.out.row_stride + lane_index()] = kReduce(x);
   }
 }
 
@@ -188,9 +189,15 @@ DEVICE void run_kernel(const Args& args) {
     case Kernel::kColumnMax:
       return reduce_columns<Max>(args);
     case Kernel::kWaveSum:
-      return reduce_by_waves(args, wave_sum);
+      return reduce_by_waves<wave_sum>(args);
     case Kernel::kWaveMax:
-      return reduce_by_waves(args, wave_max);
+      return reduce_by_waves<wave_max>(args);
+    case Kernel::kSumOf8Lanes:
+      return reduce_by_waves<wave_sum<8>>(args);
+    case Kernel::kSumOf16Lanes:
+      return reduce_by_waves<wave_sum<16>>(args);
+    case Kernel::kSumOf32Lanes:
+      return reduce_by_waves<wave_sum<32>>(args);
     case Kernel::kStandardise:
       return standardise(args);
   }

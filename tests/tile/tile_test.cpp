@@ -87,6 +87,15 @@ void check_rows(const Block& block, Kernel kernel, Op op, int columns) {
   out.require([&](int r, int) { return fold(op, 0, columns, [&](int c) { return a(r, c); }); });
 }
 
+void check_lanes(const Block& block, Kernel kernel, int lanes) {
+  HostMatrix a = negative_integers(3, block.wave_size()), out(kF32, a.rows, a.columns);
+  block.run(kernel, a, out);
+  out.require([&](int r, int lane) {
+    const int first = lane - lane % lanes;
+    return fold(std::plus(), first, first + lanes, [&](int c) { return a(r, c); });
+  });
+}
+
 // Each wave has results of its own.
 template <typename Op>
 void check_columns(const Block& block, Kernel kernel, Op op) {
@@ -149,6 +158,11 @@ void check_library(const char* target) {
   SECTION("every lane gets the wave's sum and maximum") {
     check_rows(block, Kernel::kWaveSum, std::plus(), block.wave_size());
     check_rows(block, Kernel::kWaveMax, larger, block.wave_size());
+  }
+  SECTION("neighbouring lanes can have a sum of their own") {
+    check_lanes(block, Kernel::kSumOf8Lanes, 8);
+    check_lanes(block, Kernel::kSumOf16Lanes, 16);
+    check_lanes(block, Kernel::kSumOf32Lanes, 32);
   }
   SECTION("rows are standardised, whatever their mean") { check_standardise(block); }
 }

@@ -28,19 +28,25 @@ DEVICE int vector_slot(int position) { return position; }
 DEVICE int vector_start(int lane) { return lane / kMmaM * 8; }
 DEVICE int vector_index(int element) { return element % 8; }
 
-// Combines x over the lanes that have elements of one row, or of one column.
+// Combines x over the lanes that have elements of one row.
 template <typename Op>
 DEVICE float across_row(float x, Op op) {
   return op(x, as_float(other_half(as_bits(x))));
 }
+
+// The same over each kLanes neighbouring lanes, and over those that have elements of one column.
+template <int kLanes, typename Op>
+DEVICE float across_lanes(float x, Op op) {
+  if constexpr (kLanes >= 2) x = op(x, from_xor_lane<1>(x));
+  if constexpr (kLanes >= 4) x = op(x, from_xor_lane<2>(x));
+  if constexpr (kLanes >= 8) x = op(x, from_xor_lane<7>(x));
+  if constexpr (kLanes >= 16) x = op(x, from_xor_lane<15>(x));
+  if constexpr (kLanes >= 32 && kWaveSize == 64) x = op(x, from_xor_lane<16>(x));
+  return kLanes == kWaveSize ? across_row(x, op) : x;
+}
 template <typename Op>
 DEVICE float across_column(float x, Op op) {
-  x = op(x, from_xor_lane<1>(x));
-  x = op(x, from_xor_lane<2>(x));
-  x = op(x, from_xor_lane<7>(x));
-  x = op(x, from_xor_lane<15>(x));
-  if constexpr (kMmaM == 32) x = op(x, from_xor_lane<16>(x));
-  return x;
+  return across_lanes<kMmaM>(x, op);
 }
 
 // x * factor + offset, with those of each owned position. CDNA does two at a time.

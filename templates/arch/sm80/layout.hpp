@@ -35,11 +35,18 @@ DEVICE int vector_slot(int p) { return (p & ~14) | (p & 6) << 1 | (p & 8) >> 2; 
 DEVICE int vector_start(int lane) { return lane % 4 * 4; }
 DEVICE int vector_index(int element) { return element / 4 * 2 + element % 2; }
 
-// Combines x over the lanes that have elements of one row, or of one column.
+// Combines x over each kLanes neighbouring lanes.
+template <int kLanes, typename Op>
+DEVICE float across_lanes(float x, Op op) {
+#pragma unroll
+  for (int mask = 1; mask < kLanes; mask *= 2) x = op(x, shuffle_xor(x, mask));
+  return x;
+}
+
+// The same over the lanes that have elements of one row, or of one column.
 template <typename Op>
 DEVICE float across_row(float x, Op op) {
-  x = op(x, shuffle_xor(x, 1));
-  return op(x, shuffle_xor(x, 2));
+  return across_lanes<4>(x, op);
 }
 template <typename Op>
 DEVICE float across_column(float x, Op op) {
