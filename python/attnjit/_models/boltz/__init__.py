@@ -15,6 +15,11 @@ _DIGESTS = {
     "boltz.model.layers.triangular_mult": "458319d62723",
     "boltz.model.modules.diffusion": "61d13ffd2314",
     "boltz.model.modules.diffusionv2": "9eacc8cf7dae",
+    "boltz.model.modules.encoders": "cc3aecc74a80",
+    "boltz.model.modules.encodersv2": "2938af172526",
+    "boltz.model.modules.transformers": "2e427fb49401",
+    "boltz.model.modules.transformersv2": "4fbecbe835ec",
+    "boltz.model.modules.utils": "9752c1ad8254",
 }
 
 MODEL = Model(

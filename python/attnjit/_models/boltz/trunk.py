@@ -132,7 +132,7 @@ _TRIMUL_SKIPS = {
     **dict.fromkeys(("norm_in", "norm_out"), NORM),
     **dict.fromkeys(("p_in", "g_in", "p_out", "g_out"), LINEAR),
 }
-_TRANSITION_SKIPS = {"norm": NORM, "fc1": LINEAR, "fc2": LINEAR, "fc3": LINEAR, "silu": SILU}
+TRANSITION_SKIPS = {"norm": NORM, "fc1": LINEAR, "fc2": LINEAR, "fc3": LINEAR, "silu": SILU}
 _BLOCK_SKIPS = {
     "tri_mul_out": Submodule(("TriangleMultiplicationOutgoing",), _TRIMUL_SKIPS),
     "tri_mul_in": Submodule(("TriangleMultiplicationIncoming",), _TRIMUL_SKIPS),
@@ -140,7 +140,7 @@ _BLOCK_SKIPS = {
         ("tri_att_start", "tri_att_end"),
         Submodule(("TriangleAttention", "TriangleAttentionEndingNode"), _ATTENTION_SKIPS),
     ),
-    "transition_z": Submodule(("Transition",), _TRANSITION_SKIPS),
+    "transition_z": Submodule(("Transition",), TRANSITION_SKIPS),
 }
 
 REPLACEMENTS = (
@@ -181,7 +181,7 @@ REPLACEMENTS = (
         Role.PAIR,
         f"{_TRANSITION}.Transition.forward",
         _transition,
-        skips=_TRANSITION_SKIPS,
+        skips=TRANSITION_SKIPS,
     ),
     *(
         Replacement(

@@ -4,8 +4,12 @@ from attnjit._models import Model
 
 _DIGESTS = {
     "openfold3.core.data.framework.data_module": "3837e0e666a1 09bb8da362b5",
+    "openfold3.core.model.feature_embedders.input_embedders": "b34252a1deb9 bfc601bc2399",
     "openfold3.core.model.latent.base_blocks": "f0efbb7bf88d 2b65093dd223",
     "openfold3.core.model.layers.attention_pair_bias": "a7622c8a315e",
+    "openfold3.core.model.layers.diffusion_conditioning": "5bf5170d836c",
+    "openfold3.core.model.layers.diffusion_transformer": "a2f1abff3c59",
+    "openfold3.core.model.layers.sequence_local_atom_attention": "3757d143e741 e078e02ff210",
     "openfold3.core.model.layers.transition": "5bada6d9ac0a",
     "openfold3.core.model.layers.triangular_attention": "7827662d7039",
     "openfold3.core.model.layers.triangular_multiplicative_update": "612caf7abd07 3bda22f9899f",
@@ -17,6 +21,7 @@ _DIGESTS = {
     "openfold3.core.model.structure.diffusion_module": "3b5ed9fb090d",
     "openfold3.core.runners.writer": "0aa128e950e2 1f7331810744",
     "openfold3.core.utils.atom_attention_block_utils": "d218e918743a",
+    "openfold3.core.utils.atomize_utils": "176717c10b19 7d1c064ab832",
     "openfold3.core.utils.script_utils": "5572b15143e5",
     "openfold3.entry_points.experiment_runner": "a9d4da88c577 afeab8eb3add",
     "openfold3.run_openfold": "39ce452bca59 3592c74f734d",

@@ -131,7 +131,7 @@ _PRIMITIVES = tuple(
     f"{_MODEL}.primitives.{name}" for name in ("linear", "normalization", "activations")
 )
 
-_ADAPTIVE_NORM = Submodule(
+ADAPTIVE_NORM = Submodule(
     ("AdaLN",),
     {
         **dict.fromkeys(("layer_norm_a", "layer_norm_s"), NORM),
@@ -140,7 +140,7 @@ _ADAPTIVE_NORM = Submodule(
     },
 )
 _ATOM_SKIPS = {
-    **dict.fromkeys(("layer_norm_a_q", "layer_norm_a_k"), _ADAPTIVE_NORM),
+    **dict.fromkeys(("layer_norm_a_q", "layer_norm_a_k"), ADAPTIVE_NORM),
     "mha": attention.WHOLE,
     "sigmoid": SIGMOID,
 }
@@ -150,9 +150,10 @@ _TRIMUL_SKIPS = {
     **{f"linear_{n}": LINEAR for n in ("a_p", "a_g", "b_p", "b_g", "ab_p", "ab_g", "g", "z")},
     "sigmoid": SIGMOID,
 }
-_TRANSITION_SKIPS = {
+SWIGLU = Submodule(("SwiGLU",), {"linear_a": LINEAR, "linear_b": LINEAR, "swish": SILU})
+TRANSITION_SKIPS = {
     "layer_norm": NORM,
-    "swiglu": Submodule(("SwiGLU",), {"linear_a": LINEAR, "linear_b": LINEAR, "swish": SILU}),
+    "swiglu": SWIGLU,
     "linear_out": LINEAR,
 }
 _TRIMULS = tuple(
@@ -165,7 +166,7 @@ _BLOCK_SKIPS = {
     **dict.fromkeys(
         ("tri_att_start", "tri_att_end"), Submodule(("TriangleAttention",), _ATTENTION_SKIPS)
     ),
-    "pair_transition": Submodule(("SwiGLUTransition",), _TRANSITION_SKIPS),
+    "pair_transition": Submodule(("SwiGLUTransition",), TRANSITION_SKIPS),
     "ps_dropout_row_layer": Submodule(("DropoutRowwise",), drops=True),
 }
 
@@ -206,7 +207,7 @@ REPLACEMENTS = (
         f"{_TRANSITION}.SwiGLUTransition.forward",
         _transition,
         _PRIMITIVES,
-        _TRANSITION_SKIPS,
+        TRANSITION_SKIPS,
     ),
     Replacement(
         "pair block",

@@ -6,12 +6,14 @@ _DIGESTS = {
     "protenix.model.generator": "822be0a1a872",
     "protenix.model.layer_norm.layer_norm": "30b9a8803530",
     "protenix.model.modules.diffusion": "c92001aeb046",
+    "protenix.model.modules.embedders": "05e9e8d7bc8e",
     "protenix.model.modules.pairformer": "876b29a323eb",
     "protenix.model.modules.primitives": "48474abdd5b3",
     "protenix.model.modules.transformer": "4d4d56b0fdf0",
     "protenix.model.protenix": "2ab922aae47e",
     "protenix.model.triangular.layers": "1928d7fcb217",
     "protenix.model.triangular.triangular": "4700a0abe412",
+    "protenix.model.utils": "81784461673c",
     "runner.batch_inference": "c28ae66131f9",
 }
 

@@ -134,7 +134,7 @@ _TRIMUL_SKIPS = {
     **{f"linear_{name}": LINEAR for name in ("a_p", "a_g", "b_p", "b_g", "g", "z")},
     "sigmoid": SIGMOID,
 }
-_TRANSITION_SKIPS = {
+TRANSITION_SKIPS = {
     "layernorm1": NORM,
     **dict.fromkeys(("linear_no_bias_a", "linear_no_bias_b", "linear_no_bias"), LINEAR),
 }
@@ -144,7 +144,7 @@ _BLOCK_SKIPS = {
     **dict.fromkeys(
         ("tri_att_start", "tri_att_end"), Submodule(("TriangleAttention",), _ATTENTION_SKIPS)
     ),
-    "pair_transition": Submodule(("Transition",), _TRANSITION_SKIPS),
+    "pair_transition": Submodule(("Transition",), TRANSITION_SKIPS),
 }
 
 REPLACEMENTS = (
@@ -176,7 +176,7 @@ REPLACEMENTS = (
         f"{_PRIMITIVES}.Transition.forward",
         _transition,
         (_CORE,),
-        _TRANSITION_SKIPS,
+        TRANSITION_SKIPS,
     ),
     Replacement(
         "pair block",

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from attnjit.torch import _attention, _rescue
-from attnjit.torch._patching import origins, structure
+from attnjit.torch._patching import structure
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._replay.rollout import Rollout
 
@@ -50,9 +50,9 @@ def _sample(call: Call, denoiser_of: Callable[[Call], Any]) -> Any:
     if not isinstance(denoiser, torch.nn.Module):
         return Keep("its denoiser is not the model's own")
     # No other code then runs between two steps, where it could change what a replay takes as fixed.
-    package = origins.package_of(type(call.module).__module__)
-    if reason := _distrusted.get(denoiser) or structure.tree_objection(denoiser, package):
-        return Keep(reason)
+    verdict = _distrusted.get(denoiser) or structure.examine_tree(denoiser, {})
+    if isinstance(verdict, str):
+        return Keep(verdict)
 
     restore_generators = _saved_generators(next(denoiser.parameters()).device)
     with Rollout(_NAME, call.settings.verify, "graphs" in call.settings.keep) as rollout:

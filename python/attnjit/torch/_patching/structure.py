@@ -1,14 +1,17 @@
 """Whether a module is still the layer that a replacement was written for.
 
 A replacement skips the `forward` of a layer's submodules, and would so drop whatever a user has
-done to them. Anything may change between two calls, so each call asks again.
+done to them. Anything may change between two calls, so each call looks again.
 """
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+import operator
+import weakref
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import torch
 from torch import nn
 from torch.nn.modules import module as torch_module
 
@@ -16,6 +19,7 @@ from attnjit import _models
 from attnjit.torch._patching import origins
 
 Submodules = Mapping[str, "Submodule"]
+_EACH = "*"  # the only name in the `skips` of a list
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,11 +30,23 @@ class Submodule:
     skips: Submodules = dataclasses.field(default_factory=dict)
     drops: bool = False
     """Whether it is dropout, which does nothing only outside training."""
+    runs_all: bool = False
+    """Whether it runs every submodule that it has, and so may have only those in `skips`."""
+
+
+def sequence(*items: Submodule) -> Submodule:
+    skips = {str(index): item for index, item in enumerate(items)}
+    return Submodule(("Sequential",), skips, runs_all=True)
+
+
+def list_of(item: Submodule) -> Submodule:
+    return Submodule(("ModuleList",), {_EACH: item})
 
 
 LINEAR = Submodule(("Linear",))
 NORM = Submodule(("LayerNorm",))
 SIGMOID = Submodule(("Sigmoid",))
+RELU = Submodule(("ReLU",))
 SILU = Submodule(("SiLU",))
 
 _GLOBAL_HOOK = "a hook is registered for all modules"
@@ -42,11 +58,12 @@ def _has_global_hook() -> bool:
 
 @functools.cache
 def _is_known(cls: type) -> bool:
-    """Whether it is PyTorch's, or its source is what the replacements were written against."""
+    """Whether it is PyTorch's or einops', or its source is what the replacements were written against."""
     home = cls.__module__
     if not origins.is_library_class(cls, origins.package_of(home)):
         return False
-    return home.startswith("torch.nn.modules.") or _models.source_objection(home) is None
+    is_standard = home.startswith(("torch.nn.modules.", "einops."))
+    return is_standard or _models.source_objection(home) is None
 
 
 def _standard_name(cls: type) -> str:
@@ -77,9 +94,18 @@ for _function in (_class_facts, _owner_facts):
     vars(_function)["_dynamo_marked_constant"] = True
 
 
+def _is_checkpointed(module: nn.Module) -> bool:
+    """fairscale may wrap a block in a function that, with no gradients, only calls it."""
+    forward = module.__dict__.get("forward")
+    if not isinstance(forward, functools.partial) or not forward.args:
+        return False
+    wrapped, own = map(origins.unwrapped, (forward.args[0], type(module).forward))
+    return wrapped is own and forward.func.__module__.startswith("fairscale.nn.checkpoint.")
+
+
 def _overridden(module: Any, methods: tuple[str, ...]) -> str | None:
     for name in methods:
-        if name in module.__dict__:
+        if name in module.__dict__ and not (name == "forward" and _is_checkpointed(module)):
             return f"something else has replaced {name} on one {type(module).__name__}"
     return None
 
@@ -90,10 +116,12 @@ def _hooked(module: Any) -> str | None:
     return None
 
 
-def skips_objection(owner: Any, skips: Submodules) -> str | None:
-    if skips and _has_global_hook():
-        return _GLOBAL_HOOK
-    for name, submodule in skips.items():
+def _by_name(owner: Any, skips: Submodules) -> Submodules:
+    return dict.fromkeys(owner._modules, skips[_EACH]) if _EACH in skips else skips
+
+
+def _first_difference(owner: Any, skips: Submodules) -> str | None:
+    for name, submodule in _by_name(owner, skips).items():
         module = owner._modules.get(name)
         if module is None:
             if getattr(owner, name, None) is not None:
@@ -103,10 +131,71 @@ def skips_objection(owner: Any, skips: Submodules) -> str | None:
         reason = reason or _hooked(module) or _overridden(module, methods)
         if reason is None and submodule.drops and module.training:
             reason = "its dropout is switched on"
+        if reason is None and submodule.runs_all and list(module._modules) != list(submodule.skips):
+            reason = f"its {name} has other layers than the model's"
         if reason is None and submodule.skips:
-            reason = skips_objection(module, submodule.skips)
+            reason = _first_difference(module, submodule.skips)
         if reason is not None:
             return reason
+    return None
+
+
+def _skipped(owner: Any, skips: Submodules) -> Iterator[nn.Module]:
+    for name, submodule in _by_name(owner, skips).items():
+        if (module := owner._modules.get(name)) is not None:
+            yield module
+            yield from _skipped(module, submodule.skips)
+
+
+_facts_in = operator.itemgetter("_forward_hooks", "_forward_pre_hooks", "_modules", "training")
+
+
+class Snapshot:
+    """All that a verdict on an owner's submodules rests on, in lists that compare quickly.
+
+    It does not keep the owner alive.
+    """
+
+    def __init__(self, owner: nn.Module, modules: Iterable[nn.Module], skips: Submodules) -> None:
+        self.modules = list(modules)
+        self._skips, self._children = skips, dict(owner._modules)
+        self._classes = list(map(type, self.modules))
+        reaches = {cls: origins.reach(cls) for cls in dict.fromkeys(self._classes)}
+        self._reaches = list(reaches.values())
+        self._attributes = list(map(vars, self.modules))
+        self._facts = [({}, {}, dict(m._modules), m.training) for m in self.modules]
+        places = [(vars(m), name) for m in self.modules for name in reaches[type(m)].methods]
+        self._places = [place[0] for place in places], [place[1] for place in places]
+        self._overrides = list(map(dict.get, *self._places))
+
+    def holds(self, owner: nn.Module, skips: Submodules) -> bool:
+        return (
+            skips is self._skips
+            and owner._modules == self._children
+            and list(map(_facts_in, self._attributes)) == self._facts
+            and list(map(type, self.modules)) == self._classes
+            and list(map(dict.get, *self._places)) == self._overrides
+            and all(map(origins.Reach.is_current, self._reaches))
+        )
+
+
+# Of the modules that have met no objection.
+_layers: "weakref.WeakKeyDictionary[Any, Snapshot]" = weakref.WeakKeyDictionary()
+_trees: "weakref.WeakKeyDictionary[Any, Snapshot]" = weakref.WeakKeyDictionary()
+
+
+def skips_objection(owner: Any, skips: Submodules) -> str | None:
+    if not skips:
+        return None
+    if _has_global_hook():
+        return _GLOBAL_HOOK
+    if torch.compiler.is_compiling():
+        return _first_difference(owner, skips)
+    snapshot = _layers.get(owner)
+    if snapshot is None or not snapshot.holds(owner, skips):
+        if reason := _first_difference(owner, skips):
+            return reason
+        _layers[owner] = Snapshot(owner, _skipped(owner, skips), skips)
     return None
 
 
@@ -120,26 +209,28 @@ def has_hooks_inside(owner: nn.Module) -> bool:
     return _has_global_hook() or any(_hooked(m) for m in owner.modules() if m is not owner)
 
 
-def _is_checkpointed(module: nn.Module) -> bool:
-    """fairscale may wrap a block in a function that, with no gradients, only calls them."""
-    forward = module.__dict__.get("forward")
-    if not isinstance(forward, functools.partial) or not forward.args:
-        return False
-    wrapped, own = map(origins.unwrapped, (forward.args[0], type(module).forward))
-    return wrapped is own and forward.func.__module__.startswith("fairscale.nn.checkpoint.")
+def _foreign_code(module: nn.Module) -> str | None:
+    cls: Any = type(module)
+    if not _is_known(cls):
+        return f"it has a {cls.__module__}.{cls.__name__}, which attnjit does not know"
+    if module.training:
+        return f"a {cls.__name__} in it is in training mode, which may switch dropout on"
+    reason, methods = _facts_of(origins.reach(cls))
+    return reason or _hooked(module) or _overridden(module, methods)
 
 
-def tree_objection(owner: nn.Module, package: str) -> str | None:
-    """Names any code that runs with the module, or inside it, and is not the package's own."""
-    if _has_global_hook():
-        return _GLOBAL_HOOK
-    for module in owner.modules():
-        cls: Any = type(module)
-        if not origins.is_library_class(cls, package):
-            return f"it has a {cls.__module__}.{cls.__name__}, which is not the model's own"
-        reason, methods = _facts_of(origins.reach(cls))
-        if _is_checkpointed(module):
-            methods = tuple(name for name in methods if name != "forward")
-        if reason := reason or _hooked(module) or _overridden(module, methods):
+def examine_tree(owner: nn.Module, skips: Submodules) -> Snapshot | str:
+    """For a replacement that calls none of a module's submodules as often as the module does.
+
+    Gives a reason against it, or a snapshot that is the same object until something changes.
+    """
+    if reason := (_GLOBAL_HOOK if _has_global_hook() else _foreign_code(owner)):
+        return reason
+    snapshot = _trees.get(owner)
+    if snapshot is None or not snapshot.holds(owner, skips):
+        modules = [module for module in owner.modules() if module is not owner]
+        reason = next(filter(None, map(_foreign_code, modules)), None)
+        if reason := reason or _first_difference(owner, skips):
             return reason
-    return None
+        snapshot = _trees[owner] = Snapshot(owner, modules, skips)
+    return snapshot

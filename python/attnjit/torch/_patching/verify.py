@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import math
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -71,14 +72,23 @@ def _in_float32(call: Call, mantissa_bits: int | None = None) -> Any:
         return wide.run_stock(plain=True)
 
 
+def reference_and_bound(
+    call: Call, own_result: Any, distance: Callable[[Any, Any], float] = relative_error
+) -> tuple[Any, float]:
+    """The model's own result in full float32, and how far from it attnjit's may be."""
+    reference = _in_float32(call)
+    bound = _TIMES_STOCK * distance(own_result, reference)
+    if bits := _MANTISSA_BITS.get(call.precision or float32_precision()):
+        bound = max(bound, _TIMES_ASKED * distance(_in_float32(call, bits), reference))
+    return reference, bound
+
+
 def _measure(replacement: Replacement, call: Call) -> tuple[float, float, float, float]:
     """The error, its bound, and the seconds of the replacement and of the model's own layer."""
-    device, reference = call.tensors[0].device, _in_float32(call)
+    device = call.tensors[0].device
     with context.changed(only_stock=Kernels.OWN):
-        bound = _TIMES_STOCK * relative_error(call.copy().run_stock(), reference)
+        reference, bound = reference_and_bound(call, call.copy().run_stock())
         _, stock_seconds = timed(call.copy().run_stock, device)
-    if bits := _MANTISSA_BITS.get(call.precision or float32_precision()):
-        bound = max(bound, _TIMES_ASKED * relative_error(_in_float32(call, bits), reference))
     again = call.copy()
     result, seconds = timed(lambda: replacement.run(again), device)
     return relative_error(result, reference), bound + _SLACK, seconds, stock_seconds
