@@ -52,30 +52,29 @@ void check_workspace(const Plan& plan, const void* workspace, size_t bytes) {
          "the workspace has {} bytes and this call needs {}; see attnjit_workspace_size",
          workspace == nullptr ? 0 : bytes, plan.workspace_bytes);
   }
-  if (reinterpret_cast<uintptr_t>(workspace) % kWorkspaceAlignment != 0) {
-    fail(ErrorCode::kInvalidArgument, "the workspace must be aligned to {} bytes",
-         kWorkspaceAlignment);
-  }
+  // The places of products are told without knowing the address.
+  const uintptr_t alignment =
+      plan.products().empty() ? kWorkspaceAlignment : templates::kWorkspacePeriod;
+  if (reinterpret_cast<uintptr_t>(workspace) % alignment != 0)
+    fail(ErrorCode::kInvalidArgument, "the workspace must be aligned to {} bytes", alignment);
 }
 
 void refuse_overlap(const templates::Problem& problem, const Plan& plan, void* workspace) {
-  const auto names = problem.operation->tensors;
-  const auto check = [&](const templates::Tensor& written, std::string_view name, bool in_place) {
-    for (size_t i = 0; i < names.size(); ++i) {
+  const auto specs = problem.operation->tensors;
+  const auto check = [&](const templates::Tensor& written, std::string_view name, int in_place) {
+    for (int i = 0; i < std::ssize(specs) && !is_empty(written); ++i) {
       const templates::Tensor& other = problem.tensors[i];
-      if (in_place && (plan.in_place >> i & 1) != 0 && other.data == written.data) continue;
-      if (!other || &other == &written || !overlap(written, other)) continue;
+      if (i == in_place && other.data == written.data) continue;
+      if (is_empty(other) || &other == &written || !overlap(written, other)) continue;
       fail(ErrorCode::kInvalidArgument, "{} {} {}: give it memory of its own", name,
-           written.data == other.data ? "is at the address of" : "overlaps", names[i]);
+           written.data == other.data ? "is at the address of" : "overlaps", specs[i].name);
     }
   };
-  for (size_t i = 0; i < names.size(); ++i) {
-    if ((plan.outputs >> i & 1) != 0)
-      check(problem.tensors[i], names[i], (plan.in_place >> i & 1) != 0);
+  for (int i = 0; i < std::ssize(specs); ++i) {
+    if (plan.outputs[i]) check(problem.tensors[i], specs[i].name, in_place_input(problem, i));
   }
   const auto bytes = static_cast<int64_t>(plan.workspace_bytes);
-  if (bytes != 0)
-    check({workspace, templates::DType::kBool, 1, {bytes}, {1}}, "the workspace", false);
+  check({workspace, templates::DType::kU8, 1, {bytes}, {1}}, "the workspace", -1);
 }
 
 }  // namespace
@@ -144,13 +143,17 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
   const Plan plan = make_plan(device.target(), problem, nullptr);
   if (plan.variants().empty()) return;
   if (recorder_) recorder_->note(plan.signature);
-  Loader& loader = loader_for(device, plan.variants());
-  const std::vector<Variant> family = variants_for(device.target(), plan.signature);
+  const std::vector<Variant> own = plan.distinct_variants();
+  Loader& loader = loader_for(device, own);
+  std::vector<Variant> family = variants_for(device.target(), plan.signature);
+  for (const Variant& variant : own) {
+    if (std::ranges::count(family, variant) == 0) family.push_back(variant);
+  }
   const bool can_compile = settings_.on_miss != OnMiss::kNever &&
                            !jit_.toolchain(device.driver().platform()).compiler.empty();
   if (can_compile) return load(loader, plan.signature, family, OnMiss::kBlock);
 
-  load(loader, plan.signature, plan.variants(), OnMiss::kNever);
+  load(loader, plan.signature, own, OnMiss::kNever);
   for (const Variant& variant : family) {
     try {
       load(loader, plan.signature, {&variant, 1}, OnMiss::kNever);
@@ -162,47 +165,61 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
 }
 
 ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& problem,
-                                void* workspace, size_t workspace_bytes) {
-  const Plan plan = make_plan(device.target(), problem, workspace);
+                                void* workspace, size_t workspace_bytes,
+                                std::pmr::memory_resource* memory) {
+  const Plan plan = make_plan(device.target(), problem, workspace, memory);
   const std::span<const Variant> variants = plan.variants();
-  if (variants.empty()) return {};
+  ReadyCall call(memory);
+  if (variants.empty()) return call;
   check_workspace(plan, workspace, workspace_bytes);
   refuse_overlap(problem, plan, workspace);
   if (recorder_) recorder_->note(plan.signature);
 
-  Loader& loader = loader_for(device, plan.variants());
+  Loader& loader = loader_for(device, variants);
   std::vector<Variant> missing;
   for (const Variant& variant : variants) {
-    if (loader.find(variant) == nullptr) missing.push_back(variant);
+    if (loader.find(variant) != nullptr) {
+      ++call.loaded_before;
+    } else if (std::ranges::count(missing, variant) == 0) {
+      missing.push_back(variant);
+    }
   }
   if (!missing.empty()) load(loader, plan.signature, missing, settings_.on_miss);
 
-  ReadyCall call{.device = &device,
-                 .loaded_before = variants.size() - missing.size(),
-                 .workspace_bytes = plan.workspace_bytes,
-                 .outputs = plan.outputs,
-                 .in_place = plan.in_place,
-                 .arguments = plan.arguments};
-  for (const Variant& variant : variants) {
-    const Kernel& kernel = *loader.find(variant);
-    call.stands_in |= kernel.variant.generic() != variant.generic();
-    const size_t i = call.launch_count++;
-    call.launches[i] = {&kernel.module, launch_shape(kernel.variant, plan.parameter(i)),
-                        plan.offsets[i]};
+  call.device = &device;
+  for (const templates::HostProduct& product : plan.products())
+    call.part_ends.push_back(product.launches_before);
+  call.arguments.assign(plan.arguments);
+  call.workspace_bytes = plan.workspace_bytes;
+  call.outputs = plan.outputs;
+  call.loader = &loader;
+  call.arrivals = loader.arrivals();
+  call.launches.reserve(variants.size());
+  for (size_t i = 0; i < variants.size(); ++i) {
+    const Kernel& kernel = *loader.find(variants[i]);
+    call.stands_in |= kernel.variant.generic() != variants[i].generic();
+    call.launches.push_back({&kernel.module, launch_shape(kernel.variant, plan.parameter(i)),
+                             static_cast<uint32_t>(plan.parameter_number(i))});
   }
   return call;
 }
 
-void Dispatcher::launch(const ReadyCall& call, void* stream) {
-  if (call.launch_count > 0) {
+void Dispatcher::launch(const ReadyCall& call, void* stream, size_t part) {
+  const std::span ends = call.part_ends;
+  if (part > ends.size() + 1)
+    fail(ErrorCode::kInvalidArgument, "part is {}, but the call has {}", part, ends.size() + 1);
+  const size_t first = part > 1 ? ends[part - 2] : 0;
+  const size_t end = part > 0 && part <= ends.size() ? ends[part - 1] : call.launches.size();
+  if (first != end) {
     const Device::Scope scope(*call.device);
-    for (const auto& [module, shape, offset] : std::span(call.launches).first(call.launch_count)) {
+    for (const auto& [module, shape, parameter] :
+         std::span(call.launches).subspan(first, end - first)) {
       call.device->launch(scope, *module, shape.grid, shape.threads,
-                          call.arguments.at(offset).bytes, stream);
+                          call.arguments.at(parameter).bytes, stream);
     }
   }
   calls_.fetch_add(1, std::memory_order_relaxed);
-  loaded_hits_.fetch_add(call.loaded_before, std::memory_order_relaxed);
+  if (first == 0) loaded_hits_.fetch_add(call.loaded_before, std::memory_order_relaxed);
   if (call.stands_in) generic_launches_.fetch_add(1, std::memory_order_relaxed);
 }
 

@@ -37,17 +37,26 @@ struct ReadyCall {
   struct Launch {
     const Module* module;
     templates::LaunchShape shape;
-    uint16_t offset;  // of its parameter
+    uint32_t parameter;  // its number
   };
 
+  explicit ReadyCall(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
+      : launches(memory), part_ends(memory), arguments(memory) {}
+
+  // Whether an exact kernel may have arrived that would now serve in place of a generic one.
+  bool is_stale() const { return stands_in && loader->arrivals() != arrivals; }
+
   const Device* device = nullptr;
-  std::array<Launch, templates::kMaxLaunches> launches;
-  size_t launch_count = 0;
-  size_t loaded_before = 0;  // how many of the kernels were found loaded
-  bool stands_in = false;    // a generic kernel serves for an exact one, which may yet arrive
+  std::pmr::vector<Launch> launches;
+  std::pmr::vector<size_t> part_ends;  // in `launches`, if the host computes products between them
+  templates::MovableArguments arguments;
   size_t workspace_bytes = 0;
-  uint32_t outputs = 0, in_place = 0;
-  templates::Arguments arguments;
+  std::bitset<templates::kMaxTensors> outputs;
+
+  size_t loaded_before = 0;  // how many of the kernels were found loaded
+  bool stands_in = false;    // a generic kernel serves for an exact one
+  const Loader* loader = nullptr;
+  uint64_t arrivals = 0;  // the loader's, before the kernels were chosen
 };
 
 // Runs calls on any device: the C API without its types. Thread-safe. A forked child must
@@ -60,10 +69,11 @@ class Dispatcher {
   // As attnjit_prepare.
   void prepare(const Device& device, const templates::Problem& problem);
 
-  // The two halves of attnjit_run. The first launches nothing.
+  // The two halves of attnjit_run. The first launches nothing, and if all the kernels are loaded it
+  // allocates only from `memory`. `part` is as in attnjit_call.
   ReadyCall get_ready(const Device& device, const templates::Problem& problem, void* workspace,
-                      size_t workspace_bytes);
-  void launch(const ReadyCall& call, void* stream);
+                      size_t workspace_bytes, std::pmr::memory_resource* memory);
+  void launch(const ReadyCall& call, void* stream, size_t part);
 
   // As attnjit_compile.
   jit::Code compile(const jit::Request& request);

@@ -152,7 +152,7 @@ Module Device::load(std::string_view code_object, const std::string& kernel,
   };
   Module module{.image = {code_object.begin(), code_object.end()},
                 .dynamic_shared_bytes = dynamic_shared_bytes,
-                .box_lines = variant.signature.operation->resources(variant).box_lines};
+                .box_lines = variant.spec().resources(variant).box_lines};
   void* handle = nullptr;
   check(api.module_load(&handle, module.image.data()));
   module.module = own(handle, api.module_unload);

@@ -211,6 +211,7 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
   slot.own = std::move(kernel);
   ++loaded_modules_;
   slot.serving.store(&*slot.own, std::memory_order_release);
+  ++arrivals_;
   return &*slot.own;
 }
 

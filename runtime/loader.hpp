@@ -41,6 +41,9 @@ class Loader {
   const std::string& version() const { return version_; }
   size_t loaded_modules() const { return loaded_modules_; }
 
+  // Grows after find() has begun to give an exact kernel in place of a generic one.
+  uint64_t arrivals() const { return arrivals_.load(std::memory_order_acquire); }
+
   std::unique_ptr<Loader> older;  // the device's loader of another version
 
  private:
@@ -78,6 +81,7 @@ class Loader {
   VariantTable<Slot> slots_;
   std::atomic<size_t> loaded_modules_ = 0;
   std::atomic<size_t> exact_modules_ = 0;
+  std::atomic<uint64_t> arrivals_ = 0;
   std::atomic<bool> warned_ = false;
 };
 

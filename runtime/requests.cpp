@@ -1,6 +1,7 @@
 #include "runtime/requests.hpp"
 
 #include <atomic>
+#include <unordered_set>
 
 #include "runtime/usage.hpp"
 #include "support/error.hpp"
@@ -50,18 +51,17 @@ jit::Request request_for(const templates::Variant& variant, const std::string& b
 Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
                  const std::string& borrowed_version) {
   const jit::Request tuning = tuning_of(untuned, borrowed_version);
-  const auto text = jit.find_value(tuning, kTileLabel);
+  const bool tunable = untuned.tile != templates::Tile{};
+  const auto text = tunable ? jit.find_value(tuning, kTileLabel) : std::nullopt;
   if (!text) return {untuned, request_for(untuned, borrowed_version)};
   // The value may come from anyone's bundle, and a tile that does not fit would not launch.
-  try {
+  if (const auto tile = parse_tile(*untuned.tile.space, *text)) {
     templates::Variant tuned = untuned;
-    tuned.tile = templates::parse_tile(*text);
+    tuned.tile = *tile;
     if (tuned == untuned || templates::tile_fits(tuned)) {
       note_use_of_value(tuning, kTileLabel);
       return {tuned, request_for(tuned, borrowed_version)};
     }
-  } catch (const Error&) {  // NOLINT(bugprone-empty-catch)
-    // Reported below.
   }
   static std::atomic<bool> warned;
   log(warned.exchange(true) ? LogLevel::kInfo : LogLevel::kWarn,
@@ -69,11 +69,13 @@ Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
   return {untuned, request_for(untuned, borrowed_version)};
 }
 
-std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> variants) {
+std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> launches) {
+  const std::unordered_set<templates::Variant, templates::VariantHash> variants(launches.begin(),
+                                                                                launches.end());
   std::string best;
   std::pair<size_t, size_t> most;  // variants that are served, and that are served exactly
   for (const std::string& version :
-       jit.borrowable_versions(jit::platform_of(variants[0].target->name))) {
+       jit.borrowable_versions(jit::platform_of(launches[0].target->name))) {
     std::pair<size_t, size_t> found;
     for (const templates::Variant& variant : variants) {
       const bool exact = jit.is_cached(resolve(jit, variant, version).request);

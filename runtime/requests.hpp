@@ -20,9 +20,9 @@ struct Resolved {
 Resolved resolve(jit::Jit& jit, const templates::Variant& untuned,
                  const std::string& borrowed_version = {});
 
-// On a node with no NVRTC, the newest version whose entries serve most of these variants. Empty on
-// any other node.
-std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> variants);
+// On a node with no NVRTC, the newest version whose entries serve most of these launches' variants.
+// Empty on any other node.
+std::string version_to_borrow(jit::Jit& jit, std::span<const templates::Variant> launches);
 
 // Makes resolve() give `tile`, here and wherever a bundle of this cache goes.
 void store_tuned_tile(jit::Jit& jit, const templates::Variant& untuned,

@@ -1,5 +1,7 @@
 #include "templates/operation.hpp"
 
+#include <algorithm>
+
 #include "support/error.hpp"
 #include "templates/operations.hpp"
 
@@ -17,13 +19,27 @@ std::span<const Operation* const> operations() {
   return kAll;
 }
 
+std::span<const Operation* const> all_operations() {
+#define COUNT(name) +1
+  static std::array<const Operation*, size_t{2} * (0 ATTNJIT_OPERATIONS(COUNT))> all;
+  static const auto* const end = [] {
+    auto* next = std::ranges::copy(operations(), all.data()).out;
+    for (const Operation* operation : operations()) {
+      if (operation->packing != nullptr) *next++ = operation->packing;
+    }
+    return next;
+  }();
+  return {all.data(), end};
+}
+
 const Operation& find_operation(std::string_view name) {
-  for (const Operation* operation : operations()) {
+  for (const Operation* operation : all_operations()) {
     if (operation->name == name) return *operation;
   }
-#define LISTED(name) " " #name
+  std::string names;
+  for (const Operation* operation : all_operations()) names += fmt::format(" {}", operation->name);
   fail(ErrorCode::kInvalidArgument, "unknown operation '{}'; the operations are:{}",
-       name.substr(0, 60), ATTNJIT_OPERATIONS(LISTED));
+       name.substr(0, 60), names);
 }
 
 }  // namespace attnjit::templates

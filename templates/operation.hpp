@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "templates/plan.hpp"
+#include "templates/schema.hpp"
 
 namespace attnjit::templates {
 
@@ -33,43 +34,57 @@ struct Source {
   size_t parameter_bytes;
 };
 
-// All that the planner, the runtime and the tools know of an operation. Its folder in ops/ defines
-// one as `kOperation`.
-struct Operation {
+struct KernelSpec {
   std::string_view name;
-  std::span<const std::string_view> tensors;  // in the order of Problem::tensors
-  std::span<const std::string_view> scalars;
-  std::span<const std::string_view> kernels;  // Variant::kernel is an index here
-  std::span<const Field> fields;
-  std::span<const Shorthand> shorthands;
-
-  // Checks the problem and fills the plan, without allocating.
-  void (*plan)(const Target&, const Problem&, Plan&);
-
-  // Every variant that a call may launch, whatever its row count. The main kernel comes first.
-  std::vector<Variant> (*variants)(const Target&, const Signature&);
-
-  std::string (*kernel_name)(const Variant&);
   Source (*source)(const Variant&);
   Resources (*resources)(const Variant&);
-  double (*blocks)(const Variant&, Parameter);
+  double (*blocks)(const Variant&, Parameter);  // a launch of none is left out
+};
 
-  // The rest may be null.
+// All that the planner, the runtime, the tools and the bindings know of an operation. Its folder in
+// ops/ defines one as `kOperation`.
+struct Operation {
+  std::string_view name;
+  std::span<const TensorSpec> tensors;  // in the order of Problem::tensors
+  std::span<const ScalarSpec> scalars;
+  std::span<const KernelSpec> kernels;  // Variant::kernel is an index here
+  std::span<const Field> fields;
+
+  // Fills the plan, for a problem that has passed check_call().
+  void (*plan)(const Target&, const Problem&, Plan&);
+
+  // ---- The rest may be left out ----
+
+  // The operation that writes a packed form of some of the inputs, for this one to read.
+  const Operation* packing;
+
+  // Sets the extents that no input gives, such as the size of a packed tensor.
+  void (*derive)(const Target&, const Signature&, Extents&);
 
   // Throws for fields that do not go together.
   void (*validate)(const Signature&);
 
+  // Every variant that a call may launch, whatever its row count, the main kernel first. By default
+  // example_variants().
+  std::vector<Variant> (*variants)(const Target&, const Signature&);
+
   // Completes a variant whose lengths were just set to 0.
   Variant (*make_generic)(const Variant&);
 
-  // Whether the kernel can run with this tile, if the target has the resources.
-  bool (*takes_tile)(const Variant&);
+  std::string (*kernel_name)(const Variant&);
 
-  // The calls that a model makes for one line of its preset.
+  // The calls that a model makes for one line of its preset, and the words that such a line takes.
   std::vector<Signature> (*model_calls)(const Signature&, bool backward);
+  std::span<const Shorthand> shorthands;
+
+  bool checks_shapes;  // `plan` does, since the schema cannot say it all; it sets the signature too
 };
 
+// The rows of the table in operations.hpp.
 std::span<const Operation* const> operations();
+
+// Those, and then their packings.
+std::span<const Operation* const> all_operations();
 
 // Throws for an unknown name.
 const Operation& find_operation(std::string_view name);

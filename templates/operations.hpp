@@ -2,4 +2,18 @@
 
 // The table of operations. Each row names a folder in ops/ and its namespace. The first is meant
 // wherever none is named.
-#define ATTNJIT_OPERATIONS(ROW) ROW(attention) ROW(triangle_attention) ROW(trimul) ROW(transition)
+// clang-format off
+#define ATTNJIT_OPERATIONS(ROW) \
+  ROW(attention)                \
+  ROW(triangle_attention)       \
+  ROW(trimul)                   \
+  ROW(transition)               \
+  ATTNJIT_IN_TESTS(ROW(channel_affine))
+// clang-format on
+
+// A row that only a build with the tests has.
+#ifdef ATTNJIT_BUILD_TESTS
+#define ATTNJIT_IN_TESTS(row) row
+#else
+#define ATTNJIT_IN_TESTS(row)
+#endif

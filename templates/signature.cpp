@@ -1,5 +1,7 @@
 #include "templates/signature.hpp"
 
+#include <fmt/ranges.h>
+
 #include <algorithm>
 #include <charconv>
 
@@ -37,6 +39,20 @@ std::string_view take_word(std::string_view& text) {
   return word;
 }
 
+void check_size(const Field& field, int32_t value) {
+  const ErrorCode code = value < 1 ? ErrorCode::kInvalidArgument : ErrorCode::kUnsupported;
+  if (const auto choices = field.choices; !choices.empty()) {
+    if (std::ranges::count(choices, value) != 0) return;
+    fail(code, "{} is {}, but must be {} or {}", field.title, value,
+         fmt::join(choices.first(choices.size() - 1), ", "), choices.back());
+  }
+  if (value >= 1 && value <= field.limit && value % field.multiple == 0) return;
+  if (field.multiple == 1)
+    fail(code, "{} is {}, but must be from 1 to {}", field.title, value, field.limit);
+  fail(code, "{} is {}, but must be a multiple of {} up to {}", field.title, value, field.multiple,
+       field.limit);
+}
+
 }  // namespace
 
 Signature usual_signature(const Operation& operation) {
@@ -53,7 +69,7 @@ void set_fields(Signature& signature, std::string_view words) {
     if (equals == word.npos || field == fields.end() ||
         !read_value(*field, word.substr(equals + 1), signature[*field])) {
       fail(ErrorCode::kInvalidArgument, "'{}' is not a field of a signature, such as {}=4",
-           word.substr(0, 60), fields.front().name);
+           word.substr(0, 60), fields.empty() ? "heads" : fields.front().name);
     }
   }
 }
@@ -89,13 +105,13 @@ void validate(const Signature& signature) {
   for (const Field& field : operation.fields) {
     const int32_t value = signature[field];
     const bool counts = field.kind == Field::kSize || (field.kind == Field::kLength && !any_length);
-    if (counts && (value < 1 || value > field.limit)) {
-      fail(value < 1 ? kInvalid : ErrorCode::kUnsupported, "{} is {}, but must be from 1 to {}",
-           field.title, value, field.limit);
-    }
+    if (counts) check_size(field, value);
+    if (field.kind == Field::kChoice && (value < 0 || value > field.limit))
+      fail(kInvalid, "{} is {}, but must be from 0 to {}", field.name, value, field.limit);
     const auto dtype = static_cast<DType>(value);
-    if ((field.kind == Field::kDType && (dtype == DType::kNone || dtype == DType::kBool)) ||
-        (field.kind == Field::kOtherType && dtype == DType::kBool)) {
+    const bool is_type =
+        field.kind == Field::kDType || (field.kind == Field::kOtherType && dtype != DType::kNone);
+    if (is_type && !is_float(dtype)) {
       fail(kInvalid, "{} is {}, but must be bf16, fp16 or fp32", field.title, name_of(dtype));
     }
   }
@@ -109,7 +125,7 @@ std::vector<std::pair<std::string_view, std::string>> describe(const Signature& 
     if (field.label.empty() || (field.kind == Field::kPrecision && value == 0)) continue;
     std::string text = text_of(field, value);
     if (field.kind == Field::kSwitch) text = field.says[value];
-    if (text == "0") text = "any";
+    if (text == "0" && field.kind != Field::kChoice) text = "any";
     const auto same = std::ranges::find(parts, field.label, &decltype(parts)::value_type::first);
     if (same == parts.end()) {
       parts.emplace_back(field.label, text);

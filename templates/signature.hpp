@@ -2,6 +2,7 @@
 
 #include <array>
 #include <cstring>
+#include <span>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -20,6 +21,7 @@ struct Field {
     kOtherType,  // of an optional tensor
     kPrecision,
     kSwitch,
+    kChoice,  // from 0 to `limit`
   };
 
   std::string_view name;  // in records
@@ -31,13 +33,15 @@ struct Field {
   std::array<std::string_view, 2> says;  // of a switch, off and on
   int32_t usual = 0;                     // where a record leaves it out
   bool optional = false;                 // a record does so if it can
+  int32_t multiple = 1;                  // that a size must be of
+  std::span<const int32_t> choices;      // if there are any, a size must be one of them
 };
 
 // All that decides which kernels a call needs, apart from the target and the row count. Presets
 // produce signatures, and a job records them.
 struct Signature {
   const Operation* operation = nullptr;
-  std::array<int32_t, 16> values{};
+  std::array<int32_t, 32> values{};
 
   int32_t& operator[](const Field& field) { return values[field.offset / sizeof(int32_t)]; }
   int32_t operator[](const Field& field) const { return values[field.offset / sizeof(int32_t)]; }
@@ -59,6 +63,24 @@ struct Signature {
     return fields;
   }
 };
+
+// The fields that most operations have, by the offset of the struct's member.
+constexpr Field size_field(std::string_view name, size_t offset, int32_t limit,
+                           int32_t multiple = 1) {
+  return {name, offset, Field::kSize, name, limit, name, {}, 0, false, multiple};
+}
+constexpr Field length_field(std::string_view name, size_t offset, int32_t limit) {
+  return {name, offset, Field::kLength, "length", limit, name};
+}
+constexpr Field dtype_field(size_t offset, DType usual = DType::kBF16) {
+  return {"dtype", offset, Field::kDType, "dtype", 0, "the dtype", {}, static_cast<int32_t>(usual)};
+}
+constexpr Field precision_field(size_t offset) {
+  return {"precision", offset, Field::kPrecision, "dtype"};
+}
+constexpr Field switch_field(std::string_view name, size_t offset) {
+  return {name, offset, Field::kSwitch, name, 0, name, {"off", "on"}};
+}
 
 // The signature with each field's usual value.
 Signature usual_signature(const Operation& operation);

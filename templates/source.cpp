@@ -104,11 +104,27 @@ class Joiner {
 
 }  // namespace
 
-std::string kernel_name(const Variant& v) { return v.signature.operation->kernel_name(v); }
+std::string kernel_name(const Variant& variant) {
+  const Operation& operation = *variant.signature.operation;
+  if (operation.kernel_name != nullptr) return operation.kernel_name(variant);
+  std::string name = fmt::format("attnjit_{}_{}", operation.name, variant.role());
+  for (const Field& field : operation.fields) {
+    const int32_t value = variant.signature[field];
+    if (value == 0) continue;
+    if (field.kind == Field::kDType) {
+      name += fmt::format("_{}", name_of(static_cast<DType>(value)));
+    } else if (field.kind == Field::kPrecision) {
+      name += fmt::format("_as_{}", name_of(static_cast<Precision>(value)));
+    } else {
+      name += fmt::format("_{}{}", field.name, value);
+    }
+  }
+  return variant.tile == Tile{} ? name : fmt::format("{}_{}", name, to_string(variant.tile));
+}
 
 std::string source(const Variant& variant) {
-  const Source source = variant.signature.operation->source(variant);
-  const Resources block = variant.signature.operation->resources(variant);
+  const Source source = variant.spec().source(variant);
+  const Resources block = variant.spec().resources(variant);
   const bool amd = variant.target->vendor == Vendor::kAmd;
   // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
   const int waves = block.blocks * block.threads / source.family.arch.wave_size;
@@ -125,7 +141,7 @@ std::string source(const Variant& variant) {
 }
 
 std::string template_text(const Variant& variant) {
-  return Joiner(variant.signature.operation->source(variant), "", "", "").text;
+  return Joiner(variant.spec().source(variant), "", "", "").text;
 }
 
 std::vector<std::string> compile_options(const Target& target) {

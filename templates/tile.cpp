@@ -1,75 +1,94 @@
-// Tiles as text, and the ones worth timing.
+#include "templates/tile.hpp"
+
+#include <fmt/format.h>
+
 #include <algorithm>
+#include <bitset>
 #include <charconv>
 
-#include "support/error.hpp"
 #include "templates/operation.hpp"
 
 namespace attnjit::templates {
 namespace {
 
-constexpr std::pair<char, uint8_t Tile::*> kLetters[] = {
-    {'w', &Tile::waves}, {'g', &Tile::row_groups}, {'r', &Tile::rows},  {'t', &Tile::tiles},
-    {'k', &Tile::steps}, {'s', &Tile::stages},     {'b', &Tile::blocks}};
-constexpr int kLargestSize = 20;
+constexpr int kLargestUnlisted = 20;
+
+bool may_have(const TileParameter& parameter, int32_t value) {
+  if (parameter.values.size() == 0) return value >= 1 && value <= kLargestUnlisted;
+  return std::ranges::count(parameter.values, value) != 0;
+}
+
+// A parameter with no list keeps its value.
+std::vector<Tile> all_combinations(const Variant& variant) {
+  std::vector<Tile> tiles = {variant.tile};
+  for (size_t i = 0; const TileParameter& parameter : variant.tile.space->parameters) {
+    std::vector<Tile> more;
+    for (Tile tile : tiles) {
+      for (const int32_t value : parameter.values) {
+        tile.values[i] = value;
+        more.push_back(tile);
+      }
+    }
+    if (!more.empty()) tiles = std::move(more);
+    ++i;
+  }
+  return tiles;
+}
 
 }  // namespace
 
 bool tile_fits(const Variant& variant) {
-  const Operation& operation = *variant.signature.operation;
-  if (operation.takes_tile == nullptr || !operation.takes_tile(variant)) return false;
-  for (const auto& [letter, field] : kLetters) {
-    if (variant.tile.*field < 1 || variant.tile.*field > kLargestSize) return false;
+  const TuningSpace* space = variant.tile.space;
+  if (space == nullptr) return false;
+  for (size_t i = 0; i < space->parameters.size(); ++i) {
+    if (!may_have(space->parameters[i], variant.tile.values[i])) return false;
   }
-  const Target& target = *variant.target;
-  const Resources block = operation.resources(variant);
-  return block.threads <= kMaxThreads && block.shared_bytes <= target.max_shared_bytes &&
-         block.threads * variant.tile.blocks <= 2 * kMaxThreads;
+  if (space->fits != nullptr && !space->fits(variant)) return false;
+  const Resources block = variant.spec().resources(variant);
+  return block.threads <= kMaxThreads && block.shared_bytes <= variant.target->max_shared_bytes &&
+         block.threads * block.blocks <= 2 * kMaxThreads;
 }
 
 std::vector<Tile> tile_candidates(const Variant& variant) {
   std::vector<Tile> tiles = {variant.tile};
   if (variant.tile == Tile{}) return tiles;
-  const auto consider = [&](const Tile& t) {
-    Variant candidate = variant;
-    candidate.tile = t;
-    if (tile_fits(candidate) && std::ranges::find(tiles, t) == tiles.end()) tiles.push_back(t);
-  };
-  // Each candidate changes one size, alone or with the blocks that then fit.
-  for (const auto& [letter, field] : kLetters) {
-    const int value = variant.tile.*field;
-    const bool halves = letter != 's' && letter != 'b';
-    Tile fewer = variant.tile, more = variant.tile;
-    fewer.*field = halves ? value / 2 : value - 1;
-    more.*field = halves ? value * 2 : value + 1;
-    consider(fewer);
-    consider(more);
-    if (!halves) continue;
-    fewer.blocks *= 2;
-    more.blocks /= 2;
-    consider(fewer);
-    consider(more);
+  const auto list = variant.tile.space->candidates;
+  Variant candidate = variant;
+  for (const Tile& tile : (list != nullptr ? list : all_combinations)(variant)) {
+    candidate.tile = tile;
+    if (tile_fits(candidate) && std::ranges::count(tiles, tile) == 0) tiles.push_back(tile);
   }
   return tiles;
 }
 
 std::string to_string(const Tile& tile) {
+  if (tile.space == nullptr) return "none";
   std::string text;
-  for (const auto& [letter, field] : kLetters) text += fmt::format("{}{:d}", letter, tile.*field);
+  for (size_t i = 0; const TileParameter& parameter : tile.space->parameters)
+    text += fmt::format("{}{}", parameter.letter, tile.values[i++]);
   return text;
 }
 
-Tile parse_tile(std::string_view text) {
-  Tile tile;
-  const char* at = text.begin();
-  for (const auto& [letter, field] : kLetters) {
-    if (at != text.end()) at = std::from_chars(at + 1, text.end(), tile.*field).ptr;
+std::optional<Tile> parse_tile(const TuningSpace& space, std::string_view text) {
+  Tile tile{&space};
+  std::bitset<std::tuple_size_v<decltype(tile.values)>> given;
+  while (!text.empty()) {
+    const char letter = text.front();
+    uint16_t value = 0;
+    const auto [end, error] = std::from_chars(text.data() + 1, text.data() + text.size(), value);
+    if (letter < 'a' || letter > 'z' || error != std::errc()) return std::nullopt;
+    text.remove_prefix(end - text.data());
+    const size_t i = std::ranges::find(space.parameters, letter, &TileParameter::letter) -
+                     space.parameters.begin();
+    if (i == space.parameters.size()) {
+      if (value != 1) return std::nullopt;
+      continue;
+    }
+    if (given[i]) return std::nullopt;
+    given.set(i);
+    tile.values[i] = value;
   }
-  if (to_string(tile) != text) {
-    fail(ErrorCode::kInvalidArgument, "'{}' is not a tile, such as w4g1r2t2k2s3b2",
-         text.substr(0, 60));
-  }
-  return tile;
+  return given.count() == space.parameters.size() ? std::optional(tile) : std::nullopt;
 }
 
 }  // namespace attnjit::templates

@@ -98,7 +98,24 @@ class CallStruct(Structure):
         ("scalars", POINTER(ScalarStruct)),
         ("scalar_count", c_size_t),
         ("precision", c_int),
+        ("part", c_size_t),
     )
+
+
+class DataType(Structure):
+    _fields_ = (("code", c_uint8), ("bits", c_uint8), ("lanes", c_uint16))
+
+
+class ProductStruct(Structure):
+    _fields_ = (
+        ("dtype", DataType),
+        *((name, c_int64) for name in ("matrices", "m", "n", "k")),
+        *((name, c_size_t) for name in ("a", "b", "c")),
+    )
+
+
+class ShapeStruct(Structure):
+    _fields_ = (("dtype", DataType), ("rank", c_int32), ("extents", c_int64 * 8))
 
 
 try:
@@ -110,6 +127,7 @@ except OSError as error:
     ) from error
 _library.attnjit_version.restype = c_char_p
 _library.attnjit_last_error.restype = c_char_p
+_library.attnjit_operation_name.restype = c_char_p
 
 
 def _declare(name: str, *arguments: type) -> Callable[..., int]:
@@ -123,6 +141,18 @@ get_counters = _declare("attnjit_get_counters", c_void_p, POINTER(CountersStruct
 workspace_size = _declare("attnjit_call_workspace_size", c_void_p, c_void_p, POINTER(c_size_t))
 prepare = _declare("attnjit_call_prepare", c_void_p, c_void_p)
 run = _declare("attnjit_call_run", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
+products = _declare("attnjit_call_products", c_void_p, c_void_p, c_size_t, POINTER(c_size_t))
+schema = _declare("attnjit_schema", c_char_p, POINTER(c_char_p))
+supports = _declare("attnjit_supports", c_void_p, c_char_p)
+supports_sizes = _declare("attnjit_supports_sizes", c_char_p, POINTER(ScalarStruct), c_size_t)
+output_shape = _declare("attnjit_output_shape", c_void_p, c_char_p, c_char_p, POINTER(ShapeStruct))
+
+
+def operation_names() -> list[str]:
+    names: list[str] = []
+    while name := _library.attnjit_operation_name(c_size_t(len(names))):
+        names.append(name.decode())
+    return names
 
 
 def version() -> str:
@@ -134,6 +164,17 @@ def check(status: int) -> None:
     if status:
         message = _library.attnjit_last_error().decode(errors="replace")
         raise Error(message, _STATUSES.get(status, "internal_error"))
+
+
+def refusal(status: int) -> str | None:
+    """The reason for a question's answer of no. A failure of another kind is raised."""
+    try:
+        check(status)
+    except Error as error:
+        if error.status not in ("invalid_argument", "unsupported"):
+            raise
+        return str(error)
+    return None
 
 
 def precision_code(precision: str) -> int:

@@ -90,8 +90,11 @@ def _counters_of(runtime: ctypes.c_void_p) -> Counters:
     return Counters(*(getattr(raw, field.name) for field in dataclasses.fields(Counters)))
 
 
-class Call:
-    """A checked attnjit_call. Its tensors' `data` may change between runs."""
+class Question:
+    """An attnjit_call that need have no data and no outputs.
+
+    A `target` stands in for the tensors' GPU.
+    """
 
     def __init__(
         self, operation: str, tensors: Mapping[str, DLTensor], scalars: Scalars, precision: str
@@ -108,7 +111,38 @@ class Call:
             precision=_library.precision_code(precision),
         )
         self._address = ctypes.c_void_p(ctypes.addressof(self._struct))
+
+    def refusal(self, target: bytes | None = None) -> str | None:
+        return _library.refusal(_library.supports(self._address, target))
+
+    def output_shape(self, name: str, target: bytes | None = None) -> _library.ShapeStruct:
+        shape = _library.ShapeStruct()
+        check(_library.output_shape(self._address, target, name.encode(), shape))
+        return shape
+
+
+class Call(Question):
+    """A checked attnjit_call. Its tensors' `data` may change between runs.
+
+    With `own_blas`, the caller computes its `products`, each after the part of the same number.
+    """
+
+    def __init__(
+        self,
+        operation: str,
+        tensors: Mapping[str, DLTensor],
+        scalars: Scalars,
+        precision: str,
+        own_blas: bool = False,
+    ) -> None:
+        super().__init__(operation, tensors, scalars, precision)
         size = ctypes.c_size_t()
+        if own_blas:
+            check(_library.products(self._address, None, 0, size))
+        self.products = (_library.ProductStruct * size.value)()
+        if self.products:
+            check(_library.products(self._address, self.products, size.value, size))
+            self._struct.part = 1
         check(_library.workspace_size(_runtime(), self._address, size))
         self.workspace_bytes = size.value
 
@@ -118,3 +152,8 @@ class Call:
     def run(self, workspace: int, workspace_bytes: int, stream: int) -> None:
         if status := _library.run(_runtimes[-1], self._address, workspace, workspace_bytes, stream):
             check(status)
+
+    def run_part(self, part: int, workspace: int, stream: int) -> None:
+        """Counts from 0."""
+        self._struct.part = part + 1
+        self.run(workspace, self.workspace_bytes, stream)

@@ -85,7 +85,8 @@ void measure(attnjit_runtime* runtime, const GivenCall& call, size_t* bytes) {
   required(runtime, "runtime");
   templates::Problem problem;
   const Device& device = read_call(call, Data::kOptional, problem);
-  *required(bytes, "bytes") = make_plan(device.target(), problem, nullptr).workspace_bytes;
+  templates::PlanMemory memory;
+  *required(bytes, "bytes") = make_plan(device.target(), problem, nullptr, &memory).workspace_bytes;
 }
 
 void prepare(attnjit_runtime* runtime, const GivenCall& call) {
@@ -156,6 +157,24 @@ attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* ca
                                 size_t workspace_bytes, void* stream) {
   return guarded([&] {
     required(runtime, "runtime")->run(given_call(call), workspace, workspace_bytes, stream);
+  });
+}
+
+attnjit_status attnjit_call_products(const attnjit_call* call, attnjit_product* products,
+                                     size_t capacity, size_t* count) {
+  return guarded([&] {
+    templates::Problem problem;
+    const GivenCall given = given_call(call);
+    const Device& device = read_call(given, Data::kOptional, problem);
+    problem.host_products = true;
+    const templates::Plan plan = make_plan(device.target(), problem, nullptr);
+    *required(count, "count") = plan.products().size();
+    const auto offset = [](const templates::Tensor& t) { return reinterpret_cast<size_t>(t.data); };
+    for (size_t i = 0; i < std::min(capacity, *count); ++i) {
+      const auto& [a, b, c, launches_before] = plan.products()[i];
+      required(products, "products")[i] = {dlpack_type(a.dtype), a.shape[0], a.shape[1], b.shape[1],
+                                           a.shape[2],           offset(a),  offset(b),  offset(c)};
+    }
   });
 }
 

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <memory>
 
 namespace attnjit::runtime {
 
@@ -13,11 +12,11 @@ Layout::Layout(const GivenCall& call, const void* workspace) {
   uint64_t hash = 0;
   const auto add = [&](uint64_t word) { hash = std::rotl(hash, 7) + (*end++ = word); };
   add(std::bit_cast<uintptr_t>(call.operation));
-  for (const double scalar : call.scalars) add(std::bit_cast<uint64_t>(scalar));
-  add(call.precision);
+  for (const double scalar : std::span(call.scalars).first(call.operation->scalars.size()))
+    add(std::bit_cast<uint64_t>(scalar));
+  add(static_cast<uint64_t>(call.precision) << 1 | uint64_t{call.part != 0});
   add(reinterpret_cast<uintptr_t>(workspace) % templates::kWorkspacePeriod);
-  if (workspace == nullptr) return;
-  for (uint64_t index = 0; index < call.tensors.size(); ++index) {
+  for (uint64_t index = 0; index < call.operation->tensors.size(); ++index) {
     const DLTensor* tensor = call.tensors[index];
     if (tensor == nullptr) continue;
     const int rank = tensor->ndim;
@@ -37,18 +36,24 @@ Layout::Layout(const GivenCall& call, const void* workspace) {
   hash_ = (hash ^ hash >> 32) * 0x9e3779b97f4a7c15 >> 32;
 }
 
-bool Layout::operator==(const Layout& other) const {
-  return count_ != 0 && std::ranges::equal(std::span(words_).first(count_),
-                                           std::span(other.words_).first(other.count_));
+RecentCalls::Slot::Slot() {
+  constexpr size_t kUsualTensors = 16, kUsualLaunches = 10;
+  layout.reserve(kUsualTensors * 16);
+  ranges.reserve(kUsualTensors + 1);
+  call.launches.reserve(kUsualLaunches);
+  call.part_ends.reserve(4);
+  call.arguments.reserve(kUsualLaunches);
 }
 
 bool RecentCalls::Slot::may_overlap(const templates::Addresses& at) const {
-  for (uint32_t written = call.outputs | 1U << kWorkspace; written != 0; written &= written - 1) {
-    const int i = std::countr_zero(written);
-    for (int j = 0; j <= kWorkspace; ++j) {
-      if (at[j] == at[i] && (call.in_place >> i & call.in_place >> j & 1) != 0) continue;
-      if (j != i && at[j] != 0 && at[j] + footprints[j].begin < at[i] + footprints[i].end &&
-          at[i] + footprints[i].begin < at[j] + footprints[j].end) {
+  for (const Range& one : ranges) {
+    if (!one.written) continue;
+    const uintptr_t own = at[one.source];
+    for (const Range& other : ranges) {
+      const uintptr_t its = at[other.source];
+      if (&other == &one || (other.source == one.in_place_of && its == own)) continue;
+      if (its + other.bytes.begin < own + one.bytes.end &&
+          own + one.bytes.begin < its + other.bytes.end) {
         return true;
       }
     }
@@ -56,39 +61,75 @@ bool RecentCalls::Slot::may_overlap(const templates::Addresses& at) const {
   return false;
 }
 
+void RecentCalls::Slot::remember(const Layout& of, const templates::Problem& problem,
+                                 const ReadyCall& ready) {
+  layout.clear();  // in case of an exception
+  ranges.clear();
+  for (int role = 0; role < std::ssize(problem.operation->tensors); ++role) {
+    const templates::Tensor& tensor = problem.tensors[role];
+    if (is_empty(tensor)) continue;
+    ranges.push_back(
+        {role, footprint_of(tensor), ready.outputs[role], in_place_input(problem, role)});
+  }
+  if (ready.workspace_bytes != 0)
+    ranges.push_back({kWorkspace, {0, static_cast<int64_t>(ready.workspace_bytes)}, true, -1});
+  call = ready;
+  call.loaded_before = ready.launches.size();
+  layout.assign(of.words().begin(), of.words().end());
+}
+
+RecentCalls::HeldSlot RecentCalls::Set::try_hold(size_t way) {
+  return HeldSlot(slots[way].busy.test_and_set(std::memory_order_acquire) ? nullptr : &slots[way]);
+}
+
+RecentCalls::HeldSlot RecentCalls::Set::find(const Layout& layout) {
+  for (size_t way = 0; way < kWays && !layout.words().empty(); ++way) {
+    if (hashes[way].load(std::memory_order_relaxed) != layout.hash()) continue;
+    HeldSlot slot = try_hold(way);
+    if (slot && std::ranges::equal(slot->layout, layout.words())) return slot;
+  }
+  return nullptr;
+}
+
+RecentCalls::HeldSlot RecentCalls::Set::replace(const Layout& layout) {
+  const size_t way = oldest.fetch_add(1, std::memory_order_relaxed) % kWays;
+  HeldSlot slot = try_hold(way);
+  if (slot) hashes[way].store(layout.hash(), std::memory_order_relaxed);
+  return slot;
+}
+
 void RecentCalls::run(Dispatcher& dispatcher, const GivenCall& call, void* workspace,
                       size_t workspace_bytes, void* stream) {
   const Layout layout(call, workspace);
-  Slot& slot = slots_[layout.hash() % slots_.size()];
   templates::Addresses addresses{};
-  for (int i = 0; i < kWorkspace; ++i) {
+  for (size_t i = 0; i < call.operation->tensors.size(); ++i) {
     if (call.tensors[i] != nullptr) addresses[i] = address_of(*call.tensors[i]);
   }
   addresses[kWorkspace] = reinterpret_cast<uintptr_t>(workspace);
 
-  // A thread that finds the slot busy does without it.
-  const auto release = [](Slot* held) { held->busy.clear(std::memory_order_release); };
-  const std::unique_ptr<Slot, decltype(release)> held(
-      slot.busy.test_and_set(std::memory_order_acquire) ? nullptr : &slot);
+  Set& set = sets_[layout.hash() % sets_.size()];
+  HeldSlot slot = set.find(layout);
   // Tensors that interleave are planned every time, which is where they are looked at closely.
-  if (held && slot.layout == layout && workspace_bytes >= slot.call.workspace_bytes &&
-      !slot.may_overlap(addresses)) {
-    slot.call.arguments.relocate(slot.addresses, addresses);
-    slot.addresses = addresses;
-    return dispatcher.launch(slot.call, stream);
+  if (slot && (workspace != nullptr ? workspace_bytes : 0) >= slot->call.workspace_bytes &&
+      !slot->call.is_stale() && !slot->may_overlap(addresses)) {
+    slot->call.arguments.relocate(slot->addresses, addresses);
+    slot->addresses = addresses;
+    return dispatcher.launch(slot->call, stream, call.part);
   }
 
   templates::Problem problem;
   const Device& device = read_call(call, Data::kRequired, problem);
-  const ReadyCall ready = dispatcher.get_ready(device, problem, workspace, workspace_bytes);
-  dispatcher.launch(ready, stream);
-  if (!held || ready.stands_in || ready.launch_count == 0) return;
-  slot.layout = layout;
-  slot.addresses = addresses;
-  std::ranges::transform(problem.tensors, slot.footprints.begin(), templates::footprint_of);
-  slot.footprints[kWorkspace] = {0, static_cast<int64_t>(ready.workspace_bytes)};
-  slot.call = ready;
-  slot.call.loaded_before = ready.launch_count;
+  templates::PlanMemory memory;
+  const ReadyCall ready =
+      dispatcher.get_ready(device, problem, workspace, workspace_bytes, &memory);
+  if (!ready.launches.empty() && !layout.words().empty()) {
+    if (!slot) slot = set.replace(layout);
+    if (slot) {
+      slot->remember(layout, problem, ready);
+      slot->addresses = addresses;
+    }
+  }
+  dispatcher.launch(ready, stream, call.part);
 }
 
 }  // namespace attnjit::runtime

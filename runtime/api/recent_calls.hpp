@@ -4,6 +4,8 @@
 
 #include <array>
 #include <atomic>
+#include <memory>
+#include <vector>
 
 #include "runtime/dispatcher.hpp"
 #include "templates/overlap.hpp"
@@ -15,12 +17,11 @@ namespace attnjit::runtime {
 // the alignment.
 class Layout {
  public:
-  // An empty layout equals none, not even itself. A call with a missing part gets one too.
-  Layout() = default;
   Layout(const GivenCall& call, const void* workspace);
 
+  // A call with a missing part has none.
+  std::span<const uint64_t> words() const { return std::span(words_).first(count_); }
   uint64_t hash() const { return hash_; }
-  bool operator==(const Layout& other) const;
 
  private:
   static constexpr size_t kWordsOfCall = 3 + templates::kMaxScalars;
@@ -32,7 +33,8 @@ class Layout {
 };
 
 // A model repeats a few layouts at ever new addresses, so a call like a recent one is launched
-// without being planned again. Thread-safe; it never waits and never allocates.
+// without being planned again. Thread-safe, and it never waits. It allocates only to plan a call of
+// more than about ten launches.
 class RecentCalls {
  public:
   // As attnjit_call_run. Every use must be with the same dispatcher.
@@ -40,18 +42,47 @@ class RecentCalls {
            void* stream);
 
  private:
+  // What a call touches of one source.
+  struct Range {
+    int source;
+    templates::Footprint bytes;
+    bool written;
+    int in_place_of;  // a source that it may coincide with, or -1
+  };
+
   struct Slot {
-    std::atomic_flag busy;
-    templates::Addresses addresses;
-    std::array<templates::Footprint, templates::kWorkspace + 1> footprints;
-    ReadyCall call;
-    Layout layout;
+    Slot();
 
     // Whether the range of anything written meets another's, at these addresses.
     bool may_overlap(const templates::Addresses& at) const;
+    void remember(const Layout& of, const templates::Problem& problem, const ReadyCall& ready);
+
+    std::atomic_flag busy;
+    std::vector<uint64_t> layout;
+    std::vector<Range> ranges;
+    templates::Addresses addresses;
+    ReadyCall call;
   };
 
-  std::array<Slot, 128> slots_;
+  struct Release {
+    void operator()(Slot* slot) const { slot->busy.clear(std::memory_order_release); }
+  };
+  using HeldSlot = std::unique_ptr<Slot, Release>;
+
+  // A layout may be in any slot of one set. A thread that finds its slot busy fills another.
+  struct Set {
+    static constexpr size_t kWays = 8;
+
+    HeldSlot find(const Layout& layout);
+    HeldSlot replace(const Layout& layout);
+    HeldSlot try_hold(size_t way);
+
+    std::array<std::atomic<uint64_t>, kWays> hashes{};  // only a hint, to be read without holding
+    std::atomic<size_t> oldest = 0;
+    std::array<Slot, kWays> slots;
+  };
+
+  std::array<Set, 16> sets_;
 };
 
 }  // namespace attnjit::runtime

@@ -10,18 +10,21 @@ constexpr int kBoolCode = 6;  // kDLBool, which DLPack before 0.8 does not name
 using templates::DType;
 using templates::Problem;
 
-DType dtype_of(DLDataType type, std::string_view name) {
-  if (type.lanes == 1) {
-    if (type.code == kDLBfloat && type.bits == 16) return DType::kBF16;
-    if (type.code == kDLFloat && type.bits == 16) return DType::kF16;
-    if (type.code == kDLFloat && type.bits == 32) return DType::kF32;
-    if (type.code == kBoolCode && type.bits == 8) return DType::kBool;
+constexpr std::pair<DType, DLDataType> kTypes[] = {
+    {DType::kBF16, {kDLBfloat, 16, 1}}, {DType::kF16, {kDLFloat, 16, 1}},
+    {DType::kF32, {kDLFloat, 32, 1}},   {DType::kBool, {kBoolCode, 8, 1}},
+    {DType::kU8, {kDLUInt, 8, 1}},      {DType::kI32, {kDLInt, 32, 1}}};
+
+DType dtype_of(DLDataType type, const templates::TensorSpec& spec) {
+  for (const auto& [dtype, known] : kTypes) {
+    if (type.code == known.code && type.bits == known.bits && type.lanes == 1) return dtype;
   }
+  const bool is_integer = spec.dtype == "uint8" || spec.dtype == "int32";
   constexpr const char* kCodes[] = {"int", "uint", "float", "handle", "bfloat", "complex", "bool"};
-  fail(ErrorCode::kUnsupported,
-       "{} has the dtype {}{}{}: use bfloat16, float16 or float32, or bool for a mask", name,
+  fail(ErrorCode::kUnsupported, "{} has the dtype {}{}{}: use {}", spec.name,
        type.code < std::size(kCodes) ? kCodes[type.code] : "other", type.bits,
-       type.lanes == 1 ? "" : fmt::format("x{}", type.lanes));
+       type.lanes == 1 ? "" : fmt::format("x{}", type.lanes),
+       is_integer ? spec.dtype : "bfloat16, float16 or float32, or bool for a mask");
 }
 
 jit::Platform platform_of(DLDevice device, std::string_view name) {
@@ -39,7 +42,9 @@ const Driver& driver_of(jit::Platform platform) try {
   fail(ErrorCode::kUnsupported, "{}", error.what());
 }
 
-void read_tensor(const DLTensor& from, std::string_view name, Data data, templates::Tensor& to) {
+void read_tensor(const DLTensor& from, const templates::TensorSpec& spec, Data data,
+                 templates::Tensor& to) {
+  const std::string_view name = spec.name;
   if (from.ndim < 0 || (from.ndim > 0 && from.shape == nullptr)) {
     fail(ErrorCode::kInvalidArgument, "{} has no shape", name);
   }
@@ -52,7 +57,7 @@ void read_tensor(const DLTensor& from, std::string_view name, Data data, templat
   const uintptr_t base =
       from.data != nullptr ? reinterpret_cast<uintptr_t>(from.data) : kAlignedAddress;
   to.data = reinterpret_cast<void*>(base + from.byte_offset);
-  to.dtype = dtype_of(from.dtype, name);
+  to.dtype = dtype_of(from.dtype, spec);
   to.rank = from.ndim;
   int64_t elements = 1;
   for (int i = from.ndim - 1; i >= 0; --i) {
@@ -70,11 +75,50 @@ void read_tensor(const DLTensor& from, std::string_view name, Data data, templat
   }
 }
 
-size_t index_of(const char* name, std::span<const std::string_view> names, const char* kind,
-                const GivenCall& call) {
-  const auto found = std::ranges::find(names, std::string_view(required(name, "a name")));
-  if (found != names.end()) return found - names.begin();
-  fail(ErrorCode::kInvalidArgument, "{} has no {} named '{}'", call.operation->name, kind, name);
+// Finds the arguments' names in an operation's table, at once if they are in its order.
+template <typename Spec>
+class Names {
+ public:
+  Names(std::span<const Spec> specs, const char* kind, std::string_view operation)
+      : specs_(specs), kind_(kind), operation_(operation) {}
+
+  size_t index_of(const char* given) {
+    const std::string_view name = required(given, "a name");
+    for (size_t tries = name.empty() ? 0 : specs_.size(); tries > 0; --tries) {
+      if (next_ == specs_.size()) next_ = 0;
+      if (specs_[next_++].name == name) return next_ - 1;
+    }
+    fail(ErrorCode::kInvalidArgument, "{} has no {} named '{}'", operation_, kind_, name);
+  }
+
+ private:
+  std::span<const Spec> specs_;
+  const char* kind_;
+  std::string_view operation_;
+  size_t next_ = 0;
+};
+
+size_t first_role(const GivenCall& call) {
+  const auto specs = call.operation->tensors;
+  for (size_t role = 0; role < specs.size(); ++role) {
+    if (call.tensors[role] != nullptr) return role;
+  }
+  fail(ErrorCode::kInvalidArgument, "the call of {} has no tensor", call.operation->name);
+}
+
+void read_arguments(const GivenCall& call, Data data, Problem& problem) {
+  for (size_t i = 0; const templates::TensorSpec& spec : call.operation->tensors) {
+    if (call.tensors[i] != nullptr) read_tensor(*call.tensors[i], spec, data, problem.tensors[i]);
+    ++i;
+  }
+  if (call.precision < 0 || call.precision > ATTNJIT_PRECISION_TF32) {
+    fail(ErrorCode::kInvalidArgument, "precision is {}, which is no attnjit_precision",
+         call.precision);
+  }
+  problem.operation = call.operation;
+  problem.scalars = call.scalars;
+  problem.precision = static_cast<templates::Precision>(call.precision);
+  problem.host_products = call.part != 0;
 }
 
 }  // namespace
@@ -82,16 +126,18 @@ size_t index_of(const char* name, std::span<const std::string_view> names, const
 GivenCall given_call(const attnjit_call* call) {
   const attnjit_call c = read_struct(call, "attnjit_call");
   const auto& operation = templates::find_operation(required(c.operation, "operation"));
-  GivenCall given{.operation = &operation, .precision = raw_value(c.precision)};
+  GivenCall given{.operation = &operation, .precision = raw_value(c.precision), .part = c.part};
+  Names tensors(operation.tensors, "tensor", operation.name);
   for (size_t i = 0; i < c.tensor_count; ++i) {
     const auto [name, tensor] = required(c.tensors, "tensors")[i];
-    const DLTensor*& slot = given.tensors[index_of(name, operation.tensors, "tensor", given)];
+    const DLTensor*& slot = given.tensors[tensors.index_of(name)];
     if (slot != nullptr) fail(ErrorCode::kInvalidArgument, "{} is given twice", name);
     slot = tensor;
   }
+  Names scalars(operation.scalars, "scalar", operation.name);
   for (size_t i = 0; i < c.scalar_count; ++i) {
     const auto [name, value] = required(c.scalars, "scalars")[i];
-    given.scalars[index_of(name, operation.scalars, "scalar", given)] = value;
+    given.scalars[scalars.index_of(name)] = value;
   }
   return given;
 }
@@ -106,28 +152,34 @@ GivenCall given_call(const attnjit_attention* call) {
 }
 
 const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
-  const std::span<const std::string_view> names = call.operation->tensors;
-  if (call.tensors[0] == nullptr) fail(ErrorCode::kInvalidArgument, "{} is missing", names[0]);
-  const jit::Platform platform = platform_of(call.tensors[0]->device, names[0]);
-  const int ordinal = call.tensors[0]->device.device_id;
-  for (size_t i = 0; i < names.size(); ++i) {
+  const auto specs = call.operation->tensors;
+  const size_t first = first_role(call);
+  const jit::Platform platform = platform_of(call.tensors[first]->device, specs[first].name);
+  const int ordinal = call.tensors[first]->device.device_id;
+  for (size_t i = first + 1; i < specs.size(); ++i) {
     const DLTensor* tensor = call.tensors[i];
     if (tensor == nullptr) continue;
-    if (platform_of(tensor->device, names[i]) != platform || tensor->device.device_id != ordinal) {
-      fail(ErrorCode::kInvalidArgument, "{} is on another device than {}", names[i], names[0]);
+    if (platform_of(tensor->device, specs[i].name) != platform ||
+        tensor->device.device_id != ordinal) {
+      fail(ErrorCode::kInvalidArgument, "{} is on another device than {}", specs[i].name,
+           specs[first].name);
     }
-    read_tensor(*tensor, names[i], data, problem.tensors[i]);
   }
-  if (call.precision < 0 || call.precision > ATTNJIT_PRECISION_TF32) {
-    fail(ErrorCode::kInvalidArgument, "precision is {}, which is no attnjit_precision",
-         call.precision);
-  }
-  problem.operation = call.operation;
-  problem.scalars = call.scalars;
-  problem.precision = static_cast<templates::Precision>(call.precision);
+  read_arguments(call, data, problem);
   const Device& device = driver_of(platform).device(ordinal);
   problem.compute_units = device.info().compute_units;
   return device;
+}
+
+const templates::Target& read_question(const GivenCall& call, const char* target,
+                                       Problem& problem) {
+  if (target == nullptr) return read_call(call, Data::kOptional, problem).target();
+  read_arguments(call, Data::kOptional, problem);
+  return templates::find_target(target);
+}
+
+DLDataType dlpack_type(DType dtype) {
+  return std::ranges::find(kTypes, dtype, &std::pair<DType, DLDataType>::first)->second;
 }
 
 }  // namespace attnjit::runtime

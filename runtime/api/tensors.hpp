@@ -24,6 +24,7 @@ struct GivenCall {
   std::array<const DLTensor*, templates::kMaxTensors> tensors;
   std::array<double, templates::kMaxScalars> scalars;
   int precision;
+  size_t part;
 };
 
 GivenCall given_call(const attnjit_call* call);
@@ -35,6 +36,12 @@ enum class Data { kRequired, kOptional };
 // Fills `problem` from the call's DLTensors, and gives the device that they are on. Allocates
 // nothing. Throws an error that names the tensor.
 const Device& read_call(const GivenCall& call, Data data, templates::Problem& problem);
+
+// The same for a question about a call, which may name its target. Gives the target.
+const templates::Target& read_question(const GivenCall& call, const char* target,
+                                       templates::Problem& problem);
+
+DLDataType dlpack_type(templates::DType dtype);
 
 inline uintptr_t address_of(const DLTensor& tensor) {
   return reinterpret_cast<uintptr_t>(tensor.data) + tensor.byte_offset;

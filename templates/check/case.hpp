@@ -45,7 +45,7 @@ struct Case {
   std::function<Reference(const Tensors&)> reference;
 
   int passes() const { return static_cast<int>(flops.size()); }
-  std::string_view name_of(int role) const { return problem.operation->tensors[role]; }
+  std::string_view name_of(int role) const { return problem.operation->tensors[role].name; }
 };
 
 // One of the calls that the presets mark for `attnjit bench`, at some length.
@@ -61,8 +61,11 @@ using ModelCalls = std::vector<ModelCall> (*)(int tokens);
 // An operation's checks. The folder check/ beside its code defines one as `kSuite`.
 struct Suite {
   std::vector<Case> (*cases)(ModelCalls);      // names are unique, of the form "group/detail"
-  std::vector<Case> (*random)(uint64_t seed);  // small, with seeded sizes, strides and dtypes
-  Case (*of_model)(const ModelCall& call);     // at full size, with sampled rows
+  std::vector<Case> (*random)(uint64_t seed);  // small, with seeded sizes; may be null
+  Case (*of_model)(const ModelCall& call);     // at full size, for `bench` and `tune`
+
+  // If no preset marks a call for those, the fields of one that they know by the operation's name.
+  std::string_view timed;
 };
 
 }  // namespace attnjit::harness

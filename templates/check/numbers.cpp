@@ -19,6 +19,11 @@ uint16_t to_bf16(float value) {
 void encode(DType dtype, float value, std::byte* element) {
   if (dtype == DType::kBool) {
     *element = std::byte{value != 0};
+  } else if (dtype == DType::kU8) {
+    *element = static_cast<std::byte>(static_cast<int>(value));
+  } else if (dtype == DType::kI32) {
+    const auto whole = static_cast<int32_t>(value);
+    std::memcpy(element, &whole, sizeof whole);
   } else if (dtype == DType::kF32) {
     std::memcpy(element, &value, sizeof value);
   } else if (dtype == DType::kBF16) {
@@ -32,6 +37,12 @@ void encode(DType dtype, float value, std::byte* element) {
 
 float decode(DType dtype, const std::byte* element) {
   if (dtype == DType::kBool) return *element == std::byte{0} ? 0.0F : 1.0F;
+  if (dtype == DType::kU8) return static_cast<float>(*element);
+  if (dtype == DType::kI32) {
+    int32_t whole;
+    std::memcpy(&whole, element, sizeof whole);
+    return static_cast<float>(whole);
+  }
   if (dtype == DType::kF32) {
     float value;
     std::memcpy(&value, element, sizeof value);

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cstring>
+
+#include "support/error.hpp"
 
 namespace attnjit::harness {
 namespace {
@@ -54,7 +57,7 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
         make_problem(c, pass, [&](int role) { return tensors_[role].allocation().data(); });
     if (problem.compute_units == 0) problem.compute_units = executor.compute_units();
     if (c.in_place >= 0) problem.tensors[0] = problem.tensors[c.in_place];
-    plans_[pass] = make_plan(executor.target(), problem, workspace_.data() + spare / 16 * 16);
+    plans_.push_back(make_plan(executor.target(), problem, workspace_.data() + spare / 16 * 16));
   }
 }
 
@@ -140,6 +143,41 @@ templates::Plan dry_plan(const templates::Target& target, const Case& c, int pas
   return make_plan(target, make_problem(c, pass, [](int) { return +nowhere; }), nullptr);
 }
 
+void check_relocation(const templates::Target& target, const Case& c, int pass) {
+  // Each source moves by a multiple of this, which no two paddings differ by.
+  constexpr uintptr_t kStep = (uintptr_t{1} << 36) + 4096;
+  templates::Addresses from, to;
+  for (size_t source = 0; source < from.size(); ++source) {
+    from[source] = uintptr_t{1} << 44;
+    to[source] = from[source] + (source + 1) * kStep;
+  }
+  const auto plan_at = [&](const templates::Addresses& at) {
+    const auto base = [&](int source) { return reinterpret_cast<std::byte*>(at[source]); };
+    return make_plan(target, make_problem(c, pass, base), base(templates::kWorkspace));
+  };
+  const templates::Plan before = plan_at(from), after = plan_at(to);
+  templates::MovableArguments moved;
+  moved.assign(before.arguments);
+  moved.relocate(from, to);
+  for (size_t i = 0; i < before.variants().size(); ++i) {
+    const Variant& variant = before.variants()[i];
+    const size_t bytes = variant.spec().source(variant).parameter_bytes;
+    for (size_t at = 0; at < bytes; at += sizeof at) {
+      const auto word = [&](templates::Parameter parameter) {
+        uintptr_t value;
+        std::memcpy(&value, parameter.bytes + at, sizeof value);
+        return value;
+      };
+      const uintptr_t old = word(before.parameter(i)), wanted = word(after.parameter(i));
+      const uintptr_t found = word(moved.at(before.parameter_number(i)));
+      if (found == wanted || (found == old && (wanted - old) % kStep != 0)) continue;
+      fail(ErrorCode::kInternal,
+           "the plan has not noted the source of the pointer at byte {} of launch {}, of {}", at, i,
+           variant.role());
+    }
+  }
+}
+
 std::vector<Variant> variants_needed(const templates::Target& target, const Case& c,
                                      Lengths lengths) {
   std::vector<Variant> all;
@@ -161,6 +199,7 @@ Result run_case(Executor& executor, const Case& c, Lengths lengths, bool guards)
   Trial trial(executor, c, guards);
   Result result;
   for (int pass = 0; pass < c.passes(); ++pass) {
+    check_relocation(executor.target(), c, pass);
     const auto runs = runs_of(trial.plan(pass), lengths);
     for (size_t i = 0; i < runs.size(); ++i) {
       trial.check(pass, runs[i], result);

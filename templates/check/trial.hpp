@@ -42,7 +42,7 @@ class Trial {
   Tensors tensors_;
   Reference reference_;
   Allocation workspace_;
-  std::array<templates::Plan, 2> plans_{};
+  std::vector<templates::Plan> plans_;
   std::array<std::optional<Operand::Pages>, templates::kMaxTensors> first_bits_;
   uint64_t runs_ = 0;
 };
@@ -55,6 +55,10 @@ enum class Lengths : uint8_t {
 
 // The plan of one pass, with no memory behind it.
 templates::Plan dry_plan(const templates::Target& target, const Case& c, int pass);
+
+// Throws unless the pass's plan, moved to other addresses, is the plan for those. The runtime
+// reuses plans in that way.
+void check_relocation(const templates::Target& target, const Case& c, int pass);
 
 // The kernels that run_case() launches, with repeats.
 std::vector<Variant> variants_needed(const templates::Target& target, const Case& c,

@@ -1,8 +1,6 @@
 // What the host sides of the pair layers share.
 #pragma once
 
-#include <initializer_list>
-
 #include "templates/operation.hpp"
 #include "templates/pair/kernels/weights.hpp"
 
@@ -13,12 +11,29 @@ using kernels::kPanel;
 using kernels::View;
 
 // Every layer's lists begin with these.
-enum Role : uint8_t { kX, kMask, kOut, kNormWeight, kNormBias, kOwnRoles };
+enum Role : uint8_t { kX, kMask, kOut, kPackedWeights, kNormWeight, kNormBias, kOwnRoles };
 enum Scalar : uint8_t { kEps, kResidual, kOwnScalars };
 enum Kernel : uint8_t { kMeasure, kPack, kOwnKernels };
-#define PAIR_TENSORS "x", "mask", "out", "norm_weight", "norm_bias"
-#define PAIR_SCALARS "eps", "residual"
-#define PAIR_KERNELS "measure", "pack"
+
+// The last dimension of `packed_weights` is opaque. The others keep the sizes that x does not give.
+#define PAIR_TENSORS(positions, packed_sizes, instead_of_out)                              \
+  {"x", positions " channels", TensorSpec::kAligned},                                      \
+      {"mask", positions, TensorSpec::kOptional | TensorSpec::kBroadcast, "mask"},         \
+      {"out", positions " channels", TensorSpec::kOutput | TensorSpec::kAligned,           \
+       "x",   instead_of_out,        "x"},                                                 \
+      {"packed_weights", packed_sizes " room", TensorSpec::kOptional | TensorSpec::kDense, \
+       "uint8"},                                                                           \
+      optional_weight("norm_weight", "channels"), optional_weight("norm_bias", "channels")
+#define PAIR_SCALARS \
+  {"eps", ScalarSpec::kReal, 1e-5, 1e-30, 1}, { "residual", ScalarSpec::kFlag }
+#define PAIR_KERNELS packing_kernel("measure"), packing_kernel("pack")
+
+constexpr TensorSpec weight(std::string_view name, std::string_view shape) {
+  return {.name = name, .shape = shape, .replaced_by = "packed_weights"};
+}
+constexpr TensorSpec optional_weight(std::string_view name, std::string_view shape) {
+  return {name, shape, TensorSpec::kOptional, "float", "packed_weights"};
+}
 
 // A layer's table names those that it has.
 struct Fields {
@@ -32,10 +47,14 @@ struct Fields {
   int width() const { return hidden + heads * head_dim; }
 };
 
-constexpr Field kChannelsField = {"channels", offsetof(Fields, channels), Field::kSize, "channels",
-                                  1 << 16,    "the number of channels"};
-constexpr Field kHiddenField = {"hidden", offsetof(Fields, hidden), Field::kSize, "hidden width",
-                                1 << 16,  "the hidden width"};
+constexpr int32_t kSupportedWidths[] = {64, 128, 256};
+constexpr Field width_field(std::string_view name, size_t offset, std::string_view label,
+                            std::string_view title) {
+  return {name, offset, Field::kSize, label,  kMaxWidth,       title,
+          {},   0,      false,        kPanel, kSupportedWidths};
+}
+constexpr Field kChannelsField =
+    width_field("channels", offsetof(Fields, channels), "channels", "the number of channels");
 constexpr Field kDTypeField = {
     "dtype", offsetof(Fields, dtype),           Field::kDType, "dtype", 0, "the dtype of x",
     {},      static_cast<int32_t>(DType::kBF16)};
@@ -43,24 +62,16 @@ constexpr Field kPrecisionField = {"precision", offsetof(Fields, precision), Fie
 
 // ---- layout.cpp ----
 
-// The extent of one of a tensor's dimensions, counted from the last. Throws if there is none.
-int extent_of(const Problem& problem, int role, int from_last);
+// What a layer's launches begin with.
+struct Layer : LayerArgs {
+  int weights_source;  // of `panels` and `constants`
+};
 
-// Throws unless the tensor is there, with this shape and a float dtype.
-void require_shape(const Problem& problem, int role, std::initializer_list<int64_t> shape);
-
-// Throws unless the tensor's last dimension is dense and its lines start at multiples of 16 bytes.
-void require_aligned(const Problem& problem, int role);
-
-// A scalar that must be 0 or 1.
-bool flag_of(const Problem& problem, int scalar);
-
-// Completes the fields from x, checks them, and gives the plan its signature.
-Fields sign(const Problem& problem, Plan& plan, Fields fields);
-
-// Checks x, mask and out, and gives their views. If `square`, x is [..., N, N, channels]; else its
-// rows are any sequence of positions with one stride. There are no strips if x is empty.
-LayerArgs lay_out(const Target& target, const Problem& problem, Plan& plan, bool square);
+// Gives the views of x, mask and out. If `square`, x is [..., N, N, channels]; else its rows are
+// any sequence of positions with one stride. Unless x is empty, and so has no strips, it also sees
+// to it that the layer's `panels` panels are packed.
+Layer begin_layer(const Target& target, const Problem& problem, Plan& plan, bool square,
+                  int panels);
 
 // [planes, batch, rows, row] in the workspace. The planes are the view's columns.
 View reserve_planar(Plan& plan, const LayerArgs& layer, int rows, int64_t row, int planes,
@@ -76,24 +87,24 @@ void transpose(LayerArgs& args);
 
 // ---- weights.cpp ----
 
-// Plans the two launches that pack a layer's weights. They run on every call: that takes a few
-// microseconds, and no change to a weight can go unseen.
+// Sets "room", for packed weights of so many panels whose other dimensions multiply to `lines`.
+void derive_room(const Target& target, int panels, int lines, Extents& extents);
+
+// Plans a layer's packing operation: two launches, which take a few microseconds. They write the
+// panels, and then the constants.
 class Packing {
  public:
   Packing(const Problem& problem, Plan& plan);
 
   // `weight_role` is followed by that of the bias. Either tensor may be absent.
-  void add_norm(weights::Input norm, int weight_role, int width);
+  void add_norm(weights::Input norm, int weight_role);
+  void add_matrix(const Tensor& matrix, weights::Input input, const Route& route);
 
-  // Takes the rows from `first_row` on.
-  void add_matrix(int role, weights::Input input, const weights::Route& route, int first_row = 0,
-                  int rows = 0);
-
-  // Adds the launches, and points `layer` at what they write.
-  void finish(const Target& target, int panels, LayerArgs& layer);
+  // Adds the launches, of the kernels of `layer`.
+  void finish(const Target& target, const Operation& layer, int panels);
 
  private:
-  void describe(weights::Array& array, int role, int first_row);
+  void describe(weights::Array& array, const Tensor& tensor);
 
   const Problem& problem_;
   Plan& plan_;
@@ -101,39 +112,44 @@ class Packing {
   int count_ = 0;
 };
 
+int64_t panel_bytes(const Target& target, int panels);
+
 // Adds a launch on a new parameter, which begins as `layer`. Its panels start at number `first`.
-void add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first,
-                LayerArgs& args);
+void add_launch(Plan& plan, const Variant& variant, const Layer& layer, int first, LayerArgs& args);
 template <typename Args>
-Args& add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first) {
+Args& add_launch(Plan& plan, const Variant& variant, const Layer& layer, int first) {
   Args& args = plan.arguments.create<Args>();
   add_launch(plan, variant, layer, first, args);
   return args;
 }
 
-// ---- variants.cpp: members of Operation ----
+// ---- variants.cpp ----
 
 // A kernel with no panels is the same for every signature.
 Variant make_variant(const Target& target, const Signature& signature, int kernel, int panels = 0,
                      bool many_registers = false);
 
-void check_width(std::string_view title, int width);
-void check_fields(const Signature& signature);
+// The parameters of the layers' tuning space.
+struct Tiling {
+  int waves;   // in a block
+  int blocks;  // that must fit one compute unit; caps the registers
+};
+
+void check_precision(const Signature& signature);
 std::string name_kernel(const Variant& variant);
 Source source_of(const Variant& variant, size_t parameter_bytes);
 Resources resources_of(const Variant& variant);
 double block_count(const Variant& variant, Parameter parameter);
-bool takes_tile(const Variant& variant);
 std::vector<Signature> calls_of_model(const Signature& signature, bool backward);
 
-// Adds the members that are the same for every layer.
+// A kernel whose waves own strips, in ops/*/kernels/NAME.hpp.
 template <typename Args>
-constexpr Operation as_layer(Operation layer) {
-  layer.kernel_name = name_kernel;
-  layer.source = [](const Variant& variant) { return source_of(variant, sizeof(Args)); };
-  layer.takes_tile = takes_tile;
-  layer.model_calls = calls_of_model;
-  return layer;
+constexpr KernelSpec strip_kernel(std::string_view name) {
+  return {name, [](const Variant& variant) { return source_of(variant, sizeof(Args)); },
+          resources_of, block_count};
+}
+constexpr KernelSpec packing_kernel(std::string_view name) {
+  return strip_kernel<weights::Args>(name);
 }
 
 }  // namespace attnjit::templates::pair

@@ -15,12 +15,13 @@ constexpr int kFewestBulkSlots = 16;
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
+  const auto tiling = variant.tile.as<Tiling>();
   Config config = {.arch = target.family.arch,
                    .storage = static_cast<int>(s.dtype),
                    .channels = s.channels,
                    .hidden = s.width(),
-                   .waves = variant.tile.waves,
-                   .blocks = variant.tile.blocks,
+                   .waves = tiling.waves,
+                   .blocks = tiling.blocks,
                    .slots = 1};
   const int room = target.max_shared_bytes / config.blocks - 1024 - int{sizeof(Constants)};
   const int fitting = room / config.constants_offset();
@@ -28,6 +29,29 @@ Config config_of(const Variant& variant) {
   config.slots = config.resident ? s.panels : config.arch.warpgroup_waves > 1 ? fitting : 2;
   return config;
 }
+
+bool takes_tile(const Variant& variant) {
+  const Config config = config_of(variant);
+  const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
+  return config.waves * config.arch.mma_m % kStrip == 0 &&
+         (!bulk || config.slots >= kFewestBulkSlots) &&
+         (config.arch.warpgroup_waves == 1 || config.threads() * config.blocks <= 512);
+}
+
+// A strip more or fewer, or twice as many, with one block on a compute unit or two.
+std::vector<Tile> neighbours(const Variant& variant) {
+  const int waves = variant.tile.as<Tiling>().waves;
+  const int strip = kStrip / variant.target->family.arch.mma_m;
+  std::vector<Tile> tiles;
+  for (const int other : {waves - strip, waves, waves + strip, 2 * waves}) {
+    for (const int blocks : {1, 2})
+      tiles.push_back(Tile::of(*variant.tile.space, Tiling{other, blocks}));
+  }
+  return tiles;
+}
+
+constexpr TileParameter kParameters[] = {{'w', "waves"}, {'b', "blocks"}};
+constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, neighbours};
 
 // Hopper's were timed. The others follow from registers.
 Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
@@ -42,7 +66,7 @@ Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
     if (wide && arch.wave_size == 32) strips = arch.doubled_operands ? 4 : 5;
     blocks = wide ? 1 : 2;
   }
-  return tile_of(strips * kStrip / arch.mma_m, 1, 1, 1, 1, blocks);
+  return Tile::of(kTuningSpace, Tiling{strips * kStrip / arch.mma_m, blocks});
 }
 
 }  // namespace
@@ -58,14 +82,8 @@ Variant make_variant(const Target& target, const Signature& signature, int kerne
           kernel};
 }
 
-void check_width(std::string_view title, int width) {
-  if (width == 64 || width == 128 || width == 256) return;
-  fail(ErrorCode::kUnsupported, "{} is {}, but must be 64, 128 or 256", title, width);
-}
-
-void check_fields(const Signature& signature) {
+void check_precision(const Signature& signature) {
   const auto s = signature.as<Fields>();
-  check_width("the number of channels", s.channels);
   if (s.dtype == DType::kF32 && s.precision == Precision::kFull) {
     fail(ErrorCode::kUnsupported, "{} has no full precision for fp32: ask for tf32",
          signature.operation->name);
@@ -112,16 +130,6 @@ double block_count(const Variant& variant, Parameter parameter) {
   for (const weights::Weight& weight : parameter.as<weights::Args>().weights)
     blocks += variant.kernel == kMeasure ? weight.measuring_blocks() : weight.packing_blocks();
   return blocks;
-}
-
-bool takes_tile(const Variant& variant) {
-  const Tile& t = variant.tile;
-  if (variant.signature.as<Fields>().panels == 0 || t.blocks == 0) return false;
-  const Config config = config_of(variant);
-  const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
-  return t == Tile{t.waves, 1, 1, 1, 1, 1, t.blocks} && t.waves * config.arch.mma_m % kStrip == 0 &&
-         (!bulk || config.slots >= kFewestBulkSlots) &&
-         (config.arch.warpgroup_waves == 1 || config.threads() * config.blocks <= 512);
 }
 
 std::vector<Signature> calls_of_model(const Signature& signature, bool /*backward*/) {

@@ -3,61 +3,60 @@
 
 namespace attnjit::templates::pair {
 
+int64_t panel_bytes(const Target& target, int panels) {
+  return int64_t{panels} * kernels::panel_shape(target.family.arch).term_bytes();
+}
+
+void derive_room(const Target& target, int panels, int lines, Extents& extents) {
+  const int64_t bytes = panel_bytes(target, panels) + int{sizeof(Constants)};
+  extents.set("room", kernels::ceil_div<int64_t>(bytes, lines));
+}
+
 Packing::Packing(const Problem& problem, Plan& plan)
-    : problem_(problem), plan_(plan), args_(plan.arguments.create<weights::Args>()) {
-  // All that follows starts on a cache line. Stores of part of one take up to twice as long.
-  plan.workspace -= plan.workspace % kWorkspacePeriod;
-  plan.workspace_bytes = kWorkspacePeriod;
+    : problem_(problem), plan_(plan), args_(plan.arguments.create<weights::Args>()) {}
+
+void Packing::describe(weights::Array& array, const Tensor& tensor) {
+  array = {nullptr, tensor.strides[0], tensor.strides[tensor.rank - 1],
+           static_cast<int>(tensor.dtype)};
+  plan_.bind(array.data, tensor);
 }
 
-void Packing::describe(weights::Array& array, int role, int first_row) {
-  const Tensor& tensor = problem_.tensors[role];
-  array = {add_bytes(tensor.data, first_row * tensor.strides[0] * size_of(tensor.dtype)),
-           tensor.strides[0], tensor.strides[tensor.rank - 1], static_cast<int>(tensor.dtype)};
-  plan_.arguments.note(array.data, role);
-}
-
-void Packing::add_norm(weights::Input norm, int weight_role, int width) {
+void Packing::add_norm(weights::Input norm, int weight_role) {
   for (int i = 0; i < 2; ++i) {
-    if (!problem_.tensors[weight_role + i]) continue;
-    require_shape(problem_, weight_role + i, {width});
-    describe(args_.norms[norm][i], weight_role + i, 0);
+    if (const Tensor& vector = problem_.tensors[weight_role + i])
+      describe(args_.norms[norm][i], vector);
   }
 }
 
-void Packing::add_matrix(int role, weights::Input input, const weights::Route& route, int first_row,
-                         int rows) {
+void Packing::add_matrix(const Tensor& matrix, weights::Input input, const Route& route) {
   weights::Weight& weight = args_.weights[count_++];
-  weight = {.rows = rows != 0 ? rows : extent_of(problem_, role, 1),
-            .depth = extent_of(problem_, role, 0),
+  weight = {.rows = static_cast<int>(matrix.shape[0]),
+            .depth = static_cast<int>(matrix.shape[1]),
             .input = input,
             .route = route};
-  describe(weight.values, role, first_row);
+  describe(weight.values, matrix);
 }
 
-void Packing::finish(const Target& target, int panels, LayerArgs& layer) {
-  plan_.reserve(args_.panels,
-                int64_t{panels} * kernels::panel_shape(target.family.arch).term_bytes());
-  plan_.reserve(args_.constants, sizeof(Constants));
+void Packing::finish(const Target& target, const Operation& layer, int panels) {
+  const Tensor& packed = problem_.tensors[kPackedWeights];
+  plan_.bind(args_.panels, packed);
+  plan_.bind(args_.constants, reinterpreted(packed, panel_bytes(target, panels), DType::kU8, {}));
   plan_.reserve(args_.measures, kMaxWeights * sizeof(weights::Measures));
-  layer.panels = args_.panels;
-  layer.constants = args_.constants;
-  for (const int kernel : {kMeasure, kPack})
-    plan_.add(make_variant(target, plan_.signature, kernel));
+  for (const int kernel : {kMeasure, kPack}) plan_.add(make_variant(target, {&layer}, kernel));
 }
 
-void add_launch(Plan& plan, const Variant& variant, const LayerArgs& layer, int first,
+void add_launch(Plan& plan, const Variant& variant, const Layer& layer, int first,
                 LayerArgs& args) {
   plan.add(variant);
-  args = layer;
-  args.panels += ptrdiff_t{first} * kernels::panel_shape(variant.target->family.arch).term_bytes();
+  args = static_cast<const LayerArgs&>(layer);
+  args.panels += panel_bytes(*variant.target, first);
   args.panel_count = variant.signature.as<Fields>().panels;
   for (const auto& [role, view] :
        {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
-    if (view->data != nullptr) plan.arguments.note(view->data, role);
+    plan.arguments.note(view->data, role);
   }
-  plan.arguments.note(args.panels, kWorkspace);
-  plan.arguments.note(args.constants, kWorkspace);
+  plan.arguments.note(args.panels, layer.weights_source);
+  plan.arguments.note(args.constants, layer.weights_source);
 }
 
 }  // namespace attnjit::templates::pair

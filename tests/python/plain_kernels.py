@@ -6,14 +6,14 @@ What is left to test is all that a patch decides: weights, masks, layouts and re
 import collections
 from types import SimpleNamespace
 
-from attnjit.torch import _attention, _kernels, _ops, _pair_kernels, _pair_plain, _plain
+from attnjit.torch import _attention, _kernels, _operators, _ops, _pair_plain, _plain
 
 
 def stand_in(monkeypatch, also_launch=False):
     """Returns a count of the calls of each operation. `also_launch` is for a mock driver."""
     calls = collections.Counter()
-    launch_attention, launch_pair_layer = _kernels.forward, _pair_kernels.run
-    launch_packed = _kernels.run_packed
+    launch_attention, launch = _kernels.forward, _operators.run
+    output_shape = _operators.output_shape
 
     def plain_attention(q, k, v, bias, mask, gate, scale=0.0):
         return _plain.attention(q, k, v, bias, mask, gate, scale, False)
@@ -24,34 +24,41 @@ def stand_in(monkeypatch, also_launch=False):
             launch_attention(*arguments)
         return *plain_attention(*arguments[:7]), None
 
-    def run_packed(tensors, scale, precision, pack_only):
-        """Here a packed bias is a dense one, which the later call's `bias` is a view of."""
-        *inputs, out, packed = tensors
-        calls["pack" if pack_only else "attention"] += 1
+    def packed_shape(operation, name, arguments, precision):
+        """Here a packed bias is the dense one, padded to the library's size if that is launched."""
+        bias = arguments["bias"]
         if also_launch:
-            launch_packed(tensors, scale, precision, pack_only)
-        if pack_only:
-            packed[: inputs[3].numel()] = inputs[3].flatten()
-        else:
-            out.copy_(plain_attention(*inputs, scale)[0])
+            return output_shape(operation, name, arguments, precision)
+        return (*bias.shape[:-2], bias.shape[-2:].numel()), bias.dtype
+
+    def pack_bias(bias):
+        packed = bias.new_zeros(packed_shape("pack_bias", "packed_bias", {"bias": bias}, "full")[0])
+        packed[..., : bias.shape[-2:].numel()] = bias.flatten(-2)
+        return packed
+
+    def attend_packed(q, k, v, packed_bias, mask, gate, scale):
+        pairs = q.shape[-2], k.shape[-2]
+        bias = packed_bias[..., : pairs[0] * pairs[1]].unflatten(-1, pairs)
+        return plain_attention(q, k, v, bias, mask, gate, scale)[0]
 
     def operator(*arguments):
         """For training, autograd differentiates the stand-in in place of the operator."""
         return attention(*arguments[:-1]) if arguments[-2] else _ops.attention(*arguments)
 
-    def pair_layer(layer, x, mask, weights, values, in_place):
-        calls[layer] += 1
+    def run(operation, arguments, precision):
+        calls["pack" if operation == "pack_bias" else operation] += 1
+        plain = {"pack_bias": pack_bias, "attention": attend_packed, **_operators.PLAIN}[operation]
+        result = plain(**{name: value for name, value in arguments.items() if name != "out"})
         if also_launch:
-            launch_pair_layer(layer, x, mask, weights, values, in_place)
-        named = dict(zip(_pair_kernels.WEIGHTS[layer], weights, strict=True))
-        result = _pair_plain.run(layer, x, mask, named, values, in_place)
-        return result if in_place else result.contiguous()
+            launch(operation, arguments, precision)
+        out = arguments.get("out")
+        return [result.contiguous() if out is None else out.copy_(result)]
 
     monkeypatch.setattr(_attention, "on_gpu", lambda tensor: True)
     monkeypatch.setattr(_attention, "try_eager", lambda *_: None)
     monkeypatch.setattr(_attention, "_ops", SimpleNamespace(attention=operator))
     monkeypatch.setattr(_kernels, "forward", attention)
-    monkeypatch.setattr(_kernels, "run_packed", run_packed)
-    monkeypatch.setattr(_pair_kernels, "run", pair_layer)
+    monkeypatch.setattr(_operators, "output_shape", packed_shape)
+    monkeypatch.setattr(_operators, "run", run)
     monkeypatch.setattr(_pair_plain, "_attention", SimpleNamespace(dispatch=plain_attention))
     return calls

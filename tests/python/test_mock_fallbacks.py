@@ -17,7 +17,7 @@ import attnjit
 import mock_gpu
 import plain_kernels
 from attnjit import _ledger, _patch, _runtime
-from attnjit.torch import _measure, _pair_kernels
+from attnjit.torch import _measure, _operators
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import replacement, trials
 from real_models import hard_job, load, pair_block, pair_inputs, reasons
@@ -118,14 +118,14 @@ def test_a_block_that_fails_halfway_adds_each_update_once(monkeypatch, package, 
     torch.manual_seed(0)
     expected, next_number = call(z.clone(), mask, **options), torch.rand(1)
     plain_kernels.stand_in(monkeypatch)
-    run, numbers = _pair_kernels.run, itertools.count()
+    run, numbers = _operators.run, itertools.count()
 
     def run_out_of_memory(*arguments):
         if next(numbers) >= failing:
             raise torch.cuda.OutOfMemoryError("HIP out of memory. Tried to allocate 9 GiB")
         return run(*arguments)
 
-    monkeypatch.setattr(_pair_kernels, "run", run_out_of_memory)
+    monkeypatch.setattr(_operators, "run", run_out_of_memory)
     torch.manual_seed(0)
     with _patch.patch_model(package, "tf32"):
         assert relative_error(call(z.clone(), mask, **options), expected) < 1e-5

@@ -320,7 +320,7 @@ def test_drop_ins_follow_pytorchs_precision_as_their_peers_do(amd):
 
 PAIR_KERNELS = {
     "ending": ["measure", "pack", "project", "pack", "forward", "update"],
-    "incoming": ["measure", "pack", "factors", "measure", "pack", "update"],
+    "incoming": ["measure", "pack", "factors", "update"],
     "transition": ["measure", "pack", "apply"],
 }
 
@@ -349,7 +349,7 @@ def test_a_pair_layer_refuses_bad_tensors_by_name(amd):
         (r"x has the shape \[3, 4, 128\]", x[:3], None, {}),
         (r"mask has the shape \[3\]", x, torch.ones(3), {}),
         (r"k_weight has the shape \[64, 128\]", x, None, {"k_weight": torch.zeros(64, 128)}),
-        ("do not divide into 3 heads", x, None, {"bias_weight": torch.zeros(3, 128)}),
+        ("head_dim, a multiple of 3", x, None, {"bias_weight": torch.zeros(3, 128)}),
     ):
         with pytest.raises(attnjit.Error, match=message):
             apply("starting", bad_x, mask, weights | changes)

@@ -5,7 +5,6 @@ import pytest
 torch = pytest.importorskip("torch")
 
 import attnjit
-from attnjit.torch import _pair_kernels
 from attnjit.torch.cuequivariance import triangle_multiplicative_update
 from pair_reference import LAYERS, apply, exact_update, make_weights
 from reference import BF16, FP16, FP32, dtype_name, error
@@ -59,10 +58,10 @@ def test_in_place_gives_the_bits_of_a_copy_whatever_the_strides(device, name):
         assert torch.equal(view, expected) and view._version > version
 
 
-def test_trimul_in_halves_matches_float64(gpu, monkeypatch):
+def test_trimul_in_halves_matches_float64(gpu):
     x, mask, weights = make("outgoing", gpu, FP16, tokens=70)
-    monkeypatch.setattr(_pair_kernels, "_SPARE_BYTES", 0)
-    found = apply("outgoing", x, mask, weights)
+    many = x.expand(160, *x.shape)  # whose factors and product take more than a gigabyte
+    found = apply("outgoing", many, mask, weights)[-1]
     assert attnjit.counters().calls == 3
     assert error(found, exact_update("outgoing", x, mask, weights)) <= BOUNDS[FP16]
 

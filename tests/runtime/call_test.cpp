@@ -5,7 +5,9 @@
 #include <functional>
 
 #include "host.hpp"
+#include "runtime/api/recent_calls.hpp"
 #include "templates/ops/attention/attention.hpp"
+#include "templates/stack.hpp"
 
 // The library has its own operator new, so allocations are counted underneath it.
 #if !defined(__SANITIZE_THREAD__) && !defined(__SANITIZE_ADDRESS__)
@@ -224,6 +226,39 @@ TEST_CASE_METHOD(Host, "a warm call allocates nothing") {
     CHECK(warm > cold);
     CHECK(after == warm);
   }
+}
+
+TEST_CASE_METHOD(Host, "warm calls of long plans allocate nothing, also on generic kernels") {
+  const templates::Target& target = templates::find_target("gfx942");
+  std::vector<std::vector<std::vector<int64_t>>> stacks;
+  for (int layers = 1; layers <= 40; ++layers)
+    stacks.push_back(templates::stack::shapes(target, 24, layers));
+  runtime::Settings settings = runtime::Settings::from_environment();
+  settings.max_exact_modules = 0;
+  runtime::Dispatcher dispatcher(settings);
+  const auto recent = std::make_unique<runtime::RecentCalls>();
+  const auto run_all = [&](uintptr_t base) {
+    for (auto& shapes : stacks) {
+      DLTensor tensors[4];
+      runtime::GivenCall call{&templates::stack::kOperation};
+      for (size_t i = 0; i < 4; ++i) {
+        tensors[i] = {reinterpret_cast<void*>(base + (i << 30)),
+                      kMi300,
+                      static_cast<int>(shapes[i].size()),
+                      {kDLFloat, 32, 1},
+                      shapes[i].data()};
+        call.tensors[i] = &tensors[i];
+      }
+      recent->run(dispatcher, call, Call::kWorkspace, SIZE_MAX, nullptr);
+    }
+  };
+  run_all(1UL << 40);
+  const long warm = allocations;
+  run_all(1UL << 41);
+  const long after = allocations;
+  CHECK(after == warm);
+  CHECK(hip.launches == 2 * 24 * (40 * 41 / 2 + 40 * 2));
+  CHECK(dispatcher.counters().generic_launches == 80);
 }
 #endif
 

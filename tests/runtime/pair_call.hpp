@@ -52,7 +52,7 @@ struct PairCall {
       named_.push_back({name.c_str(), &views_.back()});
     }
     call_ = {sizeof call_,   operation.c_str(), named_.data(), named_.size(),
-             scalars.data(), scalars.size(),    precision};
+             scalars.data(), scalars.size(),    precision,     part};
     return &call_;
   }
 
@@ -65,6 +65,7 @@ struct PairCall {
   std::map<std::string, Given> tensors;
   std::vector<attnjit_scalar> scalars;
   attnjit_precision precision = ATTNJIT_PRECISION_FULL;
+  size_t part = 0;
   DLDevice device = kMi300;
   uintptr_t base = 0x5aUL << 40, workspace_offset = 24UL << 35;
 

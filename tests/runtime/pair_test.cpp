@@ -81,7 +81,7 @@ TEST_CASE_METHOD(Host, "a pair layer names the width that it does not have") {
   heads.tensors["bias_weight"].shape[0] = 16;
   check_refused(runtime, heads, ATTNJIT_UNSUPPORTED, "head dim is 4");
   heads.tensors["bias_weight"].shape[0] = 3;
-  check_refused(runtime, heads, ATTNJIT_INVALID_ARGUMENT, "do not divide into 3 heads");
+  check_refused(runtime, heads, ATTNJIT_INVALID_ARGUMENT, "heads*head_dim, a multiple of 3");
   CHECK(hip.launches == 0);
 }
 
@@ -113,7 +113,8 @@ TEST_CASE_METHOD(Host, "a bad call of a pair layer gets its cause, before any la
     refused(kPast, "ask for tf32",
             [](PairCall& c) { c.tensors["x"].dtype = c.tensors["out"].dtype = kSingle; });
     if (layer != "transition") {
-      refused(kBad, "[..., N, N, channels]", [](PairCall& c) { c.tensors["x"].shape[0] = 21; });
+      refused(kBad, "[... tokens tokens channels]",
+              [](PairCall& c) { c.tensors["x"].shape[0] = 21; });
     }
     CHECK(hip.launches == 0);
   }

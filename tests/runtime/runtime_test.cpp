@@ -291,7 +291,7 @@ TEST_CASE_METHOD(Host, "a tuned tile is used, and one that does not fit is not")
   const templates::Tile tuned = tile_candidates(untuned).back();
   REQUIRE(tuned != untuned.tile);
   templates::Tile huge = tuned;
-  huge.waves = 64;
+  huge.values[0] = 64;
   for (const auto& [stored, used] : {std::pair(tuned, tuned), std::pair(huge, untuned.tile)}) {
     jit::Jit jit(jit::Options::from_environment());
     runtime::store_tuned_tile(jit, untuned, stored);

@@ -282,8 +282,10 @@ TEST_CASE("every include of the models' kernels is found on every target") {
 TEST_CASE("an include that cannot be found is an error that names it and its includer") {
   Variant variant = variants_needed(gfx942(), make_case(Spec{}), Lengths::kExact).front();
   Operation without_mma = kOperation;
-  without_mma.source = [](const Variant& v) {
-    const Source usual = kOperation.source(v);
+  std::vector<KernelSpec> specs(kOperation.kernels.begin(), kOperation.kernels.end());
+  without_mma.kernels = specs;
+  specs[variant.kernel].source = [](const Variant& v) {
+    const Source usual = source_of(v);
     static const Family kFamily = {usual.family.arch, "amd"};
     return Source{kFamily, usual.file, usual.configuration, usual.fixed_sizes,
                   usual.parameter_bytes};
@@ -311,9 +313,10 @@ TEST_CASE("signatures and tiles survive being written as text, and bad text is r
     CHECK_THROWS_AS(parse_signature(bad), Error);
   }
   const Tile tile = variants_for(gfx942(), s.signature()).front().tile;
-  CHECK(parse_tile(to_string(tile)) == tile);
-  for (const char* bad : {"", "w4", "w300g1r1t1k1s1b1", "w4g1r1t1k1s1b1x"}) {
-    CHECK_THROWS_AS(parse_tile(bad), Error);
+  CHECK(parse_tile(kTuningSpace, to_string(tile)) == tile);
+  for (const char* bad : {"", "w4", "w4w4r1t1k1s1b1", "w4g1r1t1k1s1b1x", "w4g1r1t1k1s1b1x2",
+                          "w-4g1r1t1k1s1b1", "w70000g1r1t1k1s1b1"}) {
+    CHECK(!parse_tile(kTuningSpace, bad));
   }
 }
 

@@ -109,10 +109,11 @@ class Block {
 
   // The library as the generator joins it for the target's family, ending in the entry point.
   std::string library() const {
-    templates::Operation operation{};
-    operation.source = [](const templates::Variant& variant) {
+    const auto whole = [](const templates::Variant& variant) {
       return templates::Source{variant.target->family, "templates/tile/tile.hpp", "", {}, 0};
     };
+    const templates::KernelSpec kernel{.source = whole};
+    const templates::Operation operation{.kernels = {&kernel, 1}};
     templates::Variant variant{};
     variant.target = &target_;
     variant.signature.operation = &operation;

@@ -92,7 +92,7 @@ void CallOptions::define(CLI::App& command) {
 std::vector<harness::ModelCall> CallOptions::select() const {
   const std::vector<int> counts =
       jobs::parse_lengths(fmt::to_string(fmt::join(lengths, ",")), {"--lengths"});
-  std::string fields = fmt::format("dtype={} precision={}", dtype, precision);
+  std::string fields;
   if (heads > 0) fields += fmt::format(" heads={}", heads);
   if (head_dim > 0) fields += fmt::format(" head_dim={}", head_dim);
   std::vector<harness::ModelCall> selected;
@@ -105,6 +105,10 @@ std::vector<harness::ModelCall> CallOptions::select() const {
              fmt::join(known | std::views::transform(&harness::ModelCall::name), ", "));
       }
       harness::ModelCall& call = selected.emplace_back(*found);
+      for (const templates::Field& field : call.signature.operation->fields) {
+        if (field.name == "dtype") set_fields(call.signature, "dtype=" + dtype);
+        if (field.name == "precision") set_fields(call.signature, "precision=" + precision);
+      }
       set_fields(call.signature, fields);
       validate(call.signature);
       call.mask = mask;

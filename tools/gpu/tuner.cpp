@@ -2,85 +2,102 @@
 
 #include <algorithm>
 
+#include "support/error.hpp"
+
 namespace attnjit::gpu {
 namespace {
 
+using runtime::Timing;
+using templates::Tile;
 using templates::Variant;
 
-// A tile must beat the built-in one by this factor, so that noise replaces nothing.
-constexpr double kMargin = 1.02;
-
-// The variant with each tile to try, its own first. Empty if it is not to be tuned.
-std::vector<Variant> candidates_for(const Tuner& tuner, const Variant& variant) {
-  if (tuner.roles.empty() ? variant.generic() : !std::ranges::count(tuner.roles, variant.role()))
-    return {};
-  std::vector<Variant> candidates{variant};
-  for (const templates::Tile& tile : tuner.tiles.empty() ? tile_candidates(variant) : tuner.tiles) {
-    Variant candidate = variant;
-    candidate.tile = tile;
-    if (std::ranges::count(candidates, candidate) == 0) candidates.push_back(candidate);
-  }
-  return candidates;
-}
-
-Timing measure(DeviceExecutor& executor, harness::Trial& trial, int pass, size_t slot,
+// Checks and times all the launches of `planned`, with `candidate` in its place.
+Timing measure(DeviceExecutor& executor, harness::Trial& trial, int pass, const Variant& planned,
                const Variant& candidate, double budget) {
-  if (!tile_fits(candidate)) return {.tile = candidate.tile, .note = "does not fit"};
-  Timing timing{candidate.tile};
+  Timing timing;
   try {
     timing.info = executor.kernels().info(candidate);
   } catch (const Error& error) {
-    return {.tile = candidate.tile, .note = error.what()};
+    return {.note = error.what()};
   }
-  templates::Plan plan = trial.plan(pass);
-  plan.launches[slot] = candidate;
+  std::vector<Variant> launches;
+  std::ranges::replace_copy(trial.plan(pass).variants(), std::back_inserter(launches), planned,
+                            candidate);
   harness::Result result;
-  trial.check(pass, plan.variants(), result);
-  if (!result.passed())
-    return {.tile = candidate.tile, .note = "WRONG: " + result.failures.back(), .wrong = true};
-  timing.ms = executor.time([&] { trial.launch(pass, {&candidate, 1}, slot); }, budget);
+  trial.check(pass, launches, result);
+  if (!result.passed()) return {.note = "WRONG: " + result.failures.back(), .wrong = true};
+  const auto enqueue = [&] {
+    for (size_t i = 0; i < launches.size(); ++i) {
+      if (launches[i] == candidate) trial.launch(pass, {&candidate, 1}, i);
+    }
+  };
+  timing.ms = executor.time(enqueue, budget);
   return timing;
 }
 
 }  // namespace
 
-std::vector<Variant> Tuner::variants(const templates::Target& target,
-                                     const harness::Case& c) const {
-  std::vector<Variant> all;
-  for (const Variant& variant : variants_needed(target, c, harness::Lengths::kExact)) {
-    all.push_back(variant);
-    std::ranges::copy_if(candidates_for(*this, variant), std::back_inserter(all),
-                         templates::tile_fits);
+Tuner::Tuner(Options options, const templates::Target& target, std::span<const harness::Case> cases)
+    : options_(std::move(options)) {
+  for (const harness::Case& c : cases) {
+    for (const Variant& variant : variants_needed(target, c, harness::Lengths::kExact)) {
+      variants_.push_back(variant);
+      if (std::vector<Tile> tiles = tiles_for(variant); !tiles.empty())
+        tasks_[variant] = {&c, std::move(tiles)};
+    }
   }
-  return all;
+  for (const auto& [variant, task] : tasks_) {
+    Variant candidate = variant;
+    for (const Tile& tile : task.tiles) {
+      candidate.tile = tile;
+      if (tile_fits(candidate)) variants_.push_back(candidate);
+    }
+  }
+  for (const std::string& text : options_.tiles) {
+    const auto reads = [&](const Variant& variant) {
+      return variant.tile != Tile{} && parse_tile(*variant.tile.space, text);
+    };
+    const auto example = std::ranges::find_if(variants_, templates::tile_fits);
+    if (example == variants_.end() || std::ranges::any_of(variants_, reads)) continue;
+    fail(ErrorCode::kInvalidArgument, "'{}' is not a tile of these calls' kernels, such as {}",
+         text.substr(0, 60), to_string(example->tile));
+  }
 }
 
-std::vector<Tuning> Tuner::tune(DeviceExecutor& executor, const harness::Case& c) const {
+std::vector<Tile> Tuner::tiles_for(const Variant& variant) const {
+  const bool asked =
+      options_.roles.empty() || std::ranges::count(options_.roles, variant.role()) != 0;
+  if (!asked || variant.tile == Tile{}) return {};
+  if (options_.tiles.empty()) return tile_candidates(variant);
+  std::vector<Tile> tiles;
+  for (const std::string& text : options_.tiles) {
+    if (const auto tile = parse_tile(*variant.tile.space, text)) tiles.push_back(*tile);
+  }
+  return tiles;
+}
+
+std::vector<runtime::Tuning> Tuner::tune(DeviceExecutor& executor, const harness::Case& c) const {
+  const auto is_here = [&](const auto& entry) { return entry.second.on == &c; };
+  if (std::ranges::none_of(tasks_, is_here)) return {};
   harness::Trial trial(executor, c, /*guards=*/true);
-  std::vector<Tuning> all;
+  std::vector<runtime::Tuning> all;
   for (int pass = 0; pass < c.passes(); ++pass) {
-    const std::span<const Variant> planned = trial.plan(pass).variants();
     // The built-in tiles set the bits to match, and leave sound outputs for what follows.
     const auto restore = [&] {
       harness::Result result;
-      trial.check(pass, planned, result);
+      trial.check(pass, trial.plan(pass).variants(), result);
       if (result.passed()) return;
       fail(ErrorCode::kDevice, "{} ({}) is wrong before any tuning: {}; run attnjit selftest",
            c.name, c.description, result.failures.front());
     };
     restore();
-    for (size_t slot = 0; slot < planned.size(); ++slot) {
-      Tuning tuning{planned[slot]};
-      double fastest = 0;
-      for (const Variant& candidate : candidates_for(*this, planned[slot])) {
-        const Timing timing = measure(executor, trial, pass, slot, candidate, milliseconds);
-        if (timing.ms && (tuning.timings.empty() || *timing.ms < fastest)) {
-          tuning.best = tuning.timings.size();
-          fastest = tuning.best == 0 ? *timing.ms / kMargin : *timing.ms;
-        }
-        tuning.timings.push_back(timing);
-      }
-      if (tuning.timings.empty() || !tuning.timings.front().ms) continue;
+    for (const Variant& planned : trial.plan(pass).distinct_variants()) {
+      const auto task = tasks_.find(planned);
+      if (task == tasks_.end() || !is_here(*task)) continue;
+      runtime::Tuning tuning = runtime::tune(planned, task->second.tiles, [&](const Variant& v) {
+        return measure(executor, trial, pass, planned, v, options_.milliseconds);
+      });
+      if (!tuning.timings.front().ms) continue;
       all.push_back(std::move(tuning));
       restore();
     }

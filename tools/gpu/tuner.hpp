@@ -1,37 +1,40 @@
 #pragma once
 
-#include <optional>
-
 #include "gpu/executor.hpp"
+#include "runtime/tuner.hpp"
 
 namespace attnjit::gpu {
 
-struct Timing {
-  templates::Tile tile;
-  std::optional<double> ms;  // none if the tile does not fit, compile or give the right result
-  jit::KernelInfo info;
-  std::string note;
-  bool wrong = false;
-};
+// Tunes kernels on selftest's cases, and checks the result of every tile.
+class Tuner {
+ public:
+  struct Options {
+    std::vector<std::string> tiles;  // if empty, each kernel's own candidates
+    std::vector<std::string> roles;  // if empty, every kernel that has a tile
+    double milliseconds = 0;         // for each measurement
+  };
 
-struct Tuning {
-  templates::Variant variant;
-  std::vector<Timing> timings;  // the built-in tile's first
-  size_t best = 0;
-};
-
-// Times the kernels of a call with other tiles.
-struct Tuner {
-  std::vector<templates::Tile> tiles;  // if empty, the usual candidates
-  std::vector<std::string> roles;      // if empty, every exact kernel that has a tile
-  double milliseconds = 0;             // for each measurement
+  // A variant that several cases launch is tuned on the last. The cases must outlive the tuner.
+  // Throws for a tile that is none of any of the kernels.
+  Tuner(Options options, const templates::Target& target, std::span<const harness::Case> cases);
 
   // All that tune() may launch.
-  std::vector<templates::Variant> variants(const templates::Target& target,
-                                           const harness::Case& c) const;
+  const std::vector<templates::Variant>& variants() const { return variants_; }
 
-  // Throws Error(kDevice) if the built-in tiles give a wrong result.
-  std::vector<Tuning> tune(DeviceExecutor& executor, const harness::Case& c) const;
+  // For one of the cases. Throws Error(kDevice) if the built-in tiles give a wrong result.
+  std::vector<runtime::Tuning> tune(DeviceExecutor& executor, const harness::Case& c) const;
+
+ private:
+  struct Task {
+    const harness::Case* on;
+    std::vector<templates::Tile> tiles;
+  };
+
+  std::vector<templates::Tile> tiles_for(const templates::Variant& variant) const;
+
+  Options options_;
+  std::vector<templates::Variant> variants_;
+  std::unordered_map<templates::Variant, Task, templates::VariantHash> tasks_;
 };
 
 }  // namespace attnjit::gpu

@@ -126,6 +126,8 @@ Call read_call(const Node& fields) {
     int32_t& value = call.signature[field];
     if (field.kind == Field::kSize) {
       value = static_cast<int>(fields.at(key).number(what, 1, field.limit));
+    } else if (field.kind == Field::kChoice) {
+      if (node != nullptr) value = static_cast<int>(node->number(what, 0, field.limit));
     } else if (field.kind == Field::kLength) {
       value = read_length(node, what);
     } else if (node != nullptr && field.kind == Field::kDType) {

@@ -33,6 +33,17 @@ std::vector<ModelCall> model_calls(int tokens) {
            .shares_mask = timed.shares_mask});
     }
   }
+  for (size_t i = 0; const templates::Operation* operation : templates::operations()) {
+    const std::string_view fields = kSuites[i++]->timed;
+    if (fields.empty()) continue;
+    templates::Signature signature = usual_signature(*operation);
+    set_fields(signature, fields);
+    for (const templates::Field& field : operation->fields) {
+      if (field.kind == templates::Field::kLength && signature[field] == 0)
+        signature[field] = tokens;
+    }
+    calls.push_back({std::string(operation->name), signature, tokens});
+  }
   return calls;
 }
 
@@ -47,8 +58,9 @@ std::vector<Case> cases(Tier tier) {
 
 std::vector<Case> random_cases(uint64_t seed) {
   std::vector<Case> all;
-  for (const Suite* suite : kSuites)
-    std::ranges::copy(suite->random(seed), std::back_inserter(all));
+  for (const Suite* suite : kSuites) {
+    if (suite->random != nullptr) std::ranges::copy(suite->random(seed), std::back_inserter(all));
+  }
   return all;
 }
 

@@ -1,10 +1,10 @@
 """Attention and the pair layers for PyTorch.
 
 The submodules `openfold3`, `deepspeed`, `cuequivariance` and `trifast` hold drop-in replacements
-for those packages' functions.
+for those packages' functions. `ops` has every operation of the library.
 """
 
-from attnjit.torch import cuequivariance, deepspeed, openfold3, trifast
+from attnjit.torch import cuequivariance, deepspeed, openfold3, ops, trifast
 from attnjit.torch._attention import attention, prepare
 from attnjit.torch._pair import transition, triangle_attention_layer, trimul
 
@@ -13,6 +13,7 @@ __all__ = [
     "cuequivariance",
     "deepspeed",
     "openfold3",
+    "ops",
     "prepare",
     "transition",
     "triangle_attention_layer",

@@ -1,8 +1,5 @@
 """Attention's forward and backward passes on GPU tensors, outside autograd."""
 
-import math
-from collections.abc import Sequence
-
 import torch
 from torch import Tensor
 
@@ -10,8 +7,6 @@ from attnjit.torch._launch import Entry, launch
 
 _FORWARD = ("q", "k", "v", "bias", "mask", "gate", "out", "lse", "stats")
 _BACKWARD = (*_FORWARD, "grad_out", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate")
-_PACKED = (*_FORWARD[:7], "packed_bias")
-_TILE = 32  # no target pads the queries or the keys of a packed bias further
 
 
 def needs_broadcast(q: Tensor, k: Tensor, v: Tensor, gate: Tensor | None) -> bool:
@@ -83,22 +78,6 @@ def forward(
         if lse is not None:
             lse.fill_(-torch.inf)
     return outputs
-
-
-def packed_size(bias: torch.Size, queries: int, keys: int) -> int:
-    """Elements that hold a packed bias on any target, and the tile that is read past its end."""
-    tiles = math.ceil(queries / _TILE) * math.ceil(keys / _TILE)
-    return (math.prod(bias[:-2]) * tiles + 1) * _TILE**2
-
-
-def run_packed(
-    tensors: Sequence[Tensor | None], scale: float, precision: str, pack_only: bool
-) -> None:
-    """Writes the last of q, k, v, bias, mask, gate, out and packed_bias, or reads it for the bias.
-
-    The two calls must have the same layouts.
-    """
-    launch("attention", _PACKED, tensors, (("scale", scale), ("pack_only", pack_only)), precision)
 
 
 def backward(

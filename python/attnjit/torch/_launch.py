@@ -7,14 +7,16 @@ call's speed is that of this file, which therefore prefers PyTorch's private fun
 import ctypes
 import functools
 import threading
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from attnjit._library import DLTensor
+from attnjit._library import DataType, DLTensor, ProductStruct
 from attnjit._runtime import Call, Scalars
+
+Prepared = TypeVar("Prepared")
 
 _DEVICE_TYPE = 10 if torch.version.hip else 2  # kDLROCM, kDLCUDA
 _DTYPES = {
@@ -22,9 +24,12 @@ _DTYPES = {
     torch.bfloat16: (4, 16),
     torch.float32: (2, 32),
     torch.bool: (6, 8),
+    torch.uint8: (1, 8),
+    torch.int32: (0, 32),
 }
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MAX_LAYOUTS = 1024
+_PARTS_ALIGNMENT = 128  # of the workspace of a call in parts
 _VIEW_WORDS = ctypes.sizeof(DLTensor) // 8  # the first is the address
 
 
@@ -56,9 +61,15 @@ _in_transform = _private("_are_functorch_transforms_active")
 may_autocast = _private("_is_any_autocast_enabled")
 
 
-def _describe(name: str, tensor: Tensor) -> DLTensor:
+def dtype_of(dlpack: DataType) -> torch.dtype:
+    return next(dtype for dtype, known in _DTYPES.items() if known == (dlpack.code, dlpack.bits))
+
+
+def describe(name: str, tensor: Tensor) -> DLTensor:
     if tensor.dtype not in _DTYPES:
-        raise TypeError(f"{name} is {tensor.dtype}; use float16, bfloat16 or float32")
+        raise TypeError(
+            f"{name} is {tensor.dtype}; use float16, bfloat16 or float32, or int32 for indices"
+        )
     code, bits = _DTYPES[tensor.dtype]
     sizes = ctypes.c_int64 * tensor.ndim
     return DLTensor(
@@ -71,6 +82,26 @@ def _describe(name: str, tensor: Tensor) -> DLTensor:
         shape=sizes(*tensor.shape),
         strides=sizes(*tensor.stride()),
     )
+
+
+class _Product:
+    """One that the library leaves to PyTorch's BLAS."""
+
+    def __init__(self, p: ProductStruct) -> None:
+        self.dtype = dtype_of(p.dtype)
+        size = self.dtype.itemsize
+        self._a = (p.matrices, p.m, p.k), (p.m * p.k, p.k, 1), p.a // size
+        self._b = (p.matrices, p.k, p.n), (p.n * p.k, 1, p.k), p.b // size
+        self._c = (p.matrices, p.m, p.n), (p.m * p.n, p.n, 1), p.c // size
+
+    def run(self, memory: Tensor, start: int) -> None:
+        """The workspace begins `start` bytes into `memory`."""
+        memory, start = memory.view(self.dtype), start // self.dtype.itemsize
+        a, b, c = (
+            memory.as_strided(shape, strides, start + offset)
+            for shape, strides, offset in (self._a, self._b, self._c)
+        )
+        torch.bmm(a, b, out=c)
 
 
 class Entry:
@@ -86,9 +117,11 @@ class Entry:
         for name, t in present.items():
             if t.device != first.device:
                 raise ValueError(f"{name} is on {t.device}, but {first_name} is on {first.device}")
-        views = (DLTensor * len(present))(*(_describe(*item) for item in present.items()))
+        views = (DLTensor * len(present))(*(describe(*item) for item in present.items()))
         self.words: Any = (ctypes.c_uint64 * (len(present) * _VIEW_WORDS)).from_buffer(views)
-        self.call = Call(operation, dict(zip(present, views, strict=True)), scalars, precision)
+        named = dict(zip(present, views, strict=True))
+        self.call = Call(operation, named, scalars, precision, own_blas=True)
+        self.products = [_Product(product) for product in self.call.products]
         self.device = first.get_device()
 
     def run(self, addresses: list[int]) -> None:
@@ -96,6 +129,8 @@ class Entry:
         self.words[::_VIEW_WORDS] = addresses
         size = self.call.workspace_bytes
         stream = _current_stream(self.device)
+        if self.products:
+            return self._run_in_parts(size, stream)
         # The allocator hands freed memory only to later work on the same stream.
         workspace = _allocate(size or 1, stream)
         try:
@@ -103,19 +138,28 @@ class Entry:
         finally:
             _free(workspace)
 
+    def _run_in_parts(self, size: int, stream: int) -> None:
+        memory = _empty((size + _PARTS_ALIGNMENT,), (1,), torch.uint8)
+        start = -memory.data_ptr() % _PARTS_ALIGNMENT
+        workspace = memory.data_ptr() + start
+        for part, product in enumerate(self.products):
+            self.call.run_part(part, workspace, stream)
+            product.run(memory, start)
+        self.call.run_part(len(self.products), workspace, stream)
+
 
 class _Layouts(threading.local):
     def __init__(self) -> None:
-        self.entries: dict[Hashable, Entry] = {}
+        self.entries: dict[Hashable, Any] = {}
 
-    def add(self, layout: Hashable, entry: Entry) -> Entry:
+    def add(self, layout: Hashable, entry: Prepared) -> Prepared:
         if len(self.entries) >= _MAX_LAYOUTS:
             self.entries.clear()
         self.entries[layout] = entry
         return entry
 
 
-_layouts = _Layouts()
+layouts = _Layouts()
 
 
 def launch(
@@ -136,10 +180,10 @@ def launch(
             addresses.append(tensor.data_ptr())
             key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
     layout = tuple(key)
-    entry = _layouts.entries.get(layout)
+    entry = layouts.entries.get(layout)
     if entry is None:
         named = dict(zip(names, tensors, strict=True))
-        entry = _layouts.add(layout, Entry(operation, named, scalars, precision))
+        entry = layouts.add(layout, Entry(operation, named, scalars, precision))
     if load_only:
         entry.words[::_VIEW_WORDS] = addresses
         entry.call.prepare()
@@ -148,6 +192,16 @@ def launch(
     else:
         with torch.cuda.device(entry.device):
             entry.run(addresses)
+
+
+def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
+    """On the current device."""
+    tensor: Tensor = _empty(shape, strides, dtype)
+    return tensor
+
+
+def is_current(device: int) -> bool:
+    return bool(device == _current_device())
 
 
 def is_eager() -> bool:
@@ -163,6 +217,17 @@ def is_eager() -> bool:
 
 def are_plain(*tensors: Tensor | None) -> bool:
     return all(tensor is None or type(tensor) in _PLAIN_TYPES for tensor in tensors)
+
+
+def are_unwatched(values: Iterable[object]) -> bool:
+    """Whether neither autograd nor a subclass has to see an operator on the tensors among these."""
+    recording = torch.is_grad_enabled()
+    for value in values:
+        if isinstance(value, Tensor) and (
+            type(value) not in _PLAIN_TYPES or (recording and value.requires_grad)
+        ):
+            return False
+    return True
 
 
 def try_eager(
@@ -188,12 +253,12 @@ def try_eager(
             addresses.append(tensor.data_ptr())
             key += tensor.shape, tensor.stride(), tensor.dtype, tensor.get_device()
     layout = tuple(key)
-    entry = _layouts.entries.get(layout)
+    entry = layouts.entries.get(layout)
     if entry is None:
         entry = make_entry(*inputs, *options)
         if entry is None:
             return None
-        _layouts.add(layout, entry)
+        layouts.add(layout, entry)
     if entry.device != _current_device():
         return None
     out: Tensor = _empty(*entry.result)

@@ -1,14 +1,43 @@
 """The public pair layers, and the choice between their kernels and PyTorch's operators."""
 
+import functools
+from collections.abc import Sequence
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from attnjit._library import Precision, precision_code
-from attnjit.torch import _attention, _launch, _pair_kernels, _pair_plain
-from attnjit.torch._pair_kernels import WEIGHTS, Weights
+from attnjit._schemas import SCHEMAS
+from attnjit.torch import _attention, _operators, _pair_plain
 from attnjit.torch._precision import asked_dtype, float32_precision
 
-WIDTHS = (64, 128, 256)
+Weights = Sequence[Tensor | None]
+
+# A layer's weights and the values of its scalars come in the order of its schema.
+_LAYERS = "triangle_attention", "trimul", "transition"
+WEIGHTS = {
+    layer: tuple(t.name for t in SCHEMAS[layer].tensors if t.replaced_by == "packed_weights")
+    for layer in _LAYERS
+}
+_SCALARS = {layer: tuple(scalar.name for scalar in SCHEMAS[layer].scalars) for layer in _LAYERS}
+WIDTHS = SCHEMAS["trimul"].limits["channels"].choices
+_MASK_DTYPES = (torch.bool, torch.float16, torch.bfloat16, torch.float32)
+
+
+def _without_kernels(layer: str, x: Tensor, mask: Tensor | None = None, **given: Any) -> Tensor:
+    return _pair_plain.run(layer, x, mask, given, False, kernels=False)
+
+
+for _layer in _LAYERS:
+    _operators.PLAIN[_layer] = functools.partial(_without_kernels, _layer)
+
+
+def _by_name(layer: str, weights: Weights, values: Sequence[float]) -> dict[str, Any]:
+    named: dict[str, Any] = dict(zip(WEIGHTS[layer], weights, strict=True))
+    for name, value in zip(_SCALARS[layer], values, strict=False):
+        named[name] = value or None  # 0 stands for the default
+    return named
 
 
 def fuses(x: Tensor, mask: Tensor | None, weights: Weights, precision: Precision | None) -> bool:
@@ -31,16 +60,11 @@ def fused(
     rescue: bool = False,
 ) -> Tensor:
     """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail."""
-    if _launch.is_eager() and _launch.are_plain(x, mask, *weights):
-        if in_place:
-            torch.autograd.graph.increment_version(x)
-        return _pair_kernels.run(layer, x, mask, weights, values, in_place)
-    floats = [float(value) for value in values]
-    if not in_place:
-        out: Tensor = _pair_kernels.pair_layer(layer, x, mask, list(weights), floats, rescue)
-        return out
-    _pair_kernels.pair_layer_(layer, x, mask, list(weights), floats, rescue)
-    return x
+    if mask is not None and mask.dtype not in _MASK_DTYPES:
+        mask = mask.float()
+    arguments = {"x": x, "mask": mask, "out": x if in_place else None}
+    arguments.update(_by_name(layer, weights, values))
+    return _operators.call(layer, arguments, "tf32", rescue)[0]
 
 
 def _apply(
@@ -57,8 +81,7 @@ def _apply(
         raise ValueError(f"eps is {values[0]}; it must be above 0")
     if fuses(x, mask, weights, precision):
         return fused(layer, x, mask, weights, values, in_place)
-    named = dict(zip(WEIGHTS[layer], weights, strict=True))
-    return _pair_plain.run(layer, x, mask, named, values, in_place)
+    return _pair_plain.run(layer, x, mask, _by_name(layer, weights, values), in_place)
 
 
 def triangle_attention_layer(

@@ -1,11 +1,13 @@
 """The pair layers' updates in PyTorch's own operators: for gradients, full float32 and the CPU."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from attnjit._schemas import SCHEMAS
 from attnjit.torch import _attention, _plain
 
 
@@ -39,7 +41,7 @@ class Layer:
         update = self._linear(functional.silu(self._linear(y, "a")) * self._linear(y, "b"), "out")
         return update if mask is None else update * mask.unsqueeze(-1).to(update.dtype)
 
-    def trimul(self, x: Tensor, mask: Tensor | None, incoming: float) -> Tensor:
+    def trimul(self, x: Tensor, mask: Tensor | None, incoming: float, **_: float) -> Tensor:
         y = self._norm(x)
         a, b = (self._linear(y, n) * self._linear(y, f"{n}_gate").sigmoid() for n in "ab")
         if mask is not None:
@@ -74,16 +76,18 @@ def run(
     layer: str,
     x: Tensor,
     mask: Tensor | None,
-    weights: Mapping[str, Tensor | None],
-    values: Sequence[float],
+    given: Mapping[str, Any],
     in_place: bool,
     kernels: bool = True,
 ) -> Tensor:
-    """Gives what `_pair_kernels.run` does, but for the result's strides."""
-    eps, residual, *options = values
+    """Gives what the kernels do, but for the result's strides. `given` has weights and scalars."""
+    weights = {name: value for name, value in given.items() if isinstance(value, Tensor)}
+    scalars = {
+        scalar.name: given.get(scalar.name) or scalar.default for scalar in SCHEMAS[layer].scalars
+    }
+    eps, residual = scalars.pop("eps"), scalars.pop("residual")
     source = x.clone() if in_place and torch.is_grad_enabled() else x  # autograd keeps it
-    update: Tensor = getattr(Layer(weights, eps, kernels), layer)(source, mask, *options).to(
-        x.dtype
-    )
+    compute = getattr(Layer(weights, eps, kernels), layer)
+    update: Tensor = compute(source, mask, **scalars).to(x.dtype)
     result = source + update if residual else update
     return x.copy_(result) if in_place else result

@@ -3,9 +3,8 @@
 import torch
 from torch import Tensor
 
-from attnjit.torch import _pair, _pair_plain, _plain
+from attnjit.torch import _operators, _pair, _pair_plain, _plain
 from attnjit.torch._attention import attention
-from attnjit.torch._pair_kernels import WEIGHTS
 from attnjit.torch._precision import matmul_precision
 
 __all__ = ["triangle_attention", "triangle_multiplicative_update"]
@@ -94,6 +93,7 @@ def triangle_multiplicative_update(
         raise ValueError(f"direction is {direction!r}; it must be 'outgoing' or 'incoming'")
     if p_in_weight is None or g_in_weight is None or p_out_weight is None or g_out_weight is None:
         raise ValueError("p_in_weight, g_in_weight, p_out_weight and g_out_weight are required")
+    hidden, channels = p_in_weight.shape[0] // 2, p_in_weight.shape[-1]
     (a, b), (a_gate, b_gate) = _halves(p_in_weight), _halves(g_in_weight)
     update = g_out_weight, p_out_weight, norm_out_weight, norm_out_bias
     weights = norm_in_weight, norm_in_bias, a, a_gate, b, b_gate, *update
@@ -101,8 +101,7 @@ def triangle_multiplicative_update(
     incoming = direction == "incoming"
     exact = str(getattr(precision, "name", precision)).lower() in ("ieee", "tf32x3")
     if (
-        x.shape[-1] in _pair.WIDTHS
-        and p_out_weight.shape[-1] in _pair.WIDTHS
+        _operators.size_refusal("trimul", channels=channels, hidden=hidden) is None
         and all(offset is None for offset in offsets)
         and _pair.fuses(
             x, mask, weights, None if precision is None else "full" if exact else "tf32"
@@ -110,5 +109,5 @@ def triangle_multiplicative_update(
     ):
         return _pair.fused("trimul", x, mask, weights, (eps, False, incoming), False)
     names = [f"{name}_offset" for name in ("a", "b", "a_gate", "b_gate", "gate", "out")]
-    named = dict(zip((*WEIGHTS["trimul"], *names), (*weights, *offsets), strict=True))
+    named = dict(zip((*_pair.WEIGHTS["trimul"], *names), (*weights, *offsets), strict=True))
     return _pair_plain.Layer(named, eps).trimul(x, mask, incoming)

@@ -143,7 +143,7 @@ ATTNJIT_API attnjit_status attnjit_prepare(attnjit_runtime* runtime, const attnj
 ATTNJIT_API attnjit_status attnjit_run(attnjit_runtime* runtime, const attnjit_attention* call,
                                        void* workspace, size_t workspace_bytes, void* stream);
 
-/* ---- Any operation: attention, or a whole pair layer ---- */
+/* ---- Any operation ---- */
 
 typedef struct attnjit_tensor {
   const char* name;
@@ -155,8 +155,8 @@ typedef struct attnjit_scalar {
   double value;
 } attnjit_scalar;
 
-/* One call of an operation. "attention" names its tensors and its scalar as attnjit_attention does.
- * The manual has those of the pair layers: "triangle_attention", "trimul" and "transition". */
+/* One call of an operation, whose schema has the names. "attention" names its tensors and its
+ * scalar as attnjit_attention does. A scalar that is left out, or 0, has its default. */
 typedef struct attnjit_call {
   size_t struct_size;
   const char* operation;
@@ -165,6 +165,7 @@ typedef struct attnjit_call {
   const attnjit_scalar* scalars;
   size_t scalar_count;
   attnjit_precision precision;
+  size_t part; /* 0 for the whole call; see attnjit_call_products */
 } attnjit_call;
 
 /* As attnjit_workspace_size, attnjit_prepare and attnjit_run. */
@@ -173,6 +174,69 @@ ATTNJIT_API attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime,
 ATTNJIT_API attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call);
 ATTNJIT_API attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call,
                                             void* workspace, size_t workspace_bytes, void* stream);
+
+/* For each matrix, c = a b^T with sums in float32. The three are dense, at these offsets in bytes
+ * from the workspace's start: [matrices, m, k], [matrices, n, k] and [matrices, m, n]. */
+typedef struct attnjit_product {
+  DLDataType dtype;
+  int64_t matrices, m, n, k;
+  size_t a, b, c;
+} attnjit_product;
+
+/* The plain products of a call, for a host that would rather leave them to its BLAS. Writes up to
+ * `capacity` of them, and how many there are. The host then runs the call with `part` 1, enqueues
+ * the first product, runs part 2, and so on until part `*count + 1`. All parts take the same
+ * arguments and one workspace, of the size for part 1 and aligned to 128 bytes. */
+ATTNJIT_API attnjit_status attnjit_call_products(const attnjit_call* call,
+                                                 attnjit_product* products, size_t capacity,
+                                                 size_t* count);
+
+/* ---- What the operations take. These need no runtime, no data and no compiler ---- */
+
+/* The name of an operation, counted from 0, or NULL past the last. */
+ATTNJIT_API const char* attnjit_operation_name(size_t index);
+
+/* The operation's schema, as JSON that is valid until the process ends. Objects may gain keys.
+ *
+ *   name
+ *   tensors       name
+ *                 use          "input", "output", or "updated" for both
+ *                 optional
+ *                 shape        a word for each dimension, such as "... n n heads*dim 2". A name has
+ *                              one value in a call, and so has "...", any leading dimensions
+ *                 dtype        "bf16", "fp16", "fp32", "uint8" or "int32"; "float" for any of the
+ *                              first three; "mask" for those or bool; or the name of a tensor
+ *                 broadcasts   null, "all" its dimensions, or those of the "batch", which is "..."
+ *                 layout       null for any strides; "aligned" for dense lines that start at
+ *                              multiples of 16 bytes; "dense" for a contiguous tensor that does
+ *                 replaced_by  null, or a tensor with which a call lacks this one
+ *                 in_place_of  null, or an input that this output may be
+ *   scalars       name, kind ("real", "flag" or "count"), default, lowest, highest
+ *   limits        name (in the shapes), highest, multiple, choices (if any, the only values)
+ *   packing       null, or the operation that writes a packed form of some inputs for this one */
+ATTNJIT_API attnjit_status attnjit_schema(const char* operation, const char** json);
+
+/* ATTNJIT_OK if the call passes every check of its shapes, strides, dtypes and scalars; otherwise
+ * the status and the message that running it would give. Its outputs may be left out. `target`
+ * is such as "gfx942" or "sm_90", and the tensors' devices are then ignored; NULL is their GPU. */
+ATTNJIT_API attnjit_status attnjit_supports(const attnjit_call* call, const char* target);
+
+/* Likewise for sizes alone. They must name all of the schema's limits but the lengths. */
+ATTNJIT_API attnjit_status attnjit_supports_sizes(const char* operation,
+                                                  const attnjit_scalar* sizes, size_t size_count);
+
+#define ATTNJIT_MAX_RANK 8
+
+typedef struct attnjit_shape {
+  DLDataType dtype;
+  int32_t rank;
+  int64_t extents[ATTNJIT_MAX_RANK];
+} attnjit_shape;
+
+/* What to allocate for the output of this name, given the call's inputs. That is also how to learn
+ * the size of a packed tensor, which depends on the target and on this library's version. */
+ATTNJIT_API attnjit_status attnjit_output_shape(const attnjit_call* call, const char* target,
+                                                const char* output, attnjit_shape* shape);
 
 /* ---- Your own kernels ---- */
 

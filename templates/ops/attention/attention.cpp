@@ -5,12 +5,36 @@
 namespace attnjit::templates::attention {
 namespace {
 
-constexpr std::string_view kTensorNames[kRoles + 1] = {
-    "q",   "k",     "v",      "bias",   "mask",   "gate",      "grad_out",  "out",
-    "lse", "stats", "grad_q", "grad_k", "grad_v", "grad_bias", "grad_gate", "packed_bias"};
-constexpr std::string_view kScalarNames[] = {"scale", "pack_only"};
-constexpr std::string_view kKernelNames[] = {"pack",           "forward",      "backward_prepare",
-                                             "backward_query", "backward_key", "backward_reduce"};
+using enum TensorSpec::Trait;
+
+// The inputs may also be broadcast along the heads.
+constexpr std::string_view kQueries = "... heads queries head_dim",
+                           kKeys = "... heads keys head_dim", kPairs = "... heads queries keys";
+constexpr TensorSpec kTensors[kRoles + 1] = {
+    {"q", kQueries, kBroadcastBatch},
+    {"k", kKeys, kBroadcastBatch, "q"},
+    {"v", kKeys, kBroadcastBatch, "q"},
+    {"bias", kPairs, kOptional | kBroadcast, "float", "packed_bias"},
+    {"mask", kPairs, kOptional | kBroadcast, "mask"},
+    {"gate", kQueries, kOptional | kBroadcastBatch, "q"},
+    {"grad_out", kQueries, kOptional | kBroadcastBatch, "q"},
+    {"out", kQueries, kOutput, "q"},
+    {"lse", "... heads queries", kOptional | kOutput, "fp32"},
+    {"stats", "... heads queries 2", kOptional | kOutput, "fp32"},
+    {"grad_q", kQueries, kOptional | kOutput, "q"},
+    {"grad_k", kKeys, kOptional | kOutput, "q"},
+    {"grad_v", kKeys, kOptional | kOutput, "q"},
+    {"grad_bias", kPairs, kOptional | kOutput | kBroadcast},
+    {"grad_gate", kQueries, kOptional | kOutput, "q"},
+    {"packed_bias", "... heads room", kOptional | kBroadcast | kDense}};
+constexpr ScalarSpec kScalars[] = {{"scale"}};
+
+constexpr KernelSpec kernel(std::string_view name) {
+  return {name, source_of, resources_of, block_count};
+}
+constexpr KernelSpec kKernels[] = {
+    kernel("pack"),           kernel("forward"),      kernel("backward_prepare"),
+    kernel("backward_query"), kernel("backward_key"), kernel("backward_reduce")};
 
 #define FIELD(name, kind) #name, offsetof(Fields, name), Field::kind
 constexpr Field kFields[] = {
@@ -58,20 +82,18 @@ std::vector<Signature> calls_of_model(const Signature& signature, bool backward)
 }  // namespace
 
 constexpr Operation kOperation = {.name = "attention",
-                                  .tensors = kTensorNames,
-                                  .scalars = kScalarNames,
-                                  .kernels = kKernelNames,
+                                  .tensors = kTensors,
+                                  .scalars = kScalars,
+                                  .kernels = kKernels,
                                   .fields = kFields,
-                                  .shorthands = kShorthands,
                                   .plan = plan_call,
-                                  .variants = all_variants,
-                                  .kernel_name = name_kernel,
-                                  .source = source_of,
-                                  .resources = resources_of,
-                                  .blocks = block_count,
+                                  .packing = &kPackBias,
                                   .validate = check_fields,
+                                  .variants = all_variants,
                                   .make_generic = make_generic,
-                                  .takes_tile = takes_tile,
-                                  .model_calls = calls_of_model};
+                                  .kernel_name = name_kernel,
+                                  .model_calls = calls_of_model,
+                                  .shorthands = kShorthands,
+                                  .checks_shapes = true};
 
 }  // namespace attnjit::templates::attention

@@ -10,7 +10,12 @@ using namespace kernels::attention;
 
 extern const Operation kOperation;
 
+// Writes a bias in the order in which the forward pass reads it. What it writes, `packed_bias`, has
+// the bias's leading dimensions and heads, and then an opaque one.
+extern const Operation kPackBias;
+
 constexpr int kMaxHeadDim = 128, kMaxHeads = 256, kMaxLength = 1 << 20;
+constexpr int64_t kMaxPlanes = (1 << 30) - 1;  // batch x rows x heads
 
 // With fewer rows, tiles of one row fill the chip better.
 constexpr int kManyRows = 16;
@@ -28,11 +33,9 @@ enum Role : uint8_t {
 };
 // clang-format on
 
-// For the Python package's rollouts, and no part of the public interface: the packed bias may be a
-// tensor that outlasts the call. With `pack_only`, a forward call writes it and nothing else.
-// Without, it reads that in place of the values of `bias`. Both calls must have the same layouts.
+// A forward pass may take this in place of kBias.
 constexpr int kPackedBias = kRoles;
-enum Scalar : uint8_t { kScale, kPackOnly };
+enum Scalar : uint8_t { kScale };
 
 struct Fields {
   int32_t heads = 0;
@@ -54,6 +57,17 @@ struct Fields {
   Signature signature() const { return Signature::of(kOperation, *this); }
 };
 
+// The parameters of kTuningSpace.
+struct Tiling {
+  int waves;       // side by side along the sequence
+  int row_groups;  // sets of such waves, each with rows of its own
+  int rows;        // that one wave serves from one bias tile
+  int tiles;       // of the matrix instruction, along the sequence in one wave
+  int steps;       // of the inner loop between two barriers
+  int stages;      // shared-memory buffers
+  int blocks;      // that must fit one compute unit; caps the registers
+};
+
 // ---- layout.cpp ----
 
 // Checks that the problem's tensors fit together, and writes their extents and views to `args`.
@@ -65,6 +79,30 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args);
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan);
 double block_count(const Variant& variant, Parameter parameter);
+
+// Adds the forward pass of the plan's last call of attention again, with another packed bias of the
+// same shape. `launch` is the number of that call's last launch. Its mask stays packed, so its part
+// of the workspace must still be taken. q, k and v may have changed, unless they are float32.
+void repeat_forward(Plan& plan, size_t launch, const Tensor& packed_bias);
+
+// An array in fragment order, as the kernels' Piece divides it.
+struct PairArray {
+  kernels::BatchShape shape;
+  int tiles, owned, streamed;
+
+  int64_t elements() const;
+  int overrun() const { return owned * kStep; }  // the kernels read one step ahead
+  uint32_t blocks() const;                       // of the pack kernel
+};
+
+// ---- pack_bias.cpp ----
+
+// The last dimension of a packed bias whose other dimensions multiply to `matrices`. They lie one
+// after another, each in fragment order, and what is left over follows them all.
+int64_t packed_bias_room(const Target& target, int64_t matrices, int queries, int keys);
+
+// The dense bias, with no memory, that the call's packed bias stands for. Throws if there is none.
+Tensor unpacked_bias(const Target& target, const Problem& problem);
 
 // ---- variants.cpp ----
 
@@ -85,17 +123,20 @@ Resources resources_of(const Variant& variant);
 Variant make_variant(const Target& target, const Fields& call, int kernel, bool many_rows,
                      bool exact);
 
-// Adds the variants of one call, in launch order. `many_rows` says that enough rows share the bias
-// to fill tiles of several rows.
-void add_launches(const Target& target, const Fields& call, bool many_rows, Plan& plan);
+// The kernels of one call, in launch order.
+std::span<const int> kernels_of(const Fields& call);
+
+// Their variants. `many_rows` says that enough rows share the bias to fill tiles of several rows.
+std::vector<Variant> variants_of(const Target& target, const Fields& call, bool many_rows);
 std::vector<Variant> all_variants(const Target& target, const Signature& signature);
 Variant make_generic(const Variant& variant);
 
 // ---- tile.cpp ----
 
+extern const TuningSpace kTuningSpace;
+
 // The tile that a variant has unless it was tuned. The variant's own tile is ignored.
 Tile default_tile(Variant variant);
-bool takes_tile(const Variant& variant);
 
 // ---- source.cpp ----
 

@@ -13,7 +13,6 @@ namespace {
 using kernels::View;
 
 constexpr ErrorCode kInvalid = ErrorCode::kInvalidArgument;
-constexpr int64_t kMaxPlanes = std::numeric_limits<int32_t>::max() / 2;
 
 // What a tensor's last dimensions are.
 enum class Shape { kQueries, kKeys, kPairs, kLse, kStats };
@@ -38,30 +37,18 @@ constexpr Argument kArguments[kRoles] = {
 bool check_presence(const Problem& problem) {
   const auto& t = problem.tensors;
   for (const Role role : {kQ, kK, kV, kOut}) {
-    if (required_tensor(problem, role, "attention").rank >= 3) continue;
+    if (t[role].rank >= 3) continue;
     fail(kInvalid, "{} has {} dimensions, but needs 3 to {}: [..., heads, length, dim]",
-         kOperation.tensors[role], t[role].rank, kMaxRank);
+         kOperation.tensors[role].name, t[role].rank, kMaxRank);
   }
   if (!(t[kGradOut] || t[kGradQ] || t[kGradK] || t[kGradV] || t[kGradBias] || t[kGradGate]))
     return false;
   for (const Role role : {kGradOut, kStats, kGradQ, kGradK, kGradV})
     required_tensor(problem, role, "a backward pass");
+  if (t[kPackedBias]) fail(kInvalid, "packed_bias serves only a forward pass");
   if (t[kGradBias]) required_tensor(problem, kBias, "grad_bias");
   if (t[kGradGate]) required_tensor(problem, kGate, "grad_gate");
   return true;
-}
-
-void check_dtype(size_t role, const Tensor& tensor, DType of_q) {
-  const Argument& argument = kArguments[role];
-  const bool is_statistic = argument.shape == Shape::kLse || argument.shape == Shape::kStats;
-  const DType wanted = is_statistic ? DType::kF32 : of_q;
-  if (argument.shape != Shape::kPairs && tensor.dtype != wanted) {
-    fail(kInvalid, "the dtype of {} is {}, but must be {}{}", kOperation.tensors[role],
-         name_of(tensor.dtype), name_of(wanted), is_statistic ? "" : ", like that of q");
-  }
-  if (role == kGradBias && tensor.dtype == DType::kBool) {
-    fail(kInvalid, "the dtype of grad_bias is bool, but must be bf16, fp16 or fp32");
-  }
 }
 
 // Enters the tensor's strides along the dimensions of `out`. An output may not be broadcast, or
@@ -80,12 +67,20 @@ void check_shape(const Problem& problem, int role, int64_t keys, Dimensions& dim
   if (role == kBias || role == kMask) broadcast = rank;
   if (enter_strides(problem, role, wanted, broadcast, dimensions)) return;
   fail(kInvalid, "{} has the shape {}, which does not fit {}: out is {} and there are {} keys",
-       kOperation.tensors[role], shape_of(problem.tensors[role]), wanted, shape_of(out), keys);
+       kOperation.tensors[role].name, shape_of(problem.tensors[role]), wanted, shape_of(out), keys);
 }
 
 // How good a dimension is as the rows: best if it shares both the bias and its gradient.
 std::pair<bool, int64_t> merit(const Dimension& d) {
   return {d.extent > 1 && d.strides[kBias] == 0 && d.strides[kGradBias] == 0, d.extent};
+}
+
+// Puts the rows last. The matrices of a packed bias must keep their order.
+void choose_rows(std::array<Dimension, 3>& groups, bool packed) {
+  Dimension* rows = std::ranges::max_element(groups, {}, merit);
+  if (!packed) return std::iter_swap(rows, &groups[2]);
+  while (!merit(*rows).first && rows != &groups[2] && rows[1].extent > 1) ++rows;
+  std::rotate(rows, rows + 1, groups.end());
 }
 
 }  // namespace
@@ -98,9 +93,7 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args) {
 
   Dimensions dimensions;
   for (int role = 0; role < kRoles; ++role) {
-    if (!problem.tensors[role]) continue;
-    check_dtype(role, problem.tensors[role], problem.tensors[kQ].dtype);
-    check_shape(problem, role, keys, dimensions);
+    if (problem.tensors[role]) check_shape(problem, role, keys, dimensions);
   }
   if (keys == 0 || std::ranges::count(shape_of(out), 0) != 0) return false;
 
@@ -116,7 +109,7 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args) {
   }
   std::array<Dimension, 3> groups;
   merge_dimensions(std::span(dimensions).first(leading), groups, shape_of(out), "all tensors");
-  std::iter_swap(std::ranges::max_element(groups, {}, merit), &groups[2]);
+  choose_rows(groups, static_cast<bool>(problem.tensors[kPackedBias]));
 
   const auto clamp = [](int64_t n) {
     return static_cast<int>(std::min<int64_t>(n, std::numeric_limits<int>::max()));
@@ -130,7 +123,7 @@ bool lay_out(const Problem& problem, Plan& plan, Args& args) {
   args.head_dim = clamp(out.shape[leading + 2]);
   for (int role = 0; role < kRoles; ++role) {
     if (!problem.tensors[role]) continue;
-    if (role >= (backward ? kGradQ : kOut)) plan.outputs |= 1U << role;
+    if (backward && role < kGradQ) plan.outputs.reset(role);
     const auto outer = [&](int d) { return groups[d].strides[role]; };
     const auto inner = [&](int d) { return dimensions[leading + d].strides[role]; };
     plan.bind(

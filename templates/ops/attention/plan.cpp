@@ -97,45 +97,20 @@ void plan_copy(Plan& plan, const Args& args, View& view, int positions, int elem
   plan.reserve(view.data, view.outer * args.outers * element_bytes);
 }
 
-// An array in fragment order, as the kernels' Piece divides it.
-struct PairArray {
-  BatchShape shape;
-  int tiles, owned, streamed;
-
-  int64_t elements() const { return count(shape) * tiles * owned * round_up(streamed, kStep); }
-  uint32_t blocks() const {
-    // A thread has half of the 32 elements that one owned position has in a step.
-    const int64_t tile_threads = int64_t{owned} * ceil_div(streamed, kStep) * 2 * shape.heads;
-    return checked_blocks(1.0 * shape.outers * shape.inners * shape.rows * tiles *
-                          static_cast<double>(ceil_div<int64_t>(tile_threads, kHelperThreads)));
-  }
-};
-
-// `held` is the caller's memory for the copy. If it is absent, the workspace serves.
+// `held` is the copy, if the caller has made it. Otherwise the pack kernel writes the workspace.
 void plan_pairs(Plan& plan, const Args& args, const View& view, DType source, DType type, int owned,
                 Packed& packed, const Tensor& held = {}) {
   packed = {.shape = distinct_matrices(args, view),
             .query_tiles = view.position != 0 ? ceil_div(args.queries, owned) : 1,
             .source_type = static_cast<int>(source)};
-  const int overrun = owned * kStep;  // the kernels read one step ahead
+  if (held) return plan.bind(packed.by_query, held);
   const PairArray by_query{packed.shape, packed.query_tiles, owned, args.keys};
   packed.query_blocks = by_query.blocks();
-  const int64_t elements = by_query.elements() + overrun;
-  if (!held) {
-    plan.reserve(packed.by_query, elements * size_of(type));
-  } else if (held.dtype == type && held.rank == 1 && held.shape[0] >= elements &&
-             held.strides[0] == 1 && reinterpret_cast<uintptr_t>(held.data) % 16 == 0) {
-    packed.by_query = held.data;
-    plan.arguments.note(packed.by_query, kPackedBias);
-  } else {
-    fail(ErrorCode::kInvalidArgument,
-         "packed_bias must be a dense vector of at least {} {} elements, aligned to 16 bytes",
-         elements, name_of(type));
-  }
+  plan.reserve(packed.by_query, (by_query.elements() + by_query.overrun()) * size_of(type));
   if (plan.signature.as<Fields>().backward) {
     const PairArray by_key{packed.shape, ceil_div(args.keys, owned), owned, args.queries};
     packed.key_blocks = by_key.blocks();
-    plan.reserve(packed.by_key, (by_key.elements() + overrun) * size_of(type));
+    plan.reserve(packed.by_key, (by_key.elements() + by_key.overrun()) * size_of(type));
   }
 }
 
@@ -152,7 +127,8 @@ void plan_key_mask(Plan& plan, Args& args, DType source) {
 
 // Splits the rows so that the blocks end soonest. That follows from the target and the problem
 // alone, so that no tile changes the order of the sum.
-void plan_bias_gradient(Plan& plan, Args& args, const Config& config, DType dtype) {
+void plan_bias_gradient(Plan& plan, Args& args, const Variant& summing, int own_rows, DType dtype) {
+  const Config config = config_of(summing);
   args.grad_bias_type = static_cast<int>(dtype);
   args.grad_bias_shape = distinct_matrices(args, args.grad_bias);
   const int owned = config.arch.mma_m, sets = ceil_div(args.rows, config.rows);
@@ -161,7 +137,7 @@ void plan_bias_gradient(Plan& plan, Args& args, const Config& config, DType dtyp
   args.splits = sets;
   if (args.grad_bias.row == 0 && args.bias.row == 0) {
     const int64_t blocks = count(split.shape) * ceil_div(args.queries, config.block_owned());
-    const int64_t at_once = int64_t{plan.launches[0].target->compute_units} * config.blocks;
+    const int64_t at_once = int64_t{summing.target->compute_units} * config.blocks;
     const double room = std::max<double>(
         kPartialBytes, 1.5 * static_cast<double>(count(args)) * args.queries * args.head_dim);
     const auto most =
@@ -175,7 +151,7 @@ void plan_bias_gradient(Plan& plan, Args& args, const Config& config, DType dtyp
     }
   }
   plan.reserve(args.bias_partials, split.elements() * args.splits * 4);
-  const int own_sets = ceil_div<int>(args.rows, plan.launches[2].tile.rows);
+  const int own_sets = ceil_div(args.rows, own_rows);
   args.iterations = ceil_div(own_sets, args.splits);
   args.splits = ceil_div(own_sets, args.iterations);
 }
@@ -187,15 +163,63 @@ void plan_backward(Plan& plan, Args& args, const Fields& s) {
   plan_copy(plan, args, args.grad_ungated, args.queries, size_of(s.dtype));
 }
 
-// Leaves the pack kernel, and of its work the bias.
-void plan_pack_only(Plan& plan, Args& args) {
-  plan.launch_count = 1;
-  plan.outputs = 1U << kPackedBias;
-  args.outers = args.packed_mask.shape.outers = 0;
-  args.packed_mask.query_blocks = 0;
+void plan_tensors(const Target& target, const Problem& problem, Plan& plan) {
+  const auto& t = problem.tensors;
+  Args& args = plan.arguments.create<Args>();
+  if (!lay_out(problem, plan, args)) return;
+  const Fields s = fields_of(problem, args);
+  plan.signature = s.signature();
+  const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
+  const size_t first = plan.variants().size();
+  for (const int kernel : kernels_of(s)) plan.add(make_variant(target, s, kernel, many_rows, true));
+  const std::span<const Variant> launches = plan.variants().subspan(first);
+  set_scale(args, problem.scalars[kScale], config_of(launches[0]).converts());
+
+  const int owned = target.family.arch.mma_m;
+  const Tensor& held = t[kPackedBias];
+  if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias, held);
+  args.heads_adjacent =
+      int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
+      !t[kBias] || !s.shared_bias;
+  // A persistent block reads one bias for all its rows.
+  const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
+  args.persistent_rows = args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
+  args.iterations = kIterations;
+  if (s.pair_mask) {
+    plan_pairs(plan, args, args.mask, t[kMask].dtype, DType::kF32, owned, args.packed_mask);
+  } else {
+    plan_key_mask(plan, args, t[kMask].dtype);
+  }
+  if (s.backward) plan_backward(plan, args, s);
+  // What follows is taken even if unused, so that the workspace's size depends on no address.
+  Fields if_aligned = s;
+  if_aligned.aligned = s.can_be_aligned();
+  if (s.bias_gradient) {
+    const Variant summing = make_variant(target, if_aligned, kBackwardQuery, many_rows, false);
+    plan_bias_gradient(plan, args, summing, launches[2].tile.as<Tiling>().rows, t[kGradBias].dtype);
+  }
+  if (converts(target, if_aligned)) {
+    plan_copy(plan, args, args.converted_k, args.keys, 2);
+    plan_copy(plan, args, args.converted_v, args.keys, 2);
+    plan.reserve(args.column_scales, count(args) * 2 * s.head_dim * 4);
+  }
+  const Tensor maps = plan.take(DType::kU8, {int64_t{kMapCount} * kernels::kMapBytes});
+  if (config_of(launches[s.backward ? 2 : 1]).stage().uses_tensor_maps())
+    plan.bind(args.tensor_maps, maps);
 }
 
 }  // namespace
+
+int64_t PairArray::elements() const {
+  return count(shape) * tiles * owned * round_up(streamed, kStep);
+}
+
+uint32_t PairArray::blocks() const {
+  // A thread has half of the 32 elements that one owned position has in a step.
+  const int64_t tile_threads = int64_t{owned} * ceil_div(streamed, kStep) * 2 * shape.heads;
+  return checked_blocks(1.0 * shape.outers * shape.inners * shape.rows * tiles *
+                        static_cast<double>(ceil_div<int64_t>(tile_threads, kHelperThreads)));
+}
 
 double block_count(const Variant& variant, Parameter parameter) {
   const Args& args = parameter.as<Args>();
@@ -220,55 +244,16 @@ double block_count(const Variant& variant, Parameter parameter) {
 }
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan) {
-  const auto& t = problem.tensors;
-  Args& args = plan.arguments.create<Args>();
-  if (!lay_out(problem, plan, args)) return;
-  const Fields s = fields_of(problem, args);
-  plan.signature = s.signature();
-  const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
-  add_launches(target, s, many_rows, plan);
-  set_scale(args, problem.scalars[kScale], config_of(plan.launches[0]).converts());
+  if (!problem.tensors[kPackedBias]) return plan_tensors(target, problem, plan);
+  Problem with_bias = problem;
+  with_bias.tensors[kBias] = unpacked_bias(target, problem);
+  plan_tensors(target, with_bias, plan);
+}
 
-  const int owned = target.family.arch.mma_m;
-  const Tensor& held = t[kPackedBias];
-  const bool pack_only = problem.scalars[kPackOnly] != 0;
-  if ((held || pack_only) && (!held || !t[kBias] || s.backward)) {
-    fail(ErrorCode::kInvalidArgument, "a packed bias needs bias, packed_bias and a forward pass");
-  }
-  if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias, held);
-  args.heads_adjacent =
-      int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
-      !t[kBias] || !s.shared_bias;
-  // A persistent block reads one bias for all its rows.
-  const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
-  args.persistent_rows = args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
-  args.iterations = kIterations;
-  if (s.pair_mask) {
-    plan_pairs(plan, args, args.mask, t[kMask].dtype, DType::kF32, owned, args.packed_mask);
-  } else {
-    plan_key_mask(plan, args, t[kMask].dtype);
-  }
-  if (pack_only) return plan_pack_only(plan, args);
-  if (held) args.packed_bias.query_blocks = 0;
-  if (s.backward) plan_backward(plan, args, s);
-  // What follows is taken even if unused, so that the workspace's size depends on no address.
-  Fields if_aligned = s;
-  if_aligned.aligned = s.can_be_aligned();
-  if (s.bias_gradient) {
-    const Variant summing = make_variant(target, if_aligned, kBackwardQuery, many_rows, false);
-    plan_bias_gradient(plan, args, config_of(summing), t[kGradBias].dtype);
-  }
-  if (converts(target, if_aligned)) {
-    plan_copy(plan, args, args.converted_k, args.keys, 2);
-    plan_copy(plan, args, args.converted_v, args.keys, 2);
-    plan.reserve(args.column_scales, count(args) * 2 * s.head_dim * 4);
-  }
-  const size_t end = plan.workspace_bytes + 1024;
-  if (config_of(plan.launches[s.backward ? 2 : 1]).stage().uses_tensor_maps()) {
-    plan.workspace_bytes += -plan.workspace % kernels::kMapBytes;
-    plan.reserve(args.tensor_maps, kMapCount * kernels::kMapBytes);
-  }
-  plan.workspace_bytes = end;
+void repeat_forward(Plan& plan, size_t launch, const Tensor& packed_bias) {
+  if (config_of(plan.variants()[launch]).converts())
+    fail(ErrorCode::kInternal, "a forward pass on copies of k and v cannot be repeated");
+  plan.bind(plan.repeat<Args>(launch).packed_bias.by_query, packed_bias);
 }
 
 }  // namespace attnjit::templates::attention

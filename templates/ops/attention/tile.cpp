@@ -9,6 +9,11 @@ namespace {
 
 using kernels::ceil_div;
 
+// With one row group.
+constexpr Tiling tile_of(int waves, int rows, int tiles, int steps, int stages, int blocks) {
+  return {waves, 1, rows, tiles, steps, stages, blocks};
+}
+
 // How much a wave holds for each owned position, in units of a 32-wide 16-bit head.
 int weight(const Config& config) {
   return ceil_div(kernels::round_up(config.head_dim, kernels::kMmaK) * std::min(config.terms, 2),
@@ -30,7 +35,7 @@ int summed_rows(const Config& config, bool many_rows) {
 }
 
 // These tiles were timed. The others follow from registers and static counts.
-Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
+Tiling warpgroup_tile(const Config& config, bool many_rows, int keys) {
   const int load = weight(config), rows = summed_rows(config, many_rows);
   const bool forward = config.kernel == kForward;
   if (!config.stage().async())
@@ -46,7 +51,7 @@ Tile warpgroup_tile(const Config& config, bool many_rows, int keys) {
   return many_rows && keys > 512 ? tile_of(8, 2, 1, 4, 3, 2) : tile_of(8, 1, 1, 4, 3, 3);
 }
 
-Tile async_tile(const Config& config, bool many_rows) {
+Tiling async_tile(const Config& config, bool many_rows) {
   const int load = weight(config), rows = summed_rows(config, many_rows);
   const bool forward = config.kernel == kForward, async = config.stage().async();
   const int stages = async ? 3 : 2;
@@ -58,7 +63,7 @@ Tile async_tile(const Config& config, bool many_rows) {
   return many_rows ? tile_of(4, 2, 2, 2, stages, 2) : tile_of(4, 1, 2, 2, stages, 3);
 }
 
-Tile plain_tile(const Config& config, bool many_rows) {
+Tiling plain_tile(const Config& config, bool many_rows) {
   if (!config.arch.matrix_cores) return tile_of(4, 1, 1, 1, 2, 1);
   const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
   const int waves = 128 / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
@@ -71,38 +76,84 @@ Tile plain_tile(const Config& config, bool many_rows) {
   return tile_of(waves, rows, 1, 1, 2, blocks);
 }
 
+bool takes_tile(const Variant& variant) {
+  const Config config = config_of(variant);
+  // The rows of a wave decide the order in which the bias gradient is summed.
+  if (config.bias_gradient &&
+      (config.row_groups != 1 || config.rows != default_tile(variant).as<Tiling>().rows))
+    return false;
+  // A warpgroup's operands cannot be spilled, and with more threads they have too few registers.
+  const int group = config.arch.warpgroup_waves;
+  return (variant.signature.as<Fields>().shared_bias || config.block_rows() == 1) &&
+         config.waves % group == 0 && config.steps % fewest_steps(config) == 0 &&
+         (config.stages >= 2 || !config.stage().async()) &&
+         (group == 1 || config.threads() * config.blocks <= 1024);
+}
+
+// Each candidate changes one size, alone or with the blocks that then fit.
+std::vector<Tile> neighbours(const Variant& variant) {
+  const auto own = variant.tile.as<Tiling>();
+  std::vector<Tile> tiles;
+  const auto add = [&](int Tiling::* size, int value, int blocks) {
+    Tiling other = own;
+    other.blocks = blocks;
+    other.*size = value;
+    tiles.push_back(Tile::of(kTuningSpace, other));
+  };
+  for (const auto size :
+       {&Tiling::waves, &Tiling::row_groups, &Tiling::rows, &Tiling::tiles, &Tiling::steps}) {
+    add(size, own.*size / 2, own.blocks);
+    add(size, own.*size * 2, own.blocks);
+    add(size, own.*size / 2, own.blocks * 2);
+    add(size, own.*size * 2, own.blocks / 2);
+  }
+  for (const auto size : {&Tiling::stages, &Tiling::blocks}) {
+    add(size, own.*size - 1, own.blocks);
+    add(size, own.*size + 1, own.blocks);
+  }
+  return tiles;
+}
+
+constexpr TileParameter kParameters[] = {{'w', "waves"}, {'g', "row groups"}, {'r', "rows"},
+                                         {'t', "tiles"}, {'k', "steps"},      {'s', "stages"},
+                                         {'b', "blocks"}};
+
 }  // namespace
+
+constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, neighbours};
 
 Tile default_tile(Variant variant) {
   const Config config = config_of(variant);
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
   const int group = config.arch.warpgroup_waves;
-  Tile& t = variant.tile;
-  t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
-      : config.arch.async_copies ? async_tile(config, s.shared_bias)
-                                 : plain_tile(config, s.shared_bias);
+  Tiling t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
+             : config.arch.async_copies ? async_tile(config, s.shared_bias)
+                                        : plain_tile(config, s.shared_bias);
 
   // A short sequence needs no more than covers it.
   if (!variant.generic()) {
     const bool owns_keys = variant.kernel == kBackwardKey;
     const int owned_tiles = ceil_div(owns_keys ? s.keys : s.queries, config.arch.mma_m);
     const int steps = ceil_div(owns_keys ? s.queries : s.keys, kStep);
-    t.tiles = std::min<int>(t.tiles, owned_tiles);
-    t.steps = std::min<int>(t.steps, kernels::round_up(steps, fewest_steps(config)));
-    const int waves = kernels::round_up(ceil_div<int>(owned_tiles, t.tiles), group);
-    if (weight(config) <= 2) t.waves = std::min<int>(t.waves, waves);
+    t.tiles = std::min(t.tiles, owned_tiles);
+    t.steps = std::min(t.steps, kernels::round_up(steps, fewest_steps(config)));
+    const int waves = kernels::round_up(ceil_div(owned_tiles, t.tiles), group);
+    if (weight(config) <= 2) t.waves = std::min(t.waves, waves);
     // Many small heads come as a single row, which must fill the compute units by itself.
     const bool single =
         s.heads >= kManyHeads && weight(config) == 1 && !s.shared_bias && !config.arch.async_copies;
     while (single && t.waves > 1 &&
-           s.heads * ceil_div<int>(owned_tiles, t.waves) < target.compute_units) {
+           s.heads * ceil_div(owned_tiles, t.waves) < target.compute_units) {
       t.waves /= 2;
     }
   }
 
   const int fewest_stages = config.stage().async() ? 2 : 1;
-  while (resources_of(variant).shared_bytes * t.blocks > target.max_shared_bytes) {
+  while (true) {
+    variant.tile = Tile::of(kTuningSpace, t);
+    if (resources_of(variant).shared_bytes * t.blocks <= target.max_shared_bytes)
+      return variant.tile;
     if (t.stages > fewest_stages) {
       --t.stages;
     } else if (t.steps > fewest_steps(config)) {
@@ -111,21 +162,6 @@ Tile default_tile(Variant variant) {
       --t.blocks;
     }
   }
-  return t;
-}
-
-bool takes_tile(const Variant& variant) {
-  const Config config = config_of(variant);
-  if (!is_tiled(variant.kernel)) return false;
-  // The rows of a wave decide the order in which the bias gradient is summed.
-  if (config.bias_gradient && (config.row_groups != 1 || config.rows != default_tile(variant).rows))
-    return false;
-  // A warpgroup's operands cannot be spilled, and with more threads they have too few registers.
-  const int group = config.arch.warpgroup_waves;
-  return (variant.signature.as<Fields>().shared_bias || config.block_rows() == 1) &&
-         config.waves % group == 0 && config.steps % fewest_steps(config) == 0 &&
-         (config.stages >= 2 || !config.stage().async()) &&
-         (group == 1 || config.threads() * config.blocks <= 1024);
 }
 
 }  // namespace attnjit::templates::attention

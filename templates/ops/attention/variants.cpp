@@ -36,7 +36,8 @@ Variant make_variant(const Target& target, const Fields& call, int kernel, bool 
   s.shared_bias = many_rows && call.bias != DType::kNone;
   const Tile tile = default_tile({&target, s.signature(), {}, kernel});
   // Where the tile has one row anyway, one kernel serves both classes.
-  s.shared_bias = s.shared_bias && tile.rows * tile.row_groups > 1;
+  const auto tiling = tile.as<Tiling>();
+  s.shared_bias = s.shared_bias && tiling.rows * tiling.row_groups > 1;
   return {&target, s.signature(), tile, kernel};
 }
 
@@ -55,7 +56,7 @@ const Family& family_of(const Variant& variant) {
 
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
-  const Tile& t = variant.tile;
+  const auto t = variant.tile.as<Tiling>();
   const kernels::Arch& arch = family_of(variant).arch;
   // Small float16 gradients would be flushed, and two terms of bfloat16 hold any float16.
   const bool widened = s.dtype == DType::kF16 && s.backward && arch.flushes_f16;
@@ -91,24 +92,26 @@ Resources resources_of(const Variant& variant) {
   return {kernels::kHelperThreads, config.converts() ? kMaxHeadDim * 4 : 0};
 }
 
-void add_launches(const Target& target, const Fields& call, bool many_rows, Plan& plan) {
-  const auto add = [&](int kernel) {
-    plan.add(make_variant(target, call, kernel, many_rows, true));
-  };
-  add(kPack);
-  if (!call.backward) return add(kForward);
-  for (const int kernel : {kBackwardPrepare, kBackwardQuery, kBackwardKey}) add(kernel);
-  if (call.bias_gradient) add(kBackwardReduce);
+std::span<const int> kernels_of(const Fields& call) {
+  static constexpr int kForwardPass[] = {kPack, kForward};
+  static constexpr int kBackwardPass[] = {kPack, kBackwardPrepare, kBackwardQuery, kBackwardKey,
+                                          kBackwardReduce};
+  if (!call.backward) return kForwardPass;
+  return std::span(kBackwardPass).first(std::size(kBackwardPass) - (call.bias_gradient ? 0 : 1));
+}
+
+std::vector<Variant> variants_of(const Target& target, const Fields& call, bool many_rows) {
+  std::vector<Variant> all;
+  for (const int kernel : kernels_of(call))
+    all.push_back(make_variant(target, call, kernel, many_rows, true));
+  return all;
 }
 
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {
   const auto call = signature.as<Fields>();
   std::vector<Variant> all;
-  for (const bool many_rows : {call.shared_bias != 0, false}) {
-    Plan plan;
-    add_launches(target, call, many_rows, plan);
-    all.insert(all.end(), plan.variants().begin(), plan.variants().end());
-  }
+  for (const bool many_rows : {call.shared_bias != 0, false})
+    std::ranges::copy(variants_of(target, call, many_rows), std::back_inserter(all));
   std::ranges::stable_partition(all, is_tiled, &Variant::kernel);
   return all;
 }

@@ -9,10 +9,20 @@
 namespace attnjit::templates::triangle_attention {
 namespace {
 
-constexpr std::string_view kTensorNames[] = {PAIR_TENSORS,  "q_weight",    "k_weight",  "v_weight",
-                                             "bias_weight", "gate_weight", "out_weight"};
-constexpr std::string_view kScalarNames[] = {PAIR_SCALARS, "ending", "transpose_bias", "inf"};
-constexpr std::string_view kKernelNames[] = {PAIR_KERNELS, "project", "update"};
+constexpr std::string_view kProjection = "heads*head_dim channels";
+constexpr TensorSpec kTensors[] = {PAIR_TENSORS("... tokens tokens", "heads head_dim", ""),
+                                   weight("q_weight", kProjection),
+                                   weight("k_weight", kProjection),
+                                   weight("v_weight", kProjection),
+                                   weight("bias_weight", "heads channels"),
+                                   weight("gate_weight", kProjection),
+                                   weight("out_weight", "channels heads*head_dim")};
+constexpr ScalarSpec kScalars[] = {PAIR_SCALARS,
+                                   {"ending", ScalarSpec::kFlag},
+                                   {"transpose_bias", ScalarSpec::kFlag},
+                                   {"inf", ScalarSpec::kReal, 1e9, 0, 1e30}};
+constexpr KernelSpec kKernels[] = {PAIR_KERNELS, strip_kernel<Args>("project"),
+                                   strip_kernel<Args>("update")};
 enum OwnKernel : uint8_t { kProject = kOwnKernels, kUpdate };
 constexpr Field kFields[] = {
     kChannelsField,
@@ -24,42 +34,37 @@ constexpr Field kFields[] = {
     kDTypeField,
     kPrecisionField};
 
-// The matrices one after another. That of the bias is padded to kPanel rows.
-struct Panels {
-  explicit Panels(const Fields& s)
-      : across(s.channels / kPanel),
-        matrix(across * s.width() / kPanel),
-        project(3 * matrix + across),
-        update(2 * matrix) {}
-
-  int across, matrix, project, update;
-};
+WeightLayout layout_of(const Signature& signature) {
+  const auto s = signature.as<Fields>();
+  return {s.channels, s.width()};
+}
 
 Variant variant_of(const Target& target, const Signature& signature, int kernel) {
-  const Panels n(signature.as<Fields>());
+  const WeightLayout layout = layout_of(signature);
   return make_variant(target, signature, kernel,
-                      kernel == kProject  ? n.project
-                      : kernel == kUpdate ? n.update
+                      kernel == kProject  ? layout.project_panels()
+                      : kernel == kUpdate ? layout.update_panels()
                                           : 0);
 }
 
-void pack_weights(const Target& target, const Problem& problem, Plan& plan, LayerArgs& layer) {
-  const auto s = plan.signature.as<Fields>();
-  const Panels n(s);
-  Packing packing(problem, plan);
-  packing.add_norm(weights::kFirstNorm, kNormWeight, s.channels);
-  for (int m = kMatrixQ; m <= kMatrixGate; ++m) {
-    const int first = m == kMatrixGate ? n.project : m * n.matrix;
-    packing.add_matrix(kQWeight + m, weights::kFirstNorm, {2 * first, 2 * n.across, 1, 2});
-  }
-  packing.add_matrix(kOutWeight, weights::kNoNorm,
-                     {2 * (n.project + n.matrix), 2 * s.width() / kPanel, 1, 2});
-  packing.finish(target, n.project + n.update, layer);
+void derive(const Target& target, const Signature& signature, Extents& extents) {
+  const WeightLayout layout = layout_of(signature);
+  derive_room(target, layout.panels(), layout.width, extents);
 }
 
-// Adds attention's launches on what `args` writes, with the workspace past the plan's. Returns how
-// much they take of that.
-size_t add_attention(const Target& target, Plan& plan, const Args& args, const View& bias) {
+void plan_packing(const Target& target, const Problem& problem, Plan& plan) {
+  const WeightLayout layout = layout_of(plan.signature);
+  Packing packing(problem, plan);
+  packing.add_norm(weights::kFirstNorm, kNormWeight);
+  for (int m = kMatrixQ; m <= kMatrixOut; ++m) {
+    const weights::Input input = m == kMatrixOut ? weights::kNoNorm : weights::kFirstNorm;
+    packing.add_matrix(problem.tensors[kQWeight + m], input, layout.route(m));
+  }
+  packing.finish(target, kOperation, layout.panels());
+}
+
+// Adds attention's launches on what `args` writes.
+void add_attention(const Target& target, Plan& plan, const Args& args, const View& bias) {
   const auto s = plan.signature.as<Fields>();
   const int64_t batch = int64_t{args.outers} * args.inners, n = args.length;
   Problem problem{.operation = &attention::kOperation};
@@ -80,19 +85,12 @@ size_t add_attention(const Target& target, Plan& plan, const Args& args, const V
   const View& mask = args.key_mask;
   problem.tensors[attention::kMask] = {
       mask.data, DType::kF32, 5, {batch, args.kept_rows, 1, 1, n}, {mask.inner, mask.row, 0, 0, 1}};
-  Plan inner{.workspace = plan.workspace + plan.workspace_bytes};
-  attention::plan_call(target, problem, inner);
-  plan.arguments.append(inner.arguments);
-  for (const Variant& variant : inner.variants()) plan.add(variant);
-  return inner.workspace_bytes;
+  const Plan::Scratch scratch(plan);
+  plan.call(target, problem);
 }
 
-void plan_rows(const Target& target, const Problem& problem, Plan& plan, const LayerArgs& layer) {
+void plan_rows(const Target& target, const Problem& problem, Plan& plan, const Layer& layer) {
   const auto s = plan.signature.as<Fields>();
-  const Panels n(s);
-  const double inf = problem.scalars[kInf] == 0 ? 1e9 : problem.scalars[kInf];
-  if (!(inf > 0 && inf <= 1e30))
-    fail(ErrorCode::kInvalidArgument, "inf is {}, but must be above 0 and at most 1e30", inf);
 
   // Half of the rows at a time take half of the memory. Both halves are of the class of many rows.
   const double whole_bytes = 6.0 * layer.outers * layer.inners * s.tokens * s.tokens * s.width();
@@ -108,11 +106,11 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
   const View bias = reserve_planar(plan, layer, s.tokens, padded, s.heads, 2);
   const View key_mask = reserve_planar(plan, layer, s.tokens, padded, 1, 4);
   View read_bias = bias;
-  if (flag_of(problem, kTransposeBias)) std::swap(read_bias.row, read_bias.position);
+  if (problem.scalars[kTransposeBias] != 0) std::swap(read_bias.row, read_bias.position);
 
-  size_t attention_bytes = 0;
+  const int first_of_update = layout_of(plan.signature).project_panels();
   for (int first = 0; first < s.tokens; first += rows) {
-    LayerArgs part = layer;
+    Layer part = layer;
     part.rows -= first;
     const auto from_first_row = [&](const View& view, DType dtype) {
       return moved(view, view.row * first * size_of(dtype));
@@ -126,34 +124,20 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
     plan.bind(before.key_mask, from_first_row(key_mask, DType::kF32));
     before.head_count = s.heads;
     before.kept_rows = part.rows = std::min(part.rows, rows);
-    before.inf = static_cast<float>(inf);
+    before.inf = static_cast<float>(problem.scalars[kInf]);
 
-    attention_bytes = std::max(attention_bytes, add_attention(target, plan, before, read_bias));
+    add_attention(target, plan, before, read_bias);
 
     const Variant update = variant_of(target, plan.signature, kUpdate);
-    plan.bind(add_launch<Args>(plan, update, part, n.project).qkv[0], qkv[0]);
+    plan.bind(add_launch<Args>(plan, update, part, first_of_update).qkv[0], qkv[0]);
   }
-  plan.workspace_bytes += attention_bytes;
 }
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan) {
-  const int width = extent_of(problem, kQWeight, 1), heads = extent_of(problem, kBiasWeight, 1);
-  if (heads == 0 || width % heads != 0) {
-    fail(ErrorCode::kInvalidArgument, "the {} rows of q_weight do not divide into {} heads", width,
-         heads);
-  }
-  const Fields s =
-      sign(problem, plan,
-           {.heads = heads, .head_dim = width / heads, .tokens = extent_of(problem, kX, 1)});
-  for (const int role : {kQWeight, kKWeight, kVWeight, kGateWeight})
-    require_shape(problem, role, {width, s.channels});
-  require_shape(problem, kBiasWeight, {heads, s.channels});
-  require_shape(problem, kOutWeight, {s.channels, width});
-  extent_of(problem, kOut, 0);
-  LayerArgs layer = lay_out(target, problem, plan, /*square=*/true);
-  if (flag_of(problem, kEnding)) transpose(layer);
+  Layer layer =
+      begin_layer(target, problem, plan, /*square=*/true, layout_of(plan.signature).panels());
   if (layer.strips() == 0) return;
-  pack_weights(target, problem, plan, layer);
+  if (problem.scalars[kEnding] != 0) transpose(layer);
   plan_rows(target, problem, plan, layer);
 }
 
@@ -169,34 +153,45 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
   const bool is_long = s.tokens == 0 || s.tokens >= attention::kManyRows;
   for (const bool many_rows : {is_long, !is_long}) {
     core.queries = core.keys = many_rows == is_long ? s.tokens : 0;
-    Plan plan;
-    attention::add_launches(target, core, many_rows, plan);
-    all.insert(all.end(), plan.variants().begin(), plan.variants().end());
+    std::ranges::copy(attention::variants_of(target, core, many_rows), std::back_inserter(all));
   }
   return all;
 }
 
-void check_widths(const Signature& signature) {
-  check_fields(signature);
+void check_heads(const Signature& signature) {
   const auto s = signature.as<Fields>();
-  check_width("heads x head dim", s.width());
+  if (std::ranges::count(kSupportedWidths, s.width()) == 0)
+    fail(ErrorCode::kUnsupported, "heads x head dim is {}, but must be 64, 128 or 256", s.width());
   if (s.head_dim < 8)
     fail(ErrorCode::kUnsupported, "the head dim is {}, but must be 8 or more", s.head_dim);
 }
 
+void check_fields(const Signature& signature) {
+  check_precision(signature);
+  check_heads(signature);
+}
+
+constexpr auto kPackingTensors = packing_tensors(kTensors, "packed_weights");
+constexpr Operation kPacking = {.name = "pack_triangle_attention",
+                                .tensors = kPackingTensors,
+                                .fields = std::span(kFields).first(3),
+                                .plan = plan_packing,
+                                .derive = derive,
+                                .validate = check_heads};
+
 }  // namespace
 
-constexpr Operation kOperation = as_layer<Args>({
-    .name = "triangle_attention",
-    .tensors = kTensorNames,
-    .scalars = kScalarNames,
-    .kernels = kKernelNames,
-    .fields = kFields,
-    .plan = plan_call,
-    .variants = all_variants,
-    .resources = resources_of,
-    .blocks = block_count,
-    .validate = check_widths,
-});
+constexpr Operation kOperation = {.name = "triangle_attention",
+                                  .tensors = kTensors,
+                                  .scalars = kScalars,
+                                  .kernels = kKernels,
+                                  .fields = kFields,
+                                  .plan = plan_call,
+                                  .packing = &kPacking,
+                                  .derive = derive,
+                                  .validate = check_fields,
+                                  .variants = all_variants,
+                                  .kernel_name = name_kernel,
+                                  .model_calls = calls_of_model};
 
 }  // namespace attnjit::templates::triangle_attention

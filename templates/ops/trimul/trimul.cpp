@@ -12,106 +12,123 @@
 namespace attnjit::templates::trimul {
 namespace {
 
-constexpr std::string_view kTensorNames[] = {
-    PAIR_TENSORS, "a_weight",        "a_gate_weight", "b_weight", "b_gate_weight", "gate_weight",
-    "out_weight", "out_norm_weight", "out_norm_bias", "factors",  "product"};
-constexpr std::string_view kScalarNames[] = {PAIR_SCALARS, "incoming", "first_channel"};
-constexpr std::string_view kKernelNames[] = {PAIR_KERNELS, "factors", "product", "update"};
+// Planes of fp16 for a caller who computes the product between two calls.
+constexpr int kPlanes = TensorSpec::kOptional | TensorSpec::kAligned;
+constexpr TensorSpec kTensors[] = {
+    PAIR_TENSORS("... tokens tokens", "hidden", "factors"),
+    weight("a_weight", "hidden channels"),
+    weight("a_gate_weight", "hidden channels"),
+    weight("b_weight", "hidden channels"),
+    weight("b_gate_weight", "hidden channels"),
+    weight("gate_weight", "channels channels"),
+    weight("out_weight", "channels hidden"),
+    optional_weight("out_norm_weight", "hidden"),
+    optional_weight("out_norm_bias", "hidden"),
+    {"factors", "2 factor_channels batch tokens padded", kPlanes | TensorSpec::kOutput, "fp16"},
+    {"product", "hidden batch tokens padded", kPlanes, "fp16", "factors"}};
+constexpr ScalarSpec kScalars[] = {
+    PAIR_SCALARS, {"incoming", ScalarSpec::kFlag}, {"first_channel", ScalarSpec::kCount}};
 enum OwnKernel : uint8_t { kMakeFactors = kOwnKernels, kMultiply, kUpdate };
-constexpr Field kFields[] = {kChannelsField, kHiddenField, kDTypeField, kPrecisionField};
+constexpr Field kFields[] = {
+    kChannelsField,
+    width_field("hidden", offsetof(Fields, hidden), "hidden width", "the hidden width"),
+    kDTypeField, kPrecisionField};
 
-// For each kGroup hidden channels, A with Ga and then B with Gb. For each kPanel channels of out, G
-// and then W.
-struct Panels {
-  explicit Panels(const Fields& s)
-      : across(s.channels / kPanel),
-        group(2 * across),
-        factors(group * s.hidden / kGroup),
-        step(across + s.hidden / kPanel),
-        update(across * step) {}
-
-  int across, group, factors, step, update;
-};
+WeightLayout layout_of(const Signature& signature) {
+  const auto s = signature.as<Fields>();
+  return {s.channels, s.hidden};
+}
 
 Variant variant_of(const Target& target, const Signature& signature, int kernel) {
-  const Panels n(signature.as<Fields>());
+  const WeightLayout layout = layout_of(signature);
   return make_variant(target, signature, kernel,
-                      kernel == kMakeFactors ? n.factors
-                      : kernel == kUpdate    ? n.update
+                      kernel == kMakeFactors ? layout.factor_panels()
+                      : kernel == kUpdate    ? layout.update_panels()
                                              : 0,
                       kernel == kUpdate);
 }
 
+void derive(const Target& target, const Signature& signature, Extents& extents) {
+  const WeightLayout layout = layout_of(signature);
+  derive_room(target, layout.panels(), layout.hidden, extents);
+  extents.set("batch", extents.batch());
+  extents.set("padded",
+              kernels::ceil_div<int64_t>(extents.find("tokens").value_or(0), kStrip) * kStrip);
+  if (!extents.find("factor_channels")) extents.set("factor_channels", layout.hidden);
+}
+
+void plan_packing(const Target& target, const Problem& problem, Plan& plan) {
+  const WeightLayout layout = layout_of(plan.signature);
+  Packing packing(problem, plan);
+  packing.add_norm(weights::kFirstNorm, kNormWeight);
+  packing.add_norm(weights::kSecondNorm, kOutNormWeight);
+  for (int m = kMatrixA; m <= kMatrixOut; ++m) {
+    const weights::Input input = m == kMatrixOut ? weights::kSecondNorm : weights::kFirstNorm;
+    packing.add_matrix(problem.tensors[kAWeight + m], input, layout.route(m));
+  }
+  packing.finish(target, kOperation, layout.panels());
+}
+
 class Planner {
  public:
-  Planner(const Target& target, const Problem& problem, Plan& plan, const LayerArgs& layer)
+  Planner(const Target& target, const Problem& problem, Plan& plan, const Layer& layer)
       : target_(target), problem_(problem), plan_(plan), layer_(layer) {}
-
-  void pack_weights() {
-    Packing packing(problem_, plan_);
-    packing.add_norm(weights::kFirstNorm, kNormWeight, fields_.channels);
-    packing.add_norm(weights::kSecondNorm, kOutNormWeight, fields_.hidden);
-    for (int m = 0; m < 4; ++m) {
-      packing.add_matrix(kAWeight + m, weights::kFirstNorm,
-                         {m / 2 * n_.group + m % 2, 4 * n_.group, 2 * n_.group, 2});
-    }
-    packing.add_matrix(kGateWeight, weights::kFirstNorm, {2 * n_.factors, 2 * n_.step, 1, 2});
-    packing.add_matrix(kOutWeight, weights::kSecondNorm,
-                       {2 * (n_.factors + n_.across), 2 * n_.step, 1, 2});
-    packing.finish(target_, n_.factors + n_.update, layer_);
-  }
 
   // The factors of half of the channels at a time take a third less memory in all.
   void whole() {
-    const int hidden = fields_.hidden;
+    const int hidden = layout_.hidden;
     const int64_t plane_bytes = 2 * batch() * layer_.length * padded();
     const int count = 3 * plane_bytes * hidden > problem_.spare_bytes ? hidden / 2 : hidden;
-    const View a = reserve(count), b = reserve(count), product = reserve(hidden);
+    // A BLAS is fastest on whole lines of the product. The rows that b has for that are never
+    // written, and give columns that are never read.
+    const int b_rows = problem_.host_products ? static_cast<int>(padded()) : layer_.length;
+    const View a = reserve(count, layer_.length), b = reserve(count, b_rows),
+               product = reserve(hidden, layer_.length);
     for (int first = 0; first < hidden; first += count) {
       Args& args = make_factors(a, b, kWorkspace, first, count);
-      plan_.bind(args.product, moved(product, first * plane_bytes));
-      plan_.add(variant_of(target_, plan_.signature, kMultiply));
+      const View part = moved(product, first * plane_bytes);
+      if (problem_.host_products) {
+        plan_.add_product(matrices(a, count), matrices(b, count), matrices(part, count));
+      } else {
+        plan_.bind(args.product, part);
+        plan_.add(variant_of(target_, plan_.signature, kMultiply));
+      }
     }
     update(product, kWorkspace);
   }
 
   void up_to_product() {
-    const int count = extent_of(problem_, kFactors, 3);
-    const double first = problem_.scalars[kFirstChannel];
-    require_shape(problem_, kFactors, {2, count, batch(), layer_.length, padded()});
-    if (count == 0 || count % kGroup != 0 || std::fmod(first, kGroup) != 0 || first < 0 ||
-        first + count > fields_.hidden) {
+    const Tensor& factors = problem_.tensors[kFactors];
+    const int64_t count = factors.shape[1];
+    const auto first = static_cast<int>(problem_.scalars[kFirstChannel]);
+    if (count == 0 || count % kGroup != 0 || first % kGroup != 0 ||
+        count > layout_.hidden - first) {
       fail(ErrorCode::kInvalidArgument,
            "factors has {} channels from number {} on, but both must be multiples of {}, within {}",
-           count, first, kGroup, fields_.hidden);
+           count, first, kGroup, layout_.hidden);
     }
-    const View a = given(kFactors), b = moved(a, 2 * problem_.tensors[kFactors].strides[0]);
-    make_factors(a, b, kFactors, static_cast<int>(first), count);
-    plan_.outputs |= 1U << kFactors;
+    make_factors(view_of(selected(factors, 0, 0)), view_of(selected(factors, 0, 1)), kFactors,
+                 first, static_cast<int>(count));
   }
 
-  void after_product() {
-    require_shape(problem_, kProduct, {fields_.hidden, batch(), layer_.length, padded()});
-    update(given(kProduct), kProduct);
-  }
+  void after_product() { update(view_of(problem_.tensors[kProduct]), kProduct); }
 
  private:
   int64_t batch() const { return int64_t{layer_.outers} * layer_.inners; }
   int64_t padded() const { return int64_t{layer_.row_strips} * kStrip; }
 
-  View reserve(int channels) {
-    return reserve_planar(plan_, layer_, layer_.length, padded(), channels, 2);
+  View reserve(int channels, int rows) {
+    return reserve_planar(plan_, layer_, rows, padded(), channels, 2);
   }
 
-  View given(int role) const {
-    const Tensor& t = problem_.tensors[role];
-    if (t.dtype != DType::kF16) {
-      fail(ErrorCode::kInvalidArgument, "the dtype of {} is {}, but must be fp16",
-           kTensorNames[role], name_of(t.dtype));
-    }
-    require_aligned(problem_, role);
-    const int64_t* strides = &t.strides[t.rank - 4];
-    return {t.data, strides[1] * layer_.inners, strides[1], strides[2], 0, 1, strides[0]};
+  // From the caller's planes to the kernels', and from those of the workspace to a BLAS's.
+  View view_of(const Tensor& planes) const {
+    const auto& strides = planes.strides;
+    return {planes.data, strides[1] * layer_.inners, strides[1], strides[2], 0, 1, strides[0]};
+  }
+  Tensor matrices(const View& planes, int channels) const {
+    const int64_t shape[] = {channels * batch(), planes.inner / padded(), padded()};
+    return dense_tensor(planes.data, DType::kF16, shape);
   }
 
   Args& launch(int kernel, int first_panel) {
@@ -124,85 +141,73 @@ class Planner {
 
   // `source` is the tensor that the views lie in, or kWorkspace.
   Args& make_factors(const View& a, const View& b, int source, int first, int count) {
-    Args& args = launch(kMakeFactors, first / kGroup * n_.group);
-    if (flag_of(problem_, kIncoming)) transpose(args);
+    Args& args = launch(kMakeFactors, first / kGroup * layout_.group_panels());
+    if (problem_.scalars[kIncoming] != 0) transpose(args);
     args.groups = count / kGroup;
-    args.panel_count = args.groups * n_.group;
+    args.panel_count = args.groups * layout_.group_panels();
     plan_.bind(args.a, a, source);
     plan_.bind(args.b, b, source);
     return args;
   }
 
   void update(const View& product, int source) {
-    plan_.bind(launch(kUpdate, n_.factors).product, product, source);
+    plan_.bind(launch(kUpdate, layout_.factor_panels()).product, product, source);
   }
 
   const Target& target_;
   const Problem& problem_;
   Plan& plan_;
-  LayerArgs layer_;
-  Fields fields_ = plan_.signature.as<Fields>();
-  Panels n_{fields_};
+  Layer layer_;
+  WeightLayout layout_ = layout_of(plan_.signature);
 };
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan) {
-  const auto& t = problem.tensors;
-  const Fields s = sign(problem, plan, {.hidden = extent_of(problem, kAWeight, 1)});
-  for (int role = kAWeight; role < kGateWeight; ++role)
-    require_shape(problem, role, {s.hidden, s.channels});
-  require_shape(problem, kGateWeight, {s.channels, s.channels});
-  require_shape(problem, kOutWeight, {s.channels, s.hidden});
-  if (!t[kFactors]) extent_of(problem, kOut, 0);
-  if (t[kFactors] && (t[kOut] || t[kProduct]))
-    fail(ErrorCode::kInvalidArgument, "a call that writes factors takes no product and no out");
-  const LayerArgs layer = lay_out(target, problem, plan, /*square=*/true);
+  const Layer layer =
+      begin_layer(target, problem, plan, /*square=*/true, layout_of(plan.signature).panels());
   if (layer.strips() == 0) return;
   Planner planner(target, problem, plan, layer);
-  planner.pack_weights();
-  if (t[kFactors]) return planner.up_to_product();
-  if (t[kProduct]) return planner.after_product();
+  if (problem.tensors[kFactors]) return planner.up_to_product();
+  if (problem.tensors[kProduct]) return planner.after_product();
   planner.whole();
 }
 
-std::vector<Variant> all_variants(const Target& target, const Signature& signature) {
-  std::vector<Variant> all;
-  for (const int kernel : std::array<int, 5>{kMakeFactors, kUpdate, kMultiply, kMeasure, kPack})
-    all.push_back(variant_of(target, signature, kernel));
-  return all;
-}
-
-Resources resources(const Variant& variant) {
-  if (variant.kernel != kMultiply) return resources_of(variant);
+Resources product_resources(const Variant& variant) {
   const kernels::Arch& arch = variant.target->family.arch;
   return {kProductTile / arch.mma_m * arch.wave_size,
           kProductTile / kPanel * kernels::panel_shape(arch).term_bytes(), 2};
 }
 
-double blocks(const Variant& variant, Parameter parameter) {
-  if (variant.kernel != kMultiply) return block_count(variant, parameter);
+double product_blocks(const Variant& /*variant*/, Parameter parameter) {
   const Args& args = parameter.as<Args>();
   const double tiles = kernels::ceil_div(args.length, kProductTile);
   return tiles * tiles * args.groups * kGroup * args.inners * args.outers;
 }
 
-void check_widths(const Signature& signature) {
-  check_fields(signature);
-  check_width("the hidden width", signature.as<Fields>().hidden);
-}
+constexpr KernelSpec kKernels[] = {
+    PAIR_KERNELS,
+    strip_kernel<Args>("factors"),
+    {"product", strip_kernel<Args>("").source, product_resources, product_blocks},
+    strip_kernel<Args>("update")};
+
+constexpr auto kPackingTensors = packing_tensors(kTensors, "packed_weights");
+constexpr Operation kPacking = {.name = "pack_trimul",
+                                .tensors = kPackingTensors,
+                                .fields = std::span(kFields).first(2),
+                                .plan = plan_packing,
+                                .derive = derive};
 
 }  // namespace
 
-constexpr Operation kOperation = as_layer<Args>({
-    .name = "trimul",
-    .tensors = kTensorNames,
-    .scalars = kScalarNames,
-    .kernels = kKernelNames,
-    .fields = kFields,
-    .plan = plan_call,
-    .variants = all_variants,
-    .resources = resources,
-    .blocks = blocks,
-    .validate = check_widths,
-});
+constexpr Operation kOperation = {.name = "trimul",
+                                  .tensors = kTensors,
+                                  .scalars = kScalars,
+                                  .kernels = kKernels,
+                                  .fields = kFields,
+                                  .plan = plan_call,
+                                  .packing = &kPacking,
+                                  .derive = derive,
+                                  .validate = check_precision,
+                                  .kernel_name = name_kernel,
+                                  .model_calls = calls_of_model};
 
 }  // namespace attnjit::templates::trimul

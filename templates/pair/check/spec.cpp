@@ -35,8 +35,12 @@ std::vector<Placement> place(const Checks& layer, const Spec& c) {
   Placement mask = dense(c.mask_dtype, {c.batch, 1, n, 1, 1, n});
   mask.axes = 0b100111;
   mask.whole = true;
-  std::vector<Placement> all = {x, c.mask == Masking::kNone ? Placement{} : mask, out,
-                                place_weight(c, {1, channels}), place_weight(c, {1, channels})};
+  std::vector<Placement> all = {x,
+                                c.mask == Masking::kNone ? Placement{} : mask,
+                                out,
+                                Placement{},
+                                place_weight(c, {1, channels}),
+                                place_weight(c, {1, channels})};
   for (const auto shape : layer.shapes(c.fields)) all.push_back(place_weight(c, shape));
   return all;
 }

@@ -14,6 +14,26 @@ constexpr int kStrip = 64;
 // Weights are scaled so that no sum of a product with a norm's result passes this.
 constexpr float kLargestSum = 128;
 
+constexpr int kHalfPanel = kPanel / 2;  // rows
+
+// Where a matrix's pieces of kHalfPanel rows and kPanel columns go, counted in half panels. Piece
+// (r, c) is at first + r / 2 * even + r % 2 * odd + c * column.
+struct Route {
+  int first, even, odd, column;
+};
+
+// A matrix that fills panels, from number `first` on. The next kPanel rows are `down` panels
+// further on, and the next kPanel columns `across`.
+constexpr Route whole_panels(int first, int down, int across = 1) {
+  return {2 * first, 2 * down, 1, 2 * across};
+}
+
+// A matrix that shares its panels with another, of which it takes half 0 or 1. The panels of its
+// rows 32 to 63 are `second` further on than those of its first, and those from 64 on `down`.
+constexpr Route half_panels(int half, int first, int second, int down) {
+  return {2 * first + half, 2 * down, 2 * second, 2};
+}
+
 // What packing leaves beside the panels.
 struct Constants {
   float norms[2][2][kMaxWidth];  // the scaled weight and bias of the first norm and the second
@@ -40,7 +60,7 @@ struct Config {
   Arch arch;
   int storage;  // the type of x and out
   int channels, hidden;
-  int waves, blocks;  // see templates::Tile
+  int waves, blocks;  // see pair::Tiling
   int slots;          // for panels in shared memory
   bool resident;      // they hold all that the kernel uses
 

@@ -7,19 +7,12 @@
 namespace attnjit::kernels::pair::weights {
 
 constexpr int kMeasuredRows = 16, kMaxRows = 2048;
-constexpr int kScratchBytes = 4352;     // of shared memory
-constexpr int kHalfPanel = kPanel / 2;  // rows
+constexpr int kScratchBytes = 4352;  // of shared memory
 
 struct Array {
   const void* data;  // null if absent
   Offset row, column;
   int type;
-};
-
-// Where a matrix's pieces of kHalfPanel rows and kPanel columns go, counted in half panels. Piece
-// (r, c) is at first + r / 2 * even + r % 2 * odd + c * column.
-struct Route {
-  int first, even, odd, column;
 };
 
 enum Input { kFirstNorm, kSecondNorm, kNoNorm };

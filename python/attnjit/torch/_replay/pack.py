@@ -1,58 +1,50 @@
 """Gives the packing of each fixed attention bias a step of its own, which can then be hoisted."""
 
 import dataclasses
-import functools
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
-from attnjit.torch import _kernels
+from attnjit.torch import _operators
 from attnjit.torch._replay.hoist import varying_buffers
-from attnjit.torch._replay.tape import Step, Tape, View, geometry, new_step
+from attnjit.torch._replay.tape import Step, Tape, View, new_step
 
 
-def _unwritten(view: View | None) -> Tensor | None:
-    if view is None:
-        return None
-    shape, strides, _ = view.geometry
-    return torch.empty_strided(shape, strides, dtype=view.buffer.dtype, device=view.buffer.device)
-
-
-def _pack(others: Sequence[View | None], scale: float, precision: str, bias: Tensor) -> Tensor:
-    """Of the call's other tensors, only the layouts matter."""
-    q, k, v, mask, gate, out = map(_unwritten, others)
-    assert q is not None and k is not None
-    packed = bias.new_empty(_kernels.packed_size(bias.shape, q.shape[-2], k.shape[-2]))
-    tensors = q, k, v, bias.contiguous(), mask, gate, out, packed
-    _kernels.run_packed(tensors, scale, precision, pack_only=True)
-    return packed
+def _pack(bias: Tensor) -> Tensor:
+    return _operators.run("pack_bias", {"bias": bias.contiguous()}, "full")[0]
 
 
 def attend_packed(
-    inputs: Sequence[Tensor], packed: Tensor, scale: float, precision: str, *layout: Sequence[int]
+    inputs: Sequence[Tensor | None], scale: float, precision: str, *layout: Sequence[int]
 ) -> Tensor:
-    out = inputs[0].new_empty_strided(*layout)
-    _kernels.run_packed((*inputs, out, packed), scale, precision, pack_only=False)
-    return out
+    q, k, v, packed_bias, mask, gate = inputs
+    assert q is not None
+    out = q.new_empty_strided(*layout)
+    tensors = dict(q=q, k=k, v=v, mask=mask, gate=gate, out=out, packed_bias=packed_bias)
+    return _operators.run("attention", {**tensors, "scale": scale}, precision)[0]
+
+
+def _whole_matrices(bias: View, queries: int, keys: int) -> View:
+    """The bias as `[..., heads, queries, keys]`, with no matrix repeated."""
+    shape, strides, offset = bias.geometry
+    missing = max(3 - len(shape), 0)
+    shape, strides = (*[1] * missing, *shape), (*[0] * missing, *strides)
+    strides = tuple(stride if size > 1 else 0 for size, stride in zip(shape, strides, strict=True))
+    leading = (size if stride else 1 for size, stride in zip(shape[:-2], strides, strict=False))
+    return View(bias.buffer, (torch.Size((*leading, queries, keys)), strides, offset))
 
 
 def _in_two(step: Step) -> list[Step]:
     q, k, v, bias, mask, gate, scale, precision, *_ = step.arguments
-    out, (shape, strides, offset) = step.results[0], bias.geometry
-    shape = torch.Size(size if stride else 1 for size, stride in zip(shape, strides, strict=True))
-    packing = new_step(
-        functools.partial(_pack, (q, k, v, mask, gate, out), scale, precision),
-        [View(bias.buffer, (shape, strides, offset))],
-        bias.buffer,
-        _kernels.packed_size(shape, q.geometry[0][-2], k.geometry[0][-2]),
-    )
-    packed = packing.results[0]
-    # The call takes the bias's layout from this view, so that the bias itself need not be held.
-    dense = View(packed.buffer, geometry(torch.empty(shape, device="meta")))
-    inputs = q, k, v, dense, mask, gate
+    out, buffer = step.results[0], bias.buffer
+    bias = _whole_matrices(bias, q.geometry[0][-2], k.geometry[0][-2])
+    like = torch.empty((), dtype=buffer.dtype, device=buffer.device).expand(bias.geometry[0])
+    shape, _ = _operators.output_shape("pack_bias", "packed_bias", {"bias": like}, "full")
+    packing = new_step(_pack, [bias], buffer, *shape)
+    inputs = q, k, v, packing.results[0], mask, gate
     reads = [view.buffer for view in inputs if view is not None]
-    arguments = inputs, packed, scale, precision, *out.geometry[:2]
+    arguments = inputs, scale, precision, *out.geometry[:2]
     return [packing, Step(attend_packed, arguments, {}, reads, [out.buffer], [out], False)]
 
 

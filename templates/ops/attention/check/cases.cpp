@@ -326,7 +326,7 @@ void add_persistent(Catalogue& list) {
 
 void add_nans(Catalogue& list) {
   for (const Role role : {kQ, kK, kV, kBias, kMask, kGate}) {
-    const std::string_view name = kOperation.tensors[role];
+    const std::string_view name = kOperation.tensors[role].name;
     Spec c{.gate = role == kGate, .lse = true, .nan = role};
     list.add_each_dtype(c, fmt::format("nan/{}", name));
     if (role == kK || role == kV) list.add(many_rows(c), "nan/{}/many-rows", name);

@@ -34,7 +34,7 @@ struct Config {
   int bias;         // the type of the packed bias
   bool pair_mask, aligned, bias_gradient;
   int head_dim;
-  int waves, row_groups, rows, tiles, steps, stages, blocks;  // see templates::Tile
+  int waves, row_groups, rows, tiles, steps, stages, blocks;  // see attention::Tiling
 
   // Whether the pack kernel makes float16 copies of k and v.
   constexpr bool converts() const { return storage == kF32 && type == kF16; }

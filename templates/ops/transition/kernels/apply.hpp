@@ -4,7 +4,8 @@
 
 using namespace attnjit::kernels::transition;
 
-constexpr int kPasses = ceil_div(kChannels, kPassChannels), kPassPanels = kChannelPanels / kPasses;
+constexpr WeightLayout kWeights = {kChannels, kHidden};
+constexpr int kPasses = kWeights.passes(), kPassPanels = kWeights.out_panels();
 
 DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);

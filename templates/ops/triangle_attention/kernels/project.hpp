@@ -4,6 +4,7 @@
 
 using namespace attnjit::kernels::triangle_attention;
 
+constexpr WeightLayout kWeights = {kChannels, kHidden};
 constexpr float kLargestF16 = 65504;
 
 DEVICE void run_kernel(const Args& args) {
@@ -25,7 +26,7 @@ DEVICE void run_kernel(const Args& args) {
 
     PanelSums sums;
 #pragma unroll 1
-    for (int i = 0; i < 3 * kHiddenPanels; ++i) {
+    for (int i = 0; i < kWeights.qkv_products(); ++i) {
       project(block.ring, sums, y);
       if (strip.batch.row >= args.kept_rows) continue;
       const float factor = i / kHiddenPanels == kMatrixV ? 1 : score_factor;

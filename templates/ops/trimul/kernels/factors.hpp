@@ -16,7 +16,7 @@ DEVICE void run_kernel(const Args& args) {
     for (int o = 0; o < kRowsPerLane; ++o) factors[o] = mask[o] * (args.shrink / kGateGain);
     constexpr int kCopies = AMD ? 1 : 2;
 #pragma unroll kCopies
-    for (int i = 0; i < 2 * args.groups; ++i) {
+    for (int i = 0; i < WeightLayout::kGroupProducts * args.groups; ++i) {
       const float gate_unit = block.gate_unit(i % 2 == 0 ? kMatrixAGate : kMatrixBGate);
       PanelSums both;  // the projection, then its gate
       project(block.ring, both, y);
