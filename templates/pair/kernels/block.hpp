@@ -1,5 +1,6 @@
 // A persistent block of a pair layer: its weights, its strips, the norm and the residual.
 #include "templates/pair/kernels/strip.hpp"
+#include "templates/tile/reductions.hpp"
 
 // The generator defines kConfig here.
 #include <configuration>
@@ -67,25 +68,15 @@ struct Block {
   template <int kCount, int kType>
   DEVICE void normalise(PanelOperand (&y)[kCount], StoredFragment<kType> (&x)[kCount], int norm,
                         float eps) const {
-    constexpr float kShare = 1.0f / (kCount * kPanel);
-    float means[kRowsPerLane] = {}, factors[kRowsPerLane] = {};
     const auto for_each_element = [&](auto visit) LAMBDA {
 #pragma unroll
       for (StoredFragment<kType>& part : x) {
 #pragma unroll
-        for (int e = 0; e < kPanelElements; ++e) visit(lane_row_of(e), part[e]);
+        for (int e = 0; e < kPanelElements; ++e) visit(e, part[e]);
         if constexpr (kCount > 2) part.forget();
       }
     };
-    for_each_element([&](int o, float value) LAMBDA { means[o] += value; });
-#pragma unroll
-    for (float& mean : means) mean = sum_across_row(mean) * kShare;
-    for_each_element([&](int o, float value) LAMBDA {
-      factors[o] = multiply_add(value - means[o], value - means[o], factors[o]);
-    });
-#pragma unroll
-    for (float& factor : factors)
-      factor = power_of_2(-0.5f * log_2(multiply_add(sum_across_row(factor), kShare, eps)));
+    const RowStatistics<kCount * kPanel> statistics(for_each_element, eps);
 #pragma unroll
     for (int i = 0; i < kCount * kPanelAccesses; ++i) {
       const int p = i / kPanelAccesses, r = i % kPanelAccesses;
@@ -96,8 +87,7 @@ struct Block {
                                                                          first_channel(i)));
       }
       set_elements<8 * kRowsPerLane>(y[p], r * 8 * kRowsPerLane, [&](int e) LAMBDA {
-        const float value =
-            (x[p][r * 8 * kRowsPerLane + e] - means[lane_row_of(e)]) * factors[lane_row_of(e)];
+        const float value = statistics.standardise(e, x[p][r * 8 * kRowsPerLane + e]);
         return multiply_add(value, affine[0][index_of(e)], affine[1][index_of(e)]);
       });
     }
