@@ -8,6 +8,8 @@
   ROW(triangle_attention)       \
   ROW(trimul)                   \
   ROW(transition)               \
+  ROW(gemm)                     \
+  ROW(diffusion_transformer)    \
   ATTNJIT_IN_TESTS(ROW(channel_affine))
 // clang-format on
 

@@ -20,9 +20,8 @@ Problem problem_of(const PlainCase& plain) {
     if (!plain.shapes.contains(name)) continue;
     const int like = find_tensor(operation, spec.dtype);
     DType dtype = usual != DType::kNone ? usual : DType::kF32;
-    if (like >= 0) dtype = problem.tensors[like].dtype;
-    if (like < 0 && spec.dtype != "float" && spec.dtype != "mask")
-      dtype = templates::parse_dtype(spec.dtype);
+    if (spec.dtype != "float" && spec.dtype != "mask")
+      dtype = like >= 0 ? problem.tensors[like].dtype : templates::parse_dtype(spec.dtype);
     if (plain.dtypes.contains(name)) dtype = plain.dtypes.at(name);
     if (usual == DType::kNone && is_float(dtype)) usual = dtype;
     problem.tensors[role] = dense_tensor(nullptr, dtype, plain.shapes.at(name));

@@ -1,6 +1,6 @@
 // Products with weights that global memory holds as panels: images of tiles in shared memory, in
 // the order of their use. A block goes through the same sequence of panels again and again.
-#include <arch/products>
+#include "templates/pipeline/ring.hpp"
 
 using PanelRef = SharedRef<panel_shape(kArch)>;
 using PanelSums = AccumulatorTile<1, kPanel>;
@@ -52,22 +52,20 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
   DEVICE void release() {}
 };
 
-template <int kSlots, int kThreadCount>
-struct PanelRing<kSlots, kThreadCount, Feed::kThroughRegisters> {
-  static constexpr int kRounds = ceil_div(kPanelUnits, kThreadCount);
+// A Ring's source: one panel after another, through registers.
+template <int kThreadCount>
+struct PanelCopy {
+  static constexpr bool kAsync = false;
+  static constexpr int kBytes = kPanelBytes, kRounds = ceil_div(kPanelUnits, kThreadCount);
 
-  char* shared;
   PanelSequence from;
-  int panel = 0, slot = 0;
+  int panel = 0;
   Words<4> held[kRounds];
 
-  DEVICE PanelRing(char* memory, const PanelSequence& sequence) : shared(memory), from(sequence) {
-    fetch();
-    barrier();
-  }
+  DEVICE explicit PanelCopy(const PanelSequence& sequence) : from(sequence) {}
 
   // Threads past the end load too: behind a branch, the compiler would wait for the load at once.
-  DEVICE void fetch() {
+  DEVICE void fetch(char* /*stage*/) {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
       const int unit = smaller(round * kThreadCount + thread_index(), kPanelUnits - 1);
@@ -76,17 +74,25 @@ struct PanelRing<kSlots, kThreadCount, Feed::kThroughRegisters> {
     panel = panel + 1 == from.count ? 0 : panel + 1;
   }
 
+  DEVICE void commit(char* stage) const {
+    for_each_item<kPanelUnits, kThreadCount>([&](int round, u32 unit) LAMBDA {
+      reinterpret_cast<Words<4>*>(stage)[unit].assign(held[round]);
+    });
+  }
+};
+
+template <int kSlots, int kThreadCount>
+struct PanelRing<kSlots, kThreadCount, Feed::kThroughRegisters> {
+  Ring<PanelCopy<kThreadCount>, 2> ring;
+
+  DEVICE PanelRing(char* memory, const PanelSequence& sequence) : ring(memory, sequence) {
+    barrier();
+  }
+
   DEVICE const char* next() {
     mma_wait();
-    slot ^= 1;
-    char* to = shared + slot * kPanelBytes;
-    for_each_item<kPanelUnits, kThreadCount>([&](int round, u32 unit) LAMBDA {
-      reinterpret_cast<Words<4>*>(to)[unit].assign(held[round]);
-    });
-    publish_stage();
-    barrier();
-    fetch();
-    return to;
+    ring.slot ^= 1;  // one instruction, where advance() has several
+    return ring.receive();
   }
   DEVICE void refill() {}
   DEVICE void release() {}

@@ -2,6 +2,7 @@
 //
 // A copy has two halves. `fetch` starts the reads: straight into shared memory where the hardware
 // can, else into registers, which `commit` converts and writes out one stage's work later.
+#include "templates/pipeline/ring.hpp"
 #include "templates/pipeline/stage.hpp"
 
 template <StageShape kShape, int kWhich>
@@ -93,19 +94,18 @@ struct TileCopy {
   }
 };
 
-template <StageShape kShape, bool kPersistent, Copy kHow>
-struct StageRing {
+// A Ring's source: both tiles and the vectors of one stage after another.
+template <StageShape kShape, bool kPersistent>
+struct StageCopy {
   using Slot = Stage<kShape>;
-  static constexpr bool kAsync = kHow != Copy::kThroughRegisters;
-  static constexpr int kStageCount = kShape.stages, kQuads = Slot::kPositions / 4;
+  static constexpr bool kAsync = kShape.async();
+  static constexpr int kBytes = Slot::kBytes, kQuads = Slot::kPositions / 4;
   static constexpr int kRowCount = kShape.rows, kVectors = Slot::kVectors > 0 ? Slot::kVectors : 1;
   static constexpr int kVectorItems = kRowCount * Slot::kVectors * kQuads;
   static constexpr int kVectorRounds = kVectorItems / kShape.threads + 1;
 
-  char* shared;
   StageSources from;
   Route<kRowCount, Slot::kPositions> route;
-  int slot = 0;
   TileCopy<kShape, 0> first;
   TileCopy<kShape, 1> second;
   const float* vectors[kVectorRounds];
@@ -119,62 +119,61 @@ struct StageRing {
     });
   }
 
-  DEVICE StageRing(char* memory, const StageSources& sources, const BatchIndex& batch, int rows)
-      : shared(memory), from(sources), route{rows} {
+  DEVICE StageCopy(char* shared, const StageSources& sources, const BatchIndex& batch, int rows)
+      : from(sources), route{rows} {
     Slot::prepare(shared);
     first.aim(from.first, batch, route);
     second.aim(from.second, batch, route);
     each_quad([&](int round, int row, u32 item) LAMBDA {
       vectors[round] = from.vector(route.batch_of(batch, row), kVectors, item / kQuads % kVectors);
     });
-#pragma unroll
-    for (int i = 0; i < (kAsync ? kStageCount - 1 : 1); ++i) fetch(i);
   }
 
   // A fetch into registers goes on past the end, from the start again: behind a branch, the
   // compiler would wait for it at once.
-  DEVICE void fetch(int to_slot) {
-    if (!kAsync || !route.done()) {
-      char* stage = shared + to_slot * Slot::kBytes;
-      first.fetch(stage, route.position, from);
-      second.fetch(stage, route.position, from);
-      each_quad([&](int round, int /*row*/, u32 item) LAMBDA {
-        const int wanted = route.position + static_cast<int>(item % kQuads) * 4;
-        const float* quad = vectors[round] + smaller(wanted, from.padded_length - 4);
-        if constexpr (kAsync) {
-          copy_async(stage + Slot::kVectorsOffset + item * 16, quad, true);
-        } else {
-          load_global(held[round], quad);
-        }
-      });
-      if (route.advance(from.length) && kPersistent) {
-        first.next_rows(from.first, route);
-        second.next_rows(from.second, route);
-        each_quad([&](int round, int row, u32 /*item*/) LAMBDA {
-          if (route.has_row(row)) vectors[round] += kRowCount * from.vector_row_stride(kVectors);
-        });
+  DEVICE void fetch(char* stage) {
+    if (kAsync && route.done()) return;
+    first.fetch(stage, route.position, from);
+    second.fetch(stage, route.position, from);
+    each_quad([&](int round, int /*row*/, u32 item) LAMBDA {
+      const int wanted = route.position + static_cast<int>(item % kQuads) * 4;
+      const float* quad = vectors[round] + smaller(wanted, from.padded_length - 4);
+      if constexpr (kAsync) {
+        copy_async(stage + Slot::kVectorsOffset + item * 16, quad, true);
+      } else {
+        load_global(held[round], quad);
       }
-    }
-    if constexpr (kAsync) commit_copies();
+    });
+    if (route.advance(from.length) && kPersistent) next_rows();
   }
+
+  DEVICE void next_rows() {
+    first.next_rows(from.first, route);
+    second.next_rows(from.second, route);
+    each_quad([&](int round, int row, u32 /*item*/) LAMBDA {
+      if (route.has_row(row)) vectors[round] += kRowCount * from.vector_row_stride(kVectors);
+    });
+  }
+
+  DEVICE void commit(char* stage) const {
+    first.commit(stage);
+    second.commit(stage);
+    each_quad([&](int round, int /*row*/, u32 item) LAMBDA {
+      reinterpret_cast<Words<4>*>(stage + Slot::kVectorsOffset)[item].assign(held[round]);
+    });
+  }
+};
+
+template <StageShape kShape, bool kPersistent, Copy kHow>
+struct StageRing {
+  Ring<StageCopy<kShape, kPersistent>, kShape.stages> ring;
+
+  DEVICE StageRing(char* memory, const StageSources& sources, const BatchIndex& batch, int rows)
+      : ring(memory, memory, sources, batch, rows) {}
 
   template <typename Work>
   DEVICE void next_stage(Work work) {
-    char* stage = shared + slot * Slot::kBytes;
-    if constexpr (kAsync) {
-      wait_for_copies<kStageCount - 2>();
-    } else {
-      if constexpr (kStageCount == 1) barrier();
-      first.commit(stage);
-      second.commit(stage);
-      each_quad([&](int round, int /*row*/, u32 item) LAMBDA {
-        reinterpret_cast<Words<4>*>(stage + Slot::kVectorsOffset)[item].assign(held[round]);
-      });
-    }
-    publish_stage();
-    barrier();
-    fetch((slot == 0 ? kStageCount : slot) - 1);
-    work(Slot{stage});
-    slot = slot + 1 == kStageCount ? 0 : slot + 1;
+    work(Stage<kShape>{ring.receive()});
+    ring.advance();
   }
 };

@@ -1,7 +1,9 @@
 // Models of Hopper's tensor memory accelerator and of mbarrier.
+#include <algorithm>
 #include <cstring>
 
 #include "simulator/block.hpp"
+#include "templates/device/tensor_map.hpp"
 
 namespace attnjit::simulator {
 namespace {
@@ -64,6 +66,29 @@ void start_box_copy(char* to, const void* map, int dim, int position, int unit, 
       start_line(shared_memory(0) + (address ^ (address >> 3 & 0x30)), inside ? from : nullptr,
                  phase);
     }
+  }
+}
+
+// Under the 128-byte swizzle, from a tensor as a plan describes it.
+void start_lines_copy(char* to, const void* map, int lines, const int (&place)[4], void* barrier) {
+  kernels::TensorMap tensor;
+  std::memcpy(&tensor, map, sizeof tensor);
+  const auto [first_element, first_line, inner, outer] = place;
+  const bool strides_fit = std::ranges::all_of(tensor.strides, [](kernels::Offset stride) {
+    return stride >= 0 && stride % 16 == 0 && stride < kernels::Offset{1} << 40;
+  });
+  if (!strides_fit || tensor.extents[0] % 8 != 0 || first_element % 8 != 0 || lines > 256 ||
+      inner >= tensor.extents[2] || outer >= tensor.extents[3] || shared_offset(to) % 1024 != 0) {
+    fault("a copy of lines has an invalid map or place, or a misaligned destination");
+  }
+  const char* matrix =
+      static_cast<const char*>(tensor.data) + inner * tensor.strides[1] + outer * tensor.strides[2];
+  PhaseBarrier& phase = barrier_at(barrier);
+  for (ptrdiff_t unit = 0; unit < ptrdiff_t{lines} * 8; ++unit) {
+    const ptrdiff_t line = first_line + unit / 8, element = first_element + unit % 8 * 8;
+    const bool inside = line < tensor.extents[1] && element < tensor.extents[0];
+    start_line(to + (unit ^ unit / 8 % 8) * 16,
+               inside ? matrix + line * tensor.strides[0] + element * 2 : nullptr, phase);
   }
 }
 

@@ -85,6 +85,35 @@ const uint16_t* swizzled_line(const WarpgroupProduct& product, unsigned offset) 
   return reinterpret_cast<const uint16_t*>(line);
 }
 
+// Eight positions by 16 depths of an operand that lies under the 128-byte swizzle.
+void read_lines(double (&to)[8][16], unsigned descriptor, bool transposed, int first, bool f16) {
+  const unsigned next_box = (descriptor >> 16 & 0x3fff) * 16;
+  for (int i = 0; i < 16; ++i) {
+    const unsigned offset = transposed ? i * 128 + first % 64 * 2 + first / 64 * next_box
+                                       : (first + i / 2) * 128 + i % 2 * 16;
+    const unsigned address = (descriptor & 0x3fff) * 16 + offset;
+    const char* line = shared_memory(0) + (address ^ (address >> 3 & 0x70));
+    require_shared_line(line, "wgmma");
+    for (int j = 0; j < 8; ++j) {
+      (transposed ? to[j][i] : to[i / 2][i % 2 * 8 + j]) =
+          widen(reinterpret_cast<const uint16_t*>(line)[j], f16);
+    }
+  }
+}
+
+// The same, under the 64-byte swizzle.
+void read_short_lines(double (&to)[8][16], const WarpgroupProduct& product, int first) {
+  const unsigned beyond = (product.descriptor >> 16 & 0x3fff) * 16;
+  for (int i = 0; i < 16; ++i) {
+    const uint16_t* line =
+        swizzled_line(product, product.transposed ? i * 64 + first % 32 * 2 + first / 32 * beyond
+                                                  : (first + i / 2) * 64 + i % 2 * 16);
+    for (int j = 0; j < 8; ++j) {
+      (product.transposed ? to[j][i] : to[i / 2][i % 2 * 8 + j]) = widen(line[j], product.f16);
+    }
+  }
+}
+
 // A wave's 16 rows of a wgmma are laid out like mma's, once for every 8 columns.
 void finish_warpgroup_product(Lanes lanes, size_t number) {
   using Layout = MatrixLayout<MatrixInstruction::kMmaM16N8K16>;
@@ -92,28 +121,29 @@ void finish_warpgroup_product(Lanes lanes, size_t number) {
     return (*static_cast<const DueProducts*>(lanes[lane]))[number].second;
   };
   const WarpgroupProduct& product = of_lane(0);
-  double a[16][16];
+  double a[2][8][16];
   for (int lane = 0; lane < 32; ++lane) {
     if (of_lane(lane).descriptor != product.descriptor) fault("lanes differ in a descriptor");
     for (int i = 0; i < Layout::kACount; ++i) {
-      a[Layout::a(lane, i).row][Layout::a(lane, i).column] =
+      const int row = Layout::a(lane, i).row;
+      a[row / 8][row % 8][Layout::a(lane, i).column] =
           widen(of_lane(lane).a[i / 2] >> i % 2 * 16, product.f16);
     }
   }
-  const unsigned beyond = (product.descriptor >> 16 & 0x3fff) * 16;
+  for (int half = 0; product.a_is_shared && half < 2; ++half) {
+    read_lines(a[half], product.a_descriptor, product.a_transposed,
+               product.wave_in_group * 16 + half * 8, product.f16);
+  }
   for (int first = 0; first < product.width; first += 8) {
-    double b[16][8], d[16][8] = {};
-    for (int i = 0; i < 16; ++i) {
-      const uint16_t* line =
-          swizzled_line(product, product.transposed ? i * 64 + first % 32 * 2 + first / 32 * beyond
-                                                    : (first + i / 2) * 64 + i % 2 * 16);
-      for (int j = 0; j < 8; ++j) {
-        (product.transposed ? b[i][j] : b[i % 2 * 8 + j][i / 2]) = widen(line[j], product.f16);
-      }
+    double b[8][16], d[16][8] = {};
+    if (product.a_is_shared) {
+      read_lines(b, product.descriptor, product.transposed, first, product.f16);
+    } else {
+      read_short_lines(b, product, first);
     }
     for (int m = 0; m < 16; ++m) {
       for (int k = 0; k < 16; ++k) {
-        for (int n = 0; n < 8; ++n) d[m][n] += a[m][k] * b[k][n];
+        for (int n = 0; n < 8; ++n) d[m][n] += a[m / 8][m % 8][k] * b[n][k];
       }
     }
     for (int lane = 0; lane < 32; ++lane) {

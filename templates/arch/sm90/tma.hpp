@@ -1,24 +1,9 @@
-// Hopper's tensor memory accelerator, and the barriers in shared memory that it reports to.
-#include "templates/device/basics.hpp"
+// Hopper's tensor memory accelerator, with maps that a kernel builds.
+#include "templates/arch/sm90/barriers.hpp"
 
 // NVRTC before 12.5 cannot build tensor maps in a kernel.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
 #define TMA
-
-using Barrier = unsigned long long;
-
-// A place in a ring, and the parity of its barrier's phase.
-template <int kSlots>
-struct RingCursor {
-  int slot, parity;
-
-  DEVICE void advance(int slots = 1) {
-    slot += slots;
-    if (slot < kSlots) return;
-    slot -= kSlots;
-    parity ^= 1;
-  }
-};
 
 #ifndef ATTNJIT_SIMULATOR
 // Describes a 16-bit tensor to the accelerator, in 128 bytes of global memory. Element (dim,
@@ -72,41 +57,6 @@ DEVICE void copy_bulk(char* to, const void* from, int bytes, Barrier* barrier) {
           "r"(shared_address(to)),
       "l"(from), "r"(bytes), "r"(shared_address(barrier))
       : "memory");
-}
-
-// A phase of a barrier ends once `arrivals` threads have arrived and all expected bytes are
-// written.
-DEVICE void init_barrier(Barrier* barrier, int arrivals) {
-  asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(shared_address(barrier)),
-               "r"(arrivals)
-               : "memory");
-}
-DEVICE void arrive(Barrier* barrier) {
-  asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(shared_address(barrier))
-               : "memory");
-}
-DEVICE void arrive_expecting(Barrier* barrier, int bytes) {
-  asm volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(barrier)),
-      "r"(bytes)
-      : "memory");
-}
-
-// Returns once the barrier's current phase, counted from 0, does not have this parity.
-DEVICE void wait_for_phase(Barrier* barrier, int parity) {
-  asm volatile(
-      "{ .reg .pred done; again: mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1; @!done "
-      "bra again; }" ::"r"(shared_address(barrier)),
-      "r"(parity)
-      : "memory");
-}
-
-// Waits for all lanes of the wave, and is true in one of them, always the same.
-DEVICE bool elect() {
-  u32 elected;
-  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }"
-               : "=r"(elected)::"memory");
-  return elected != 0;
 }
 #endif
 #endif

@@ -8,6 +8,7 @@
 #include <cmath>
 
 #include "support/error.hpp"
+#include "templates/gemm/gemm.hpp"
 
 namespace attnjit::templates::trimul {
 namespace {
@@ -28,7 +29,7 @@ constexpr TensorSpec kTensors[] = {
     {"product", "hidden batch tokens padded", kPlanes, "fp16", "factors"}};
 constexpr ScalarSpec kScalars[] = {
     PAIR_SCALARS, {"incoming", ScalarSpec::kFlag}, {"first_channel", ScalarSpec::kCount}};
-enum OwnKernel : uint8_t { kMakeFactors = kOwnKernels, kMultiply, kUpdate };
+enum OwnKernel : uint8_t { kMakeFactors = kOwnKernels, kUpdate };
 constexpr Field kFields[] = {
     kChannelsField,
     width_field("hidden", offsetof(Fields, hidden), "hidden width", "the hidden width"),
@@ -85,13 +86,13 @@ class Planner {
     const View a = reserve(count, layer_.length), b = reserve(count, b_rows),
                product = reserve(hidden, layer_.length);
     for (int first = 0; first < hidden; first += count) {
-      Args& args = make_factors(a, b, kWorkspace, first, count);
-      const View part = moved(product, first * plane_bytes);
+      make_factors(a, b, kWorkspace, first, count);
+      const Tensor part = matrices(moved(product, first * plane_bytes), count);
       if (problem_.host_products) {
-        plan_.add_product(matrices(a, count), matrices(b, count), matrices(part, count));
+        plan_.add_product(matrices(a, count), matrices(b, count), part);
       } else {
-        plan_.bind(args.product, part);
-        plan_.add(variant_of(target_, plan_.signature, kMultiply));
+        gemm::Planner(target_, problem_, plan_)
+            .multiply({matrices(a, count)}, {matrices(b, count)}, part, {.one_tile = true});
       }
     }
     update(product, kWorkspace);
@@ -121,7 +122,7 @@ class Planner {
     return reserve_planar(plan_, layer_, rows, padded(), channels, 2);
   }
 
-  // From the caller's planes to the kernels', and from those of the workspace to a BLAS's.
+  // From the caller's planes to the kernels', and from those of the workspace to a product's.
   View view_of(const Tensor& planes) const {
     const auto& strides = planes.strides;
     return {planes.data, strides[1] * layer_.inners, strides[1], strides[2], 0, 1, strides[0]};
@@ -140,14 +141,13 @@ class Planner {
   }
 
   // `source` is the tensor that the views lie in, or kWorkspace.
-  Args& make_factors(const View& a, const View& b, int source, int first, int count) {
+  void make_factors(const View& a, const View& b, int source, int first, int count) {
     Args& args = launch(kMakeFactors, first / kGroup * layout_.group_panels());
     if (problem_.scalars[kIncoming] != 0) transpose(args);
     args.groups = count / kGroup;
     args.panel_count = args.groups * layout_.group_panels();
     plan_.bind(args.a, a, source);
     plan_.bind(args.b, b, source);
-    return args;
   }
 
   void update(const View& product, int source) {
@@ -171,23 +171,8 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
   planner.whole();
 }
 
-Resources product_resources(const Variant& variant) {
-  const kernels::Arch& arch = variant.target->family.arch;
-  return {kProductTile / arch.mma_m * arch.wave_size,
-          kProductTile / kPanel * kernels::panel_shape(arch).term_bytes(), 2};
-}
-
-double product_blocks(const Variant& /*variant*/, Parameter parameter) {
-  const Args& args = parameter.as<Args>();
-  const double tiles = kernels::ceil_div(args.length, kProductTile);
-  return tiles * tiles * args.groups * kGroup * args.inners * args.outers;
-}
-
-constexpr KernelSpec kKernels[] = {
-    PAIR_KERNELS,
-    strip_kernel<Args>("factors"),
-    {"product", strip_kernel<Args>("").source, product_resources, product_blocks},
-    strip_kernel<Args>("update")};
+constexpr KernelSpec kKernels[] = {PAIR_KERNELS, strip_kernel<Args>("factors"),
+                                   strip_kernel<Args>("update")};
 
 constexpr auto kPackingTensors = packing_tensors(kTensors, "packed_weights");
 constexpr Operation kPacking = {.name = "pack_trimul",

@@ -48,8 +48,9 @@ void start_copy(char* to, const void* from, bool read);
 void commit_copy_group();
 void wait_for_copy_groups(int pending);
 
-// ---- wgmma, with A in registers and B in shared memory under the 64-byte swizzle. A product
-// reads B and changes its sums only when it is waited for. ----
+// ---- wgmma, with A in registers and B in shared memory under the 64-byte swizzle, or with both
+// there under the 128-byte swizzle. A product reads shared memory and changes its sums only when it
+// is waited for. ----
 
 struct WarpgroupProduct {
   bool f16, transposed, accumulate;
@@ -57,6 +58,10 @@ struct WarpgroupProduct {
   unsigned descriptor;  // its low half; the high half is taken to give 512 bytes for 8 lines
   unsigned a[4];
   float *sums, *more_sums;  // for the first 32 columns, and for the rest
+
+  bool a_is_shared = false, a_transposed = false;
+  unsigned a_descriptor = 0;  // both high halves then give 1024 bytes for 8 lines
+  int wave_in_group = 0;
 };
 
 unsigned shared_offset(const char* address);
@@ -77,6 +82,7 @@ struct TensorMap {
 
 void store_tensor_map(void* map, const TensorMap& description);
 void start_box_copy(char* to, const void* map, int dim, int position, int unit, void* barrier);
+void start_lines_copy(char* to, const void* map, int lines, const int (&place)[4], void* barrier);
 void start_bulk_copy(char* to, const void* from, int bytes, void* barrier);
 
 void init_phase_barrier(void* barrier, int arrivals);

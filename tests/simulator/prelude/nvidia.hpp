@@ -106,7 +106,35 @@ void wgmma_with_sums(float* d, float* sums, const unsigned* a, unsigned descript
   wgmma<kType, 40, true, true>(d, sums, a, descriptor);
 }
 
-// Those of tma.hpp. The macro reads constants that the source defines later.
+// Those of shared_wgmma.hpp.
+template <int kType, bool kTransposedA, bool kTransposedB, bool kAccumulate, int kCount,
+          typename Fragment>
+void wgmma_shared(Fragment (&d)[kCount], unsigned a, unsigned b) {
+  float* sums = reinterpret_cast<float*>(d);
+  sim::start_warpgroup_product({kType == kSimulatedF16,
+                                kTransposedB,
+                                kAccumulate,
+                                32 * kCount,
+                                b,
+                                {},
+                                sums,
+                                sums + 16,
+                                true,
+                                kTransposedA,
+                                a,
+                                thread_index() / 32 % 4});
+}
+template <typename Map>
+void copy_lines(char* to, const Map& map, int lines, int element, int line, int inner, int outer,
+                void* barrier) {
+  sim::start_lines_copy(to, &map, lines, {element, line, inner, outer}, barrier);
+}
+template <int kCount>
+void give_registers() {}
+template <int kCount>
+void take_registers() {}
+
+// Those of tma.hpp and barriers.hpp. The macro reads constants that the source defines later.
 #define build_tensor_map(map, ...) \
   sim::store_tensor_map(map, {__VA_ARGS__, kMapUnitBytes, kAtomDims, kBoxPositions})
 inline void acquire_tensor_map(const void*) {}

@@ -58,7 +58,7 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   const WorkTile work(args);
   if (work.batch.outer >= args.outers) return;
-  Ring ring = work.open_ring(args, shared);
+  SequenceRing ring = work.open_ring(args, shared);
   BackwardKey pass = {args, work, {args, work}};
 #pragma unroll
   for (int r = 0; r < kRows; ++r) pass.masked |= pass.rows[r].start(args, work.row(r), work.first);

@@ -102,7 +102,7 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   WorkTile work(args);
   if (work.batch.outer >= args.outers) return;
-  Ring ring = work.open_ring(args, shared);
+  SequenceRing ring = work.open_ring(args, shared);
   const Offset split =
       matrix_number({work.batch.outer, work.batch.inner, work.row_block, work.batch.head},
                     {args.outers, args.inners, args.splits, args.heads});

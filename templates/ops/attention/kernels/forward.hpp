@@ -144,7 +144,7 @@ DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   WorkTile work(args);
   if (work.batch.outer >= args.outers) return;
-  Ring ring = work.open_ring(args, shared);
+  SequenceRing ring = work.open_ring(args, shared);
   Forward pass = {args, work, {args, work}};
   auto& rows = pass.rows;
 #pragma unroll 1

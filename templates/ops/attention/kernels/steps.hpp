@@ -114,7 +114,8 @@ DEVICE void do_remaining_steps(const Step& do_step, Bias& bias, const int (&done
 //   add(unit)                does the usual work
 //   bias, rows               its BiasStream, and what it holds of each row
 template <typename Pass>
-DEVICE void stream_sequence(const Args& args, const WorkTile& work, Ring& ring, Pass& pass) {
+DEVICE void stream_sequence(const Args& args, const WorkTile& work, SequenceRing& ring,
+                            Pass& pass) {
   constexpr int kUnits = kStep / Pass::kWidth * kRows;
   const int length = streamed_length(args);
   const bool active = work.warpgroup_has_work(args);

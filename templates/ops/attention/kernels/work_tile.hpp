@@ -14,7 +14,7 @@ using Numbers = Format<kConfig.type, kTerms>;
 using HeadOperand = OperandTile<Numbers, kTiles, kHeadDim, !kConfig.bias_gradient || kRows == 1>;
 using HeadSums = AccumulatorTile<kTiles, kHeadDim>;
 using Slot = Stage<kConfig.stage()>;
-using Ring = StageRing<kConfig.stage(), kPersistent, copy_for(kConfig.stage())>;
+using SequenceRing = StageRing<kConfig.stage(), kPersistent, copy_for(kConfig.stage())>;
 
 DEVICE int owned_length(const Args& args) {
   return kOwnsKeys ? key_count(args) : query_count(args);
@@ -80,7 +80,7 @@ struct WorkTile {
     return first - first % (kWarpgroupWaves * kTiles * kMmaM) < end(args);
   }
 
-  DEVICE Ring open_ring(const Args& args, char* shared) const {
+  DEVICE SequenceRing open_ring(const Args& args, char* shared) const {
     const int length = streamed_length(args);
     const StageSources sources = {
         kOwnsKeys   ? args.q

@@ -8,7 +8,6 @@ namespace attnjit::kernels::trimul {
 enum Matrices { kMatrixA, kMatrixAGate, kMatrixB, kMatrixBGate, kMatrixGate, kMatrixOut };
 
 constexpr int kGroup = kPanel / 2;  // hidden channels that share a panel with their gates
-constexpr int kProductTile = 128;   // rows and columns of a block of the product kernel
 
 // The order of the panels. The factors kernel reads, for each kGroup hidden channels, A with Ga and
 // then B with Gb. The update kernel then reads, for each kPanel channels of out, G and then W.
