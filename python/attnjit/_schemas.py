@@ -2,6 +2,7 @@
 
 import ctypes
 import dataclasses
+import functools
 import json
 import math
 from collections.abc import Mapping, Sequence
@@ -120,8 +121,9 @@ def _read(name: str) -> Schema:
 SCHEMAS = {name: _read(name) for name in _library.operation_names()}
 
 
-def size_refusal(operation: str, sizes: Mapping[str, int]) -> str | None:
+@functools.lru_cache(maxsize=256)
+def size_refusal(operation: str, sizes: tuple[tuple[str, int], ...]) -> str | None:
     """Why the operation has no kernels for these sizes, if it has none."""
-    scalars = [_library.ScalarStruct(name.encode(), size) for name, size in sizes.items()]
+    scalars = [_library.ScalarStruct(name.encode(), size) for name, size in sizes]
     array = (_library.ScalarStruct * len(scalars))(*scalars)
     return _library.refusal(_library.supports_sizes(operation.encode(), array, len(scalars)))

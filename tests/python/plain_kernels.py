@@ -6,6 +6,8 @@ What is left to test is all that a patch decides: weights, masks, layouts and re
 import collections
 from types import SimpleNamespace
 
+from torch import Tensor
+
 from attnjit.torch import _attention, _kernels, _operators, _ops, _pair_plain, _plain
 
 
@@ -26,9 +28,9 @@ def stand_in(monkeypatch, also_launch=False):
 
     def packed_shape(operation, name, arguments, precision):
         """Here a packed bias is the dense one, padded to the library's size if that is launched."""
-        bias = arguments["bias"]
         if also_launch:
             return output_shape(operation, name, arguments, precision)
+        bias = arguments["bias"]
         return (*bias.shape[:-2], bias.shape[-2:].numel()), bias.dtype
 
     def pack_bias(bias):
@@ -52,7 +54,7 @@ def stand_in(monkeypatch, also_launch=False):
         if also_launch:
             launch(operation, arguments, precision)
         out = arguments.get("out")
-        return [result.contiguous() if out is None else out.copy_(result)]
+        return [out.copy_(result) if isinstance(out, Tensor) else result.contiguous()]
 
     monkeypatch.setattr(_attention, "on_gpu", lambda tensor: True)
     monkeypatch.setattr(_attention, "try_eager", lambda *_: None)

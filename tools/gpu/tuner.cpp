@@ -14,12 +14,14 @@ using templates::Variant;
 // Checks and times all the launches of `planned`, with `candidate` in its place.
 Timing measure(DeviceExecutor& executor, harness::Trial& trial, int pass, const Variant& planned,
                const Variant& candidate, double budget) {
-  Timing timing;
   try {
-    timing.info = executor.kernels().info(candidate);
+    executor.kernels().at(candidate);
   } catch (const Error& error) {
     return {.note = error.what()};
   }
+  Timing timing;
+  // The registers are only shown, so a tile can do without them.
+  suppress<Error>([&] { timing.info = executor.kernels().info(candidate); });
   std::vector<Variant> launches;
   std::ranges::replace_copy(trial.plan(pass).variants(), std::back_inserter(launches), planned,
                             candidate);

@@ -108,7 +108,7 @@ void apply_shorthand(Call& call, std::string_view key, std::string_view word) {
 
 Call read_call(const Node& fields) {
   Words known;
-  for (const templates::Operation* operation : templates::operations())
+  for (const templates::Operation* operation : templates::all_operations())
     known.emplace_back(operation->name);
   const Node* name = fields.find("operation");
   const templates::Operation& operation =

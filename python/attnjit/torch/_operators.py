@@ -107,7 +107,7 @@ def refusal(operation: str, arguments: Arguments, precision: str) -> str | None:
 
 
 def _constant_size_refusal(operation: str, names: str, *sizes: int) -> str | None:
-    return _schemas.size_refusal(operation, dict(zip(names.split(), sizes, strict=True)))
+    return _schemas.size_refusal(operation, tuple(zip(names.split(), sizes, strict=True)))
 
 
 # This is torch.compiler.assume_constant_result, which would import all of Dynamo.

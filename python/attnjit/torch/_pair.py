@@ -21,7 +21,6 @@ WEIGHTS = {
     for layer in _LAYERS
 }
 _SCALARS = {layer: tuple(scalar.name for scalar in SCHEMAS[layer].scalars) for layer in _LAYERS}
-WIDTHS = SCHEMAS["trimul"].limits["channels"].choices
 _MASK_DTYPES = (torch.bool, torch.float16, torch.bfloat16, torch.float32)
 
 
@@ -35,7 +34,7 @@ for _layer in _LAYERS:
 
 def _by_name(layer: str, weights: Weights, values: Sequence[float]) -> dict[str, Any]:
     named: dict[str, Any] = dict(zip(WEIGHTS[layer], weights, strict=True))
-    for name, value in zip(_SCALARS[layer], values, strict=False):
+    for name, value in zip(_SCALARS[layer][: len(values)], values, strict=True):
         named[name] = value or None  # 0 stands for the default
     return named
 

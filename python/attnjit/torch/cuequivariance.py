@@ -87,7 +87,7 @@ def triangle_multiplicative_update(
     """The update of x, which is `[..., N, N, channels]`. The four matrices are required.
 
     PyTorch's own operators serve gradients, full float32, biases of the projections, and widths
-    other than 64, 128 and 256.
+    that `trimul` does not have.
     """
     if direction not in ("outgoing", "incoming"):
         raise ValueError(f"direction is {direction!r}; it must be 'outgoing' or 'incoming'")

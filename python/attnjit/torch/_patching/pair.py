@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from attnjit._library import Precision
-from attnjit.torch import _attention, _launch, _pair
+from attnjit._schemas import SCHEMAS
+from attnjit.torch import _attention, _launch, _operators, _pair
 from attnjit.torch._patching.replacement import Call, Keep
 
-_MAX_HEADS = 16
-_MAX_HIDDEN = 2048
+_WIDEST_TRANSITION = SCHEMAS["transition"].limits["channels"].highest
 
 
 @dataclasses.dataclass
@@ -46,9 +46,13 @@ def triangle_attention(
     linears = mha.linear_q, mha.linear_k, mha.linear_v, bias_linear, mha.linear_g, mha.linear_o
     if (keep := _inner_objection(linears, norm)) is not None:
         return keep
-    heads, dim = mha.no_heads, mha.c_hidden
-    if heads * dim not in _pair.WIDTHS or heads > _MAX_HEADS or not 8 <= dim <= 128:
-        return Keep(f"it has {heads} heads of {dim} channels")
+    sizes = {
+        "channels": bias_linear.weight.shape[-1],
+        "heads": mha.no_heads,
+        "head_dim": mha.c_hidden,
+    }
+    if reason := _operators.size_refusal("triangle_attention", **sizes):
+        return Keep(reason)
     weights = norm.weight, norm.bias, *(linear.weight for linear in linears)
     return Fused(
         module, "triangle_attention", weights, norm.eps, (ending, transpose_bias, module.inf)
@@ -69,8 +73,9 @@ def trimul(
     if len(matrices) == 4:
         (a, b), (a_gate, b_gate) = matrices[0].chunk(2), matrices[1].chunk(2)
         matrices[:2] = a, a_gate, b, b_gate
-    if matrices[0].shape[0] not in _pair.WIDTHS:
-        return Keep(f"it has {matrices[0].shape[0]} hidden channels")
+    hidden, channels = matrices[0].shape
+    if reason := _operators.size_refusal("trimul", channels=channels, hidden=hidden):
+        return Keep(reason)
     if first.eps != second.eps:
         return Keep("its two norms differ in epsilon")
     weights = first.weight, first.bias, *matrices, second.weight, second.bias
@@ -82,9 +87,11 @@ def transition(module: Any, norm: Any, linears: Sequence[Any]) -> Fused | Keep:
         return keep
     a, b, out = (linear.weight for linear in linears)
     hidden, channels = a.shape
-    if channels > max(_pair.WIDTHS):  # the single representation's, which BLAS serves well
+    if channels > _WIDEST_TRANSITION:  # the single representation's, which BLAS serves well
         return Keep(None)
-    if hidden % 64 != 0 or hidden > _MAX_HIDDEN or out.shape[0] != channels:
+    if reason := _operators.size_refusal("transition", channels=channels, hidden=hidden):
+        return Keep(reason)
+    if out.shape[0] != channels:
         return Keep(f"it has {channels}, {hidden} and {out.shape[0]} channels")
     return Fused(module, "transition", (norm.weight, norm.bias, a, b, out), norm.eps)
 
@@ -97,8 +104,6 @@ def fit(
         return layer
     if not _attention.on_gpu(x):
         return Keep("it is not on a GPU")
-    if x.shape[-1] not in _pair.WIDTHS:
-        return Keep(f"it has {x.shape[-1]} channels")
     shaped = x.ndim <= 5 and (layer.operation == "transition" or x.shape[-2] == x.shape[-3])
     if shaped and mask is not None:
         sizes = zip(reversed(mask.shape), reversed(x.shape[:-1]), strict=False)

@@ -4,7 +4,7 @@
 
 using namespace attnjit::kernels::triangle_attention;
 
-constexpr WeightLayout kWeights = {kChannels, kHidden};
+constexpr int kQkvProducts = WeightLayout{kChannels, kHidden}.qkv_products();
 constexpr float kLargestF16 = 65504;
 
 DEVICE void run_kernel(const Args& args) {
@@ -26,7 +26,7 @@ DEVICE void run_kernel(const Args& args) {
 
     PanelSums sums;
 #pragma unroll 1
-    for (int i = 0; i < kWeights.qkv_products(); ++i) {
+    for (int i = 0; i < kQkvProducts; ++i) {
       project(block.ring, sums, y);
       if (strip.batch.row >= args.kept_rows) continue;
       const float factor = i / kHiddenPanels == kMatrixV ? 1 : score_factor;
