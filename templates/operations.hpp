@@ -10,6 +10,10 @@
   ROW(transition)               \
   ROW(gemm)                     \
   ROW(diffusion_transformer)    \
+  ROW(atom_transformer)         \
+  ROW(atom_conditioning)        \
+  ROW(token_mean)               \
+  ROW(token_spread)             \
   ATTNJIT_IN_TESTS(ROW(channel_affine))
 // clang-format on
 

@@ -26,11 +26,12 @@ Modulator::Modulator(gemm::Planner& planner, const Fields& s, const Tensor& cond
   planner.prepare(conditioning, {}, plain_);
 }
 
-void Modulator::modulate(const Weights& weights, const Tensor& modulation) const {
+void Modulator::modulate(const Weights& weights, const Tensor& modulation, bool one_tile) const {
   const auto with_sigmoids = [&](int count) {
     return Epilogue{.adds_bias = true,
                     .activation = Epilogue::kSigmoid,
-                    .sigmoid_columns = count * s_.channels};
+                    .sigmoid_columns = count * s_.channels,
+                    .one_tile = one_tile};
   };
   planner_.multiply(normalised_, weights.adalns, parts(s_, modulation, 0, 2 * s_.adalns()),
                     with_sigmoids(s_.adalns()));

@@ -21,6 +21,7 @@ enum Role : uint8_t {
   kSwishWeight, kUpWeight, kSecondUpWeight, kDownWeight,
   kOwnRoles,
 };
+constexpr int kAdaLnRoles = 4;
 enum Scalar : uint8_t { kHeads, kHidden, kEps, kSecondUp, kOwnScalars };
 
 #define DIFFUSION_WEIGHT(name, shape, traits) {name, "... " shape, traits, "float", "packed"}
@@ -69,11 +70,12 @@ struct Fields {
 };
 
 constexpr int kMaxWidth = 1 << 14;
-#define DIFFUSION_FIELDS                                                                          \
-  size_field("channels", offsetof(Fields, channels), kMaxWidth, gemm::kGroup),                    \
-      size_field("conditioning_channels", offsetof(Fields, conditioning_channels), kMaxWidth, 8), \
-      size_field("hidden", offsetof(Fields, hidden), kMaxWidth, gemm::kGroup),                    \
-      precision_field(offsetof(Fields, precision)),                                               \
+#define DIFFUSION_FIELDS                                                                  \
+  size_field("channels", offsetof(Fields, channels), diffusion::kMaxWidth, gemm::kGroup), \
+      size_field("conditioning_channels", offsetof(Fields, conditioning_channels),        \
+                 diffusion::kMaxWidth, 8),                                                \
+      size_field("hidden", offsetof(Fields, hidden), diffusion::kMaxWidth, gemm::kGroup), \
+      precision_field(offsetof(Fields, precision)),                                       \
       switch_field("second_up", offsetof(Fields, second_up))
 
 enum AdaLn : uint8_t { kBeforeAttention, kBeforeTransition, kBeforeKeys };
@@ -93,9 +95,13 @@ struct Weights {
   Weights(const Fields& s, const Tensor& packed);
 };
 
-// Members of Operation. `key_adaln` is the first role of the keys' AdaLN, if there may be one.
+int64_t block_bytes(const Fields& s);
+
+// Members of Operation. `key_adaln` is the first role of the keys' AdaLN, if there may be one. With
+// `score_units`, [blocks, 1, 1], the weights are for the atoms' kernels: see kernels/calibrate.hpp.
 void derive_bytes(const Target& target, const Signature& signature, Extents& extents);
-void pack_blocks(const Target& target, const Problem& problem, Plan& plan, int key_adaln = -1);
+void pack_blocks(const Target& target, const Problem& problem, Plan& plan, int key_adaln = -1,
+                 const Tensor& score_units = {});
 
 // The call's packed weights as [blocks, bytes], which it packs now unless it was given them.
 Tensor packed_blocks(const Target& target, const Problem& problem, Plan& plan);
@@ -114,7 +120,8 @@ class Modulator {
   // `conditioning` is [rows, conditioning channels].
   Modulator(gemm::Planner& planner, const Fields& s, const Tensor& conditioning, double eps);
 
-  void modulate(const Weights& weights, const Tensor& modulation) const;
+  // `one_tile` is the epilogue's.
+  void modulate(const Weights& weights, const Tensor& modulation, bool one_tile = false) const;
 
  private:
   gemm::Planner& planner_;

@@ -54,7 +54,7 @@ class Packer {
     planner_.prepare_weights(given(first_role + 3), norm, {}, shift_of(adaln));
   }
 
-  void pack_others() {
+  void pack_others(const Tensor& score_units) {
     planner_.prepare_weights(given(kAttentionGate), {}, vector(kAttentionGateBias),
                              part(weights_.gates, 0));
     planner_.prepare_weights(given(kTransitionGate), {}, vector(kTransitionGateBias),
@@ -67,13 +67,14 @@ class Packer {
       planner_.prepare_weights(given(kSwishWeight + f), {}, {}, weights_.up, f);
 
     Tensor mixed_units, hidden_units;
-    if (s_.terms() == 1) {
+    if (s_.terms() == 1 || score_units) {
       mixed_units = plan_.take(DType::kF32, {blocks(), 1, s_.channels});
       hidden_units = plan_.take(DType::kF32, {blocks(), 1, s_.hidden});
-      calibrate(transposed(mixed_units, 1, 2), transposed(hidden_units, 1, 2));
+      calibrate(transposed(mixed_units, 1, 2), transposed(hidden_units, 1, 2), score_units);
     }
     planner_.prepare_weights(given(kOWeight), mixed_units, {}, weights_.out);
-    planner_.prepare_weights(given(kDownWeight), s_.chains_swiglu() ? hidden_units : Tensor{}, {},
+    planner_.prepare_weights(given(kDownWeight),
+                             s_.chains_swiglu() || score_units ? hidden_units : Tensor{}, {},
                              weights_.down);
   }
 
@@ -95,7 +96,7 @@ class Packer {
   }
   Operand shift_of(AdaLn adaln) const { return part(weights_.adalns, s_.adalns() + adaln); }
 
-  void calibrate(const Tensor& mixed_units, const Tensor& hidden_units) {
+  void calibrate(const Tensor& mixed_units, const Tensor& hidden_units, const Tensor& score_units) {
     auto& args = plan_.launch<CalibrationArgs>({&target_, {&kCalibration}});
     const auto bind = [&](auto& member, const Tensor& tensor) {
       gemm::bind(plan_, member, tensor);
@@ -110,6 +111,7 @@ class Packer {
     bind(args.mixed_units, mixed_units);
     bind(args.hidden_units, hidden_units);
     bind(args.one, weights_.one);
+    bind(args.score_unit, score_units);
     args.channels = s_.channels;
     args.conditioning_channels = s_.conditioning_channels;
     args.hidden = s_.hidden;
@@ -138,11 +140,14 @@ Weights::Weights(const Fields& s, const Tensor& packed) {
   one = layout.one.in(packed).units;
 }
 
+int64_t block_bytes(const Fields& s) { return Layout(s).one.end(); }
+
 void derive_bytes(const Target& /*target*/, const Signature& signature, Extents& extents) {
-  extents.set("bytes", Layout(signature.as<Fields>()).one.end());
+  extents.set("bytes", block_bytes(signature.as<Fields>()));
 }
 
-void pack_blocks(const Target& target, const Problem& problem, Plan& plan, int key_adaln) {
+void pack_blocks(const Target& target, const Problem& problem, Plan& plan, int key_adaln,
+                 const Tensor& score_units) {
   const auto s = plan.signature.as<Fields>();
   if ((s.second_up != 0) != static_cast<bool>(problem.tensors[kSecondUpWeight]))
     fail(ErrorCode::kInvalidArgument,
@@ -151,7 +156,7 @@ void pack_blocks(const Target& target, const Problem& problem, Plan& plan, int k
   packer.pack_adaln(kBeforeAttention, kAttentionNorm);
   packer.pack_adaln(kBeforeTransition, kTransitionNorm);
   if (s.key_norm != 0) packer.pack_adaln(kBeforeKeys, key_adaln);
-  packer.pack_others();
+  packer.pack_others(score_units);
 }
 
 Tensor packed_blocks(const Target& target, const Problem& problem, Plan& plan) {

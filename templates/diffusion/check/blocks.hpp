@@ -17,6 +17,12 @@ enum class Inputs : uint8_t {
   kSmallWeights,  // and would be subnormal there
 };
 
+constexpr std::pair<Inputs, std::string_view> kHardInputs[] = {
+    {Inputs::kLarge, "large"},
+    {Inputs::kOutlier, "outlier"},
+    {Inputs::kLargeWeights, "large-weights"},
+    {Inputs::kSmallWeights, "small-weights"}};
+
 struct StackSpec {
   std::string name;
   Fields fields;  // `tokens` is the number of positions

@@ -11,6 +11,7 @@ struct CalibrationArgs {
   gemm::Matrices q_units, q_bias, k_units, v_units;   // which the kernel changes
   gemm::Matrices up_units;
   gemm::Matrices mixed_units, hidden_units, one;  // which it writes
+  gemm::Matrices score_unit;                      // and this, for atoms
   int channels, conditioning_channels, hidden;
   int factors;
   int blocks;

@@ -1,6 +1,9 @@
 // With one term, q, k, v, attention's result and the SwiGLU's go from one product to the next as
 // float16, with no pass that could measure them. This gives each of their channels a power of two
 // that follows from the weights alone, and that the next product's weights take back out.
+//
+// The atoms' kernels take that at any precision. They also have a unit for their scores, so that q
+// and k fill the range of float16, and they take each factor's rows to have the length 1.
 #include "templates/diffusion/kernels/args.hpp"
 #include "templates/gemm/kernels/lines.hpp"
 #include "templates/tile/lane_reductions.hpp"
@@ -35,14 +38,27 @@ DEVICE void run_kernel(const Args& args) {
   const float for_keys = longest_row(args, {args.key_shift_units, entry});
   const int key_exponent = exponent_of(for_keys) + 1;
 
+  const bool for_atoms = args.score_unit.data != nullptr;
+  const auto q_exponent = [&](int c) LAMBDA {
+    return exponent_of(q_units[c] * kRowLength * for_queries + magnitude(q_bias[c]));
+  };
+  const auto k_exponent = [&](int c)
+                              LAMBDA { return exponent_of(k_units[c] * kRowLength * for_keys); };
+
+  // The largest of the balanced bounds is below 2^(top + 1).
+  float top = -40;
+  for (int c = lane_index(); c < args.channels; c += kWaveSize) {
+    top = larger(top, static_cast<float>((q_exponent(c) + k_exponent(c) + 1) >> 1));
+  }
+  const float lift = for_atoms ? kRowLength / 2 * two_to(-static_cast<int>(wave_max(top))) : 1;
+  barrier();
+
   for (int c = thread_index(); c < args.channels; c += kHelperThreads) {
     // q and k get equal bounds, which leaves their product as it is.
-    const float q_bound = q_units[c] * kRowLength * for_queries + magnitude(q_bias[c]);
-    const float k_bound = k_units[c] * kRowLength * for_keys;
-    const int balance = (exponent_of(k_bound) - exponent_of(q_bound)) / 2;
-    q_units.set(c, q_units[c] * two_to(balance));
-    q_bias.set(c, q_bias[c] * two_to(balance));
-    k_units.set(c, k_units[c] * two_to(-balance));
+    const int balance = (k_exponent(c) - q_exponent(c)) / 2;
+    q_units.set(c, q_units[c] * two_to(balance) * lift);
+    q_bias.set(c, q_bias[c] * two_to(balance) * lift);
+    k_units.set(c, k_units[c] * two_to(-balance) * lift);
 
     // v stays below kRowLength, and so does attention's mean of it.
     Column{args.mixed_units, entry}.set(c, v_units[c] * two_to(key_exponent));
@@ -52,7 +68,12 @@ DEVICE void run_kernel(const Args& args) {
   const Column up_units = {args.up_units, entry};
   for (int h = thread_index(); h < args.hidden; h += kHelperThreads) {
     const int first = h / kGroup * kGroup * args.factors + h % kGroup;
-    Column{args.hidden_units, entry}.set(h, up_units[first] * up_units[first + kGroup]);
+    float unit = 1;
+    for (int f = 0; f < args.factors; ++f)
+      unit *= up_units[first + f * kGroup] * (for_atoms ? kRowLength : 1);
+    Column{args.hidden_units, entry}.set(h, unit);
   }
-  if (thread_index() == 0) Column{args.one, entry}.set(0, 1);
+  if (thread_index() != 0) return;
+  Column{args.one, entry}.set(0, 1);
+  if (for_atoms) Column{args.score_unit, entry}.set(0, reciprocal(lift * lift));
 }
