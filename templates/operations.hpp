@@ -8,6 +8,9 @@
   ROW(triangle_attention)       \
   ROW(trimul)                   \
   ROW(transition)               \
+  ROW(pair_bias)                \
+  ROW(outer_product_mean)       \
+  ROW(pair_weighted_average)    \
   ROW(gemm)                     \
   ROW(diffusion_transformer)    \
   ROW(atom_transformer)         \

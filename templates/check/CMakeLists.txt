@@ -1,5 +1,6 @@
 # The harness, and the operations' cases that use it. libattnjit holds neither.
 file(GLOB checks CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/templates/ops/*/check/*.cpp
+  ${PROJECT_SOURCE_DIR}/templates/projection/check/*.cpp
   ${PROJECT_SOURCE_DIR}/templates/pair/check/*.cpp ${PROJECT_SOURCE_DIR}/templates/diffusion/check/*.cpp)
 file(GLOB harness CONFIGURE_DEPENDS *.cpp)
 add_library(attnjit_checks STATIC ${harness} ${checks})

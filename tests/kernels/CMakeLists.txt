@@ -44,6 +44,14 @@ foreach(target gfx942 sm_90)
   simulated(${target} "every tuned tile of a pair layer gives the same bits"
     --tiles transition/tokens/17)
 endforeach()
+foreach(target gfx950 gfx1030)
+  simulated(${target} "projections of rows" pair_bias/blocks outer_product_mean/tf32/large
+    pair_weighted_average/tf32/large)
+endforeach()
+simulated(gfx90a "projections of rows keep their smaller terms" outer_product_mean/full/outlier
+  pair_weighted_average/full/outlier)
+simulated(sm_80 "every tuned tile of a projection gives the same bits" --tiles pair_bias/one-block
+  outer_product_mean/tf32/padding)
 simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)

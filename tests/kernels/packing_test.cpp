@@ -5,8 +5,10 @@
 
 #include "selftest/catalogue.hpp"
 #include "simulator/simulator.hpp"
+#include "templates/check/plain_case.hpp"
 #include "templates/check/tensors.hpp"
 #include "templates/ops/attention/check/spec.hpp"
+#include "templates/ops/pair_bias/pair_bias.hpp"
 
 namespace attnjit::templates::attention {
 namespace {
@@ -22,15 +24,19 @@ Problem problem_of(const Tensors& tensors) {
   return problem;
 }
 
-// Returns the bits of `out`.
-Operand::Pages run(Executor& executor, const Problem& problem, Operand& out) {
+void launch(Executor& executor, const Problem& problem) {
   const size_t bytes = make_plan(executor.target(), problem, nullptr).workspace_bytes;
   const Allocation workspace(executor, bytes, 0);
   const Plan plan = make_plan(executor.target(), problem, workspace.data());
-  out.poison();
   for (size_t i = 0; i < plan.variants().size(); ++i) {
     executor.launch(generic_of(plan.variants()[i]), plan.parameter(i));
   }
+}
+
+// Returns the bits of `out`.
+Operand::Pages run(Executor& executor, const Problem& problem, Operand& out) {
+  out.poison();
+  launch(executor, problem);
   out.download();
   return out.pages();
 }
@@ -83,6 +89,40 @@ TEST_CASE("weights that were packed earlier give the same bits, and are not read
     ++count;
   }
   CHECK(count == 3);
+}
+
+TEST_CASE("pair_bias writes each block's packed bias as pack_bias would from its plain one") {
+  simulator::Simulator executor(find_target(GENERATE("gfx942", "gfx1201", "sm_90")));
+  constexpr int kBlocks = 2, kEntries = 2, kHeads = 3, kTokens = 33;
+  const PlainCase plain = {
+      .operation = "pair_bias",
+      .shapes = {{"z", {kEntries, kTokens, kTokens, 64}}, {"weight", {kBlocks, kHeads, 64}}}};
+  Tensors tensors(executor, plain.make(), 0);
+  Operand& out = tensors[pair_bias::kOut];
+  Problem problem = problem_of(tensors);
+  const Tensor biases = std::exchange(problem.tensors[pair_bias::kOut], {});
+  const Tensor form = output_of(executor.target(), problem, pair_bias::kPackedBias);
+  const auto packed_by = [&](const std::function<void(const Tensor&)>& write) {
+    std::vector<std::byte> bytes(form.shape[0] * form.strides[0] * sizeof(float));
+    Allocation memory(executor, bytes.size(), 0);
+    memory.fill(bytes);
+    write(dense_tensor(memory.data(), form.dtype, shape_of(form)));
+    executor.download(bytes.data(), memory.data(), bytes.size());
+    return bytes;
+  };
+
+  const auto directly = packed_by([&](const Tensor& packed) {
+    problem.tensors[pair_bias::kPackedBias] = packed;
+    launch(executor, problem);
+  });
+  run(executor, problem_of(tensors), out);
+  const auto afterwards = packed_by([&](const Tensor& packed) {
+    for (int block = 0; block < kBlocks; ++block) {
+      launch(executor, {&kPackBias,
+                        {selected(biases, 0, block), selected(selected(packed, 0, block), 1, 0)}});
+    }
+  });
+  CHECK((directly == afterwards));
 }
 
 TEST_CASE("a packed bias that the kernels cannot use is refused") {
