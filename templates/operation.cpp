@@ -13,15 +13,13 @@ namespace attnjit::templates {
   }
 ATTNJIT_OPERATIONS(DECLARE)
 
-std::span<const Operation* const> operations() {
 #define ADDRESS(name) &name::kOperation,
-  static constexpr const Operation* kAll[] = {ATTNJIT_OPERATIONS(ADDRESS)};
-  return kAll;
-}
+constexpr const Operation* kOperationRows[] = {ATTNJIT_OPERATIONS(ADDRESS)};
+
+std::span<const Operation* const> operations() { return kOperationRows; }
 
 std::span<const Operation* const> all_operations() {
-#define COUNT(name) +1
-  static std::array<const Operation*, size_t{2} * (0 ATTNJIT_OPERATIONS(COUNT))> all;
+  static std::array<const Operation*, 2 * std::size(kOperationRows)> all;
   static const auto* const end = [] {
     auto* next = std::ranges::copy(operations(), all.data()).out;
     for (const Operation* operation : operations()) {
