@@ -12,9 +12,9 @@ using kernels::gemm::Config;
 
 // The tiles that a plan chooses from, less those that its kernel cannot take. Each is one more
 // kernel to compile and to carry, so there are few. Stages and blocks follow from the target.
-constexpr Tiling kHopperTiles[] = {{128, 192, 4, 1, 2}, {128, 128, 4, 1, 2}, {128, 192, 8, 1, 1},
-                                   {128, 128, 8, 1, 1}, {128, 96, 8, 1, 1},  {64, 96, 4, 1, 1},
-                                   {64, 64, 4, 1, 1}};
+constexpr Tiling kHopperTiles[] = {{128, 192, 4, 1, 2}, {128, 160, 4, 1, 2}, {128, 128, 4, 1, 2},
+{128, 192, 8, 1, 1}, {128, 160, 8, 1, 1}, {128, 128, 8, 1, 1}, {128, 96, 8, 1, 1},
+{64, 160, 4, 1, 1}, {64, 128, 4, 1, 1}, {64, 96, 4, 1, 1}, {64, 64, 4, 1, 1}};
 
 // Nobody has timed these. A wave of 64 holds 64 x 64 sums at most, and one of 32 half as many.
 constexpr Tiling kWideWaveTiles[] = {{128, 128, 2, 2, 1},
@@ -90,11 +90,18 @@ double estimate(const Config& c, const Work& work) {
   const double tiles = static_cast<double>(work.matrices) * ceil_div<int64_t>(work.rows, t.rows) *
                        ceil_div<int64_t>(work.columns, t.columns);
   const double rounds = std::ceil(tiles / work.compute_units), area = t.rows * t.columns;
-  const double stage = std::max(area / 32 * (c.terms == 2 ? 1.5 : 1), (t.rows + t.columns) * 2.6);
-  const double epilogue = 400 + area / c.team_waves() * 0.6;
+  const double copies = (t.rows + t.columns) * (c.hopper() ? 1.5 : 2.6);
+  const double stage = std::max(area / 32 * (c.terms == 2 ? 1.5 : 1), copies);
+  const double epilogue = 400 + area / c.team_waves() * 0.8;
   const double steps = std::ceil(static_cast<double>(work.depth) / 64);
   if (t.teams == 1) return rounds * (steps * stage + epilogue);
   return rounds * std::max(steps * stage, (steps * stage + epilogue) / 2) + epilogue;
+}
+
+bool is_worth_a_kernel(const ProductKind& kind, const Tiling& tile) {
+  if (kind.out_type == DType::kNone) return tile.rows == 64 && tile.columns <= 96;
+  if (kind.terms == 2 && tile.teams == 2) return false;  // each adds while the other multiplies
+  return kind.steps == 0 || tile.columns != 160 || tile.row_waves == 8;
 }
 
 template <typename Visit>
@@ -104,9 +111,7 @@ void for_each_usual_variant(Variant variant, Visit visit) {
   for (const Tiling& tile : usual_tiles(variant.target->family.arch)) {
     ++kind.size_class;
     variant.signature = Signature::of(kProducts, kind);
-    // Two terms leave a team no time for an epilogue, and unaligned calls get only small tiles.
-    if ((kind.terms == 2 && tile.teams == 2) || (kind.out_type == DType::kNone && tile.rows > 64))
-      continue;
+    if (!is_worth_a_kernel(kind, tile)) continue;
     variant.tile = Tile::of(kTilings, completed(tile, *variant.target));
     if (tile_fits(variant)) visit(variant);
   }

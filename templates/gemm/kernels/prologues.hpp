@@ -29,12 +29,12 @@ struct Share {
   }
 
   // Gives a function with the results of `make`, which keeps them in registers if it can.
-  template <typename Make>
+  template <int kCount = kChunks, typename Make>
   DEVICE auto hold(Make make) const {
-    if constexpr (kChunks == 0) {
+    if constexpr (kCount == 0) {
       return make;
     } else {
-      Chunk held[kChunks];
+      Chunk held[kCount];
       for_each_chunk([&](int chunk) LAMBDA { held[chunk] = make(chunk); });
       return [held](int chunk) LAMBDA { return held[chunk]; };
     }
