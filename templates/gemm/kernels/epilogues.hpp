@@ -128,7 +128,7 @@ struct Saturate : Inner {
     auto y = Inner::apply(args, at, sums);
     y.map(0, [](float x, int /*e*/) LAMBDA {
       constexpr float kLargest = 65504;
-      return magnitude(x) > kLargest ? __builtin_copysignf(kLargest, x) : x;
+      return x > kLargest ? kLargest : x < -kLargest ? -kLargest : x;  // a NaN stays one
     });
     return y;
   }
@@ -268,9 +268,29 @@ DEVICE void store_piece(const ProductArgs& args, const Place& at, const Piece<kC
   }
 }
 
+template <typename Epilogue>
+constexpr bool kReadsMatrices = false;
+template <typename Inner>
+constexpr bool kReadsMatrices<Residual<Inner>> = true;
+
+template <int kFirst, int kCount, int kColumns>
+DEVICE Piece<kCount> columns_of(const Piece<kColumns>& piece) {
+  Piece<kCount> part = {};
+  part.map(0, [&](float /*zero*/, int e) LAMBDA { return piece.get(0, kFirst / 2 + e); });
+  return part;
+}
+
 template <typename Epilogue, typename OwnArgs, int kColumns>
 DEVICE void finish_piece(const OwnArgs& args, const Place& at, const Piece<kColumns>& sums) {
-  store_piece<kConfig.out_type>(args, in_out<Epilogue>(at), Epilogue::apply(args, at, sums));
+  constexpr int kUnit = kGroup * Epilogue::kFactors, kHalf = round_up(kColumns / 2, kUnit);
+  if constexpr (kReadsMatrices<Epilogue> && kColumns > 96) {
+    // The loads of more columns at once would not fit the registers.
+    finish_piece<Epilogue>(args, at, columns_of<0, kHalf>(sums));
+    finish_piece<Epilogue>(args, {at.entry, at.split, at.row, at.column + kHalf},
+                           columns_of<kHalf, kColumns - kHalf>(sums));
+  } else {
+    store_piece<kConfig.out_type>(args, in_out<Epilogue>(at), Epilogue::apply(args, at, sums));
+  }
 }
 
 // A wave's pieces of a tile.

@@ -1,5 +1,6 @@
 // What becomes of a row before it is an operand. A prologue is a type that starts its loads when it
 // is made, and whose values() gives a function from a chunk's number to the chunk.
+#include "templates/device/square_root.hpp"
 #include "templates/gemm/kernels/lines.hpp"
 #include "templates/tile/lane_reductions.hpp"
 
@@ -97,12 +98,6 @@ struct Read {
       : source(share.read<kConfig.type>(args.source, share.row)) {}
   DEVICE auto values(const Share& /*share*/) const { return source; }
 };
-
-// The hardware's estimate, and one step of Newton's method.
-DEVICE float inverse_square_root(float x) {
-  const float guess = power_of_2(-0.5f * log_2(x));
-  return multiply_add(multiply_add(-x * guess, guess, 1), 0.5f * guess, guess);
-}
 
 // Each of the following works on the result of another prologue. Shift<Scale<Norm<Read>>> is a
 // layer norm with weights or, if they differ from row to row, an AdaLN.

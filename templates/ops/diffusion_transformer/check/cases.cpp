@@ -72,12 +72,7 @@ std::vector<Case> all_cases(ModelCalls /*calls*/) {
   cases[0].problem.spare_bytes = 0;
   cases[2].in_place = kOut;
 
-  constexpr std::pair<Inputs, std::string_view> kHard[] = {
-      {Inputs::kLarge, "large"},
-      {Inputs::kOutlier, "outlier"},
-      {Inputs::kLargeWeights, "large-weights"},
-      {Inputs::kSmallWeights, "small-weights"}};
-  for (const auto& [inputs, name] : kHard) {
+  for (const auto& [inputs, name] : kHardInputs) {
     const auto add = [&](std::string_view kind, const Fields& fields, Tier tier) {
       cases.push_back(make_case({fmt::format("{}/{}", kind, name), fields, 1, 1, 1, inputs, tier}));
     };
