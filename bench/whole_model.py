@@ -38,6 +38,7 @@ class Row:
     model: str
     tokens: int
     path: str
+    inside: bool = False
 
 
 def parse_rows(text: str) -> list[Row]:
@@ -76,7 +77,8 @@ def _predict(setup: process.Setup, row: Row, effort: dict[str, int]) -> Figures:
     wait = torch.cuda.synchronize if on_gpu else lambda: None
     if on_gpu:
         torch.cuda.reset_peak_memory_stats()
-    with model.path("default" if setup.patched else row.path), stages.timed(model) as by_stage:
+    timing = stages.timed(model, row.inside and setup.patched)
+    with model.path("default" if setup.patched else row.path), timing as by_stage:
         wait()
         began = time.perf_counter()
         prediction = model.predict(features, **effort)
@@ -93,7 +95,10 @@ def _predict(setup: process.Setup, row: Row, effort: dict[str, int]) -> Figures:
     }
     if setup.patched:
         import attnjit
+        from attnjit import _ledger
 
+        figures["kept"] = {part: list(reasons) for part, reasons in _ledger.entries.kept.items()}
+        figures["races"] = [dataclasses.asdict(race) for race in _ledger.entries.races]
         figures["counters"] = dataclasses.asdict(attnjit.counters())
     if not all(tensor.isfinite().all() for tensor in prediction.tensors().values()):
         figures["error"] = "the result is not finite"
@@ -117,6 +122,7 @@ def describe(result: Figures, earlier: list[Figures]) -> str:
     )
     if result["out_of_memory"]:
         parts.append("memory ran out earlier, so its chunks may be too small: time it alone")
+    parts += (f"kept {part} ({'; '.join(why)})" for part, why in result.get("kept", {}).items())
     by_stage = ", ".join(f"{stage} {s:.2f}" for stage, s in result["stages"].items())
     return f"{label}: {', '.join(parts)}\n    {by_stage}"
 
@@ -129,9 +135,12 @@ def main() -> int:
     process.add_options(parser)
     parser.add_argument("--json", type=Path, help="write every figure to this file")
     parser.add_argument("--pause", action="store_true", help="wait for a line on stdin to time")
+    parser.add_argument("--inside", action="store_true", help="also time attnjit's denoiser alone")
     options = parser.parse_args()
     setups = {
-        row: process.Setup(row.model, options.device, options.small, row.path == "attnjit")
+        dataclasses.replace(row, inside=options.inside): process.Setup(
+            row.model, options.device, options.small, row.path == "attnjit"
+        )
         for rows in options.rows or map(parse_rows, models.MAIN_NAMES)
         for row in rows
     }

@@ -1,5 +1,6 @@
 """Boltz-2 and Boltz-1, as `boltz predict` sets them up."""
 
+import contextlib
 import os
 from typing import Any
 from unittest import mock
@@ -71,6 +72,9 @@ class Boltz2(Model):
     def _build(self) -> torch.nn.Module:
         return boltz2.Boltz2(**hyperparameters(2, self.small))
 
+    def unit_steps(self) -> contextlib.AbstractContextManager[Any]:
+        return mock.patch.object(self.network.structure_module, "step_scale", 1.0)
+
     def _use_kernels(self, kernels: str) -> None:
         for variable in ("CUEQ_DEFAULT_CONFIG", "CUEQ_DISABLE_AOT_TUNING"):
             os.environ.setdefault(variable, "1")
@@ -132,7 +136,7 @@ class Boltz2(Model):
         conditioning = self._conditioning(features, single[None], pair[None])
         sampler = self.network.structure_module
         with (
-            mock.patch.multiple(sampler, step_scale=1.0, sample_schedule=lambda _: schedule),
+            mock.patch.object(sampler, "sample_schedule", lambda _: schedule),
             torch.autocast("cuda", enabled=False),
         ):
             return sampler.sample(

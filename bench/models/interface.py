@@ -94,7 +94,7 @@ class Model(abc.ABC):
 
     def predict(self, features: Features, seed: int = 0, **effort: int) -> Prediction:
         """The trunk, diffusion and the confidence head. `effort` overrides fields of `Effort`."""
-        with self._job(seed):
+        with self.job(seed):
             return self._predict(dict(features), dataclasses.replace(self.effort, **effort))
 
     def denoise(
@@ -102,11 +102,12 @@ class Model(abc.ABC):
     ) -> Tensor:
         """The denoised coordinates of one step of the model's sampler, given a trunk's outputs."""
         schedule = torch.tensor([noise_level, 0.0], device=self.device)
-        with self._job(seed):
+        with self.job(seed), self.unit_steps():
             return self._denoise(dict(features), trunk.single, trunk.pair, schedule)
 
     @contextlib.contextmanager
-    def _job(self, seed: int) -> Iterator[None]:
+    def job(self, seed: int) -> Iterator[None]:
+        """Seeds the generators, and sets the modes in which the network runs."""
         random.seed(seed)
         np.random.seed(seed)
         torch.manual_seed(seed)
@@ -116,6 +117,10 @@ class Model(abc.ABC):
 
     def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
         return torch.inference_mode()  # as under Lightning's trainer
+
+    @abc.abstractmethod
+    def unit_steps(self) -> contextlib.AbstractContextManager[Any]:
+        """Gives the sampler a step scale of 1, so that it ends on the network's estimate."""
 
     @abc.abstractmethod
     def _build(self) -> torch.nn.Module: ...
@@ -132,8 +137,7 @@ class Model(abc.ABC):
     @abc.abstractmethod
     def _denoise(
         self, features: Features, single: Tensor, pair: Tensor, schedule: Tensor
-    ) -> Tensor:
-        """Samples with a step scale of 1, so that the step ends on the network's estimate."""
+    ) -> Tensor: ...
 
 
 @contextlib.contextmanager

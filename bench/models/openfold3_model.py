@@ -1,5 +1,6 @@
 """OpenFold3, as `run_openfold predict` sets it up."""
 
+import contextlib
 import copy
 import importlib.resources
 from typing import Any
@@ -47,6 +48,9 @@ class OpenFold3(Model):
         if self.small:
             _shrink(config.architecture)
         return model.OpenFold3(config)
+
+    def unit_steps(self) -> contextlib.AbstractContextManager[Any]:
+        return mock.patch.object(self.network.sample_diffusion, "step_scale", 1.0)
 
     def _use_kernels(self, kernels: str) -> None:
         settings = self.network.settings.memory.eval
@@ -99,10 +103,7 @@ class OpenFold3(Model):
         self, features: Features, single: Tensor, pair: Tensor, schedule: Tensor
     ) -> Tensor:
         inputs, _, _ = self.network.input_embedder(features, use_high_precision_attention=True)
-        with (
-            mock.patch.object(self.network.sample_diffusion, "step_scale", 1.0),
-            torch.autocast(self.device.type, torch.float32),  # as in the model's own rollout
-        ):
+        with torch.autocast(self.device.type, torch.float32):  # as in the model's own rollout
             return self.network.sample_diffusion(
                 batch={name: value[:, None] for name, value in features.items()},
                 si_input=inputs[:, None],

@@ -7,6 +7,7 @@ Under two seeds in five, Protenix applies dropout between recycles. Seed 0 is no
 import contextlib
 import copy
 import os
+from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
@@ -76,6 +77,15 @@ class Protenix(Model):
     def _without_gradients(self) -> contextlib.AbstractContextManager[Any]:
         return torch.no_grad()
 
+    @contextlib.contextmanager
+    def unit_steps(self) -> Iterator[None]:
+        sampler = self.network.configs.sample_diffusion
+        usual, sampler.step_scale_eta = sampler.step_scale_eta, 1.0
+        try:
+            yield
+        finally:
+            sampler.step_scale_eta = usual
+
     def _use_kernels(self, kernels: str) -> None:
         config = self.network.configs
         config.triangle_attention = "torch" if kernels == "plain" else kernels
@@ -135,24 +145,20 @@ class Protenix(Model):
             atom_pairs, atoms = diffusion.atom_attention_encoder.prepare_cache(
                 **{name: features[name] for name in names}, r_l=True, z=pair
             )
-        with contextlib.ExitStack() as stack:
-            sampler = network.configs.sample_diffusion
-            stack.callback(sampler.update, step_scale_eta=sampler.step_scale_eta)
-            sampler.step_scale_eta = 1.0
-            return network.sample_diffusion(
-                denoise_net=diffusion,
-                input_feature_dict=features,
-                s_inputs=inputs,
-                s_trunk=single,
-                z_trunk=None,
-                pair_z=pair,
-                p_lm=atom_pairs,
-                c_l=atoms,
-                N_sample=self.effort.samples,
-                noise_schedule=schedule,
-                inplace_safe=True,
-                enable_efficient_fusion=network.enable_efficient_fusion,
-            )
+        return network.sample_diffusion(
+            denoise_net=diffusion,
+            input_feature_dict=features,
+            s_inputs=inputs,
+            s_trunk=single,
+            z_trunk=None,
+            pair_z=pair,
+            p_lm=atom_pairs,
+            c_l=atoms,
+            N_sample=self.effort.samples,
+            noise_schedule=schedule,
+            inplace_safe=True,
+            enable_efficient_fusion=network.enable_efficient_fusion,
+        )
 
 
 class ProtenixV2(Protenix):

@@ -21,8 +21,11 @@ class _HostEvent:
 
 
 @contextlib.contextmanager
-def timed(model: Model) -> Iterator[dict[str, float]]:
-    """Seconds by stage, filled in on exit. The device must be idle by then."""
+def timed(model: Model, inside: bool = False) -> Iterator[dict[str, float]]:
+    """Seconds by stage, filled in on exit. The device must be idle by then.
+
+    `inside` adds those of a patched model's denoiser, which are a part of diffusion's.
+    """
     spans = []
 
     def now() -> Any:
@@ -48,6 +51,12 @@ def timed(model: Model) -> Iterator[dict[str, float]]:
             if owner in modules:  # Boltz-1 has no templates
                 method = with_span(stage, getattr(modules[owner], name))
                 stack.enter_context(mock.patch.object(modules[owner], name, method))
+        if inside:
+            from attnjit.torch._patching.rollout import Rollout
+
+            for stage, name in ("set-up and first step", "_first"), ("later steps", "_next"):
+                method = with_span(f"denoiser's {stage}", getattr(Rollout, name))
+                stack.enter_context(mock.patch.object(Rollout, name, method))
         yield seconds
     for stage, start, end in spans:
         seconds[stage] += start.elapsed_time(end) / 1e3

@@ -80,7 +80,7 @@ def keep(part: str, reason: str, calls: int = 1) -> None:
     """Counts calls that the model's own code serves. Under --strict, the first ends the job."""
     reasons = entries.kept.setdefault(part, {})
     reasons[reason] = reasons.get(reason, 0) + calls
-    if reason != ASKED and part != "graphs" and is_set("ATTNJIT_STRICT"):
+    if reason != ASKED and is_set("ATTNJIT_STRICT"):
         entries.strict_failure = f"--strict: attnjit has to keep the model's own {part}: {reason}"
         _announce()
         raise StrictFailure(1 if on_news else entries.strict_failure)

@@ -13,8 +13,7 @@ PARTS = (
     "transition",
     "pair block",
     "diffusion",
-    "diffusion conditioning",
-    "graphs",
+    "graphs",  # attnjit uses none, so keeping them changes nothing
     "start-up",
 )
 

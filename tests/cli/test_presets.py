@@ -17,6 +17,16 @@ def call(heads, dim, dtype, queries=76, keys=76, bias=None, more=""):
     return f"{sizes} dtype={dtype} bias={bias or dtype} {more}"
 
 
+def single(dtype, precision="full"):
+    return call(16, 24, dtype, more=f"shared_bias=0 precision={precision}")
+
+
+TOKEN_BLOCKS = (
+    "operation=diffusion_transformer channels=768 conditioning_channels=384 hidden=1536"
+    " precision=tf32 second_up=0 heads=16 tokens=76"
+)
+
+
 def recorded(cli, *calls):
     (cli.folder / "job.record").write_text("# attnjit record 1\n" + "\n".join(calls))
     return kernels(cli, "job.record")
@@ -51,7 +61,7 @@ def layer(operation, channels, hidden, dtype):
 
 LONG_PROTENIX = [
     layer("transition", 128, 256, "bf16"),
-    call(16, 48, "bf16", 3841, 3841),
+    call(16, 48, "bf16", 0, 0),
     call(4, 32, "bf16", 32, 128),
 ]
 MANY_SAMPLES = [
@@ -84,8 +94,17 @@ def test_a_preset_covers_what_its_model_derives_from_sizes_and_flags(cli, option
 
 
 def test_a_call_above_a_length_has_no_exact_kernel_up_to_that(cli):
-    exact = for_one_length(recorded(cli, call(16, 48, "bf16", 3840, 3840)))
-    assert exact and not exact & kernels(cli, "--preset=protenix", "--lengths=3840,3841")
+    (cli.folder / "mine.yaml").write_text("calls: [{heads: 16, head_dim: 48, above: 3840}]")
+    exact = for_one_length(kernels(cli, "--preset=mine.yaml", "--lengths=3840,3841"))
+    assert exact and exact <= recorded(cli, call(16, 48, "bf16", 3841, 3841))
+
+
+def test_a_call_that_is_only_in_fp32_ignores_a_named_dtype_and_has_switches(cli):
+    (cli.folder / "mine.yaml").write_text("""
+precisions: [tf32]
+calls: [{operation: gemm, k: 64, n: 32, relu: true, residual_dtype: fp32, only_fp32: true}]""")
+    line = "operation=gemm k=64 n=32 precision=tf32 dtype=fp32 residual=fp32 relu=1"
+    assert kernels(cli, "--preset=mine.yaml", "--dtype=bf16") == recorded(cli, line)
 
 
 def for_one_length(names):
@@ -101,7 +120,10 @@ def for_one_length(names):
     ],
 )
 def test_a_preset_has_the_exact_kernels_of_a_real_prediction_and_no_others(cli, preset, options):
-    """The records are those of bench/whole_model.py's predictions of 384 tokens, on an H200."""
+    """The records are those of bench/whole_model.py's predictions of 384 tokens, on an H200.
+
+    The denoiser's lines are from its calls on the mock driver.
+    """
     used = kernels(cli, Path(__file__).parent / "records" / f"{preset}.record")
     listed = kernels(cli, "--preset", preset, "--lengths", 384, *options.split())
     assert used <= listed
@@ -138,15 +160,13 @@ def test_generic_kernels_are_always_included(cli):
 
 def test_a_named_dtype_reaches_every_call_and_keeps_the_models_own(cli):
     found = kernels(cli, "--lengths", 76, "--dtype", "fp16")
-    assert (
-        recorded(cli, call(4, 16, "fp16", 0, 0), call(16, 48, "fp16"), call(16, 48, "fp32")) < found
-    )
+    assert recorded(cli, call(4, 16, "fp16", 0, 0), single("fp16"), single("fp32")) < found
     assert not recorded(cli, call(4, 16, "fp32")) < found
 
 
 def test_calls_that_the_model_keeps_in_fp32_keep_full_precision_too(cli):
     found = kernels(cli, "--lengths", 76, "--precision", "bf16")
-    assert recorded(cli, call(16, 48, "fp32", more="precision=bf16"), call(16, 48, "fp32")) < found
+    assert recorded(cli, single("fp32", "bf16"), single("fp32")) < found
 
 
 @pytest.mark.parametrize("preset", ["openfold3", "protenix"])
@@ -155,7 +175,7 @@ def test_models_that_infer_with_tf32_have_both_precisions_unless_one_is_named(cl
     both = kernels(cli, *args)
     tf32, full = (kernels(cli, *args, "--precision", name) for name in ("tf32", "full"))
     assert both == tf32 | full and tf32 < both and full < both
-    calls = [call(16, 48, "fp32", more="precision=tf32")]
+    calls = [single("fp32", "tf32"), TOKEN_BLOCKS]
     assert recorded(cli, *calls) < tf32
     assert recorded(cli, *calls) < kernels(cli, *args, "--precision", "bf16")
 

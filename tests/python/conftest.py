@@ -42,10 +42,10 @@ def no_history(request, monkeypatch):
     if "torch" not in sys.modules:
         return
     from attnjit.torch import _measure, _rescue
-    from attnjit.torch._patching import diffusion, race, trials
+    from attnjit.torch._patching import race, rollout, trials
 
     trials.forget()
-    diffusion._distrusted.clear()
+    rollout.forget()
     monkeypatch.setattr(_rescue, "_reason", None)
     if "races" not in request.fixturenames:
         monkeypatch.setattr(race, "can_run", lambda _: False)
@@ -55,6 +55,18 @@ def no_history(request, monkeypatch):
 @pytest.fixture
 def races():
     """Lets replacements race the model's own code."""
+
+
+@pytest.fixture
+def cpu_autocast(monkeypatch):
+    """The models name "cuda" where they turn autocast on or off."""
+    torch = pytest.importorskip("torch")
+    original = torch.autocast.__init__
+
+    def on_cpu(self, device_type, *positional, **named):
+        original(self, "cpu", *positional, **named)
+
+    monkeypatch.setattr(torch.autocast, "__init__", on_cpu)
 
 
 @pytest.fixture

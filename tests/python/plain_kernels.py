@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 from torch import Tensor
 
+import plain_diffusion
 from attnjit.torch import _attention, _kernels, _operators, _ops, _pair_plain, _plain
 
 
@@ -15,7 +16,6 @@ def stand_in(monkeypatch, also_launch=False):
     """Returns a count of the calls of each operation. `also_launch` is for a mock driver."""
     calls = collections.Counter()
     launch_attention, launch = _kernels.forward, _operators.run
-    output_shape = _operators.output_shape
 
     def plain_attention(q, k, v, bias, mask, gate, scale=0.0):
         return _plain.attention(q, k, v, bias, mask, gate, scale, False)
@@ -26,30 +26,15 @@ def stand_in(monkeypatch, also_launch=False):
             launch_attention(*arguments)
         return *plain_attention(*arguments[:7]), None
 
-    def packed_shape(operation, name, arguments, precision):
-        """Here a packed bias is the dense one, padded to the library's size if that is launched."""
-        if also_launch:
-            return output_shape(operation, name, arguments, precision)
-        bias = arguments["bias"]
-        return (*bias.shape[:-2], bias.shape[-2:].numel()), bias.dtype
-
-    def pack_bias(bias):
-        packed = bias.new_zeros(packed_shape("pack_bias", "packed_bias", {"bias": bias}, "full")[0])
-        packed[..., : bias.shape[-2:].numel()] = bias.flatten(-2)
-        return packed
-
-    def attend_packed(q, k, v, packed_bias, mask, gate, scale):
-        pairs = q.shape[-2], k.shape[-2]
-        bias = packed_bias[..., : pairs[0] * pairs[1]].unflatten(-1, pairs)
-        return plain_attention(q, k, v, bias, mask, gate, scale)[0]
-
     def operator(*arguments):
         """For training, autograd differentiates the stand-in in place of the operator."""
         return attention(*arguments[:-1]) if arguments[-2] else _ops.attention(*arguments)
 
     def run(operation, arguments, precision):
-        calls["pack" if operation == "pack_bias" else operation] += 1
-        plain = {"pack_bias": pack_bias, "attention": attend_packed, **_operators.PLAIN}[operation]
+        calls[operation] += 1
+        if also_launch and operation not in _operators.PLAIN:
+            return launch(operation, arguments, precision)
+        plain = _operators.PLAIN[operation]
         result = plain(**{name: value for name, value in arguments.items() if name != "out"})
         if also_launch:
             launch(operation, arguments, precision)
@@ -60,7 +45,8 @@ def stand_in(monkeypatch, also_launch=False):
     monkeypatch.setattr(_attention, "try_eager", lambda *_: None)
     monkeypatch.setattr(_attention, "_ops", SimpleNamespace(attention=operator))
     monkeypatch.setattr(_kernels, "forward", attention)
-    monkeypatch.setattr(_operators, "output_shape", packed_shape)
     monkeypatch.setattr(_operators, "run", run)
     monkeypatch.setattr(_pair_plain, "_attention", SimpleNamespace(dispatch=plain_attention))
+    if not also_launch:
+        plain_diffusion.stand_in(monkeypatch)
     return calls

@@ -12,8 +12,7 @@ torch = pytest.importorskip("torch")
 import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
-from attnjit.torch._replay.program import Program
-from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, reasons
+from real_models import pair_block, pair_inputs
 
 nn = torch.nn
 
@@ -166,63 +165,3 @@ def test_a_change_to_a_pair_layer_counts(monkeypatch, package, change, patched_f
     found = result(patch, change) if patched_first else result(change, patch)
     assert relative_error(found, expected) < 1e-5
     assert not _ledger.entries.warned_of - {f"{package} trimul"}
-
-
-@pytest.fixture(params=["boltz2", "openfold3", "protenix"])
-def job(request, monkeypatch):
-    """Gives a model's denoiser, and a function that gives the coordinates of a short rollout."""
-    plain_kernels.stand_in(monkeypatch)
-    model = load(request.param, "cpu")
-    features = hard_job(model, 9)
-    (denoiser,) = (m for m in model.network.modules() if type(m).__name__ == "DiffusionModule")
-
-    def predict(patched, change=contextlib.nullcontext):
-        patch = _patch.patch_model(PACKAGES[request.param], "tf32")
-        if not patched:
-            patch.undo()
-        with patch, change():
-            return model.predict(features, recycles=0, steps=5, samples=1).coordinates
-
-    return denoiser, predict
-
-
-def test_a_change_to_the_denoiser_counts(job):
-    denoiser, predict = job
-    norm = [m for m in denoiser.modules() if "LayerNorm" in type(m).__name__][-1]
-
-    def annealed_conditioning():
-        def anneal(module, arguments, named):
-            named.get("s_trunk", named.get("si_trunk")).mul_(0.9)
-
-        return denoiser.register_forward_pre_hook(anneal, with_kwargs=True)
-
-    def step_counter():
-        own, steps = norm.forward, []
-
-        def forward(x):
-            steps.append(None)
-            return own(x) * (0.5 if len(steps) == 4 else 1)
-
-        return mock.patch.object(norm, "forward", forward)
-
-    for change, reason in (
-        (annealed_conditioning, "has a hook"),
-        (step_counter, "replaced forward"),
-    ):
-        assert relative_error(predict(True, change), predict(False, change)) < 1e-4
-        assert reason in reasons("diffusion") and "diffusion" not in _ledger.entries.replaced
-
-
-def test_a_replay_that_goes_wrong_late_reaches_no_output(job, monkeypatch, capsys):
-    _, predict = job
-    expected, own, calls = predict(False), Program.__call__, []
-
-    def wrong_after_its_check(self):
-        calls.append(None)
-        return own(self) * (1 if len(calls) == 1 else 1.1)
-
-    monkeypatch.setattr(Program, "__call__", wrong_after_its_check)
-    for _ in range(2):
-        assert relative_error(predict(True), expected) < 1e-4
-    assert len(calls) == 4  # the second job does not try again
-    assert capsys.readouterr().err.count("falls back to the model's own diffusion") == 1

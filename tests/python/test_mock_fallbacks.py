@@ -94,7 +94,7 @@ def test_a_job_ends_with_the_models_own_result_and_one_line(node, capfd, fault):
     assert (
         line.startswith("warning: attnjit falls back to the model's own") and FAULTS[fault] in line
     )
-    assert set(_ledger.entries.replaced) == {"diffusion"}
+    assert not _ledger.entries.replaced and "diffusion" in _ledger.entries.kept
     assert {"attention", "trimul", "transition"} <= set(_ledger.entries.kept)
 
 

@@ -12,6 +12,8 @@ import attnjit
 import mock_gpu
 import plain_kernels
 from attnjit import _ledger, _patch
+from attnjit.torch._diffusion.denoiser import FusedDenoiser
+from attnjit.torch._patching.step_check import StepCheck
 from real_models import load
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -21,17 +23,6 @@ pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_M
 def mocks(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mocks") / "lib"
     return folder, mock_gpu.install(folder)
-
-
-@pytest.fixture
-def cpu_autocast(monkeypatch):
-    """The models name "cuda" where they turn autocast on or off."""
-    original = torch.autocast.__init__
-
-    def on_cpu(self, device_type, *positional, **named):
-        original(self, "cpu", *positional, **named)
-
-    monkeypatch.setattr(torch.autocast, "__init__", on_cpu)
 
 
 @pytest.mark.filterwarnings("ignore:(?s).*autocast")
@@ -61,10 +52,13 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     gpu = mock_gpu.MockGpu(drivers)
     gpu.stand_in(monkeypatch, "hip", "all")
     calls = plain_kernels.stand_in(monkeypatch, also_launch=True)
+    # Diffusion's launches compute nothing here, so its buffers must be finite and its checks off.
+    monkeypatch.setattr(FusedDenoiser, "_empty", lambda _, *shape: torch.zeros(shape))
+    monkeypatch.setattr(StepCheck, "_mismatch", lambda *_: None)
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=model.bfloat16 or "bf16" in preset)
     with _patch.patch_model(package, "tf32" if model.tf32 else None), mixed:
         model.predict(model.features(19), recycles=0, steps=3)
     counters = attnjit.counters()
     assert counters.calls >= calls.total() > 30
     assert (counters.compiles, counters.generic_launches) == (0, 0)
-    assert not _ledger.entries.warned_of
+    assert _ledger.entries.replaced["diffusion"] and not _ledger.entries.warned_of

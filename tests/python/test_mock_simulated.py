@@ -10,8 +10,10 @@ torch = pytest.importorskip("torch")
 import attnjit
 import mock_gpu
 from attnjit import _ledger, _patch
+from attnjit.torch._diffusion import token_transformer
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import pair
+from denoisers import first_step
 from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -128,13 +130,33 @@ def test_autocast_to_float32_is_no_leave_to_round(setting, precision):
     assert relative_error(found - z, expected - z) < 1e-5
 
 
+@pytest.mark.parametrize(
+    ("name", "precision", "level", "budget"),
+    [
+        ("openfold3", "tf32", 4608.0, 0),
+        ("boltz2", "full", 0.0064, 0),
+        ("boltz1", "full", 4608.0, None),
+    ],
+)
+def test_a_fused_step_has_the_precision_that_is_asked_for(
+    monkeypatch, name, precision, level, budget
+):
+    """With no budget, the biases are made in the step, for one block at a time."""
+    if budget is not None:
+        monkeypatch.setattr(token_transformer, "_budget", lambda _: budget)
+    step = first_step(name, 8).at(level, samples=2)
+    error = relative_error(step.fused(precision), step.own()[0])
+    assert error < (TF32_BOUND if precision == "tf32" else 5e-6)
+
+
 @pytest.mark.parametrize("name", ["openfold3", "boltz2", "protenix"])
 def test_a_whole_prediction_with_a_ligand_and_padding(name):
     model = load(name, "cpu")
-    features, effort = hard_job(model, 7), dict(recycles=0, steps=3, samples=1)
-    expected = model.predict(features, **effort).tensors()
-    with _patch.patch_model(PACKAGES[name], "tf32"):
-        found = model.predict(features, **effort).tensors()
+    features, effort = hard_job(model, 7), dict(recycles=0, steps=2, samples=1)
+    with model.unit_steps():
+        expected = model.predict(features, **effort).tensors()
+        with _patch.patch_model(PACKAGES[name], "tf32"):
+            found = model.predict(features, **effort).tensors()
     assert relative_error(found, expected) < 5e-3
-    assert {"pair block", "attention", "diffusion"} <= set(_ledger.entries.replaced)
+    assert {"pair block", "diffusion"} <= set(_ledger.entries.replaced)
     assert not _ledger.entries.kept

@@ -9,9 +9,9 @@ torch = pytest.importorskip("torch")
 
 import plain_kernels
 from attnjit import _ledger, _patch
+from attnjit.torch._diffusion.denoiser import FusedDenoiser
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import pair
-from attnjit.torch._replay import pack, program
 from real_models import PACKAGES, hard_job, load
 
 
@@ -44,39 +44,6 @@ def test_a_patched_prediction_is_the_stock_one_with_no_cuequivariance(model):
     assert not _ledger.entries.kept
 
 
-def test_a_replayed_rollout_is_the_one_that_computes_everything_in_each_step(model, monkeypatch):
-    features = model.features(21)
-    with model.patch():
-        found = model.predict(features, recycles=0, steps=6)
-        assert "diffusion" in _ledger.entries.replaced and not _ledger.entries.kept
-        monkeypatch.setattr("attnjit.torch._replay.rollout._MAX_TAPES", 0)
-        expected = model.predict(features, recycles=0, steps=6)
-    assert "diffusion" in _ledger.entries.kept
-    assert relative_error(found.coordinates, expected.coordinates) < model.tolerance / 100
-
-
-def test_a_step_leaves_out_the_work_on_pairs_and_could_be_captured(model, monkeypatch):
-    splits, build = [], program.Program.__init__
-    monkeypatch.setattr(
-        program.Program, "__init__", lambda self, *a: splits.append(a[1]) or build(self, *a)
-    )
-    with model.patch():
-        model.predict(model.features(21), recycles=0)
-    (split,) = splits
-
-    def makes_pairs(step):
-        shapes = (view.geometry[0] for view in step.results)
-        return any(shape.count(21) == 2 or tuple(shape[-3:-1]) == (32, 128) for shape in shapes)
-
-    assert not [step.operator for step in split.each if makes_pairs(step)]
-    assert sum(step.operator is pack.attend_packed for step in split.each) >= 6
-    waits = {torch.Tag.dynamic_output_shape, torch.Tag.data_dependent_output}
-    for step in split.each:
-        by_mask = any(buffer.dtype == torch.bool for buffer in step.reads)
-        indexes, tags = "index" in str(step.operator), getattr(step.operator, "tags", ())
-        assert not (by_mask if indexes else waits.intersection(tags)), step.operator
-
-
 def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
     jobs = [model.features(21, seed=1), model.features(17, seed=2), model.features(21, seed=3)]
     expected = [model.predict(job, recycles=0) for job in jobs]
@@ -86,7 +53,7 @@ def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
         with model.patch():
             for job, alone in zip(jobs, expected, strict=True):
                 assert max(errors(model.predict(job, recycles=0), alone).values()) < model.tolerance
-        assert not [thing for thing in gc.get_objects() if type(thing) is program.Program]
+        assert not [thing for thing in gc.get_objects() if type(thing) is FusedDenoiser]
     finally:
         gc.enable()
 

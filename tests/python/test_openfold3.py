@@ -108,7 +108,7 @@ def test_patch_says_what_it_replaced_and_can_be_undone(capsys):
     name = "openfold3.core.model.primitives.attention.Attention.forward"
     stock = Attention.forward
     with attnjit.patch() as patch, attnjit.patch(quiet=True):
-        assert patch.replaced[0] == name
+        assert name in patch.replaced
         assert Attention.forward is not stock
     assert capsys.readouterr().err.count("Attention, TriangleAttention,") == 1
     assert Attention.forward is stock and "forward" not in vars(transition.SwiGLUTransition)

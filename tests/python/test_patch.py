@@ -46,8 +46,8 @@ def test_other_source_keeps_its_layers_and_a_broken_model_spares_the_others(tmp_
     (tmp_path / "protenix.py").write_text("raise ImportError('no libfoo')")
     result = in_own_process("print(*attnjit.patch().replaced)", tmp_path)
     replaced = {name.split(".")[-2] for name in result.stdout.split()}
-    assert {"TriangleAttention", "DiffusionModule"} <= replaced
-    assert not {"Transition", "PairformerLayer", "PairformerNoSeqLayer"} & replaced
+    assert {"TriangleAttention", "AttentionPairBias"} <= replaced
+    assert not {"Transition", "PairformerLayer", "DiffusionModule"} & replaced
     reason = "its model/layers/transition.py is not that of boltz 2.2.1"
     assert f"attnjit: kept Boltz's own transition: {reason}\n" in result.stderr
     assert "attnjit: Protenix cannot be imported: no libfoo\n" in result.stderr

@@ -126,7 +126,7 @@ void define(CLI::App& command) {
                     {
                         "attnjit run -- boltz predict jobs/",
                         "attnjit run --verify -- run_openfold predict --query-json query.json",
-                        "attnjit run --keep graphs --report run.json -- boltz predict jobs/",
+                        "attnjit run --keep diffusion --report run.json -- boltz predict jobs/",
                         "attnjit run --remote s3://my-bucket/kernels -- protenix pred -i job.json",
                     });
   command.add_option("COMMAND", options.misplaced, "After --: the command and its arguments");

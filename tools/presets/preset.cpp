@@ -57,6 +57,10 @@ std::vector<T> read_each(const Node& node, std::string_view what, T (*read)(cons
   return values;
 }
 
+bool is_true(const Node& node, std::string_view what) {
+  return one_of(node, what, {"true", "false"}) == "true";
+}
+
 DType read_dtype(const Node& node) { return parse_float_dtype(node.text("a dtype"), node.where); }
 
 templates::Precision read_precision(const Node& node) {
@@ -93,7 +97,7 @@ Call usual_call(const templates::Operation& operation) {
   Call call{usual_signature(operation)};
   for (const Field& field : operation.fields) {
     if (field.kind == Field::kLength) call.signature[field] = kTokens;
-    if (field.kind == Field::kDType || field.kind == Field::kOtherType)
+    if (field.kind == Field::kDType || (field.kind == Field::kOtherType && !field.optional))
       call.signature[field] = kRunType;
   }
   return call;
@@ -115,9 +119,9 @@ Call read_call(const Node& fields) {
       templates::find_operation(name ? one_of(*name, "'operation'", known) : known.front());
   Call call = usual_call(operation);
 
-  known = {"name", "operation", "bench", "precision", "unfused", "above"};
+  known = {"name", "operation", "bench", "precision", "unfused", "above", "only_fp32"};
   for (const Field& field : operation.fields) {
-    if (field.kind == Field::kPrecision || field.kind == Field::kSwitch) continue;
+    if (field.kind == Field::kPrecision) continue;
     const std::string key =
         fmt::format("{}{}", field.name, field.kind == Field::kOtherType ? "_dtype" : "");
     const std::string what = fmt::format("'{}'", key);
@@ -128,6 +132,8 @@ Call read_call(const Node& fields) {
       value = static_cast<int>(fields.at(key).number(what, 1, field.limit));
     } else if (field.kind == Field::kChoice) {
       if (node != nullptr) value = static_cast<int>(node->number(what, 0, field.limit));
+    } else if (field.kind == Field::kSwitch) {
+      if (node != nullptr) value = is_true(*node, what) ? 1 : 0;
     } else if (field.kind == Field::kLength) {
       value = read_length(node, what);
     } else if (node != nullptr && field.kind == Field::kDType) {
@@ -146,8 +152,8 @@ Call read_call(const Node& fields) {
   }
   allow_fields(fields, "a call", known);
   if (const Node* precision = fields.find("precision")) call.precision = read_precision(*precision);
-  if (const Node* unfused = fields.find("unfused"))
-    call.unfused = one_of(*unfused, "'unfused'", {"true", "false"}) == "true";
+  if (const Node* unfused = fields.find("unfused")) call.unfused = is_true(*unfused, "'unfused'");
+  if (const Node* only = fields.find("only_fp32")) call.only_fp32 = is_true(*only, "'only_fp32'");
   if (const Node* above = fields.find("above"))
     call.above = static_cast<int>(above->number("'above'", 1, jobs::kMaxTokens));
   if (const Node* timed = fields.find("bench")) call.timed = read_timed(*timed);
@@ -252,6 +258,10 @@ std::vector<Signature> signatures(const Preset& preset, const Run& run, int toke
                           std::back_inserter(result));
       }
     };
+    if (call.only_fp32) {
+      add(DType::kF32, precisions);
+      continue;
+    }
     // What the user names applies to every call, and what the model insists on stays as well.
     const std::vector<DType> usual = call.dtype ? std::vector{*call.dtype} : preset.dtypes;
     for (const DType dtype : run.dtypes.empty() ? usual : run.dtypes) add(dtype, precisions);

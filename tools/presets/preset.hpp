@@ -36,8 +36,9 @@ struct Call {
   std::optional<templates::DType> dtype;          // if the model keeps it, whatever the run's dtype
   std::optional<templates::Precision> precision;  // likewise
   Timed timed;
-  bool unfused = false;  // made only where no fused layer serves: in training, and in full fp32
-  int above = 0;         // made only by jobs of more tokens than this
+  bool unfused = false;    // made only where no fused layer serves: in training, and in full fp32
+  bool only_fp32 = false;  // never made in another dtype
+  int above = 0;           // made only by jobs of more tokens than this
 };
 
 // The call of a preset that gives only these fields of attention.

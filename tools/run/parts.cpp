@@ -13,8 +13,8 @@ namespace attnjit::run {
 namespace {
 
 constexpr std::string_view kParts[] = {
-    "attention",  "atom attention", "triangle attention",     "trimul", "transition",
-    "pair block", "diffusion",      "diffusion conditioning", "graphs", "start-up",
+    "attention", "atom attention", "triangle attention", "trimul", "transition", "pair block",
+    "diffusion", "graphs",         "start-up",
 };
 
 std::string plain(std::string_view name) {

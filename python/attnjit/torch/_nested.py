@@ -1,6 +1,6 @@
 """Arguments and results that nest lists, tuples and dicts.
 
-Recording a denoiser walks tens of thousands of these, so a leaf costs no call of its own.
+Each step of diffusion walks its features, so a leaf costs no call of its own.
 """
 
 from collections.abc import Callable

@@ -72,6 +72,8 @@ class Reach:
         self._entry = entry
         self._seen: set[FunctionType] = set()
         self.methods: dict[str, Any] = {}
+        self.names: set[str] = set()
+        """The attributes and globals that those methods mention."""
         self._functions: list[tuple[dict[str, Any], str, Any]] = []
         self.replaced: str | None = None
         """The first of them that something else has replaced."""
@@ -100,6 +102,7 @@ class Reach:
         self.methods[name] = getattr(self._cls, name)
         function = unwrapped(held)
         if _origin(function) == package_of(owner.__module__) and is_method_of(function, self._cls):
+            self.names.update(_names(function.__code__))
             self._follow(function)
         else:
             self.replaced = self.replaced or f"{self._cls.__name__}.{name}"

@@ -99,7 +99,7 @@ class Role(enum.Enum):
     BLOCK = enum.auto()
     """Five of those in a row."""
     SAMPLING = enum.auto()
-    """A step of diffusion or what is around it. The rollout checks and counts its own calls."""
+    """A sampler, or a step of its denoiser. The rollout checks and counts its own calls."""
     NETWORK = enum.auto()
     """The whole model, which is only timed."""
 

@@ -58,7 +58,7 @@ def _has_global_hook() -> bool:
 
 @functools.cache
 def _is_known(cls: type) -> bool:
-    """Whether it is PyTorch's or einops', or its source is what the replacements were written against."""
+    """Whether it is PyTorch's or einops', or has the source that its model's folder knows."""
     home = cls.__module__
     if not origins.is_library_class(cls, origins.package_of(home)):
         return False
@@ -163,7 +163,7 @@ class Snapshot:
         reaches = {cls: origins.reach(cls) for cls in dict.fromkeys(self._classes)}
         self._reaches = list(reaches.values())
         self._attributes = list(map(vars, self.modules))
-        self._facts = [({}, {}, dict(m._modules), m.training) for m in self.modules]
+        self._facts: list[Any] = [({}, {}, dict(m._modules), m.training) for m in self.modules]
         places = [(vars(m), name) for m in self.modules for name in reaches[type(m)].methods]
         self._places = [place[0] for place in places], [place[1] for place in places]
         self._overrides = list(map(dict.get, *self._places))
@@ -213,9 +213,10 @@ def _foreign_code(module: nn.Module) -> str | None:
     cls: Any = type(module)
     if not _is_known(cls):
         return f"it has a {cls.__module__}.{cls.__name__}, which attnjit does not know"
-    if module.training:
+    reach = origins.reach(cls)
+    if module.training and "training" in reach.names:
         return f"a {cls.__name__} in it is in training mode, which may switch dropout on"
-    reason, methods = _facts_of(origins.reach(cls))
+    reason, methods = _facts_of(reach)
     return reason or _hooked(module) or _overridden(module, methods)
 
 

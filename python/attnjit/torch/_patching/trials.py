@@ -47,7 +47,7 @@ def _case(call: Call) -> tuple[Hashable, Hashable]:
 
 @contextlib.contextmanager
 def _unnoticed(device: torch.device) -> Iterator[None]:
-    """Spares the job's random numbers, a rollout's tape, and a checkpoint's saved tensors."""
+    """Spares the job's random numbers, its dispatch modes, and a checkpoint's saved tensors."""
     with (
         context.changed(in_trial=True),
         _disable_current_modes(),

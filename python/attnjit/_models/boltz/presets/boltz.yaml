@@ -24,3 +24,23 @@ calls:
   # The affinity heads run with autocast off, on a crop whose length follows from the structure.
   - {name: affinity triangle, heads: 4, head_dim: 32, queries: any, dtype: fp32}
   - {name: affinity conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
+  # The fused denoiser.
+  - {operation: diffusion_transformer, channels: 768, conditioning_channels: 768, hidden: 1536,
+     heads: 16, second_up: true, only_fp32: true}
+  - {operation: atom_transformer, channels: 128, conditioning_channels: 128, hidden: 256, heads: 4,
+     second_up: true, only_fp32: true}
+  - {operation: token_mean, channels: 768, only_fp32: true}
+  - {operation: token_spread, channels: 128, only_fp32: true}
+  - {operation: gemm, k: 256, n: 768, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     residual_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 768, n: 1536, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     b_gate_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 1536, n: 768, residual_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 768, n: 768, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     only_fp32: true}
+  - {operation: gemm, k: 3, n: 128, residual_dtype: fp32, a_layout: 2, b_layout: 2, only_fp32: true}
+  - {operation: gemm, k: 128, n: 768, relu: true, only_fp32: true}
+  - {operation: gemm, k: 768, n: 128, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     only_fp32: true}
+  - {operation: gemm, k: 128, n: 3, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     strided_out: true, only_fp32: true}

@@ -26,7 +26,26 @@ calls:
      bench: {name: confidence, samples: 5, rows: tokens}}
   - {name: single, heads: 16, head_dim: 24, dtype: fp32, bias: per-row,
      bench: {name: single}}
-  - {name: diffusion, heads: 16, head_dim: 48, dtype: fp32,
+  - {name: diffusion, heads: 16, head_dim: 48, dtype: fp32, unfused: true,
      bench: {name: diffusion, rows: 5, mask: shared}}
   - {name: atom-local, heads: 4, head_dim: 32, queries: 32, keys: 128, dtype: fp32, mask: pair,
      bench: {name: atom-local, samples: 5, rows: tokens/4}}
+  # The fused denoiser.
+  - {operation: diffusion_transformer, channels: 768, conditioning_channels: 384, hidden: 1536,
+     heads: 16, only_fp32: true}
+  - {operation: atom_transformer, channels: 128, conditioning_channels: 128, hidden: 256, heads: 4,
+     key_norm: 1, only_fp32: true}
+  - {operation: token_mean, channels: 768, only_fp32: true}
+  - {operation: token_spread, channels: 128, only_fp32: true}
+  - {operation: pair_bias, channels: 128, only_fp32: true}
+  - {operation: gemm, k: 256, n: 384, norm: true, norm_weight_dtype: fp32, residual_dtype: fp32,
+     only_fp32: true}
+  - {operation: gemm, k: 384, n: 768, norm: true, norm_weight_dtype: fp32, norm_bias_dtype: fp32,
+     b_gate_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 768, n: 384, residual_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 384, n: 768, norm: true, norm_weight_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 3, n: 128, residual_dtype: fp32, a_layout: 2, b_layout: 2, only_fp32: true}
+  - {operation: gemm, k: 128, n: 768, relu: true, only_fp32: true}
+  - {operation: gemm, k: 768, n: 128, norm: true, norm_weight_dtype: fp32, only_fp32: true}
+  - {operation: gemm, k: 128, n: 3, norm: true, norm_weight_dtype: fp32, strided_out: true,
+     only_fp32: true}
