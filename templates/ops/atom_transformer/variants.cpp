@@ -49,9 +49,12 @@ bool takes_row_tile(const Variant& variant) {
 constexpr TileParameter kRowParameters[] = {{'s', "strips", {1, 2, 3, 4}}, {'b', "blocks", {1, 2}}};
 constexpr TuningSpace kRowSpace = {kRowParameters, takes_row_tile};
 
-// A lane needs most of 256 registers. These fill a compute unit with such waves.
-Tile row_tile(const Target& target) {
-  const bool two_fit = target.vendor == Vendor::kAmd && target.family.arch.matrix_cores;
+// A lane needs most of 256 registers. These fill a compute unit with such waves. Two terms of
+// doubled operands take a larger block, in which a lane holds less of the next panel.
+Tile row_tile(const Target& target, int terms) {
+  const kernels::Arch& arch = target.family.arch;
+  const bool two_fit = target.vendor == Vendor::kAmd && arch.matrix_cores;
+  if (two_fit && arch.doubled_operands && terms == 2) return Tile::of(kRowSpace, RowTiling{4, 1});
   return Tile::of(kRowSpace, RowTiling{2, two_fit ? 2 : 1});
 }
 
@@ -81,7 +84,8 @@ double row_blocks(const Variant& variant, Parameter parameter) {
 // ---- attend ----
 
 struct WindowTiling {
-  int heads;  // in a block
+  int heads;   // in a block
+  int blocks;  // that must fit one compute unit; caps the registers
 };
 
 // A window has too few queries for a warpgroup.
@@ -97,10 +101,13 @@ WindowConfig window_config(const Variant& variant) {
 
 bool takes_window_tile(const Variant& variant) {
   const WindowConfig config = window_config(variant);
-  return config.heads % config.block_heads == 0;
+  const int shared_bytes =
+      variant.tile.as<WindowTiling>().blocks * config.block_heads * config.head_bytes();
+  return config.heads % config.block_heads == 0 && shared_bytes <= variant.target->max_shared_bytes;
 }
 
-constexpr TileParameter kWindowParameters[] = {{'h', "heads", {1, 2, 4}}};
+constexpr TileParameter kWindowParameters[] = {{'h', "heads", {1, 2, 4}},
+                                               {'b', "blocks", {1, 2, 3, 4, 6, 8}}};
 constexpr TuningSpace kWindowSpace = {kWindowParameters, takes_window_tile};
 
 Source window_source(const Variant& variant) {
@@ -116,7 +123,8 @@ Source window_source(const Variant& variant) {
 
 Resources window_resources(const Variant& variant) {
   const WindowConfig config = window_config(variant);
-  return {config.block_heads * config.head_threads(), config.block_heads * config.head_bytes()};
+  return {config.block_heads * config.head_threads(), config.block_heads * config.head_bytes(),
+          variant.tile.as<WindowTiling>().blocks};
 }
 
 double window_blocks(const Variant& variant, Parameter parameter) {
@@ -154,7 +162,7 @@ Variant make_variant(const Target& target, const Fields& s, Kernel kernel) {
                 .precision = s.terms() == 2 ? Precision::kFull : Precision::kTF32};
   if (kernel == kAttend) {
     own.heads = s.heads;
-    return {&target, Signature::of(kOperation, own), Tile::of(kWindowSpace, WindowTiling{1}),
+    return {&target, Signature::of(kOperation, own), Tile::of(kWindowSpace, WindowTiling{1, 3}),
             kernel};
   }
   own.key_norm = s.key_norm;
@@ -163,7 +171,7 @@ Variant make_variant(const Target& target, const Fields& s, Kernel kernel) {
     own.second_up = s.second_up;
     own.key_norm = s.key_norm != 0 ? 1 : 0;  // which moves the columns of the modulation
   }
-  return {&target, Signature::of(kOperation, own), row_tile(target), kernel};
+  return {&target, Signature::of(kOperation, own), row_tile(target, s.terms()), kernel};
 }
 
 }  // namespace attnjit::templates::atom_transformer

@@ -18,13 +18,8 @@ constexpr float kGateGain = 0x1p14f;
 // What k and v are projections of.
 enum KeyNorm { kQueriesInput, kNormOfX, kNormOfQueriesInput };
 
-// A *slice* of a matrix is kPanel rows by kPanel columns. It takes a panel for each term: with two,
-// a panel holds both terms of half of the rows.
-constexpr TileShape weights_shape(const Arch& arch, int terms) {
-  return {arch, kPanel / terms, kPanel, terms, kOverDim};
-}
-
-// A block's panels, in the order of their use: those of `project`, and then those of `finish`.
+// A block's panels, in the order of their use: those of `project`, and then those of `finish`. With
+// two terms a panel has half as many rows: their larger terms, and then their smaller ones.
 struct PanelCounts {
   int channels, hidden, terms, factors;
 

@@ -40,20 +40,18 @@ DEVICE Origin origin_of(const Args& args, int panel) {
   return {args.up, n.channels, first_hidden + part.row, part.column, n.factors, matrix};
 }
 
-template <int kTerms>
-DEVICE void write_panel(const Origin& from, char* panel) {
-  constexpr TileShape kShape = weights_shape(kArch, kTerms);
-  constexpr int kTermBytes = kShape.term_bytes(), kTermItems = kPanel / kTerms / kCopyGroup * 8;
-  for_each_item<kTerms * kTermItems, kHelperThreads>([&](int /*round*/, int item) LAMBDA {
-    const int term = item / kTermItems, line = item % kTermItems / 8 * kCopyGroup;
-    const int dim = item % 8 * 8;
+DEVICE void write_panel(const Origin& from, int terms, char* panel) {
+  const int rows = kPanel / terms;
+  for_each_item<kPanel / kCopyGroup * 8, kHelperThreads>([&](int /*round*/, int item) LAMBDA {
+    const int line = item / 8 * kCopyGroup, dim = item % 8 * 8;
     u32 words[kCopyGroup][4] = {};
 #pragma unroll
     for (int i = 0; i < kCopyGroup * 8; ++i) {
-      const u32 bits = from.number(channel_of(line + i / 8), channel_of(dim + i % 8), term, kTerms);
+      const u32 bits =
+          from.number(channel_of(line % rows + i / 8), channel_of(dim + i % 8), line / rows, terms);
       words[i / 8][i % 8 / 2] |= bits << i % 2 * 16;
     }
-    SharedLayout<kShape>::store(panel + term * kTermBytes, line, dim, words);
+    SharedLayout<panel_shape(kArch)>::store(panel, line, dim, words);
   });
 }
 
@@ -64,7 +62,6 @@ DEVICE void run_kernel(const Args& args) {
   if (block >= static_cast<u32>(args.blocks)) return;
   Origin from = origin_of(args, panel);
   from.operand += block * args.block_bytes;
-  char* to = args.panels + block * args.block_bytes + panel * kPanelBytes;
-  if (args.counts.terms == 1) return write_panel<1>(from, to);
-  write_panel<2>(from, to);
+  write_panel(from, args.counts.terms,
+              args.panels + block * args.block_bytes + panel * kPanelBytes);
 }

@@ -81,10 +81,10 @@ DEVICE void add_products(Scores& scores, const OperandTile<Numbers, 1, kDim>& q,
 #pragma unroll
     for (int e = 0; e < kStepElements; ++e) {
       const float bias = scores.get(0, step * kStepElements + e);
-      float score = multiply_add(products.get(0, e), unit, bias < kLowestBias ? kLowestBias : bias);
-      complete(score);
-      scores.set(0, step * kStepElements + e, score);
+      scores.set(0, step * kStepElements + e,
+                 multiply_add(products.get(0, e), unit, bias < kLowestBias ? kLowestBias : bias));
     }
+    complete(scores.fragments[0][step * kStep / kMmaN]);
   }
 }
 

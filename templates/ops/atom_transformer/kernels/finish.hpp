@@ -29,9 +29,8 @@ DEVICE Rows<kAcross> add_attention(RowBlock& block, const Vectors& vectors, cons
 
 #pragma unroll
   for (int p = 0; p < kAcross; ++p) {
-    block.multiply(gated, [&](int e, float sum) LAMBDA {
-      x.values[p][e] = sum * gated.unit(e) * vectors.out_units[p * kPanel + channel_in_panel(e)];
-      complete(x.values[p][e]);
+    block.multiply(gated, x.values[p], [&](int e, float sum) LAMBDA {
+      return sum * gated.unit(e) * vectors.out_units[p * kPanel + channel_in_panel(e)];
     });
   }
 #pragma unroll
@@ -41,9 +40,7 @@ DEVICE Rows<kAcross> add_attention(RowBlock& block, const Vectors& vectors, cons
     x.set(p, [&](int e) LAMBDA { return multiply_add(x.values[p][e], gate[e], residual[e]); });
   }
 #pragma unroll
-  for (int p = 0; p < kAcross; ++p) {
-    strip.store<kF32>(args.out, p * kPanel, [&](int e) LAMBDA { return x.values[p][e]; });
-  }
+  for (int p = 0; p < kAcross; ++p) write(strip, args.out, p * kPanel, x.values[p]);
   return x;
 }
 
@@ -53,11 +50,10 @@ DEVICE Rows<1> swiglu(RowBlock& block, ScaledRows<kAcross>& y, const float* swis
   Rows<1> hidden;
 #pragma unroll
   for (int factor = 0; factor < kFactors; ++factor) {
-    block.multiply(y, [&](int e, float sum) LAMBDA {
-      float& h = hidden.values[0][e];
-      if (factor == 0) h = sigmoid(sum * y.unit(e) * swish_units[channel_in_panel(e)]);
-      h *= sum * (y.unit(e) * (1 / kRowLength));
-      complete(h);
+    block.multiply(y, hidden.values[0], [&](int e, float sum) LAMBDA {
+      const float so_far = factor == 0 ? sigmoid(sum * y.unit(e) * swish_units[channel_in_panel(e)])
+                                       : hidden.values[0][e];
+      return so_far * (sum * (y.unit(e) * (1 / kRowLength)));
     });
   }
   return hidden;
@@ -75,9 +71,8 @@ DEVICE void add_transition(RowBlock& block, const Vectors& vectors, const Strip&
     ScaledRows<1> hidden(values);
 #pragma unroll
     for (int p = 0; p < kAcross; ++p) {
-      block.multiply(hidden, [&](int e, float sum) LAMBDA {
-        update.values[p][e] = multiply_add(sum, hidden.unit(e), update.values[p][e]);
-        complete(update.values[p][e]);
+      block.multiply(hidden, update.values[p], [&](int e, float sum) LAMBDA {
+        return multiply_add(sum, hidden.unit(e), update.values[p][e]);
       });
     }
   }
@@ -92,9 +87,7 @@ DEVICE void add_transition(RowBlock& block, const Vectors& vectors, const Strip&
     });
   }
 #pragma unroll
-  for (int p = 0; p < kAcross; ++p) {
-    strip.store<kF32>(args.out, p * kPanel, [&](int e) LAMBDA { return update.values[p][e]; });
-  }
+  for (int p = 0; p < kAcross; ++p) write(strip, args.out, p * kPanel, update.values[p]);
 }
 
 DEVICE void run_kernel(const Args& args) {

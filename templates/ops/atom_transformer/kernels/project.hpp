@@ -13,16 +13,15 @@ DEVICE void write_projections(RowBlock& block, const Vectors& vectors, const Str
 #pragma unroll 1
   for (int column = first * kChannels; column < end * kChannels; column += kPanel) {
     float values[kPanelElements];
-    block.multiply(y, [&](int e, float sum) LAMBDA {
+    block.multiply(y, values, [&](int e, float sum) LAMBDA {
       const int c = column + channel_in_panel(e);
-      values[e] = multiply_add(sum * y.unit(e), vectors.units[c], vectors.bias[c]);
+      return multiply_add(sum * y.unit(e), vectors.units[c], vectors.bias[c]);
     });
     if (column / kChannels == kG) {
 #pragma unroll
       for (float& value : values) value = kGateGain * sigmoid(value);
     }
-    strip.store<kProjectionType>(block.args.projections, column,
-                                 [&](int e) LAMBDA { return values[e]; });
+    write<kProjectionType>(strip, block.args.projections, column, values);
   }
 }
 

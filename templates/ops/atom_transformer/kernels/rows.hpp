@@ -25,6 +25,20 @@ constexpr int kAttentionGate = 2 * kAdaLns * kChannels,
 // Which of kPanel channels a lane's element is.
 DEVICE int channel_in_panel(int e) { return first_channel(access_of(e)) + index_of(e); }
 
+// Sets kCount values from `first` on to value(their index). They are computed here and no later, a
+// few at a time, so that what they come from takes few registers.
+template <int kCount, typename Value>
+DEVICE void set_values(float (&values)[kPanelElements], int first, Value value) {
+  constexpr int kAtOnce = 8;
+#pragma unroll
+  for (int some = first; some < first + kCount; some += kAtOnce) {
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) values[some + i] = value(some + i);
+#pragma unroll
+    for (int i = 0; i < kAtOnce; ++i) complete(values[some + i]);
+  }
+}
+
 // A lane's part of rows that are kPanels times kPanel wide.
 template <int kPanels>
 struct Rows {
@@ -39,21 +53,26 @@ struct Rows {
     }
   }
 
-  // Sets a panel's elements to value(e), here and no later.
   template <typename Value>
   DEVICE void set(int panel, Value value) {
-#pragma unroll
-    for (int e = 0; e < kPanelElements; ++e) values[panel][e] = value(e);
-#pragma unroll
-    for (float& x : values[panel]) complete(x);
+    set_values<kPanelElements>(values[panel], 0, value);
   }
 };
 
+// Each call works its addresses out anew, which else would hold registers all through the kernel.
 template <int kType = kF32>
-DEVICE StoredFragment<kType> read(const Strip& strip, const View& view, int column) {
+DEVICE StoredFragment<kType> read(Strip strip, const View& view, int column) {
+  complete(strip.first);
   StoredFragment<kType> fragment;
   strip.load(fragment, view, column);
   return fragment;
+}
+
+template <int kType = kF32>
+DEVICE void write(Strip strip, const View& view, int column,
+                  const float (&values)[kPanelElements]) {
+  complete(strip.first);
+  strip.store<kType>(view, column, [&](int e) LAMBDA { return values[e]; });
 }
 
 DEVICE void prefetch_channels(const Strip& strip, View view, int column) {
@@ -95,10 +114,15 @@ DEVICE void modulate(Rows<kAcross>& x, const Args& args, const Strip& strip, Ada
   }
 }
 
+// AMD's compiler loads all of a product's weights before it multiplies, so there a panel's depth is
+// taken in pieces.
+constexpr int kPieceDepth = AMD ? kMmaN : kPanel, kPieces = kPanel / kPieceDepth;
+using Term = OperandTile<Format<kF16, 1>, 1, kPieceDepth>[kPieces];
+
 // Rows as an operand. Each has the unit that brings its largest number to between 2^14 and 2^15.
 template <int kPanels>
 struct ScaledRows {
-  OperandTile<Format<kF16, kTerms>, 1, kPanel> tiles[kPanels];
+  Term terms[kPanels][kTerms];
   float units[kRowsPerLane] = {};
 
   DEVICE explicit ScaledRows(Rows<kPanels>& x) {
@@ -112,8 +136,19 @@ struct ScaledRows {
     }
 #pragma unroll
     for (int p = 0; p < kPanels; ++p) {
-      tiles[p].set(0, [&](int e) LAMBDA { return x.values[p][e] * factors[lane_row_of(e)]; });
-      tiles[p].await();
+#pragma unroll
+      for (int e = 0; e < kPanelElements; e += 2) {
+        const float factor = factors[lane_row_of(e)];
+        u32 pairs[kTerms];
+        Format<kF16, kTerms>::split(pairs, x.values[p][e] * factor, x.values[p][e + 1] * factor);
+#pragma unroll
+        for (int t = 0; t < kTerms; ++t) {
+          terms[p][t][e / 8 * kMmaK / kPieceDepth]
+              .words[0][e / 8 % (kPieceDepth / kMmaK)][0][e % 8 / 2] = pairs[t];
+        }
+      }
+#pragma unroll
+      for (int i = 0; i < kTerms * kPieces; ++i) terms[p][i / kPieces][i % kPieces].await();
     }
   }
 
@@ -123,6 +158,7 @@ struct ScaledRows {
 // A persistent block: its panels and its strips.
 struct RowBlock {
   using Panels = PanelRing<kConfig.slots, kConfig.threads(), feed_for(kConfig.resident)>;
+  using Sums = AccumulatorTile<1, kPanel / kTerms>;
   static constexpr int kStrips = kConfig.block_strips();
 
   const Args& args;
@@ -140,10 +176,19 @@ struct RowBlock {
   }
 
   // The samples of the same atoms are neighbours, so that a cache holds their modulation.
-  DEVICE Strip nth_strip(u32 number) const {
-    const int sample = take(number, args.rows), within = take(number, args.row_strips);
-    const int batch = smaller(static_cast<int>(number), args.inners);
-    return Strip(args, (batch * args.rows + sample) * args.row_strips + within);
+  DEVICE Strip nth_strip(int number) const {
+    // AMD's compiler would keep the inverse of each divisor in a register.
+    int samples = args.rows, row_strips = args.row_strips;
+    complete(samples);
+    complete(row_strips);
+    u32 rest = smaller(number, args.strips() - 1);
+    const int sample = take(rest, samples), within = take(rest, row_strips);
+
+    Strip strip({.outers = 1, .inners = 1, .rows = 1, .row_strips = 1, .length = args.length}, 0);
+    strip.batch = {0, uniform(static_cast<int>(rest)), uniform(sample), 0};
+    strip.first += within * kStrip;
+    strip.real = number < args.strips();
+    return strip;
   }
 
   template <typename Visit>
@@ -151,46 +196,51 @@ struct RowBlock {
     int number = wave_index() / (kStrip / kMmaM) * blocks + static_cast<int>(block_index());
 #pragma unroll 1
     for (int left = rounds(); left > 0; --left, number += blocks * kStrips) {
-      Strip strip = nth_strip(number);
+      const Strip strip = nth_strip(number);
       if (kConfig.resident && !strip.real) return;
-      complete(strip.first);
       visit(strip);
     }
   }
 
-  // Multiplies by the next kPanel rows of the weights, and calls visit(e, sum) for a lane's sums.
-  template <int kPanels, typename Visit>
-  DEVICE void multiply(ScaledRows<kPanels>& a, Visit visit) {
-    using Sums = AccumulatorTile<1, kPanel / kTerms>;
-    using Weights = SharedRef<weights_shape(kArch, kTerms)>;
-    // A warpgroup's products truncate as they add, so at full precision each panel starts from 0.
-    constexpr int kApart = kTerms == 2 && kWarpgroupWaves > 1 ? kPanels : 1;
+  // With the next panel, the smallest products first.
+  DEVICE void start_products(Sums& sums, const Term (&a)[kTerms], bool accumulates) {
+    const char* panel = ring.next();
 #pragma unroll
-    for (auto& tile : a.tiles) publish_operand(tile);
+    for (int i = 0; i < kTerms * kPieces; ++i) {
+      const int order = kTerms - 1 - i / kPieces, piece = i % kPieces;
+      for_each_product<false>(order, [&](int own, int other) LAMBDA {
+        const PanelRef weights = {panel, piece * kPieceDepth * 2, other * kPanel / kTerms};
+        accumulates ? mma_nt<true>(sums, a[own][piece], weights)
+                    : mma_nt<false>(sums, a[own][piece], weights);
+        accumulates = true;
+#pragma unroll
+        for (Fragment& fragment : sums.fragments[0]) complete(fragment);
+      });
+    }
+  }
+
+  // Multiplies by the next kPanel rows of the weights, and sets a lane's values to result(e, sum).
+  template <int kPanels, typename Result>
+  DEVICE void multiply(ScaledRows<kPanels>& a, float (&values)[kPanelElements], Result result) {
+    // Matrix cores may truncate as they add, so at full precision each panel starts from 0.
+    constexpr int kApart = kTerms == 2 ? kPanels : 1;
+#pragma unroll
+    for (int i = 0; i < kPanels * kTerms; ++i) publish_operand(a.terms[i / kTerms][i % kTerms][0]);
 #pragma unroll
     for (int part = 0; part < kTerms; ++part) {
       Sums sums[kApart];
 #pragma unroll
-      for (int p = 0; p < kPanels; ++p) {
-        if (p < kApart) {
-          mma_nt<false>(sums[p % kApart], a.tiles[p], Weights{ring.next(), 0, 0});
-        } else {
-          mma_nt<true>(sums[0], a.tiles[p], Weights{ring.next(), 0, 0});
-        }
-#pragma unroll
-        for (Fragment& fragment : sums[p % kApart].fragments[0]) complete(fragment);
-      }
+      for (int p = 0; p < kPanels; ++p) start_products(sums[p % kApart], a.terms[p], p >= kApart);
       ring.refill();
 #pragma unroll
       for (Sums& some : sums) mma_wait(some);
       ring.release();
+      set_values<Sums::kElements>(values, part * Sums::kElements, [&](int e) LAMBDA {
+        float sum = sums[0].get(0, e % Sums::kElements);
 #pragma unroll
-      for (int e = 0; e < Sums::kElements; ++e) {
-        float sum = sums[0].get(0, e);
-#pragma unroll
-        for (int p = 1; p < kApart; ++p) sum += sums[p].get(0, e);
-        visit(part * Sums::kElements + e, sum);
-      }
+        for (int p = 1; p < kApart; ++p) sum += sums[p].get(0, e % Sums::kElements);
+        return result(e, sum);
+      });
     }
   }
 };
