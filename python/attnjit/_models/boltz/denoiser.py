@@ -108,7 +108,7 @@ def _inputs(m: Any, options: Options, given: Options) -> Inputs:
     first_keys = _first_keys(given["to_keys"], atom_mask)
     key_mask = inputs.at_keys(atom_mask, first_keys)[:, :, None]
     has_token, index = in_token.max(-1)
-    if not torch.equal(in_token.sum(-1), (has_token != 0).to(in_token.dtype)):
+    if not (in_token.sum(-1) == (has_token != 0)).all():
         raise Unfit("an atom is in several tokens")
 
     def atom_bias(stack: Any, biases: Tensor) -> Tensor:
