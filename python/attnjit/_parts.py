@@ -12,6 +12,11 @@ PARTS = (
     "trimul",
     "transition",
     "pair block",
+    "pair bias",
+    "outer product mean",
+    "pair-weighted averaging",
+    "MSA block",
+    "templates",
     "diffusion",
     "graphs",  # attnjit uses none, so keeping them changes nothing
     "start-up",

@@ -21,6 +21,7 @@ from attnjit.torch import _measure, _operators
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import replacement, trials
 from real_models import hard_job, load, pair_block, pair_inputs, reasons
+from trunk_layers import build
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
 
@@ -94,7 +95,8 @@ def test_a_job_ends_with_the_models_own_result_and_one_line(node, capfd, fault):
     assert (
         line.startswith("warning: attnjit falls back to the model's own") and FAULTS[fault] in line
     )
-    assert not _ledger.entries.replaced and "diffusion" in _ledger.entries.kept
+    assert set(_ledger.entries.replaced) == {"templates"}  # none of which needs a kernel here
+    assert "diffusion" in _ledger.entries.kept
     assert {"attention", "trimul", "transition"} <= set(_ledger.entries.kept)
 
 
@@ -160,6 +162,21 @@ def test_a_compiled_layer_whose_kernels_cannot_be_had_has_the_right_result(node,
         assert relative_error(compiled(z, mask), expected) < 1e-5
     torch.compiler.reset()
     assert len(warnings_of(capfd)) == 1
+
+
+@pytest.mark.parametrize("part", ["pair bias", "outer product mean", "pair-weighted averaging"])
+@torch.no_grad()
+def test_a_compiled_projection_whose_kernels_cannot_be_had_has_the_right_result(node, part):
+    _, call = build("boltz", part)
+    expected = call()
+    node("crash")
+    with _patch.patch_model("boltz"):
+        assert (
+            relative_error(torch.compile(call, backend="aot_eager", fullgraph=True)(), expected)
+            < 1e-5
+        )
+    torch.compiler.reset()
+    assert _ledger.entries.kept
 
 
 @torch.no_grad()

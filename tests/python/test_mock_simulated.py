@@ -15,6 +15,7 @@ from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import pair
 from denoisers import first_step
 from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
+from trunk_layers import LAYERS, build
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
 
@@ -160,3 +161,23 @@ def test_a_whole_prediction_with_a_ligand_and_padding(name):
     assert relative_error(found, expected) < 5e-3
     assert {"pair block", "diffusion"} <= set(_ledger.entries.replaced)
     assert not _ledger.entries.kept
+
+
+@pytest.mark.parametrize(
+    ("package", "part"), [layer for layer in LAYERS if layer[1] != "templates"]
+)
+def test_the_pair_biases_and_msa_layers_give_the_models_own_result(package, part):
+    _, call = build(package, part)
+    expected = call()
+    with _patch.patch_model(package, "tf32"):
+        assert relative_error(call(), expected) < TF32_BOUND
+    assert _ledger.entries.replaced[part] == 1 and not _ledger.entries.kept
+
+
+@pytest.mark.parametrize("part", ["outer product mean", "pair-weighted averaging"])
+def test_the_msa_layers_keep_full_precision_where_the_model_asks_for_it(part):
+    _, call = build("boltz", part)
+    expected = call()
+    with _patch.patch_model("boltz"):
+        assert relative_error(call(), expected) < 1e-6
+    assert _ledger.entries.replaced == {part: 1}

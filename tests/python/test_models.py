@@ -41,6 +41,8 @@ def test_a_patched_prediction_is_the_stock_one_with_no_cuequivariance(model):
     assert max(errors(found, expected).values()) < model.tolerance
     assert set(_ledger.entries.replaced) >= {"attention", "transition", "diffusion"}
     assert "pair block" in _ledger.entries.replaced or "trimul" in _ledger.entries.replaced
+    assert set(_ledger.entries.replaced) >= {"pair bias"}
+    assert {"outer product mean", "MSA block"} & set(_ledger.entries.replaced)
     assert not _ledger.entries.kept
 
 
@@ -87,4 +89,4 @@ def test_verify_finds_a_wrong_layer(model, monkeypatch):
     with model.patch(verify=True):
         model.predict(model.features(17), recycles=0, steps=2)
     failed = {check.part for check in _ledger.entries.checks if check.error > check.bound}
-    assert "trimul" in failed and failed <= {"trimul", "pair block"}
+    assert "trimul" in failed and failed <= {"trimul", "pair block", "MSA block", "templates"}

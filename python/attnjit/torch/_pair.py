@@ -21,7 +21,7 @@ WEIGHTS = {
     for layer in _LAYERS
 }
 _SCALARS = {layer: tuple(scalar.name for scalar in SCHEMAS[layer].scalars) for layer in _LAYERS}
-_MASK_DTYPES = (torch.bool, torch.float16, torch.bfloat16, torch.float32)
+MASK_DTYPES = (torch.bool, torch.float16, torch.bfloat16, torch.float32)
 
 
 def _without_kernels(layer: str, x: Tensor, mask: Tensor | None = None, **given: Any) -> Tensor:
@@ -59,7 +59,7 @@ def fused(
     rescue: bool = False,
 ) -> Tensor:
     """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail."""
-    if mask is not None and mask.dtype not in _MASK_DTYPES:
+    if mask is not None and mask.dtype not in MASK_DTYPES:
         mask = mask.float()
     arguments = {"x": x, "mask": mask, "out": x if in_place else None}
     arguments.update(_by_name(layer, weights, values))

@@ -184,7 +184,7 @@ class Planner {
   }
 
   void multiply(const Tensor& a, const Tensor& b, const Tensor& out) {
-    products_.multiply({.numbers = a, .terms = terms_}, {.numbers = b, .terms = terms_}, out);
+    products_.multiply({.numbers = a, .terms = terms_}, {.numbers = b, .terms = terms_}, out, {.one_tile = true});
   }
 
   Counts count_rows(int64_t entry) {
@@ -251,7 +251,7 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {
   auto s = signature.as<Fields>();
   if (s.out == DType::kNone) s.out = s.dtype;
-  return gemm::with_every_tile(example_variants(target, Signature::of(*signature.operation, s)));
+  return example_variants(target, Signature::of(*signature.operation, s));
 }
 
 }  // namespace

@@ -196,8 +196,7 @@ class Planner {
                                               .eps = problem_.scalars[kEps]});
     const Tensor averages =
         plan_.take(sums_type(terms_), {fields_.heads, tokens_, values.shape[1]});
-    products_.multiply({.numbers = weights, .terms = terms_}, {.numbers = values, .terms = terms_},
-                       averages);
+    products_.multiply({.numbers = weights, .terms = terms_}, {.numbers = values, .terms = terms_}, averages, {.one_tile = true});
 
     auto& args = plan_.launch<UpdateArgs>(
         variant(kUpdate, {.dtype = fields_.dtype, .channels = fields_.channels},
@@ -234,7 +233,7 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {
   auto s = signature.as<Fields>();
   if (s.z == DType::kNone) s.z = s.dtype;
-  return gemm::with_every_tile(example_variants(target, Signature::of(*signature.operation, s)));
+  return example_variants(target, Signature::of(*signature.operation, s));
 }
 
 }  // namespace

@@ -1,4 +1,5 @@
 // A wave's rows, which may lie anywhere, and their norm.
+#include "templates/device/square_root.hpp"
 #include "templates/projection/kernels/squares.hpp"
 
 // The generator defines kConfig here.
@@ -82,12 +83,6 @@ struct OutputVector {
   DEVICE float operator[](int e) const { return arrays[access_of(e)][index_of(e)]; }
 };
 
-// The hardware's estimate, and one step of Newton's method.
-DEVICE float inverse_root(float x) {
-  const float guess = power_of_2(-0.5f * log_2(x));
-  return multiply_add(multiply_add(-x * guess, guess, 1), 0.5f * guess, guess);
-}
-
 // Rows with the mean 0 and the deviation kNormGain. The norm's weight and bias are packed.
 struct NormalisedRows {
   SquareOperand<kTerms> squares[kSquares];
@@ -115,7 +110,7 @@ struct NormalisedRows {
     mean_of(gains, [&](float sum, float value, int r)
                        LAMBDA { return multiply_add(value - means[r], value - means[r], sum); });
 #pragma unroll
-    for (float& gain : gains) gain = inverse_root(gain + eps) * kNormGain;
+    for (float& gain : gains) gain = inverse_square_root(gain + eps) * kNormGain;
 #pragma unroll
     for (int s = 0; s < kSquares; ++s) {
       squares[s].set(0, [&](int e) LAMBDA {

@@ -1,16 +1,26 @@
 """The trunk of Boltz-2 and Boltz-1 on attnjit."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from attnjit.torch._patching import attention, network, pair
+from attnjit.torch._patching import attention, network, pair, projections, serve, templates
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
-from attnjit.torch._patching.structure import LINEAR, NORM, SILU, Submodule
+from attnjit.torch._patching.structure import (
+    LINEAR,
+    NORM,
+    RELU,
+    SILU,
+    Submodule,
+    Submodules,
+    list_of,
+    sequence,
+)
+from attnjit.torch._precision import asked_dtype
 
 
 def with_usable_kernels(options: Options, can_run: Callable[[str], bool]) -> Options:
@@ -44,11 +54,31 @@ def _biased(call: Call, s: Tensor, keys: Tensor, bias: Tensor, mask: Tensor) -> 
     return m.proj_o(out.flatten(0, 1))
 
 
+def _projected(module: Any, z: Tensor) -> Any:
+    return module.proj_z(z)
+
+
+def _pair_bias(call: Call) -> Any:
+    norm, linear, to_heads = call.module.proj_z
+    if to_heads.pattern != "b ... h -> b h ...":
+        return Keep("it arranges its heads in another way")
+    return projections.pair_bias(call, norm, linear, call.options["z"])
+
+
+def _bias(call: Call) -> Any:
+    """The bias is a part of its own, though it has no method to replace."""
+    m, z = call.module, call.options["z"]
+    is_ready = not getattr(m, "compute_pair_bias", True)
+    if is_ready or call.options.get("to_keys") is not None:  # the latter is of atoms
+        return m.proj_z(z)
+    return serve.serve(_PAIR_BIAS, Call(m, {"z": z}, _projected, call.settings), None)
+
+
 def _attention_v2(call: Call) -> Any:
     m, options = call.module, call.options
     if (keep := attention.objection(options["s"], m.head_dim)) is not None:
         return keep
-    return _biased(call, options["s"], options["k_in"], m.proj_z(options["z"]), options["mask"])
+    return _biased(call, options["s"], options["k_in"], _bias(call), options["mask"])
 
 
 def _attention_v1(call: Call) -> Any:
@@ -61,7 +91,7 @@ def _attention_v1(call: Call) -> Any:
         keys, mask = windows(s), windows(mask[..., None])[..., 0]
     cache = {} if options.get("model_cache") is None else options["model_cache"]
     if "z" not in cache:
-        cache["z"] = m.proj_z(options["z"])
+        cache["z"] = _bias(call)
     return _biased(call, s, keys, cache["z"], mask)
 
 
@@ -91,6 +121,17 @@ def _transition(call: Call) -> Any:
     return pair.update(call, _fused_transition(call.module), call.options["x"], None)
 
 
+def _draw_dropout_masks(count: int, shape: Sequence[int], device: torch.device) -> None:
+    """Boltz draws them in inference too, so a seed's noise comes after them."""
+    for _ in range(count):
+        torch.rand(shape, dtype=torch.float32, device=device)
+
+
+def _widened(x: Tensor) -> Tensor:
+    """A stock block multiplies by those masks, which are float32."""
+    return x.to(torch.promote_types(x.dtype, torch.float32))
+
+
 def _pair_block(call: Call) -> Any:
     m, given = call.module, call.options["z"]
     layers = (
@@ -100,12 +141,10 @@ def _pair_block(call: Call) -> Any:
         _fused_attention(m.tri_att_end),
         _fused_transition(m.transition_z),
     )
-    # The stock block multiplies by float32 dropout masks, in inference too, which widens z.
-    wide = given.to(torch.promote_types(given.dtype, torch.float32))
+    wide = _widened(given)
     z = pair.block(call, layers, wide, in_place=wide is not given)
     if not isinstance(z, Keep):
-        for _ in range(4):  # and it draws those masks, so a seed's noise comes after them
-            torch.rand(z.shape[:2], dtype=torch.float32, device=z.device)
+        _draw_dropout_masks(4, z.shape[:2], z.device)
     return z
 
 
@@ -120,7 +159,88 @@ def _block(call: Call) -> Any:
         return m.s_post_norm(s + m.transition_s(s)), z
 
 
+def _mean_of(
+    call: Call, layer: Any, m: Tensor, mask: Tensor, residual: Tensor | None = None
+) -> Tensor | Keep:
+    linears = layer.proj_a, layer.proj_b, layer.proj_o
+    return projections.outer_product_mean(call, layer.norm, linears, m, mask, residual=residual)
+
+
+def _average_of(
+    call: Call, layer: Any, m: Tensor, z: Tensor, mask: Tensor, residual: bool = False
+) -> Tensor | Keep:
+    norms, linears = (
+        (layer.norm_m, layer.norm_z),
+        (layer.proj_z, layer.proj_m, layer.proj_g, layer.proj_o),
+    )
+    return projections.pair_weighted_average(call, norms, linears, m, z, mask, layer.inf, residual)
+
+
+def _outer_product_mean(call: Call) -> Any:
+    return _mean_of(call, call.module, call.options["m"], call.options["mask"])
+
+
+def _pair_weighted_average(call: Call) -> Any:
+    options = call.options
+    return _average_of(call, call.module, options["m"], options["z"], options["mask"])
+
+
+def _msa_block(call: Call) -> Any:
+    """Adds each update inside its kernel. The layers of a kept block give their own reasons."""
+    m, options = call.module, call.options
+    if m.training or not call.settings.keep.isdisjoint(_MSA_LAYERS):
+        return Keep(None)
+    msa, z, mask = _widened(options["m"]), _widened(options["z"]), options["token_mask"]
+    transition = pair.fit(_fused_transition(m.msa_transition), msa, None, call.precision)
+    if isinstance(transition, Keep):
+        return Keep(None)
+    averaged = _average_of(call, m.pair_weighted_averaging, msa, z, mask, residual=True)
+    if isinstance(averaged, Keep):
+        return Keep(None)
+    msa = transition.run(averaged, None, residual=True, in_place=True)
+    updated = _mean_of(call, m.outer_product_mean, msa, options["msa_mask"], residual=z)
+    if isinstance(updated, Keep):
+        return Keep(None)
+    call.can_start_again = False
+    _draw_dropout_masks(1, msa.shape[:2], msa.device)
+    chunk, use_kernels = options.get("chunk_size_tri_attn"), options.get("use_kernels", False)
+    return m.pairformer_layer(updated, mask, chunk, use_kernels=use_kernels), msa
+
+
+def _templates(call: Call) -> Any:
+    """A job with no template runs the stack on a masked one, and multiplies the result by zero."""
+    m, z, masks = call.module, call.options["z"], call.options["feats"]["template_mask"]
+    if torch.compiler.is_compiling() or masks.any():
+        return Keep(None)
+    if (
+        keep := templates.objection(call, _TEMPLATE_SKIPS) or pair.inner_objection([m.u_proj])
+    ) is not None:
+        return keep
+    rows = masks.shape[:2].numel(), z.shape[1]
+    _draw_dropout_masks(4 * len(m.pairformer.layers), rows, z.device)
+    return torch.zeros_like(z, dtype=asked_dtype(z))
+
+
+def _diffusion_conditioning(call: Call) -> Any:
+    """Makes the biases of all token blocks in one pass over the pairs."""
+    m, options = call.module, call.options
+    if torch.is_grad_enabled():  # z may need gradients, though none of the arguments does
+        return Keep("it needs gradients")
+    norms, linears = zip(*m.token_trans_proj_z, strict=True)
+    if (keep := projections.bias_objection(norms, linears, options["z_trunk"])) is not None:
+        return keep
+    z = m.pairwise_conditioner(options["z_trunk"], options["relative_position_encoding"])
+    q, c, p, to_keys = m.atom_encoder(feats=options["feats"], s_trunk=options["s_trunk"], z=z)
+    atom_biases = [
+        torch.cat([layer(p) for layer in layers], -1)
+        for layers in (m.atom_enc_proj_z, m.atom_dec_proj_z)
+    ]
+    biases = projections.pair_biases(call, norms, linears, z)
+    return q, c, to_keys, *atom_biases, biases.permute(1, 3, 4, 0, 2).flatten(-2)
+
+
 _LAYERS = "boltz.model.layers"
+_MODULES = "boltz.model.modules"
 _CORE = f"{_LAYERS}.triangular_attention.primitives"
 _TRIANGLE = f"{_LAYERS}.triangular_attention.attention"
 _TRIMUL = f"{_LAYERS}.triangular_mult"
@@ -142,6 +262,29 @@ _BLOCK_SKIPS = {
     ),
     "transition_z": Submodule(("Transition",), TRANSITION_SKIPS),
 }
+_MEAN_SKIPS = {"norm": NORM, **{f"proj_{name}": LINEAR for name in "abo"}}
+_AVERAGE_SKIPS = {"norm_m": NORM, "norm_z": NORM, **{f"proj_{name}": LINEAR for name in "zmgo"}}
+_MSA_LAYERS = "outer product mean", "pair-weighted averaging"
+_MSA_BLOCK_SKIPS = {
+    "pair_weighted_averaging": Submodule(("PairWeightedAveraging",), _AVERAGE_SKIPS),
+    "msa_transition": Submodule(("Transition",), TRANSITION_SKIPS),
+    "outer_product_mean": Submodule(("OuterProductMean",), _MEAN_SKIPS),
+}
+_TEMPLATE_SKIPS: Submodules = {
+    "pairformer": Submodule(
+        ("PairformerNoSeqModule",), {"layers": list_of(Submodule(("PairformerNoSeqLayer",)))}
+    ),
+    "relu": RELU,
+    "u_proj": LINEAR,
+}
+
+_PAIR_BIAS = Replacement(
+    "pair bias",
+    Role.LAYER,
+    "AttentionPairBias.proj_z",
+    _pair_bias,
+    skips={"proj_z": sequence(NORM, LINEAR, Submodule(("Rearrange",)))},
+)
 
 REPLACEMENTS = (
     Replacement(
@@ -193,6 +336,44 @@ REPLACEMENTS = (
             _BLOCK_SKIPS,
         )
         for name, run in (("PairformerLayer", _block), ("PairformerNoSeqLayer", _pair_block))
+    ),
+    Replacement(
+        "pair bias",
+        Role.EMBEDDER,
+        f"{_MODULES}.diffusion_conditioning.DiffusionConditioning.forward",
+        _diffusion_conditioning,
+        skips={"token_trans_proj_z": list_of(sequence(NORM, LINEAR))},
+    ),
+    Replacement(
+        "outer product mean",
+        Role.LAYER,
+        f"{_LAYERS}.outer_product_mean.OuterProductMean.forward",
+        _outer_product_mean,
+        skips=_MEAN_SKIPS,
+    ),
+    Replacement(
+        "pair-weighted averaging",
+        Role.LAYER,
+        f"{_LAYERS}.pair_averaging.PairWeightedAveraging.forward",
+        _pair_weighted_average,
+        skips=_AVERAGE_SKIPS,
+    ),
+    Replacement(
+        "MSA block",
+        Role.BLOCK,
+        f"{_MODULES}.trunkv2.MSALayer.forward",
+        _msa_block,
+        (
+            f"{_LAYERS}.outer_product_mean",
+            f"{_LAYERS}.pair_averaging",
+            _TRANSITION,
+            f"{_LAYERS}.dropout",
+        ),
+        _MSA_BLOCK_SKIPS,
+    ),
+    *(
+        Replacement("templates", Role.EMBEDDER, f"{_MODULES}.trunkv2.{name}.forward", _templates)
+        for name in ("TemplateModule", "TemplateV2Module")
     ),
     network.replacement("boltz.model.models.boltz2.Boltz2.forward"),
     network.replacement("boltz.model.models.boltz1.Boltz1.forward"),

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._patching import attention, network, pair
+from attnjit._models.openfold3 import templates
+from attnjit.torch._patching import attention, network, pair, projections
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, SILU, Submodule
@@ -105,21 +106,55 @@ def _transition(call: Call) -> Any:
     return pair.update(call, layer, call.options["x"], call.options.get("mask"))
 
 
-def _block(call: Call) -> Any:
+def _block(
+    call: Call, names: tuple[str, str] = ("z", "pair_mask"), trimuls_first: bool = True
+) -> Any:
     m, options = call.module, call.options
-    layers = (
-        _fused_trimul(m.tri_mul_out),
-        _fused_trimul(m.tri_mul_in),
+    trimuls = _fused_trimul(m.tri_mul_out), _fused_trimul(m.tri_mul_in)
+    attentions = (
         _fused_attention(m.tri_att_start, transposed=False, transpose_bias=False),
         _fused_attention(m.tri_att_end, transposed=True, transpose_bias=True),
-        _fused_transition(m.pair_transition),
     )
-    mask = options["pair_mask"]
+    triangles = trimuls + attentions if trimuls_first else attentions + trimuls
+    layers = *triangles, _fused_transition(m.pair_transition)
+    mask = options[names[1]]
     in_place, masked = options.get("inplace_safe", False), options.get("_mask_trans", True)
-    z = pair.block(call, layers, options["z"], in_place, masked)
+    z = pair.block(call, layers, options[names[0]], in_place, masked, names)
     if isinstance(z, Keep) or in_place or not masked:
         return z
     return z.to(torch.promote_types(z.dtype, mask.dtype))  # as the stock product with the mask does
+
+
+def _template_block(call: Call) -> Any:
+    return _block(call, ("t", "mask"), call.module.tri_mul_first)
+
+
+def _single_attention_biases(call: Call) -> Any:
+    m, a, mask = call.module, call.options["a"], call.options["mask"]
+    bias = projections.pair_bias(call, m.layer_norm_z, m.linear_z, call.options["z"])
+    if isinstance(bias, Keep):
+        return bias
+    mask = a.new_ones(a.shape[:-1]) if mask is None else mask.expand(*a.shape[:-2], -1)
+    return [(m.inf * (mask - 1))[..., None, None, :], bias]
+
+
+def _outer_product_mean(call: Call) -> Any:
+    m, options = call.module, call.options
+    linears = m.linear_1, m.linear_2, m.linear_out
+    return projections.outer_product_mean(
+        call, m.layer_norm, linears, options["m"], options.get("mask"), m.eps
+    )
+
+
+def _pair_weighted_average(call: Call) -> Any:
+    m, options = call.module, call.options
+    norms, linears = (
+        (m.layer_norm_m, m.layer_norm_z),
+        (m.linear_z, m.linear_v, m.linear_g, m.linear_o),
+    )
+    return projections.pair_weighted_average(
+        call, norms, linears, options["m"], options["z"], options.get("mask"), m.inf
+    )
 
 
 _MODEL = "openfold3.core.model"
@@ -209,13 +244,61 @@ REPLACEMENTS = (
         _PRIMITIVES,
         TRANSITION_SKIPS,
     ),
+    *(
+        Replacement(
+            "pair block",
+            Role.BLOCK,
+            f"{_MODEL}.latent.{name}.forward",
+            run,
+            (
+                f"{_MODEL}.latent.base_blocks",
+                _ATTENTION,
+                _TRIANGLE,
+                _TRIMUL,
+                _TRANSITION,
+                *_PRIMITIVES,
+            ),
+            _BLOCK_SKIPS,
+        )
+        for name, run in (
+            ("base_blocks.PairBlock", _block),
+            ("template_module.TemplatePairBlock", _template_block),
+        )
+    ),
     Replacement(
-        "pair block",
-        Role.BLOCK,
-        f"{_MODEL}.latent.base_blocks.PairBlock.forward",
-        _block,
-        (_ATTENTION, _TRIANGLE, _TRIMUL, _TRANSITION, *_PRIMITIVES),
-        _BLOCK_SKIPS,
+        "pair bias",
+        Role.LAYER,
+        f"{_MODEL}.layers.attention_pair_bias.AttentionPairBias._prep_bias",
+        _single_attention_biases,
+        _PRIMITIVES,
+        {"layer_norm_z": NORM, "linear_z": LINEAR},
+    ),
+    Replacement(
+        "outer product mean",
+        Role.LAYER,
+        f"{_MODEL}.layers.outer_product_mean.OuterProductMean.forward",
+        _outer_product_mean,
+        _PRIMITIVES,
+        {"layer_norm": NORM, **dict.fromkeys(("linear_1", "linear_2", "linear_out"), LINEAR)},
+    ),
+    Replacement(
+        "pair-weighted averaging",
+        Role.LAYER,
+        f"{_MODEL}.layers.msa.MSAPairWeightedAveraging.forward",
+        _pair_weighted_average,
+        _PRIMITIVES,
+        {
+            **dict.fromkeys(("layer_norm_m", "layer_norm_z"), NORM),
+            **{f"linear_{name}": LINEAR for name in "zvgo"},
+            "sigmoid": SIGMOID,
+        },
+    ),
+    Replacement(
+        "templates",
+        Role.EMBEDDER,
+        f"{_MODEL}.latent.template_module.TemplateEmbedderAllAtom.forward",
+        templates.embed,
+        (f"{_MODEL}.feature_embedders.template_embedders", *_PRIMITIVES),
     ),
     network.replacement("openfold3.projects.of3_all_atom.model.OpenFold3.forward"),
 )

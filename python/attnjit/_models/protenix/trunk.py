@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._patching import attention, network, pair, structure
+from attnjit.torch._patching import attention, network, pair, projections, structure, templates
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, Submodule
-from attnjit.torch._precision import having_set_allow_tf32
+from attnjit.torch._precision import asked_dtype, having_set_allow_tf32
 
 
 def with_usable_kernels(options: Options, can_run: Callable[[str], bool]) -> Options:
@@ -118,6 +118,60 @@ def _block(call: Call) -> Any:
     return s, z
 
 
+def _biased_attention(call: Call) -> Any:
+    m, options = call.module, call.options
+    if options.get("enable_efficient_fusion"):  # z is then normalised already, and planar
+        return Keep(None)
+    bias = projections.pair_bias(call, m.layernorm_z, m.linear_nobias_z, options["z"])
+    if isinstance(bias, Keep):
+        return bias
+    in_place = options.get("inplace_safe", False)
+    return m.attention(q_x=options["q"], kv_x=options["kv"], attn_bias=bias, inplace_safe=in_place)
+
+
+def _outer_product_mean(call: Call) -> Any:
+    m, msa = call.module, call.options["m"]
+    if asked_dtype(msa) == torch.float16:
+        return Keep("it leaves float16 for float32")
+    linears = m.linear_1, m.linear_2, m.linear_out
+    return projections.outer_product_mean(
+        call, m.layer_norm, linears, msa, call.options.get("mask"), m.eps
+    )
+
+
+def _pair_weighted_average(call: Call) -> Any:
+    m = call.module
+    if m.softmax_w.dim != -2:
+        return Keep("its softmax is over another dimension")
+    linears = m.linear_no_bias_z, m.linear_no_bias_mv, m.linear_no_bias_mg, m.linear_no_bias_out
+    return projections.pair_weighted_average(
+        call, (m.layernorm_m, m.layernorm_z), linears, call.options["m"], call.options["z"]
+    )
+
+
+def _templates(call: Call) -> Any:
+    """Runs equal templates once."""
+    m, options = call.module, call.options
+    features, z, mask = options["input_feature_dict"], options["z"], options.get("pair_mask")
+    if "template_aatype" not in features or m.n_blocks < 1:
+        return Keep(None)
+    if (keep := templates.objection(call, _NOTHING)) is not None:
+        return keep
+    counts = templates.distinct(
+        [features[f"template_{name}"] for name in _TEMPLATE_FEATURES], dimension=0
+    )
+    chains = features["asym_id"]
+    shared = options | {
+        "z": m.layernorm_z(z),
+        "pair_mask": z.new_ones(z.shape[:-1]) if mask is None else mask,
+        "multichain_mask": (chains[:, None] == chains).to(z.dtype),
+    }
+    total = sum(
+        m.single_template_forward(number, **shared) * count for number, count in counts.items()
+    )
+    return m.linear_no_bias_u(m.relu(total / (1e-7 + sum(counts.values()))))
+
+
 def _network(call: Call) -> Any:
     with having_set_allow_tf32(getattr(call.module.configs, "enable_tf32", False)):
         return network.timed(call)
@@ -127,6 +181,10 @@ _MODEL = "protenix.model"
 _CORE = f"{_MODEL}.triangular.layers"
 _TRIANGLE = f"{_MODEL}.triangular.triangular"
 _PRIMITIVES = f"{_MODEL}.modules.primitives"
+_PAIRFORMER = f"{_MODEL}.modules.pairformer"
+
+_TEMPLATE_FEATURES = "aatype", "pseudo_beta_mask", "backbone_frame_mask", "unit_vector", "distogram"
+_NOTHING: structure.Submodules = {}
 
 _ATTENTION_SKIPS = {"layer_norm": NORM, "linear": LINEAR, "mha": attention.WHOLE}
 _TRIMUL_SKIPS = {
@@ -181,10 +239,38 @@ REPLACEMENTS = (
     Replacement(
         "pair block",
         Role.BLOCK,
-        f"{_MODEL}.modules.pairformer.PairformerBlock.forward",
+        f"{_PAIRFORMER}.PairformerBlock.forward",
         _block,
         (_CORE, _TRIANGLE, _PRIMITIVES),
         _BLOCK_SKIPS,
     ),
+    Replacement(
+        "pair bias",
+        Role.LAYER,
+        f"{_MODEL}.modules.transformer.AttentionPairBias.standard_multihead_attention",
+        _biased_attention,
+        (_CORE, _PRIMITIVES),
+        {"layernorm_z": NORM, "linear_nobias_z": LINEAR},
+    ),
+    Replacement(
+        "outer product mean",
+        Role.LAYER,
+        f"{_CORE}.OuterProductMean.forward",
+        _outer_product_mean,
+        skips={"layer_norm": NORM, **dict.fromkeys(("linear_1", "linear_2", "linear_out"), LINEAR)},
+    ),
+    Replacement(
+        "pair-weighted averaging",
+        Role.LAYER,
+        f"{_PAIRFORMER}.MSAPairWeightedAveraging.forward",
+        _pair_weighted_average,
+        (_CORE, _PRIMITIVES),
+        {
+            **dict.fromkeys(("layernorm_m", "layernorm_z"), NORM),
+            **{f"linear_no_bias_{name}": LINEAR for name in ("z", "mv", "mg", "out")},
+            "softmax_w": Submodule(("Softmax",)),
+        },
+    ),
+    Replacement("templates", Role.EMBEDDER, f"{_PAIRFORMER}.TemplateEmbedder.forward", _templates),
     network.replacement(f"{_MODEL}.protenix.Protenix.forward", _network),
 )

@@ -31,7 +31,7 @@ class Fused:
         return _pair.fused(self.operation, x, mask, self.weights, values, in_place, rescue)
 
 
-def _inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
+def inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
     if any(part is None for part in (*linears, *norms)):
         return Keep("a submodule of it is missing")
     if any(m.bias is not None or m.__dict__.get("precision") is not None for m in linears):
@@ -44,7 +44,7 @@ def triangle_attention(
 ) -> Fused | Keep:
     mha, norm = module.mha, module.layer_norm
     linears = mha.linear_q, mha.linear_k, mha.linear_v, bias_linear, mha.linear_g, mha.linear_o
-    if (keep := _inner_objection(linears, norm)) is not None:
+    if (keep := inner_objection(linears, norm)) is not None:
         return keep
     sizes = {
         "channels": bias_linear.weight.shape[-1],
@@ -67,7 +67,7 @@ def trimul(
     Before those come a, its gate, b and its gate, or else a and b as one and their gates as one.
     """
     first, second = norms
-    if (keep := _inner_objection(linears, first, second)) is not None:
+    if (keep := inner_objection(linears, first, second)) is not None:
         return keep
     matrices = [linear.weight for linear in linears]
     if len(matrices) == 4:
@@ -83,7 +83,7 @@ def trimul(
 
 
 def transition(module: Any, norm: Any, linears: Sequence[Any]) -> Fused | Keep:
-    if (keep := _inner_objection(linears, norm)) is not None:
+    if (keep := inner_objection(linears, norm)) is not None:
         return keep
     a, b, out = (linear.weight for linear in linears)
     hidden, channels = a.shape
@@ -96,24 +96,33 @@ def transition(module: Any, norm: Any, linears: Sequence[Any]) -> Fused | Keep:
     return Fused(module, "transition", (norm.weight, norm.bias, a, b, out), norm.eps)
 
 
+def tensor_objection(x: Tensor, *others: Tensor | None) -> Keep | None:
+    if not _attention.on_gpu(x):
+        return Keep("it is not on a GPU")
+    if not torch.compiler.is_compiling() and not _launch.are_plain(x, *others):
+        return Keep("it has tensors of a subclass")
+    return Keep("it needs gradients") if _attention.needs_gradient(x, *others) else None
+
+
+def is_mask_of(mask: Tensor | None, x: Tensor) -> bool:
+    """Whether it broadcasts to x without its channels."""
+    if mask is None or mask.shape == x.shape[:-1]:
+        return True
+    sizes = zip(reversed(mask.shape), reversed(x.shape[:-1]), strict=False)
+    return mask.ndim < x.ndim and all(own in (1, size) for own, size in sizes)
+
+
 def fit(
     layer: Fused | Keep, x: Tensor, mask: Tensor | None, precision: Precision | None
 ) -> Fused | Keep:
     """The layer, if its kernels serve this call."""
     if isinstance(layer, Keep):
         return layer
-    if not _attention.on_gpu(x):
-        return Keep("it is not on a GPU")
-    shaped = x.ndim <= 5 and (layer.operation == "transition" or x.shape[-2] == x.shape[-3])
-    if shaped and mask is not None:
-        sizes = zip(reversed(mask.shape), reversed(x.shape[:-1]), strict=False)
-        shaped = mask.ndim < x.ndim and all(own in (1, size) for own, size in sizes)
-    if not shaped:
+    if (keep := tensor_objection(x, mask, *layer.weights)) is not None:
+        return keep
+    is_square = layer.operation == "transition" or x.shape[-2] == x.shape[-3]
+    if x.ndim > 5 or not is_square or not is_mask_of(mask, x):
         return Keep("its input has an unusual shape")
-    if not torch.compiler.is_compiling() and not _launch.are_plain(x, mask, *layer.weights):
-        return Keep("it has tensors of a subclass")
-    if _attention.needs_gradient(x, mask, *layer.weights):
-        return Keep("it needs gradients")
     if not _pair.fuses(x, mask, layer.weights, precision):
         return Keep(f"it runs in full float{64 if x.dtype == torch.float64 else 32}")
     return layer
@@ -139,14 +148,16 @@ def block(
     z: Tensor,
     in_place: bool,
     mask_transition: bool = False,
+    names: tuple[str, str] = ("z", "pair_mask"),
 ) -> Tensor | Keep:
     """Adds each layer's update to z inside its kernel, which saves a pass over z for each.
 
-    It gives no reason to keep the block: the layers that it then calls give their own.
+    `names` are those of z and its mask among the call's options. It gives no reason to keep the
+    block: the layers that it then calls give their own.
     """
     if call.module.training:
         return Keep(None)
-    mask = call.options["pair_mask"]
+    mask = call.options[names[1]]
     fitted = [fit(layer, z, mask, call.precision) for layer in layers]
     fused = [layer for layer in fitted if isinstance(layer, Fused)]
     if len(fused) != len(fitted):
@@ -156,6 +167,6 @@ def block(
         z = layer.run(z, mask if masked else None, residual=True, in_place=in_place)
         in_place = True
         # A layer that fails has written nothing, so the model's own code can go on from here.
-        call.options["z"], call.applied = z, (*call.applied, layer.module)
+        call.options[names[0]], call.applied = z, (*call.applied, layer.module)
     call.can_start_again = False
     return z

@@ -21,6 +21,7 @@ from attnjit.torch._patching.replacement import Call, Replacement, Role
 _SHORTEST_SECONDS = 5e-4  # a shorter call shows the host's speed, and not the kernels'
 _FAR_AHEAD = 3.0
 _SAMPLE_TOKENS = 192  # plain PyTorch's scores grow with the cube of the length
+_LAYER_TOKENS = 512  # the models' outer products take 4 KiB for each pair
 
 
 class Outcome(enum.Enum):
@@ -31,21 +32,17 @@ class Outcome(enum.Enum):
     """Of a block, which leaves the rest of the race to its layers."""
 
 
-def _sample(replacement: Replacement, call: Call) -> tuple[Call, float]:
-    """A pair layer's call on its first tokens, and the whole call's size over that one's."""
+def _sample(replacement: Replacement, call: Call, tokens: int) -> tuple[Call, float]:
+    """A layer's call on its first tokens and rows, and the whole call's size over that one's."""
 
     def cut(name: str, value: object) -> object:
         if not isinstance(value, Tensor):
             return value
         lengths = value.ndim if name.endswith("mask") else value.ndim - 1
-        return value[(slice(_SAMPLE_TOKENS),) * lengths]
+        return value[(slice(tokens),) * lengths]
 
     whole = max(call.tensors, key=Tensor.numel)
-    if (
-        replacement.role is Role.ATTENTION
-        or whole.ndim < 3
-        or min(whole.shape[-3:-1]) <= _SAMPLE_TOKENS
-    ):
+    if replacement.role is Role.ATTENTION or whole.ndim < 3 or max(whole.shape[-3:-1]) <= tokens:
         return call, 1.0
     part = dataclasses.replace(call, options={n: cut(n, v) for n, v in call.options.items()})
     return part, whole.numel() / max(map(Tensor.numel, part.tensors))
@@ -82,12 +79,15 @@ def run(replacement: Replacement, call: Call) -> Outcome:
     seconds = _measure.best_time(ours, first.device, _SHORTEST_SECONDS)
     if seconds < _SHORTEST_SECONDS:
         return Outcome.UNDECIDED
+    if replacement.role is Role.LAYER:
+        call, _ = _sample(replacement, call, _LAYER_TOKENS)
+        first, seconds = call.tensors[0], _measure.best_time(ours, first.device)
 
     def note(stock_seconds: float, rival: str) -> None:
         race = _ledger.Race(replacement.part, str(list(first.shape)), seconds, stock_seconds, rival)
         _ledger.entries.races.append(race)
 
-    sample, scale = _sample(replacement, call)
+    sample, scale = _sample(replacement, call, _SAMPLE_TOKENS)
     plain_seconds = _own_seconds(sample, Kernels.PLAIN)
     if plain_seconds is not None and plain_seconds * scale > _FAR_AHEAD * seconds:
         note(plain_seconds * scale, "plain PyTorch" + (", scaled up" if scale > 1 else ""))

@@ -97,7 +97,11 @@ class Role(enum.Enum):
     PAIR = enum.auto()
     """One of the fused pair layers."""
     BLOCK = enum.auto()
-    """Five of those in a row."""
+    """Several layers in a row, whose updates are added inside their kernels."""
+    LAYER = enum.auto()
+    """Any other layer of a trunk."""
+    EMBEDDER = enum.auto()
+    """One that takes the job's features. It only leaves work out, so it runs no race."""
     SAMPLING = enum.auto()
     """A sampler, or a step of its denoiser. The rollout checks and counts its own calls."""
     NETWORK = enum.auto()

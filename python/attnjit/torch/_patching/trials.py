@@ -37,12 +37,13 @@ def _form(module: Any) -> int:
     return _forms[module]
 
 
-def _case(call: Call) -> tuple[Hashable, Hashable]:
+def _case(replacement: Replacement, call: Call) -> tuple[Hashable, Hashable]:
     tensors = call.tensors
     first = tensors[0]
     numbers = first.dtype, asked_dtype(first), call.precision, float32_precision()
     modes = call.module.training, torch.is_grad_enabled(), call.settings.verify
-    return (_form(call.module), first.device, numbers, modes), tuple([t.shape for t in tensors])
+    kind = replacement.part, _form(call.module), first.device, numbers, modes
+    return kind, tuple([t.shape for t in tensors])
 
 
 @contextlib.contextmanager
@@ -74,7 +75,7 @@ def _race(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
 
 def _try(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
     verifies = call.settings.verify and kind not in _verified and not call.module.training
-    races = kind not in _decided and race.can_run(call)
+    races = kind not in _decided and replacement.role is not Role.EMBEDDER and race.can_run(call)
     if verifies or races:
         with _unnoticed(call.tensors[0].device):
             if isinstance(replacement.run(call.copy()), Keep):  # also loads the kernels
@@ -90,7 +91,7 @@ def _try(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
 
 def verdict(replacement: Replacement, call: Call) -> Keep | None:
     """None if the replacement is to serve the call."""
-    case = _case(call)
+    case = _case(replacement, call)
     if case not in _verdicts:
         if call.tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
             return _decided.get(case[0])  # nothing can be timed now
@@ -103,5 +104,7 @@ def after_failure(replacement: Replacement, call: Call, error: Exception) -> Kee
     keep = Keep(_rescue.reason_for(error), warning=_rescue.topic_of(error))
     if isinstance(error, Error):
         # The layers that a block then calls give their own reasons.
-        keep = _verdicts[_case(call)] = Keep(None) if replacement.role is Role.BLOCK else keep
+        keep = _verdicts[_case(replacement, call)] = (
+            Keep(None) if replacement.role is Role.BLOCK else keep
+        )
     return keep

@@ -12,7 +12,13 @@ calls:
   - {name: template, operation: trimul, channels: 64, hidden: 64, dtype: fp32, precision: tf32}
   - {name: template and MSA, operation: transition, channels: 64, hidden: 256,
      dtype: fp32, precision: tf32}
+  - {operation: pair_bias, channels: 128, dtype: fp32}
+  - {operation: outer_product_mean, channels: 64, hidden: 32, out_channels: 128,
+     dtype: fp32, precision: tf32}
+  - {operation: pair_weighted_average, channels: 64, heads: 8, head_dim: 32, z_channels: 128,
+     dtype: fp32, precision: tf32}
   - {name: conditioning, operation: transition, channels: 128, hidden: 256}
+  - {name: conditioning, operation: pair_bias, channels: 128}
   - {name: triangle, heads: 4, head_dim: 32, unfused: true}
   # Boltz turns autocast off for these. It seldom has enough samples for a kernel that shares the
   # bias, so those are generic.

@@ -8,6 +8,9 @@ calls:
   - {operation: transition, channels: 128, hidden: 512}
   - {name: MSA, operation: transition, channels: 64, hidden: 256}
   - {name: conditioning, operation: transition, channels: 128, hidden: 256}
+  - {operation: pair_bias, channels: 128}
+  - {operation: outer_product_mean, channels: 64, hidden: 32, out_channels: 128}
+  - {operation: pair_weighted_average, channels: 64, heads: 8, head_dim: 32, z_channels: 128}
   - {name: triangle, heads: 4, head_dim: 32, unfused: true}
   # Boltz asks for fp32 in these. It seldom has enough samples for a kernel that shares the bias, so
   # those are generic.

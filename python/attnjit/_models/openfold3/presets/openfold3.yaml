@@ -12,6 +12,9 @@ calls:
   - {operation: trimul, channels: 64, hidden: 64}
   - {operation: transition, channels: 64, hidden: 128}
   - {name: MSA transition, operation: transition, channels: 64, hidden: 256}
+  - {operation: pair_bias, channels: 128}
+  - {operation: outer_product_mean, channels: 64, hidden: 32, out_channels: 128}
+  - {operation: pair_weighted_average, channels: 64, heads: 8, head_dim: 8, z_channels: 128}
   - {name: conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
   - {name: triangle, heads: 4, head_dim: 32, unfused: true,
      bench: {name: triangle, rows: tokens}}

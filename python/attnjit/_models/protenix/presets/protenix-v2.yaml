@@ -10,6 +10,9 @@ calls:
   - {name: template, operation: trimul, channels: 64, hidden: 64}
   - {name: template, operation: transition, channels: 64, hidden: 128}
   - {name: MSA, operation: transition, channels: 128, hidden: 512}
+  - {operation: pair_bias, channels: 256}
+  - {operation: outer_product_mean, channels: 128, hidden: 32, out_channels: 256}
+  - {operation: pair_weighted_average, channels: 128, heads: 8, head_dim: 8, z_channels: 256}
   - {name: triangle, heads: 8, head_dim: 32, unfused: true}
   - {name: template triangle, heads: 2, head_dim: 32, unfused: true}
   - {name: single, heads: 16, head_dim: 24, bias: per-row}
