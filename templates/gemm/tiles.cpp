@@ -101,6 +101,9 @@ double estimate(const Config& c, const Work& work) {
 bool is_worth_a_kernel(const ProductKind& kind, const Tiling& tile) {
   if (kind.out_type == DType::kNone) return tile.rows == 64 && tile.columns <= 96;
   if (kind.terms == 2 && tile.teams == 2) return false;  // each adds while the other multiplies
+  // With a bias come many kinds of product, and but for q, k and v none takes much of a job's time.
+  if ((kind.steps & (ProductKind::kBias | ProductKind::kSaturate)) == ProductKind::kBias)
+    return tile.rows == tile.columns;
   return kind.steps == 0 || tile.columns != 160 || tile.row_waves == 8;
 }
 

@@ -52,6 +52,14 @@ simulated(gfx90a "projections of rows keep their smaller terms" outer_product_me
   pair_weighted_average/full/outlier)
 simulated(sm_80 "every tuned tile of a projection gives the same bits" --tiles pair_bias/one-block
   outer_product_mean/tf32/padding)
+simulated(gfx950 "products" gemm/plain gemm/full/linear diffusion_transformer/tf32/stack)
+simulated(gfx90a "products with subnormal float16 flushed" gemm/full gemm/tf32/outlier
+  diffusion_transformer/tf32/small-weights diffusion_transformer/full)
+simulated(gfx1030 "products" gemm/plain/tn gemm/full/tiny)
+foreach(target gfx942 sm_90)
+  simulated(${target} "every tuned tile of a product gives the same bits"
+    --tiles gemm/plain/nt gemm/full/linear)
+endforeach()
 simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
@@ -80,8 +88,16 @@ endforeach()
 foreach(target gfx1100 gfx1201)
   compiled(${target} ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml)
 endforeach()
+foreach(target gfx942 sm_90)
+  compiled(${target} ${CMAKE_CURRENT_SOURCE_DIR}/products.yaml --every 3)
+endforeach()
 # Here trimul's update spills 328 bytes a thread.
 compiled(sm_90 ${CMAKE_CURRENT_SOURCE_DIR}/widest-layers.yaml --allow-scratch 384)
+
+# NVRTC refuses some code that the simulator's compiler takes.
+add_test(NAME "kernels: NVRTC compiles the GEMM's cases"
+  COMMAND attnjit_cli selftest --compile-for sm_80 --tier small --filter gemm -j 1
+    --cache-dir ${PROJECT_BINARY_DIR}/compiled)
 
 include(Pytest)
 attnjit_pytest(kernels)
