@@ -17,6 +17,7 @@ PARTS = (
     "pair-weighted averaging",
     "MSA block",
     "templates",
+    "confidence",
     "diffusion",
     "graphs",  # attnjit uses none, so keeping them changes nothing
     "start-up",

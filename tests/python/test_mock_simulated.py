@@ -164,7 +164,7 @@ def test_a_whole_prediction_with_a_ligand_and_padding(name):
 
 
 @pytest.mark.parametrize(
-    ("package", "part"), [layer for layer in LAYERS if layer[1] != "templates"]
+    ("package", "part"), [layer for layer in LAYERS if layer[1] not in ("templates", "confidence")]
 )
 def test_the_pair_biases_and_msa_layers_give_the_models_own_result(package, part):
     _, call = build(package, part)

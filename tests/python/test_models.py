@@ -89,4 +89,10 @@ def test_verify_finds_a_wrong_layer(model, monkeypatch):
     with model.patch(verify=True):
         model.predict(model.features(17), recycles=0, steps=2)
     failed = {check.part for check in _ledger.entries.checks if check.error > check.bound}
-    assert "trimul" in failed and failed <= {"trimul", "pair block", "MSA block", "templates"}
+    assert "trimul" in failed and failed <= {
+        "trimul",
+        "pair block",
+        "MSA block",
+        "templates",
+        "confidence",
+    }

@@ -4,6 +4,8 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+from torch.multiprocessing.reductions import StorageWeakRef
+
 import attnjit
 import plain_kernels
 from attnjit import _ledger, _patch
@@ -40,9 +42,9 @@ def patched_error(package, call, **options):
 @each_layer
 def test_a_layer_gives_the_models_own_result_and_random_numbers(package, part):
     assert patched_error(package, build(package, part)[1], verify=True) < 1e-5
-    assert _ledger.entries.replaced[part] == 1 and not _ledger.entries.kept
-    (check,) = (check for check in _ledger.entries.checks if check.part == part)
-    assert check.error <= check.bound
+    assert _ledger.entries.replaced[part] and not _ledger.entries.kept
+    checks = [check for check in _ledger.entries.checks if check.part == part]
+    assert checks and all(check.error <= check.bound for check in checks)
 
 
 @each_layer
@@ -50,7 +52,7 @@ def test_a_hook_on_any_submodule_counts(package, part):
     layer, call = build(package, part)
     leaves = [module for module in layer.modules() if not list(module.children())]
     # A long stack's other layers are those of the pair block.
-    for leaf in leaves if part != "templates" else leaves[:12] + leaves[-3:]:
+    for leaf in leaves if len(leaves) < 30 else leaves[:11] + leaves[-9:]:
         with leaf.register_forward_hook(lambda _, x, out: out / 2):
             assert patched_error(package, call) < 1e-5
 
@@ -135,6 +137,27 @@ def test_openfold3s_template_block_adds_each_update_once(monkeypatch, trimuls_fi
     monkeypatch.setattr(_operators, "run", run_until_failing)
     assert patched_error("openfold3", lambda: block(t.clone(), mask, inplace_safe=True)) < 1e-5
     assert len(launched) == (failing or 5)
+
+
+@pytest.mark.parametrize(("samples", "cutoff"), [(1, 0), (2, 750)])
+def test_openfold3s_confidence_with_all_samples_at_once(samples, cutoff):
+    _, call = build("openfold3", "confidence", samples=samples, cutoff=cutoff)
+    assert patched_error("openfold3", call) < 1e-5
+    assert _ledger.entries.replaced["confidence"]
+
+
+def test_openfold3s_confidence_holds_one_samples_pair_tensor_at_a_time():
+    layer, call = build("openfold3", "confidence")
+    tensors, alive = [], []
+
+    def note(_, arguments):
+        alive.append(sum(not tensor.expired() for tensor in tensors))
+        tensors.append(StorageWeakRef(arguments[1].untyped_storage()))
+
+    with layer.pairformer_embedding.pairformer_stack.register_forward_pre_hook(note):
+        with _patch.patch_model("openfold3", "tf32"):
+            call()
+    assert alive == [0, 0, 0] and _ledger.entries.replaced["confidence"] == 4
 
 
 def test_a_layer_with_a_bias_or_an_unusual_width_says_so():

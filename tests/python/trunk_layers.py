@@ -1,4 +1,4 @@
-"""The real packages' pair biases, MSA layers and template embedders, with calls on hard inputs.
+"""The real packages' pair biases, MSA layers, template embedders and heads, on hard inputs.
 
 Each builder gives a module, and a function that calls it on the same inputs each time.
 """
@@ -122,22 +122,45 @@ def templates(package):
     return layer, lambda: layer(features, z[0])
 
 
+def confidence(_, samples=3, cutoff=0):
+    """Above `cutoff` tokens, OpenFold3 takes one sample at a time."""
+    model = load("openfold3", "cpu")
+    batch = {name: value[:, None] for name, value in hard_job(model, 7, padding=2).items()}
+    tokens, atoms = batch["token_mask"].shape[-1], batch["atom_mask"].shape[-1]
+    trunk = {
+        "si_trunk": torch.randn(1, 1, tokens, 384),
+        "zij_trunk": torch.randn(1, 1, tokens, tokens, 128),
+        "atom_positions_predicted": 5 * torch.randn(1, samples, atoms, 3),
+    }
+    inputs = torch.randn(1, 1, tokens, 449)
+    layer = randomised(copy.deepcopy(model.network.aux_heads))
+    layer.per_sample_token_cutoff = cutoff
+
+    def call():
+        results = layer(batch, inputs, trunk, True, inplace_safe=not torch.is_grad_enabled())
+        return tuple(results[name] for name in sorted(results))
+
+    return layer, call
+
+
 _BUILDERS = {
     "pair bias": pair_bias,
     "outer product mean": outer_product_mean,
     "pair-weighted averaging": pair_weighted_averaging,
     "templates": templates,
     "MSA block": msa_block,
+    "confidence": confidence,
 }
+_ONLY_IN = {"MSA block": "boltz", "confidence": "openfold3"}
 LAYERS = [
     (package, part)
     for package in ("openfold3", "boltz", "protenix")
     for part in _BUILDERS
-    if part != "MSA block" or package == "boltz"
+    if _ONLY_IN.get(part, package) == package
 ]
 
 
-def build(package, part):
+def build(package, part, **options):
     pytest.importorskip(package)
     torch.manual_seed(0)
-    return _BUILDERS[part](package)
+    return _BUILDERS[part](package, **options)

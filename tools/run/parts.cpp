@@ -13,7 +13,21 @@ namespace attnjit::run {
 namespace {
 
 constexpr std::string_view kParts[] = {
-    "attention", "atom attention", "triangle attention", "trimul", "transition", "pair block", "pair bias", "outer product mean", "pair-weighted averaging", "MSA block", "templates", "diffusion", "graphs", "start-up",
+    "attention",
+    "atom attention",
+    "triangle attention",
+    "trimul",
+    "transition",
+    "pair block",
+    "pair bias",
+    "outer product mean",
+    "pair-weighted averaging",
+    "MSA block",
+    "templates",
+    "confidence",
+    "diffusion",
+    "graphs",
+    "start-up",
 };
 
 std::string plain(std::string_view name) {

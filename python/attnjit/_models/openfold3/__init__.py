@@ -6,6 +6,8 @@ _DIGESTS = {
     "openfold3.core.data.framework.data_module": "3837e0e666a1 09bb8da362b5",
     "openfold3.core.model.feature_embedders.input_embedders": "b34252a1deb9 bfc601bc2399",
     "openfold3.core.model.feature_embedders.template_embedders": "7657a1d9c96c f4d4fe1aeb55",
+    "openfold3.core.model.heads.head_modules": "20919016da81",
+    "openfold3.core.model.heads.prediction_heads": "6b6258b44b93 779ac41da67a",
     "openfold3.core.model.latent.base_blocks": "f0efbb7bf88d 2b65093dd223",
     "openfold3.core.model.latent.template_module": "f75d982e7c94 5586c087dcea",
     "openfold3.core.model.layers.attention_pair_bias": "a7622c8a315e",

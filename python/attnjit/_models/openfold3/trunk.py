@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit._models.openfold3 import templates
+from attnjit._models.openfold3 import confidence, templates
 from attnjit.torch._patching import attention, network, pair, projections
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
@@ -299,6 +299,20 @@ REPLACEMENTS = (
         f"{_MODEL}.latent.template_module.TemplateEmbedderAllAtom.forward",
         templates.embed,
         (f"{_MODEL}.feature_embedders.template_embedders", *_PRIMITIVES),
+    ),
+    Replacement(
+        "confidence",
+        Role.EMBEDDER,
+        f"{_MODEL}.heads.head_modules.AuxiliaryHeadsAllAtom.forward",
+        confidence.heads,
+        (f"{_MODEL}.heads.prediction_heads", *_PRIMITIVES),
+        confidence.SKIPS,
+    ),
+    Replacement(
+        "confidence",
+        Role.EMBEDDER,
+        f"{_MODEL}.heads.prediction_heads.PairformerEmbedding.embed_zij",
+        confidence.embed_pairs,
     ),
     network.replacement("openfold3.projects.of3_all_atom.model.OpenFold3.forward"),
 )

@@ -101,7 +101,7 @@ class Role(enum.Enum):
     LAYER = enum.auto()
     """Any other layer of a trunk."""
     EMBEDDER = enum.auto()
-    """One that takes the job's features. It only leaves work out, so it runs no race."""
+    """An embedder or a head, less some of its work or memory. It runs no race."""
     SAMPLING = enum.auto()
     """A sampler, or a step of its denoiser. The rollout checks and counts its own calls."""
     NETWORK = enum.auto()
