@@ -34,7 +34,10 @@ std::array<Dimension, 4> four_dimensions(const Dimensions& all, const Tensor& x,
   return four;
 }
 
-void lay_out(const Problem& problem, bool square, LayerArgs& args) {
+}  // namespace
+
+LayerArgs lay_out(const Problem& problem, bool square) {
+  LayerArgs args{};
   const auto& t = problem.tensors;
   const auto [outer, inner, row, position] = four_dimensions(dimensions_of(problem), t[kX], square);
   const int64_t strips = kernels::ceil_div<int64_t>(position.extent, kStrip);
@@ -65,18 +68,22 @@ void lay_out(const Problem& problem, bool square, LayerArgs& args) {
     }
   }
   args.length = static_cast<int>(position.extent);
+  return args;
 }
 
-}  // namespace
+void settle_fields(const Problem& problem, Plan& plan) {
+  auto s = plan.signature.as<Fields>();
+  // The kernels have no precision below this, and nor has a record.
+  if (s.precision != Precision::kFull) s.precision = Precision::kTF32;
+  for (int role = 0; const TensorSpec& spec : problem.operation->tensors) {
+    if (problem.tensors[role++] && spec.name.ends_with("_offset")) s.offsets = 1;
+  }
+  plan.signature = Signature::of(*problem.operation, s);
+}
 
 Layer begin_layer(const Target& target, const Problem& problem, Plan& plan, bool square,
                   int panels) {
-  // The kernels have one precision, and so has a record.
-  if (plan.signature[kPrecisionField] != 0)
-    plan.signature[kPrecisionField] = static_cast<int32_t>(Precision::kTF32);
-  Layer layer{};
-  if (is_empty(problem.tensors[kX])) return layer;
-  lay_out(problem, square, layer);
+  Layer layer{lay_out(problem, square)};
   layer.mask_type = static_cast<int>(problem.tensors[kMask].dtype);
   layer.residual = problem.scalars[kResidual] != 0;
   layer.eps = static_cast<float>(problem.scalars[kEps]);

@@ -35,6 +35,11 @@ constexpr TensorSpec optional_weight(std::string_view name, std::string_view sha
   return {name, shape, TensorSpec::kOptional, "float", "packed_weights"};
 }
 
+// A projection's bias. Only a composed layer has any, so no packing takes them.
+constexpr TensorSpec offset(std::string_view name, std::string_view shape) {
+  return {name, shape, TensorSpec::kOptional};
+}
+
 // A layer's table names those that it has.
 struct Fields {
   int32_t channels = 0;
@@ -43,16 +48,23 @@ struct Fields {
   DType dtype = DType::kBF16;
   Precision precision = Precision::kFull;
   int32_t panels = 0;  // that a variant's kernel uses
+  int32_t offsets = 0, relu = 0;
 
   int width() const { return hidden + heads * head_dim; }
+  bool is_full_fp32() const { return dtype == DType::kF32 && precision == Precision::kFull; }
 };
 
-constexpr int32_t kSupportedWidths[] = {64, 128, 256};
+constexpr int kWidthStep = 32, kWidest = 512;
 constexpr Field width_field(std::string_view name, size_t offset, std::string_view label,
-                            std::string_view title) {
-  return {name, offset, Field::kSize, label,  kMaxWidth,       title,
-          {},   0,      false,        kPanel, kSupportedWidths};
+                            std::string_view title, int limit = kWidest) {
+  return {name, offset, Field::kSize, label, limit, title, {}, 0, false, kWidthStep};
 }
+constexpr Field optional_switch(std::string_view name, size_t offset) {
+  Field field = switch_field(name, offset);
+  field.optional = true;
+  return field;
+}
+constexpr Field kOffsetsField = optional_switch("offsets", offsetof(Fields, offsets));
 constexpr Field kChannelsField =
     width_field("channels", offsetof(Fields, channels), "channels", "the number of channels");
 constexpr Field kDTypeField = {
@@ -62,14 +74,19 @@ constexpr Field kPrecisionField = {"precision", offsetof(Fields, precision), Fie
 
 // ---- layout.cpp ----
 
+// The sizes and views of x, mask and out, which are not empty. If `square`, x is [..., N, N,
+// channels]; else its rows are any sequence of positions with one stride.
+LayerArgs lay_out(const Problem& problem, bool square);
+
+// Completes the plan's signature.
+void settle_fields(const Problem& problem, Plan& plan);
+
 // What a layer's launches begin with.
 struct Layer : LayerArgs {
   int weights_source;  // of `panels` and `constants`
 };
 
-// Gives the views of x, mask and out. If `square`, x is [..., N, N, channels]; else its rows are
-// any sequence of positions with one stride. Unless x is empty, and so has no strips, it also sees
-// to it that the layer's `panels` panels are packed.
+// Lays the call out, and sees to it that the layer's `panels` panels are packed.
 Layer begin_layer(const Target& target, const Problem& problem, Plan& plan, bool square,
                   int panels);
 
@@ -135,7 +152,17 @@ struct Tiling {
   int blocks;  // that must fit one compute unit; caps the registers
 };
 
-void check_precision(const Signature& signature);
+// Whether the fused kernels have a layer's widths, and whether they serve all of its call. Others
+// are composed: see composed.hpp.
+bool has_fused_widths(const Signature& signature);
+bool is_fused(const Signature& signature);
+
+// Throws unless there are fused kernels to pack for.
+void check_packing(const Signature& signature);
+
+// Those of one call with this signature.
+std::vector<Variant> layer_variants(const Target& target, const Signature& signature);
+
 std::string name_kernel(const Variant& variant);
 Source source_of(const Variant& variant, size_t parameter_bytes);
 Resources resources_of(const Variant& variant);

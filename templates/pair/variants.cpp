@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/error.hpp"
+#include "templates/ops/triangle_attention/kernels/args.hpp"
 #include "templates/pair/pair.hpp"
 
 namespace attnjit::templates::pair {
@@ -82,12 +83,34 @@ Variant make_variant(const Target& target, const Signature& signature, int kerne
           kernel};
 }
 
-void check_precision(const Signature& signature) {
+bool has_fused_widths(const Signature& signature) {
   const auto s = signature.as<Fields>();
-  if (s.dtype == DType::kF32 && s.precision == Precision::kFull) {
-    fail(ErrorCode::kUnsupported, "{} has no full precision for fp32: ask for tf32",
-         signature.operation->name);
-  }
+  const auto is_whole = [](int width) { return width == 64 || width == 128 || width == 256; };
+  // The transition takes its hidden values a panel at a time.
+  const bool in_steps = signature.operation->name.ends_with("transition");
+  return is_whole(s.channels) && (in_steps ? s.hidden % kPanel == 0 : is_whole(s.width())) &&
+         s.heads <= kernels::triangle_attention::kMaxBiasHeads;
+}
+
+bool is_fused(const Signature& signature) {
+  const auto s = signature.as<Fields>();
+  return has_fused_widths(signature) && !s.is_full_fp32() && s.offsets == 0 && s.relu == 0;
+}
+
+void check_packing(const Signature& signature) {
+  if (has_fused_widths(signature)) return;
+  const auto s = signature.as<Fields>();
+  fail(ErrorCode::kUnsupported,
+       "a layer with the widths {} and {} has no packed weights: give it the weights themselves",
+       s.channels, s.width());
+}
+
+std::vector<Variant> layer_variants(const Target& target, const Signature& signature) {
+  const auto s = signature.as<Fields>();
+  Problem example = example_call(target, signature, {}, {"b_weight", "out_offset"});
+  if (s.relu != 0) example.tensors[find_tensor(*signature.operation, "b_weight")] = {};
+  if (s.offsets == 0) example.tensors[find_tensor(*signature.operation, "out_offset")] = {};
+  return planned_variants(target, signature, example);
 }
 
 std::string name_kernel(const Variant& variant) {
@@ -134,8 +157,7 @@ double block_count(const Variant& variant, Parameter parameter) {
 
 std::vector<Signature> calls_of_model(const Signature& signature, bool /*backward*/) {
   auto s = signature.as<Fields>();
-  if (s.dtype != DType::kF32) return {signature};
-  if (s.precision == Precision::kFull) return {};
+  if (s.dtype != DType::kF32 || s.precision == Precision::kFull) return {signature};
   s.precision = Precision::kTF32;
   return {Signature::of(*signature.operation, s)};
 }

@@ -39,8 +39,8 @@ def test_a_record_is_prewarmed_bundled_and_inspected(cli):
 @pytest.mark.parametrize(
     ("line", "cause"),
     [
-        (TRIMUL.replace("channels=64", "channels=96"), "channels is 96"),
-        (TRIMUL.replace("tf32", "full"), "ask for tf32"),
+        (TRIMUL.replace("channels=64", "channels=80"), "channels is 80"),
+        (TRIMUL.replace("channels=64", "channels=544"), "channels is 544"),
         (f"{TRANSITION} heads=4", "'heads=4' is not a field"),
     ],
 )

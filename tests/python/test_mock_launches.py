@@ -345,7 +345,7 @@ def test_a_pair_layer_in_place_follows_its_tensors_from_call_to_call(amd, name, 
 def test_a_pair_layer_refuses_bad_tensors_by_name(amd):
     x, weights = torch.zeros(4, 4, 128, dtype=BF16), make_weights("starting", "cpu")
     for message, bad_x, mask, changes in (
-        ("channels is 96", x[..., :96], None, {}),
+        ("channels is 80", x[..., :80], None, {}),
         (r"x has the shape \[3, 4, 128\]", x[:3], None, {}),
         (r"mask has the shape \[3\]", x, torch.ones(3), {}),
         (r"k_weight has the shape \[64, 128\]", x, None, {"k_weight": torch.zeros(64, 128)}),

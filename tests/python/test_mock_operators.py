@@ -130,7 +130,7 @@ def test_a_question_about_sizes_is_answered_in_a_compiled_graph_too():
         return x + (1 if refusal is None else 0)
 
     compiled = torch.compile(add_if_supported, fullgraph=True, dynamic=True, backend="eager")
-    assert [compiled(torch.zeros(size)).sum() for size in (64, 96, 128)] == [64, 0, 128]
+    assert [compiled(torch.zeros(size)).sum() for size in (64, 80, 128)] == [64, 0, 128]
 
 
 def test_held_weights_stay_as_they_were_packed_and_others_are_read_anew():

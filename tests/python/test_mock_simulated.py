@@ -10,10 +10,12 @@ torch = pytest.importorskip("torch")
 import attnjit
 import mock_gpu
 from attnjit import _ledger, _patch
+from attnjit.torch import _operators
 from attnjit.torch._diffusion import token_transformer
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import pair
 from denoisers import first_step
+from pair_reference import exact_update, make_weights
 from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
 from trunk_layers import LAYERS, build
 
@@ -108,7 +110,7 @@ def checked(package, precision):
 def test_verify_takes_its_bound_from_the_precision_that_the_model_asks_for(package, setting):
     torch.set_float32_matmul_precision(setting)
     checks = checked(package, None)
-    assert ("pair block" in {check.part for check in checks}) == (setting == "high")
+    assert "pair block" in {check.part for check in checks}
     for check in checks:
         assert check.error <= check.bound < (3e-3 if setting == "high" else 2e-5), check
 
@@ -129,6 +131,37 @@ def test_autocast_to_float32_is_no_leave_to_round(setting, precision):
         torch.set_autocast_dtype("cpu", torch.float32)  # which only a GPU's context accepts
         found = call(z, mask)
     assert relative_error(found - z, expected - z) < 1e-5
+    assert _ledger.entries.replaced == {"pair block": 1}
+
+
+def test_pytorch_serves_full_precision_at_a_width_that_the_library_lacks(simulated):
+    for channels, launches in (80, False), (96, True):
+        x, weights = torch.randn(3, 3, channels), make_weights("transition", "cpu", channels, 64)
+        found = attnjit.torch.transition(x, **weights, precision="full")
+        mask = torch.ones(3, 3, dtype=torch.bool)
+        assert relative_error(found, exact_update("transition", x, mask, weights)) < 2e-6
+        assert bool(simulated.launches) == launches
+
+
+def test_packed_weights_are_refused_where_no_kernel_reads_them():
+    x, weights = torch.randn(5, 64), make_weights("transition", "cpu", 64, 64)
+    ops = attnjit.torch.ops
+    packed = {"x": x, "packed_weights": ops.pack_transition(**weights)}
+    assert ops.transition.refusal(**packed, precision="tf32") is None
+    for more in {"precision": "full"}, {"precision": "tf32", "out_offset": x[0]}:
+        assert "give the weights themselves" in ops.transition.refusal(**packed, **more)
+    wide = make_weights("transition", "cpu", 96, 64)
+    assert "has no packed weights" in ops.pack_transition.refusal(**wide)
+
+
+def test_a_transition_with_a_relu_and_offsets():
+    x, mask = torch.randn(7, 64), torch.rand(7)
+    up, down = torch.nn.Linear(64, 96), torch.nn.Linear(96, 64)
+    expected = mask[:, None] * down(up(torch.nn.functional.layer_norm(x, [64])).relu())
+    given = {"x": x, "mask": mask, "a_weight": up.weight, "a_offset": up.bias, "relu": True}
+    given |= {"out_weight": down.weight, "out_offset": down.bias}
+    for transition in attnjit.torch.ops.transition, _operators.PLAIN["transition"]:
+        assert relative_error(transition(**given), expected) < 2e-6
 
 
 @pytest.mark.parametrize(

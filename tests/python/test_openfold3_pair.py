@@ -91,13 +91,13 @@ def test_a_block_adds_its_updates_as_the_stock_one_does(gpu, in_place):
     assert torch.equal(given, found if in_place else z)
 
 
-@pytest.mark.parametrize("why", ["gradient", "full", "width"])
+@pytest.mark.parametrize("why", ["gradient", "width"])
 def test_other_blocks_keep_their_own_layers(gpu, why):
-    channels = 96 if why == "width" else 128
+    channels = 80 if why == "width" else 128
     module, (z, mask) = block(gpu, channels), inputs(gpu, channels)
     with torch.set_grad_enabled(why == "gradient"):
         expected = module(z, mask)
-        with attnjit.patch(quiet=True, precision="full" if why == "full" else "tf32"):
+        with attnjit.patch(quiet=True, precision="tf32"):
             found = module(z, mask)
     assert attnjit.counters().calls == 2  # the cores of attention
-    assert error(found, expected) <= (1e-5 if why == "full" else 1e-3)
+    assert error(found, expected) <= 1e-3

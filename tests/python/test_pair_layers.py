@@ -43,6 +43,15 @@ def test_the_kernels_match_float64(gpu, name, dtype):
     assert error(found[1, 0], exact_update(name, x, mask, weights)) <= BOUNDS[dtype]
 
 
+@pytest.mark.parametrize("width", [128, 96])
+@pytest.mark.parametrize("name", LAYERS)
+def test_the_kernels_of_full_precision_match_float64(gpu, name, width):
+    x, mask, weights = make(name, gpu, FP32, tokens=77, channels=width)
+    found = apply(name, x, mask, weights)
+    assert attnjit.counters().calls == 1
+    assert error(found, exact_update(name, x, mask, weights)) <= 2e-6
+
+
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_in_place_gives_the_bits_of_a_copy_whatever_the_strides(device, name):
     x, mask, weights = make(name, device, FP32)
@@ -96,8 +105,8 @@ def test_autocast_compiling_and_capture_give_the_eager_bits(gpu, name):
 
 @pytest.mark.parametrize("name", ONE_OF_EACH)
 def test_another_width_is_named(gpu, name):
-    with pytest.raises(attnjit.Error, match="channels is 96") as caught:
-        apply(name, *make(name, gpu, channels=96))
+    with pytest.raises(attnjit.Error, match="channels is 80") as caught:
+        apply(name, *make(name, gpu, channels=80))
     assert caught.value.status == "unsupported"
 
 
@@ -112,7 +121,7 @@ def as_cuequivariance(w):
     }
 
 
-@pytest.mark.parametrize("width", [128, 96])
+@pytest.mark.parametrize("width", [128, 80])
 @pytest.mark.parametrize("direction", ["outgoing", "incoming"])
 def test_the_drop_in_matches_float64_at_any_width(device, direction, width):
     x, mask, weights = make(direction, device, FP32, channels=width, hidden=width)

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 from types import SimpleNamespace
+from unittest import mock
 
 import pytest
 
@@ -20,7 +21,7 @@ import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit._models.boltz import MODEL
 from attnjit._models.protenix import trunk as protenix
-from attnjit.torch import _precision
+from attnjit.torch import _operators, _precision
 from attnjit.torch._patching.replacement import Call
 from real_models import randomised, reasons
 
@@ -144,13 +145,16 @@ def test_samples_share_the_bias_of_their_own_input(calls):
 
 @pytest.mark.parametrize("order", [(0, 1), (1, 0)])
 def test_two_patches_undone_in_either_order_leave_the_model_as_it_was(monkeypatch, order):
-    calls, own = plain_kernels.stand_in(monkeypatch), transition.Transition.forward
+    plain_kernels.stand_in(monkeypatch)
+    own, run = transition.Transition.forward, mock.Mock(wraps=_operators.run)
+    monkeypatch.setattr(_operators, "run", run)
     module, x = randomised(transition.Transition(64, 256)), torch.randn(1, 5, 5, 64)
-    patches = [_patch.patch_model("boltz", precision) for precision in ("tf32", "full")]
+    precisions = "tf32", "full"
+    patches = [_patch.patch_model("boltz", precision) for precision in precisions]
     patches[order[0]].undo()
     with torch.no_grad():
         module(x)
-    assert calls["transition"] == (order[0] == 1)  # the one that is left counts
+    assert run.call_args.args[2] == precisions[order[1]]  # the one that is left counts
     patches[order[1]].undo()
     assert transition.Transition.forward is own
 

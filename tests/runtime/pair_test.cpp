@@ -71,11 +71,11 @@ TEST_CASE_METHOD(Host, "a pair layer names the width that it does not have") {
     check_refused(runtime, PairCall(layer, 20, channels, hidden), ATTNJIT_UNSUPPORTED, cause);
   };
   for (const char* layer : kPairLayers)
-    refused(layer, 96, 128, "channels is 96, but must be 64, 128 or 256");
-  refused("trimul", 128, 32, "hidden width is 32");
-  refused("transition", 128, 100, "hidden width is 100, but must be a multiple of 64");
+    refused(layer, 80, 128, "channels is 80, but must be a multiple of 32 up to 512");
+  refused("trimul", 128, 48, "hidden width is 48");
+  refused("transition", 128, 100, "hidden width is 100, but must be a multiple of 32");
   refused("transition", 128, 2112, "up to 2048");
-  refused("triangle_attention", 128, 192, "heads x head dim is 192");
+  refused("triangle_attention", 128, 80, "heads x head dim is 80");
 
   PairCall heads("triangle_attention", 20, 128, 64);
   heads.tensors["bias_weight"].shape[0] = 16;
@@ -110,8 +110,6 @@ TEST_CASE_METHOD(Host, "a bad call of a pair layer gets its cause, before any la
       c.tensors["out"].strides = {128, 2560, 1};
     });
     refused(kPast, "multiples of 16 bytes", [](PairCall& c) { c.tensors["x"].offset = 2; });
-    refused(kPast, "ask for tf32",
-            [](PairCall& c) { c.tensors["x"].dtype = c.tensors["out"].dtype = kSingle; });
     if (layer != "transition") {
       refused(kBad, "[... tokens tokens channels]",
               [](PairCall& c) { c.tensors["x"].shape[0] = 21; });

@@ -37,12 +37,12 @@ TEST_CASE("every operation that is listed has a schema, and no other") {
 
 TEST_CASE_METHOD(Host, "supports gives the answer that a run would, with no data and no compile") {
   for (const char* layer : kPairLayers) {
-    PairCall call(layer, 20), wide(layer, 20, 384);
+    PairCall call(layer, 20), wide(layer, 20, 544);
     call.tensors.erase("out");
     CHECK(attnjit_supports(call.get(), nullptr) == ATTNJIT_OK);
     CHECK(attnjit_supports(wide.get(), nullptr) == ATTNJIT_UNSUPPORTED);
     CHECK_THAT(attnjit_last_error(),
-               ContainsSubstring("channels is 384, but must be 64, 128 or 256"));
+               ContainsSubstring("channels is 544, but must be a multiple of 32 up to 512"));
     call.device = {kDLCPU, 0};
     CHECK(attnjit_supports(call.get(), nullptr) == ATTNJIT_UNSUPPORTED);
     CHECK(attnjit_supports(call.get(), "sm_90") == ATTNJIT_OK);
@@ -51,9 +51,9 @@ TEST_CASE_METHOD(Host, "supports gives the answer that a run would, with no data
   attnjit_scalar sizes[] = {{"channels", 128}, {"heads", 4}, {"head_dim", 32}};
   CHECK(attnjit_supports_sizes("triangle_attention", sizes, 3) == ATTNJIT_OK);
   CHECK(attnjit_supports_sizes("trimul", sizes, 3) == ATTNJIT_INVALID_ARGUMENT);
-  sizes[2].value = 48;
+  sizes[2].value = 20;
   CHECK(attnjit_supports_sizes("triangle_attention", sizes, 3) == ATTNJIT_UNSUPPORTED);
-  CHECK_THAT(attnjit_last_error(), ContainsSubstring("heads x head dim is 192"));
+  CHECK_THAT(attnjit_last_error(), ContainsSubstring("heads x head dim is 80"));
   CHECK(tools.compiles().empty());
 }
 

@@ -24,6 +24,13 @@ std::vector<Signature> layers_at_every_width() {
       }
     }
   }
+  for (const char* composed :
+       {"transition hidden=512 dtype=fp32 precision=full", "transition hidden=96 offsets=1 relu=1",
+        "trimul hidden=128 dtype=fp32 precision=full", "trimul hidden=512 offsets=1",
+        "triangle_attention heads=4 head_dim=32 dtype=fp32 precision=full",
+        "triangle_attention heads=12 head_dim=32"}) {
+    all.push_back(parse_signature(fmt::format("operation={} channels=128", composed)));
+  }
   return all;
 }
 
@@ -48,6 +55,18 @@ TEST_CASE("the variants of a pair layer at one length serve it exactly, and any 
         }
       }
     }
+  }
+}
+
+TEST_CASE("at full precision, a long pair layer takes less workspace than twice its x") {
+  constexpr int kTokens = 3000;
+  for (const Signature& layer : layers_at_every_width()) {
+    if (!layer.as<Fields>().is_full_fp32()) continue;
+    const harness::ModelCall call{.signature = layer, .tokens = kTokens, .samples = 1};
+    const Plan plan = dry_plan(find_target("gfx942"), selftest::case_of(call), 0);
+    INFO(to_string(layer));
+    CHECK(plan.signature.as<Fields>().is_full_fp32());
+    CHECK(plan.workspace_bytes < size_t{2} * kTokens * kTokens * 128 * sizeof(float));
   }
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit._library import Precision, precision_code
+from attnjit._library import Error, Precision, precision_code
 from attnjit._schemas import SCHEMAS
 from attnjit.torch import _attention, _operators, _pair_plain
 from attnjit.torch._precision import asked_dtype, float32_precision
@@ -39,14 +39,19 @@ def _by_name(layer: str, weights: Weights, values: Sequence[float]) -> dict[str,
     return named
 
 
+def _precision_for(x: Tensor, precision: Precision | None) -> Precision:
+    if asked_dtype(x) != torch.float32:
+        return "tf32"
+    return "full" if (precision or float32_precision()) == "full" else "tf32"
+
+
 def fuses(x: Tensor, mask: Tensor | None, weights: Weights, precision: Precision | None) -> bool:
     """Whether the kernels serve such a call, its widths aside."""
     if not _attention.on_gpu(x) or _attention.needs_gradient(x, mask, *weights):
         return False
-    dtype = asked_dtype(x)
-    if dtype == torch.float32:
-        return (precision or float32_precision()) != "full"
-    return dtype != torch.float64
+    if x.dtype in (torch.float16, torch.bfloat16):
+        return _precision_for(x, precision) != "full"
+    return x.dtype == torch.float32
 
 
 def fused(
@@ -57,13 +62,15 @@ def fused(
     values: tuple[float, ...],
     in_place: bool,
     rescue: bool = False,
+    *,
+    precision: Precision | None,
 ) -> Tensor:
     """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail."""
     if mask is not None and mask.dtype not in MASK_DTYPES:
         mask = mask.float()
     arguments = {"x": x, "mask": mask, "out": x if in_place else None}
     arguments.update(_by_name(layer, weights, values))
-    return _operators.call(layer, arguments, "tf32", rescue)[0]
+    return _operators.call(layer, arguments, _precision_for(x, precision), rescue)[0]
 
 
 def _apply(
@@ -79,7 +86,13 @@ def _apply(
     if values[0] <= 0:
         raise ValueError(f"eps is {values[0]}; it must be above 0")
     if fuses(x, mask, weights, precision):
-        return fused(layer, x, mask, weights, values, in_place)
+        # At full precision, PyTorch's operators serve what is past the library's limits.
+        is_full = _precision_for(x, precision) == "full"
+        try:
+            return fused(layer, x, mask, weights, values, in_place, is_full, precision=precision)
+        except Error as error:
+            if not is_full or error.status not in ("unsupported", "invalid_argument"):
+                raise
     return _pair_plain.run(layer, x, mask, _by_name(layer, weights, values), in_place)
 
 
@@ -164,7 +177,7 @@ def transition(
         residual: Add x to the update.
         inplace: Write the result over x.
         precision: For float32 outside 16-bit autocast. By default it follows PyTorch's TF32
-            setting. "full" takes PyTorch's own operators, as gradients and CPU tensors do.
+            setting. Gradients and CPU tensors take PyTorch's own operators.
 
     Returns:
         A tensor with the shape and dtype of x.

@@ -1,4 +1,4 @@
-"""The pair layers' updates in PyTorch's own operators: for gradients, full float32 and the CPU."""
+"""The pair layers' updates in PyTorch's own operators: for gradients, float64 and the CPU."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -36,9 +36,11 @@ class Layer:
         assert weight is not None
         return functional.linear(x, weight, self._get(f"{name}_offset", x))
 
-    def transition(self, x: Tensor, mask: Tensor | None) -> Tensor:
+    def transition(self, x: Tensor, mask: Tensor | None, relu: float = 0) -> Tensor:
         y = self._norm(x)
-        update = self._linear(functional.silu(self._linear(y, "a")) * self._linear(y, "b"), "out")
+        a = self._linear(y, "a")
+        hidden = a.relu() if relu else functional.silu(a) * self._linear(y, "b")
+        update = self._linear(hidden, "out")
         return update if mask is None else update * mask.unsqueeze(-1).to(update.dtype)
 
     def trimul(self, x: Tensor, mask: Tensor | None, incoming: float, **_: float) -> Tensor:

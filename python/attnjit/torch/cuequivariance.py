@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from attnjit._library import Precision
 from attnjit.torch import _operators, _pair, _pair_plain, _plain
 from attnjit.torch._attention import attention
 from attnjit.torch._precision import matmul_precision
@@ -86,7 +87,7 @@ def triangle_multiplicative_update(
 ) -> Tensor:
     """The update of x, which is `[..., N, N, channels]`. The four matrices are required.
 
-    PyTorch's own operators serve gradients, full float32, biases of the projections, and widths
+    PyTorch's own operators serve gradients, biases of the projections, and widths
     that `trimul` does not have.
     """
     if direction not in ("outgoing", "incoming"):
@@ -100,14 +101,15 @@ def triangle_multiplicative_update(
     offsets = *_halves(p_in_bias), *_halves(g_in_bias), g_out_bias, p_out_bias
     incoming = direction == "incoming"
     exact = str(getattr(precision, "name", precision)).lower() in ("ieee", "tf32x3")
+    asked: Precision | None = None if precision is None else "full" if exact else "tf32"
     if (
         _operators.size_refusal("trimul", channels=channels, hidden=hidden) is None
         and all(offset is None for offset in offsets)
-        and _pair.fuses(
-            x, mask, weights, None if precision is None else "full" if exact else "tf32"
-        )
+        and _pair.fuses(x, mask, weights, asked)
     ):
-        return _pair.fused("trimul", x, mask, weights, (eps, False, incoming), False)
+        return _pair.fused(
+            "trimul", x, mask, weights, (eps, False, incoming), False, precision=asked
+        )
     names = [f"{name}_offset" for name in ("a", "b", "a_gate", "b_gate", "gate", "out")]
     named = dict(zip((*_pair.WEIGHTS["trimul"], *names), (*weights, *offsets), strict=True))
     return _pair_plain.Layer(named, eps).trimul(x, mask, incoming)

@@ -10,6 +10,10 @@ using namespace kernels::transition;
 
 extern const Operation kOperation;
 
-enum OwnRole : uint8_t { kAWeight = kOwnRoles, kBWeight, kOutWeight };
+enum OwnRole : uint8_t { kAWeight = kOwnRoles, kBWeight, kOutWeight, kAOffset, kOutOffset };
+enum OwnScalar : uint8_t { kRelu = kOwnScalars };
+
+// composed.cpp
+void plan_composed(const Target& target, const Problem& problem, Plan& plan);
 
 }  // namespace attnjit::templates::transition

@@ -16,7 +16,9 @@ constexpr TensorSpec kTensors[] = {PAIR_TENSORS("... tokens tokens", "heads head
                                    weight("v_weight", kProjection),
                                    weight("bias_weight", "heads channels"),
                                    weight("gate_weight", kProjection),
-                                   weight("out_weight", "channels heads*head_dim")};
+                                   weight("out_weight", "channels heads*head_dim"),
+                                   offset("gate_offset", "heads*head_dim"),
+                                   offset("out_offset", "channels")};
 constexpr ScalarSpec kScalars[] = {PAIR_SCALARS,
                                    {"ending", ScalarSpec::kFlag},
                                    {"transpose_bias", ScalarSpec::kFlag},
@@ -26,13 +28,14 @@ constexpr KernelSpec kKernels[] = {PAIR_KERNELS, strip_kernel<Args>("project"),
 enum OwnKernel : uint8_t { kProject = kOwnKernels, kUpdate };
 constexpr Field kFields[] = {
     kChannelsField,
-    {"heads", offsetof(Fields, heads), Field::kSize, "heads", kMaxBiasHeads, "the number of heads"},
+    {"heads", offsetof(Fields, heads), Field::kSize, "heads", kWidest / 8, "the number of heads"},
     {"head_dim", offsetof(Fields, head_dim), Field::kSize, "head dim", attention::kMaxHeadDim,
      "the head dim"},
     {"tokens", offsetof(Fields, tokens), Field::kLength, "length", attention::kMaxLength,
      "the length"},
     kDTypeField,
-    kPrecisionField};
+    kPrecisionField,
+    kOffsetsField};
 
 WeightLayout layout_of(const Signature& signature) {
   const auto s = signature.as<Fields>();
@@ -48,6 +51,7 @@ Variant variant_of(const Target& target, const Signature& signature, int kernel)
 }
 
 void derive(const Target& target, const Signature& signature, Extents& extents) {
+  if (!has_fused_widths(signature)) return;
   const WeightLayout layout = layout_of(signature);
   derive_room(target, layout.panels(), layout.width, extents);
 }
@@ -134,14 +138,29 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
 }
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan) {
+  settle_fields(problem, plan);
+  if (is_empty(problem.tensors[kX])) return;
+  if (!is_fused(plan.signature)) return plan_composed(target, problem, plan);
   Layer layer =
       begin_layer(target, problem, plan, /*square=*/true, layout_of(plan.signature).panels());
-  if (layer.strips() == 0) return;
   if (problem.scalars[kEnding] != 0) transpose(layer);
   plan_rows(target, problem, plan, layer);
 }
 
+// Other lengths, and parts of this one, may have rows of either class.
+std::vector<Variant> composed_variants(const Target& target, const Signature& signature) {
+  std::vector<Variant> all = layer_variants(target, signature);
+  auto s = signature.as<Fields>();
+  for (const int rows : {attention::kManyRows - 1, attention::kManyRows}) {
+    s.tokens = rows;
+    std::ranges::transform(layer_variants(target, Signature::of(kOperation, s)),
+                           std::back_inserter(all), generic_of);
+  }
+  return all;
+}
+
 std::vector<Variant> all_variants(const Target& target, const Signature& signature) {
+  if (!is_fused(signature)) return composed_variants(target, signature);
   std::vector<Variant> all;
   for (const int kernel : std::array<int, 4>{kProject, kUpdate, kMeasure, kPack})
     all.push_back(variant_of(target, signature, kernel));
@@ -160,15 +179,17 @@ std::vector<Variant> all_variants(const Target& target, const Signature& signatu
 
 void check_heads(const Signature& signature) {
   const auto s = signature.as<Fields>();
-  if (std::ranges::count(kSupportedWidths, s.width()) == 0)
-    fail(ErrorCode::kUnsupported, "heads x head dim is {}, but must be 64, 128 or 256", s.width());
+  if (s.width() % kWidthStep != 0 || s.width() > kWidest) {
+    fail(ErrorCode::kUnsupported, "heads x head dim is {}, but must be a multiple of {}, up to {}",
+         s.width(), kWidthStep, kWidest);
+  }
   if (s.head_dim < 8)
     fail(ErrorCode::kUnsupported, "the head dim is {}, but must be 8 or more", s.head_dim);
 }
 
-void check_fields(const Signature& signature) {
-  check_precision(signature);
+void check_packed_heads(const Signature& signature) {
   check_heads(signature);
+  check_packing(signature);
 }
 
 constexpr auto kPackingTensors = packing_tensors(kTensors, "packed_weights");
@@ -177,7 +198,7 @@ constexpr Operation kPacking = {.name = "pack_triangle_attention",
                                 .fields = std::span(kFields).first(3),
                                 .plan = plan_packing,
                                 .derive = derive,
-                                .validate = check_heads};
+                                .validate = check_packed_heads};
 
 }  // namespace
 
@@ -189,7 +210,7 @@ constexpr Operation kOperation = {.name = "triangle_attention",
                                   .plan = plan_call,
                                   .packing = &kPacking,
                                   .derive = derive,
-                                  .validate = check_fields,
+                                  .validate = check_heads,
                                   .variants = all_variants,
                                   .kernel_name = name_kernel,
                                   .model_calls = calls_of_model};

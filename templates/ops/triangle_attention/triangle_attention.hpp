@@ -17,8 +17,13 @@ enum OwnRole : uint8_t {
   kVWeight,
   kBiasWeight,
   kGateWeight,
-  kOutWeight
+  kOutWeight,
+  kGateOffset,
+  kOutOffset
 };
 enum OwnScalar : uint8_t { kEnding = kOwnScalars, kTransposeBias, kInf };
+
+// composed.cpp
+void plan_composed(const Target& target, const Problem& problem, Plan& plan);
 
 }  // namespace attnjit::templates::triangle_attention

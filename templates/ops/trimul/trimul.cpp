@@ -26,14 +26,20 @@ constexpr TensorSpec kTensors[] = {
     optional_weight("out_norm_weight", "hidden"),
     optional_weight("out_norm_bias", "hidden"),
     {"factors", "2 factor_channels batch tokens padded", kPlanes | TensorSpec::kOutput, "fp16"},
-    {"product", "hidden batch tokens padded", kPlanes, "fp16", "factors"}};
+    {"product", "hidden batch tokens padded", kPlanes, "fp16", "factors"},
+    offset("a_offset", "hidden"),
+    offset("a_gate_offset", "hidden"),
+    offset("b_offset", "hidden"),
+    offset("b_gate_offset", "hidden"),
+    offset("gate_offset", "channels"),
+    offset("out_offset", "channels")};
 constexpr ScalarSpec kScalars[] = {
     PAIR_SCALARS, {"incoming", ScalarSpec::kFlag}, {"first_channel", ScalarSpec::kCount}};
 enum OwnKernel : uint8_t { kMakeFactors = kOwnKernels, kUpdate };
 constexpr Field kFields[] = {
     kChannelsField,
     width_field("hidden", offsetof(Fields, hidden), "hidden width", "the hidden width"),
-    kDTypeField, kPrecisionField};
+    kDTypeField, kPrecisionField, kOffsetsField};
 
 WeightLayout layout_of(const Signature& signature) {
   const auto s = signature.as<Fields>();
@@ -51,7 +57,7 @@ Variant variant_of(const Target& target, const Signature& signature, int kernel)
 
 void derive(const Target& target, const Signature& signature, Extents& extents) {
   const WeightLayout layout = layout_of(signature);
-  derive_room(target, layout.panels(), layout.hidden, extents);
+  if (has_fused_widths(signature)) derive_room(target, layout.panels(), layout.hidden, extents);
   extents.set("batch", extents.batch());
   extents.set("padded",
               kernels::ceil_div<int64_t>(extents.find("tokens").value_or(0), kStrip) * kStrip);
@@ -162,9 +168,11 @@ class Planner {
 };
 
 void plan_call(const Target& target, const Problem& problem, Plan& plan) {
+  settle_fields(problem, plan);
+  if (is_empty(problem.tensors[kX])) return;
+  if (!is_fused(plan.signature)) return plan_composed(target, problem, plan);
   const Layer layer =
       begin_layer(target, problem, plan, /*square=*/true, layout_of(plan.signature).panels());
-  if (layer.strips() == 0) return;
   Planner planner(target, problem, plan, layer);
   if (problem.tensors[kFactors]) return planner.up_to_product();
   if (problem.tensors[kProduct]) return planner.after_product();
@@ -179,7 +187,8 @@ constexpr Operation kPacking = {.name = "pack_trimul",
                                 .tensors = kPackingTensors,
                                 .fields = std::span(kFields).first(2),
                                 .plan = plan_packing,
-                                .derive = derive};
+                                .derive = derive,
+                                .validate = check_packing};
 
 }  // namespace
 
@@ -191,7 +200,7 @@ constexpr Operation kOperation = {.name = "trimul",
                                   .plan = plan_call,
                                   .packing = &kPacking,
                                   .derive = derive,
-                                  .validate = check_precision,
+                                  .variants = layer_variants,
                                   .kernel_name = name_kernel,
                                   .model_calls = calls_of_model};
 

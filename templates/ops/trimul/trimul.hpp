@@ -21,8 +21,17 @@ enum OwnRole : uint8_t {
   kOutNormWeight,
   kOutNormBias,
   kFactors,
-  kProduct
+  kProduct,
+  kAOffset,
+  kAGateOffset,
+  kBOffset,
+  kBGateOffset,
+  kGateOffset,
+  kOutOffset
 };
 enum OwnScalar : uint8_t { kIncoming = kOwnScalars, kFirstChannel };
+
+// composed.cpp
+void plan_composed(const Target& target, const Problem& problem, Plan& plan);
 
 }  // namespace attnjit::templates::trimul

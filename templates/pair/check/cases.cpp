@@ -21,7 +21,22 @@ struct Catalogue {
                                    .residual = false,
                                    .seed = specs.size() + 1});
   }
+
+  Spec& add_composed(const std::string& name, int tokens, DType dtype, const Fields& widths) {
+    Spec& spec = add("composed/" + name, tokens);
+    spec.fields = widths;
+    spec.fields.tokens = tokens;
+    spec.fields.dtype = dtype;
+    spec.full = dtype == DType::kF32;
+    return spec;
+  }
 };
+
+constexpr std::pair<const char*, Values> kHardValues[] = {{"large", Values::kLarge},
+                                                          {"outlier", Values::kOutlier},
+                                                          {"zero-rows", Values::kZeroRows},
+                                                          {"large-weights", Values::kLargeWeights},
+                                                          {"small-weights", Values::kSmallWeights}};
 
 constexpr size_t kNarrow = 1;  // every layer's second width is 64 channels
 
@@ -38,11 +53,7 @@ void add_small(Catalogue& list, const Checks& layer) {
     const Fields& width = layer.widths[w];
     list.add(fmt::format("width/{}x{}", width.channels, width.width()), 7, DType::kF32, w);
   }
-  for (const auto& [name, values] : {std::pair("large", Values::kLarge),
-                                     {"outlier", Values::kOutlier},
-                                     {"zero-rows", Values::kZeroRows},
-                                     {"large-weights", Values::kLargeWeights},
-                                     {"small-weights", Values::kSmallWeights}}) {
+  for (const auto& [name, values] : kHardValues) {
     list.add(fmt::format("values/{}", name), 8, DType::kF32).values = values;
   }
   Spec& batches = list.add("batches", 5);
@@ -77,12 +88,54 @@ void add_models(Catalogue& list, const Checks& layer) {
   }
 }
 
+// In float32 these are at full precision.
+void add_composed(Catalogue& list, const Checks& layer) {
+  const Fields& narrow = layer.composed_widths[0];
+  Spec& parts = list.add_composed("in-parts", 25, DType::kF32, narrow);
+  parts.in_parts = parts.in_place = parts.residual = parts.other_way = true;
+  Spec& batches = list.add_composed("batches", 3, DType::kF32, narrow);
+  batches.batch = batches.samples = 2;
+  batches.mask_dtype = DType::kBool;
+  batches.weight_dtype = DType::kBF16;
+  batches.strided = batches.transpose_bias = true;
+  batches.fields.offsets = 1;
+  batches.other_way = false;
+
+  const auto add = [&](const std::string& name, int tokens, DType dtype,
+                       const Fields& widths) -> Spec& {
+    Spec& spec = list.add_composed(name, tokens, dtype, widths);
+    spec.tier = Tier::kDefault;
+    spec.mask_dtype = dtype;
+    return spec;
+  };
+  add("one-token", 1, DType::kF32, narrow).mask = Masking::kNone;
+  for (const auto& [name, values] : kHardValues)
+    add(name, 35, DType::kF32, layer.widths[0]).values = values;
+  Spec& model = add("model", 301, DType::kF32, layer.widths[0]);
+  model.sampled = true;
+  model.mask = Masking::kPadding;
+  model.other_way = false;
+  for (const Fields& widths : layer.composed_widths.subspan(1)) {
+    add(fmt::format("width/{}", widths.channels), 19, DType::kBF16, widths).residual =
+        widths.channels == kWidest;
+  }
+  Spec& offsets = add("offsets", 17, DType::kF32, layer.widths[0]);
+  offsets.full = false;
+  offsets.fields.offsets = 1;
+  offsets.fields.relu = find_scalar(layer.operation, "relu") >= 0 ? 1 : 0;
+  Spec& many = add("many-batches", 15, DType::kF16, narrow);
+  many.batch = 2;
+  many.samples = 5;
+  many.in_parts = many.in_place = many.residual = true;
+}
+
 }  // namespace
 
 std::vector<Case> all_cases(const Checks& layer) {
   Catalogue list{layer};
   add_small(list, layer);
   add_models(list, layer);
+  add_composed(list, layer);
   std::vector<Case> all;
   for (const Spec& spec : list.specs) all.push_back(make_case(layer, spec));
   return all;
@@ -105,6 +158,7 @@ std::vector<Case> random_case(const Checks& layer, uint64_t seed) {
   spec.strided = !spec.in_place && random.chance(50);
   spec.fields.tokens = random.between(1, 9);
   spec.fields.dtype = kFloats[random.between(0, 2)];
+  spec.full = spec.fields.dtype == DType::kF32 && random.chance(50);
   return {make_case(layer, spec)};
 }
 
@@ -118,6 +172,7 @@ Case model_case(const Checks& layer, const ModelCall& call) {
             .tier = Tier::kDefault,
             .sampled = true};
   spec.fields.tokens = call.tokens;
+  spec.full = spec.fields.is_full_fp32();
   return make_case(layer, spec);
 }
 

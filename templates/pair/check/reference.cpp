@@ -22,6 +22,7 @@ Inputs::Inputs(const Tensors& tensors) : shape_(tensors[kX].placement().shape) {
     }
   }
   for (int role = kNormWeight; role < std::ssize(tensors.test_case().tensors); ++role) {
+    if (!tensors.has(role)) continue;
     for (const Index& line : tensors.lines(role))
       weights_[role].push_back(tensors[role].read_line(line));
   }
@@ -38,10 +39,12 @@ Line Inputs::normalise(Line x, int weight_role) const {
   return x;
 }
 
-Line Inputs::project(const Line& x, int role) const {
+Line Inputs::project(const Line& x, int role, int offset_role) const {
   Line result;
   for (const Line& row : weights_.at(role))
     result.push_back(std::transform_reduce(x.begin(), x.end(), row.begin(), 0.0));
+  for (size_t i = 0; weights_.contains(offset_role) && i < result.size(); ++i)
+    result[i] += weights_.at(offset_role)[0][i];
   return result;
 }
 

@@ -9,6 +9,7 @@ namespace attnjit::templates::pair {
 namespace {
 
 Placement place_weight(const Spec& c, std::array<int, 2> shape) {
+  if (shape[0] == 0) return {};
   Placement p = dense(c.weight_dtype, {1, 1, 1, 1, shape[0], shape[1]});
   if (c.strided) {
     p.strides[kPosition] = 1;
@@ -81,11 +82,13 @@ void fill_tensors(const Spec& c, Tensors& tensors) {
   fill_x(c, tensors, random);
   if (tensors.has(kMask)) fill_mask(c, tensors, random);
   for (int role = kNormWeight; role < std::ssize(tensors.test_case().tensors); ++role) {
+    if (!tensors.has(role)) continue;
     const std::string_view name = tensors.test_case().name_of(role);
     std::vector<float> line(tensors[role].placement().shape[kColumn]);
     const bool is_norm = name.find("norm") != name.npos;
-    const float size =
-        is_norm ? 0.3F : size_of_matrix(c, name) / std::sqrt(static_cast<float>(line.size()));
+    const float size = is_norm || name.ends_with("offset")
+                           ? 0.3F
+                           : size_of_matrix(c, name) / std::sqrt(static_cast<float>(line.size()));
     const float mean = is_norm && name.ends_with("weight") ? 1 : 0;
     for (const Index& index : tensors.lines(role)) {
       for (float& value : line) value = mean + size * random.normal();
@@ -99,7 +102,7 @@ Reference expect(const Checks& layer, const Spec& c, const Tensors& tensors) {
   const Checks::Update update = layer.reference(c, inputs);
   Reference reference(tensors.test_case().tensors.size());
   Expected& out = reference[kOut];
-  out.bound = c.fields.dtype == DType::kBF16 ? 3e-3 : 1.5e-3;
+  out.bound = c.full ? 2e-6 : c.fields.dtype == DType::kBF16 ? 3e-3 : 1.5e-3;
   for (const Index& index : tensors.lines(kOut)) {
     const int i = static_cast<int>(index[kRow]), j = static_cast<int>(index[kPosition]);
     const Line& x = inputs.x(inputs.at(index, i, j).line);
@@ -123,7 +126,8 @@ Case make_case(const Checks& layer, const Spec& spec) {
          .sampled = spec.sampled,
          .in_place = spec.in_place ? kOut : -1,
          .seed = spec.seed,
-         .problem = {.operation = &layer.operation, .precision = Precision::kTF32},
+         .problem = {.operation = &layer.operation,
+                     .precision = spec.full ? Precision::kFull : Precision::kTF32},
          .tensors = place(layer, spec),
          .flops = {layer.flops(s) * spec.batch * spec.samples * s.tokens * s.tokens},
          .fill = [spec](Tensors& tensors) { fill_tensors(spec, tensors); },

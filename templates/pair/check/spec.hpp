@@ -23,7 +23,8 @@ enum class Masking : uint8_t { kNone, kPadding, kRandom };
 
 struct Spec {
   std::string name;
-  Fields fields;  // `tokens` is N in every layer
+  Fields fields;      // `tokens` is N in every layer
+  bool full = false;  // precision
   int batch = 1, samples = 1;
   bool other_way = false;  // the ending node, or incoming edges
   bool transpose_bias = false;
@@ -45,7 +46,7 @@ class Inputs {
 
   // The norm with the weight and bias from this role on, and the product with a matrix.
   Line normalise(Line x, int weight_role) const;
-  Line project(const Line& x, int role) const;
+  Line project(const Line& x, int role, int offset_role = -1) const;
 
   // Equal lines of x have one number, so that a large case works out what follows from each once.
   struct Position {
@@ -73,7 +74,9 @@ struct Checks {
   const Operation& operation;
   std::span<const Fields> widths;  // those of the models, the usual one first
 
-  // Rows and columns of each of its own tensors; one row makes a vector.
+  std::span<const Fields> composed_widths;  // a narrow one, and then those of other models
+
+  // Rows and columns of each of its own tensors; one row makes a vector, and none an absent tensor.
   std::vector<std::array<int, 2>> (*shapes)(const Fields&);
   void (*set_scalars)(const Spec&, Problem&);
   double (*flops)(const Fields&);  // for one position

@@ -8,11 +8,10 @@ import torch
 from torch import Tensor
 
 from attnjit._library import Precision
-from attnjit._schemas import SCHEMAS
 from attnjit.torch import _attention, _launch, _operators, _pair
 from attnjit.torch._patching.replacement import Call, Keep
 
-_WIDEST_TRANSITION = SCHEMAS["transition"].limits["channels"].highest
+_WIDEST_TRANSITION = 256
 
 
 @dataclasses.dataclass
@@ -24,11 +23,13 @@ class Fused:
     weights: Sequence[Tensor | None]
     eps: float
     options: tuple[float, ...] = ()
+    precision: Precision | None = None  # `fit` sets it
 
     def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
         values = self.eps, residual, *self.options
         rescue = torch.compiler.is_compiling()
-        return _pair.fused(self.operation, x, mask, self.weights, values, in_place, rescue)
+        arguments = self.operation, x, mask, self.weights, values, in_place, rescue
+        return _pair.fused(*arguments, precision=self.precision)
 
 
 def inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
@@ -125,6 +126,7 @@ def fit(
         return Keep("its input has an unusual shape")
     if not _pair.fuses(x, mask, layer.weights, precision):
         return Keep(f"it runs in full float{64 if x.dtype == torch.float64 else 32}")
+    layer.precision = precision
     return layer
 
 

@@ -11,7 +11,9 @@ namespace {
 Checks::Update reference(const Spec& spec, const Inputs& in) {
   std::array<std::vector<Line>, kMatrixOut> projected;
   for (int m = kMatrixQ; m <= kMatrixGate; ++m)
-    projected[m] = in.for_each_line([&](const Line& y) { return in.project(y, kQWeight + m); });
+    projected[m] = in.for_each_line([&](const Line& y) {
+      return in.project(y, kQWeight + m, m == kMatrixGate ? kGateOffset : -1);
+    });
 
   // Around the ending node, all is as around the starting node of the transposed tensor.
   return [&, projected = std::move(projected)](const Index& row, int i, int j) {
@@ -39,17 +41,27 @@ Checks::Update reference(const Spec& spec, const Inputs& in) {
       }
     }
     for (size_t d = 0; d < out.size(); ++d) out[d] *= sigmoid(at(kMatrixGate, i, j)[d]);
-    return in.project(out, kOutWeight);
+    return in.project(out, kOutWeight, kOutOffset);
   };
 }
 
 constexpr Fields kWidths[] = {{128, 0, 4, 32}, {64, 0, 4, 16}, {64, 0, 4, 32}, {256, 0, 8, 32}};
+constexpr Fields kComposedWidths[] = {
+    {32, 0, 3, 32}, {384, 0, 12, 32}, {512, 0, 8, 64}, {160, 0, 40, 12}};
 constexpr Checks kChecks = {
     kOperation,
     kWidths,
+    kComposedWidths,
     [](const Fields& s) -> std::vector<std::array<int, 2>> {
       const std::array wide = {s.width(), s.channels};
-      return {wide, wide, wide, {s.heads, s.channels}, wide, {s.channels, s.width()}};
+      return {wide,
+              wide,
+              wide,
+              {s.heads, s.channels},
+              wide,
+              {s.channels, s.width()},
+              {s.offsets, s.width()},
+              {s.offsets, s.channels}};
     },
     [](const Spec& spec, Problem& problem) {
       problem.scalars[kEnding] = spec.other_way;

@@ -7,13 +7,14 @@ namespace {
 Checks::Update reference(const Spec& spec, const Inputs& in) {
   const auto gated = [&](int role) {
     return in.for_each_line([&](const Line& y) {
-      Line factor = in.project(y, role);
-      const Line gate = in.project(y, role + 1);
+      Line factor = in.project(y, role, role - kAWeight + kAOffset);
+      const Line gate = in.project(y, role + 1, role - kAWeight + kAGateOffset);
       for (size_t h = 0; h < factor.size(); ++h) factor[h] *= sigmoid(gate[h]);
       return factor;
     });
   };
-  const auto gates = in.for_each_line([&](const Line& y) { return in.project(y, kGateWeight); });
+  const auto gates =
+      in.for_each_line([&](const Line& y) { return in.project(y, kGateWeight, kGateOffset); });
   return [&, a = gated(kAWeight), b = gated(kBWeight), gates](const Index& row, int i, int j) {
     Line product(spec.fields.hidden);
     for (int k = 0; k < spec.fields.tokens; ++k) {
@@ -23,7 +24,7 @@ Checks::Update reference(const Spec& spec, const Inputs& in) {
                    *from_b = b[right].data();
       for (size_t h = 0; h < product.size(); ++h) product[h] += mask * from_a[h] * from_b[h];
     }
-    Line update = in.project(in.normalise(product, kOutNormWeight), kOutWeight);
+    Line update = in.project(in.normalise(product, kOutNormWeight), kOutWeight, kOutOffset);
     const Line& gate = gates[in.at(row, i, j).line];
     for (size_t c = 0; c < update.size(); ++c) update[c] *= sigmoid(gate[c]);
     return update;
@@ -31,13 +32,30 @@ Checks::Update reference(const Spec& spec, const Inputs& in) {
 }
 
 constexpr Fields kWidths[] = {{128, 128}, {64, 64}, {64, 128}, {256, 256}};
+constexpr Fields kComposedWidths[] = {{32, 96}, {384, 384}, {512, 512}};
 constexpr Checks kChecks = {
     kOperation,
     kWidths,
+    kComposedWidths,
     [](const Fields& s) -> std::vector<std::array<int, 2>> {
-      const std::array wide = {s.hidden, s.channels}, vector = {1, s.hidden};
-      return {wide,   wide,  wide, wide, {s.channels, s.channels}, {s.channels, s.hidden},
-              vector, vector};
+      const std::array wide = {s.hidden, s.channels}, vector = {1, s.hidden}, absent = {0, 0};
+      const std::array of_factor = {s.offsets, s.hidden}, of_update = {s.offsets, s.channels};
+      return {wide,
+              wide,
+              wide,
+              wide,
+              {s.channels, s.channels},
+              {s.channels, s.hidden},
+              vector,
+              vector,
+              absent,
+              absent,
+              of_factor,
+              of_factor,
+              of_factor,
+              of_factor,
+              of_update,
+              of_update};
     },
     [](const Spec& spec, Problem& problem) { problem.scalars[kIncoming] = spec.other_way; },
     [](const Fields& s) {

@@ -28,7 +28,10 @@ calls:
   - {name: many samples, heads: 16, head_dim: 48, queries: any, dtype: fp32}
   - {name: many samples, heads: 4, head_dim: 32, queries: any, dtype: fp32}
   # The affinity heads run with autocast off, on a crop whose length follows from the structure.
-  - {name: affinity triangle, heads: 4, head_dim: 32, queries: any, dtype: fp32}
+  - {name: affinity, operation: triangle_attention, channels: 128, heads: 4, head_dim: 32,
+     tokens: any, dtype: fp32}
+  - {name: affinity, operation: trimul, channels: 128, hidden: 128, dtype: fp32}
+  - {name: affinity, operation: transition, channels: 128, hidden: 512, dtype: fp32}
   - {name: affinity conditioning, operation: transition, channels: 128, hidden: 256, dtype: fp32}
   # The fused denoiser.
   - {operation: diffusion_transformer, channels: 768, conditioning_channels: 768, hidden: 1536,

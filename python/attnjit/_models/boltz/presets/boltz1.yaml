@@ -2,7 +2,6 @@ description: Boltz-1, which runs in full fp32
 token_rule: boltz1
 dtypes: [fp32]
 calls:
-  # Its layers are fused only if the user asks for less precision.
   - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32}
   - {operation: trimul, channels: 128, hidden: 128}
   - {operation: transition, channels: 128, hidden: 512}

@@ -1,0 +1,23 @@
+// The parameter of the two kernels that the composed layers need beside the GEMM's. The host and
+// the device both compile this file.
+#pragma once
+
+#include "templates/device/shapes.hpp"
+
+namespace attnjit::kernels::pair {
+
+// to = from * sigmoid(gate) * (factor + offset) * gain. An absent tensor is left out, and an absent
+// factor is 1. Only the factor may have another type than float32.
+struct CopyArgs {
+  View from, gate, factor, to;
+  BatchShape shape;
+  int positions, columns;
+  int padded_positions;  // of `to`, which gets zeros there
+  int factor_type;
+  float offset, gain;
+};
+
+// The tile of one block of `turn`.
+constexpr int kTurnPositions = 64, kTurnColumns = 32;
+
+}  // namespace attnjit::kernels::pair
