@@ -184,7 +184,8 @@ class Planner {
   }
 
   void multiply(const Tensor& a, const Tensor& b, const Tensor& out) {
-    products_.multiply({.numbers = a, .terms = terms_}, {.numbers = b, .terms = terms_}, out, {.one_tile = true});
+    products_.multiply({.numbers = a, .terms = terms_}, {.numbers = b, .terms = terms_}, out,
+                       {.one_tile = true});
   }
 
   Counts count_rows(int64_t entry) {

@@ -196,7 +196,8 @@ class Planner {
                                               .eps = problem_.scalars[kEps]});
     const Tensor averages =
         plan_.take(sums_type(terms_), {fields_.heads, tokens_, values.shape[1]});
-    products_.multiply({.numbers = weights, .terms = terms_}, {.numbers = values, .terms = terms_}, averages, {.one_tile = true});
+    products_.multiply({.numbers = weights, .terms = terms_}, {.numbers = values, .terms = terms_},
+                       averages, {.one_tile = true});
 
     auto& args = plan_.launch<UpdateArgs>(
         variant(kUpdate, {.dtype = fields_.dtype, .channels = fields_.channels},

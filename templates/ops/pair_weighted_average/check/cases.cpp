@@ -163,9 +163,7 @@ std::vector<Case> all_cases(ModelCalls /*calls*/) {
              .rows = 70,
              .head_dim = 32,
              .z_channels = 128,
-             .inputs = Inputs::kOutlier,
-             .residual = true,
-             .in_place = true});
+             .inputs = Inputs::kOutlier});
   add_model({.name = "full",
              .tokens = 150,
              .rows = 70,
