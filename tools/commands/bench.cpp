@@ -50,6 +50,8 @@ class Bench {
     trial.check(pass, generic, result);
     double error = 0;
     for (const auto& found : result.comparisons) error = std::max(error, found.error);
+    const bool is_compared = !result.comparisons.empty();
+    const std::string shown_error = is_compared ? fmt::format("{:.1e}", error) : "-";
     for (const std::string& failure : result.failures) {
       failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, failure));
     }
@@ -75,8 +77,7 @@ class Bench {
     }
     call_table_.add({c.name, std::to_string(call.tokens), std::to_string(rows), shape, pass_name,
                      fmt::format("{:.4f}", ms), fmt::format("{:.1f}", teraflops),
-                     fmt::format("{:.4f}", generic_ms),
-                     result.passed() ? fmt::format("{:.1e}", error) : "FAIL"});
+                     fmt::format("{:.4f}", generic_ms), result.passed() ? shown_error : "FAIL"});
     results_.push_back(Json::object({{"call", c.name},
                                      {"tokens", call.tokens},
                                      {"rows", rows},
@@ -85,7 +86,7 @@ class Bench {
                                      {"teraflops", teraflops},
                                      {"generic_milliseconds", generic_ms},
                                      {"workspace_bytes", trial.plan(pass).workspace_bytes},
-                                     {"error", error},
+                                     {"error", is_compared ? Json(error) : Json()},
                                      {"failures", result.failures},
                                      {"kernels", parts}}));
     results_.back().update(sizes);

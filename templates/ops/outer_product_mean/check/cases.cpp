@@ -207,11 +207,11 @@ std::vector<Case> all_cases(ModelCalls /*calls*/) {
   return cases;
 }
 
-// On as many rows as OpenFold3 keeps.
+// By default on as many rows as OpenFold3 keeps.
 Case model_case(const ModelCall& call) {
   const auto s = call.signature.as<Fields>();
   Case c = make_case({.tokens = call.tokens,
-                      .rows = 1024,
+                      .rows = call.rows > 1 ? call.rows : 1024,
                       .channels = s.channels,
                       .hidden = s.hidden,
                       .out_channels = s.out_channels,
