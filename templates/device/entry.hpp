@@ -24,7 +24,7 @@ KERNEL_NAME(Parameter /*unread*/) {
 }
 #else
 KERNEL(THREADS, OCCUPANCY) KERNEL_NAME(ARGS) {
-#if !AMD
+#if !AMD && !defined(AWAITS_EARLIER_KERNELS)
   await_earlier_kernels();
 #endif
   run_kernel(parameter);

@@ -13,8 +13,9 @@ using kernels::gemm::Config;
 // The tiles that a plan chooses from, less those that its kernel cannot take. Each is one more
 // kernel to compile and to carry, so there are few. Stages and blocks follow from the target.
 constexpr Tiling kHopperTiles[] = {{128, 192, 4, 1, 2}, {128, 160, 4, 1, 2}, {128, 128, 4, 1, 2},
-{128, 192, 8, 1, 1}, {128, 160, 8, 1, 1}, {128, 128, 8, 1, 1}, {128, 96, 8, 1, 1},
-{64, 160, 4, 1, 1}, {64, 128, 4, 1, 1}, {64, 96, 4, 1, 1}, {64, 64, 4, 1, 1}};
+                                   {64, 192, 4, 1, 2},  {192, 96, 12, 1, 1}, {128, 192, 8, 1, 1},
+                                   {128, 128, 8, 1, 1}, {128, 96, 8, 1, 1},  {64, 160, 4, 1, 1},
+                                   {64, 128, 4, 1, 1},  {64, 96, 4, 1, 1},   {64, 64, 4, 1, 1}};
 
 // Nobody has timed these. A wave of 64 holds 64 x 64 sums at most, and one of 32 half as many.
 constexpr Tiling kWideWaveTiles[] = {{128, 128, 2, 2, 1},
@@ -42,6 +43,11 @@ Tiling completed(Tiling tile, const Target& target) {
   return tile;
 }
 
+bool reads_matrices(const Variant& variant) {
+  const int steps = variant.signature.as<ProductKind>().steps;
+  return (steps & (ProductKind::kGate | ProductKind::kResidual)) != 0;
+}
+
 bool fits(const Variant& variant) {
   const auto kind = variant.signature.as<ProductKind>();
   const Config c = config_of(variant);
@@ -60,11 +66,13 @@ bool fits(const Variant& variant) {
   if (!c.hopper()) return t.teams == 1 && sums <= 128 && (c.arch.async_copies || t.stages <= 2);
 
   // An epilogue that reads matrices needs registers for them.
-  const bool reads = (kind.steps & (ProductKind::kGate | ProductKind::kResidual)) != 0 ||
-                     kind.out_type == DType::kNone;
+  const bool reads = reads_matrices(variant) || kind.out_type == DType::kNone;
   const bool has_all_registers = c.multiplying_waves() <= 8 && t.blocks == 1;
   return t.row_waves % 4 == 0 && c.multiplying_waves() * t.blocks <= 16 &&
-         sums * c.terms <= (has_all_registers ? 192 : 64) && (!reads || sums <= 128);
+         sums * (2 * c.terms - 1) <= (has_all_registers ? 192
+                                      : c.terms == 1    ? 64
+                                                        : 0) &&
+         (!reads || sums <= 128);
 }
 
 std::vector<Tile> candidates(const Variant& variant) {
@@ -83,28 +91,29 @@ std::vector<Tile> candidates(const Variant& variant) {
   return tiles;
 }
 
-// In cycles, roughly. A stage takes as long as its products or its copies, and an epilogue shows
-// unless another team works meanwhile.
-double estimate(const Config& c, const Work& work) {
+// In cycles, roughly, as fitted to an H200. A stage takes as long as its products or its copies,
+// and an epilogue shows unless another team works meanwhile.
+double estimate(const Variant& variant, const Work& work) {
+  const Config c = config_of(variant);
   const Tiling& t = c.tile;
   const double tiles = static_cast<double>(work.matrices) * ceil_div<int64_t>(work.rows, t.rows) *
                        ceil_div<int64_t>(work.columns, t.columns);
   const double rounds = std::ceil(tiles / work.compute_units), area = t.rows * t.columns;
-  const double copies = (t.rows + t.columns) * (c.hopper() ? 1.5 : 2.6);
-  const double stage = std::max(area / 32 * (c.terms == 2 ? 1.5 : 1), copies);
-  const double epilogue = 400 + area / c.team_waves() * 0.8;
-  const double steps = std::ceil(static_cast<double>(work.depth) / 64);
-  if (t.teams == 1) return rounds * (steps * stage + epilogue);
-  return rounds * std::max(steps * stage, (steps * stage + epilogue) / 2) + epilogue;
+  const double copies = (t.rows + t.columns) * (c.hopper() ? 1.7 : 2.6);
+  const double stage = 60 + std::max(area / 32 * (c.terms == 2 ? 1.5 : 1), copies);
+  const double loop = stage * std::ceil(static_cast<double>(work.depth) / 64);
+  const double epilogue = 400 + area / c.team_waves() * (reads_matrices(variant) ? 1.2 : 0.3);
+  if (t.teams == 1) return rounds * (loop + epilogue);
+  return rounds * std::max(loop, (loop + epilogue) / 2) + epilogue;
 }
 
 bool is_worth_a_kernel(const ProductKind& kind, const Tiling& tile) {
   if (kind.out_type == DType::kNone) return tile.rows == 64 && tile.columns <= 96;
-  if (kind.terms == 2 && tile.teams == 2) return false;  // each adds while the other multiplies
+  if (kind.terms == 2) return tile.teams == 1;
   // With a bias come many kinds of product, and but for q, k and v none takes much of a job's time.
   if ((kind.steps & (ProductKind::kBias | ProductKind::kSaturate)) == ProductKind::kBias)
     return tile.rows == tile.columns;
-  return kind.steps == 0 || tile.columns != 160 || tile.row_waves == 8;
+  return kind.steps == 0 || (tile.columns != 160 && tile.rows != 192);
 }
 
 template <typename Visit>
@@ -150,7 +159,7 @@ Variant product_variant(const Target& target, const ProductKind& kind, const Wor
   Variant best = {&target, Signature::of(kProducts, kind), {}, kProduct};
   double least = std::numeric_limits<double>::infinity();
   for_each_usual_variant(best, [&](const Variant& variant) {
-    const double cycles = estimate(config_of(variant), work);
+    const double cycles = estimate(variant, work);
     if (cycles >= least) return;
     least = cycles;
     best = variant;

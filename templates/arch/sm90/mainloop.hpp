@@ -4,7 +4,11 @@
 #include "templates/arch/sm90/shared_wgmma.hpp"
 #include "templates/gemm/kernels/epilogues.hpp"
 
+// The barriers are made, and the maps fetched, while the kernel before this one ends.
+#define AWAITS_EARLIER_KERNELS
+
 constexpr int kStages = kTile.stages, kTeamWaves = kConfig.team_waves();
+constexpr int kStepsTogether = kConfig.terms == 2 ? 4 : 1;
 using Cursor = RingCursor<kStages>;
 
 // The stages, and after them the barriers.
@@ -35,12 +39,12 @@ DEVICE void arrive_for_wave(Barrier* barrier) {
 // The numbers of a block's tiles are `stride` apart.
 struct Schedule {
   u32 tiles, stride;
-  int steps;  // stages for each tile
+  int steps;  // stages for each tile; past the depth they hold zeros
 
   DEVICE explicit Schedule(const ProductArgs& args)
       : tiles(tile_count(args)),
         stride(args.compute_units * kTile.blocks),
-        steps(ceil_div(args.split_depth, kTile.line)) {}
+        steps(round_up(ceil_div(args.split_depth, kTile.line), kStepsTogether)) {}
 };
 
 template <int kPositions, bool kTransposed>
@@ -114,7 +118,7 @@ DEVICE void start_stage(WaveSums& sums, const char* stage, int wave) {
 
 // The matrix core truncates as it adds. So a stage of two terms starts from zero with its small
 // products, and is added to the sums afterwards, which rounds to nearest.
-DEVICE void multiply_split_stage(WaveSums& fresh, const char* stage, int wave) {
+DEVICE void start_split_stage(WaveSums& fresh, const char* stage, int wave) {
   pin_pieces(fresh);
   wgmma_fence();
   start_depths<false>(fresh, stage, wave, kMmaK, 0);
@@ -124,39 +128,70 @@ DEVICE void multiply_split_stage(WaveSums& fresh, const char* stage, int wave) {
   start_depths<true>(fresh, stage, wave, 0, 0);
   start_depths<true>(fresh, stage, wave, 2 * kMmaK, 2 * kMmaK);
   wgmma_commit();
-  wgmma_wait<0>();
-  pin_pieces(fresh);
 }
 
-// Calls had_all() once the tile's last stage has arrived.
-template <typename HadAll>
-DEVICE void multiply_tile(WaveSums& sums, const BulkRing& ring, Cursor get, int steps, int wave,
-                          HadAll had_all) {
-  WaveSums fresh = {};
-  int in_use = 0;  // the slot whose products are still running
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step, get.advance()) {
-    wait_for_phase(ring.full(get.slot), get.parity);
-    if constexpr (kConfig.terms == 1) {
-      start_stage(sums, ring.stage(get.slot), wave);
-      wgmma_wait<1>();
-      if (step > 0) arrive_for_wave(ring.empty(in_use));
-      in_use = get.slot;
-    } else {
-      multiply_split_stage(fresh, ring.stage(get.slot), wave);
-      arrive_for_wave(ring.empty(get.slot));
+DEVICE void add_pieces(WaveSums& sums, WaveSums& fresh) {
+  pin_pieces(fresh);
 #pragma unroll
-      for (int p = 0; p < kConfig.wave_tiles(); ++p) {
-        sums.pieces[p].map(0, [&](float x, int e) { return x + fresh.pieces[p].get(0, e); });
-      }
-    }
+  for (int p = 0; p < kConfig.wave_tiles(); ++p) {
+    sums.pieces[p].map(0, [&](float x, int e) { return x + fresh.pieces[p].get(0, e); });
+  }
+  pin_pieces(sums);
+}
+
+// A wave's way through the stages of one tile.
+struct Reader {
+  const BulkRing& ring;
+  Cursor get;
+  int oldest = get.slot;  // that it has not yet given back
+
+  DEVICE const char* next() {
+    wait_for_phase(ring.full(get.slot), get.parity);
+    const char* stage = ring.stage(get.slot);
+    get.advance();
+    return stage;
+  }
+
+  // Waits for the oldest stage's products, behind which those of kPending later ones are running.
+  template <int kPending>
+  DEVICE void release() {
+    wgmma_wait<kPending>();
+    arrive_for_wave(ring.empty(oldest));
+    oldest = oldest + 1 == kStages ? 0 : oldest + 1;
+  }
+};
+
+// Both of these call had_all() once the tile's last stage has arrived.
+template <typename HadAll>
+DEVICE void multiply_one_term(WaveSums& sums, Reader reader, int steps, int wave, HadAll had_all) {
+#pragma unroll 1
+  for (int step = 0; step < steps; ++step) {
+    start_stage(sums, reader.next(), wave);
+    if (step > 0) reader.release<1>();
   }
   had_all();
-  if constexpr (kConfig.terms == 1) {
-    wgmma_wait<0>();
-    pin_pieces(sums);
-    arrive_for_wave(ring.empty(in_use));
+  reader.release<0>();
+  pin_pieces(sums);
+}
+
+// One stage is added while the next one's products run. If those ran on from one pass of the loop
+// into the next, ptxas would serialise them all.
+template <typename HadAll>
+DEVICE void multiply_two_terms(WaveSums& sums, Reader reader, int steps, int wave, HadAll had_all) {
+  WaveSums fresh[2] = {};
+#pragma unroll 1
+  for (int step = 0; step < steps; step += kStepsTogether) {
+    start_split_stage(fresh[0], reader.next(), wave);
+#pragma unroll
+    for (int i = 1; i < kStepsTogether; ++i) {
+      start_split_stage(fresh[i % 2], reader.next(), wave);
+      reader.release<1>();
+      add_pieces(sums, fresh[1 - i % 2]);
+    }
+    reader.release<0>();
+    add_pieces(sums, fresh[(kStepsTogether - 1) % 2]);
   }
+  had_all();
 }
 
 template <typename Epilogue, typename OwnArgs>
@@ -171,9 +206,15 @@ DEVICE void multiply_tiles(const OwnArgs& args, const BulkRing& ring, int team, 
     const int slot = take(lap, kStages);
     if (kTile.teams > 1 && taken > 0) wait_for_phase(ring.turn(team), (taken - 1) / 2 % 2);
     WaveSums sums = {};
-    multiply_tile(sums, ring, {slot, static_cast<int>(lap % 2)}, schedule.steps, wave, [&] {
+    const Reader reader = {ring, {slot, static_cast<int>(lap % 2)}};
+    const auto pass_turn = [&] {
       if (kTile.teams > 1) arrive_for_wave(ring.turn(1 - team));
-    });
+    };
+    if constexpr (kConfig.terms == 1) {
+      multiply_one_term(sums, reader, schedule.steps, wave, pass_turn);
+    } else {
+      multiply_two_terms(sums, reader, schedule.steps, wave, pass_turn);
+    }
     sums.finish<Epilogue>(args, tile, wave);
   }
 }
@@ -182,7 +223,9 @@ template <typename Epilogue, typename OwnArgs>
 DEVICE void mainloop(const OwnArgs& args) {
   static_assert(kTile.line == kBoxLineElements && kTile.teams <= 2);
   SHARED_MEMORY(shared, kConfig.shared_bytes());
+  if (thread_index() < 2) prefetch_map(args.maps[thread_index()]);
   const BulkRing ring(shared);
+  await_earlier_kernels();
   const int wave = wave_index();
   if (wave >= kConfig.multiplying_waves()) {
     if constexpr (kConfig.moves_registers()) give_registers<40>();

@@ -26,6 +26,10 @@ DEVICE void copy_lines(char* to, const TensorMap& map, int /*lines*/, int elemen
       : "memory");
 }
 
+DEVICE void prefetch_map(const TensorMap& map) {
+  asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+}
+
 // Each is called by a whole warpgroup, and sets the registers of its threads.
 template <int kCount>
 DEVICE void give_registers() {

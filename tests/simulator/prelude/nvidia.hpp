@@ -129,6 +129,8 @@ void copy_lines(char* to, const Map& map, int lines, int element, int line, int 
                 void* barrier) {
   sim::start_lines_copy(to, &map, lines, {element, line, inner, outer}, barrier);
 }
+template <typename Map>
+void prefetch_map(const Map&) {}
 template <int kCount>
 void give_registers() {}
 template <int kCount>
