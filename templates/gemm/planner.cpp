@@ -82,9 +82,10 @@ int split_depth_for(const ProductArgs& args) {
   constexpr int kLeastDepth = 1024, kWholeSteps = 256;  // of any main loop
   const double tiles = static_cast<double>(args.outers) * args.inners * ceil_div(args.rows, 64) *
                        ceil_div(args.columns, 64);
+  const int depth = round_up(args.depth, kernels::kMmaK);  // as it is once prepared
   const int splits =
-      std::min(static_cast<int>(kEnoughTiles / std::max(tiles, 1.0)), args.depth / kLeastDepth);
-  return round_up(ceil_div(args.depth, std::max(splits, 1)), kWholeSteps);
+      std::min(static_cast<int>(kEnoughTiles / std::max(tiles, 1.0)), depth / kLeastDepth);
+  return round_up(ceil_div(depth, std::max(splits, 1)), kWholeSteps);
 }
 
 // An MI300X has eight chiplets of 38 compute units, and an MI355X of 32.

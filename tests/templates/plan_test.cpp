@@ -123,6 +123,18 @@ TEST_CASE("what prewarm compiles for a call's signature is all that the call lau
   }
 }
 
+TEST_CASE("the size of a call's workspace depends on no address") {
+  for (const harness::Case& c : selftest::cases(harness::Tier::kSmall)) {
+    INFO(c.name);
+    harness::Case moved = c;
+    for (size_t role = 0; role < c.tensors.size(); ++role) {
+      if (!c.problem.operation->tensors[role].has(TensorSpec::kAligned | TensorSpec::kDense))
+        ++moved.tensors[role].origin;
+    }
+    REQUIRE(dry_plan(mi300(), moved, 0).workspace_bytes == dry_plan(mi300(), c, 0).workspace_bytes);
+  }
+}
+
 // A product whose operands may share a batch, with a head count that no shape gives.
 constexpr TensorSpec kProductTensors[] = {
     {"a", "... m heads*dim", TensorSpec::kBroadcastBatch},

@@ -179,8 +179,12 @@ void plan_call(const Target& target, const Problem& problem, Plan& plan) {
 
   Planner planner(target, problem, plan);
   const bool is_plain = !t[kBGate] && !t[kBias] && !residual && s.norm == 0 && s.relu == 0;
-  if (is_plain && a.dtype == b.dtype && is_operand(a) && is_operand(b))
+  if (is_plain && a.dtype == b.dtype && is_operand(a) && is_operand(b)) {
+    // Room for copies is taken even so: the workspace's size may depend on no address.
+    planner.take(a, 1);
+    planner.take(b, 1);
     return planner.multiply({a}, {b}, out, {.may_split = true});
+  }
 
   const Operand weights = weights_of(planner, problem, s, b), rows = planner.take(a, weights.terms);
   planner.prepare(a, {s.norm != 0, problem.scalars[kEps], t[kNormWeight], t[kNormBias]}, rows);
