@@ -28,6 +28,10 @@ def _start_up_modules(model: str) -> list[str]:
 PACKAGES = [name for name in os.listdir(os.path.join(_PACKAGE, "_models")) if name[0] not in "_."]
 SPED_UP = {module: model for model in PACKAGES for module in _start_up_modules(model)}
 
+CUEQUIVARIANCE = [
+    f"cuequivariance_torch{end}" for end in ("", ".primitives", ".primitives.triangle")
+]
+
 
 class _Loader:
     """Stands in for a module's loader, to have `load` called around the module's execution."""
@@ -55,6 +59,8 @@ class _Finder:
     def find_spec(
         self, name: str, path: list[str] | None = None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        if name in CUEQUIVARIANCE and name not in self._searching:
+            return _cuequivariance(name, self._ask_others(name, path, target))
         wrapped = name == "attnjit" or name in self._triggers or name in SPED_UP
         if not (wrapped or name in self._unseen) or name in self._searching:
             return None
@@ -110,6 +116,12 @@ class _Finder:
 def _own_package() -> ModuleSpec | None:
     """Under `attnjit run`, the command's package serves the job, whatever that has installed."""
     return PathFinder.find_spec("attnjit", [os.path.dirname(_PACKAGE)]) if _IS_LENT else None
+
+
+def _cuequivariance(name: str, installed: ModuleSpec | None) -> ModuleSpec | None:
+    specs, module = [installed], "attnjit.torch._patching.cuequivariance_import"
+    _try(name, lambda: specs.append(importlib.import_module(module).answer(name, installed)))
+    return specs[-1]
 
 
 def _speedups() -> ModuleType:

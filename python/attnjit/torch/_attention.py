@@ -77,12 +77,13 @@ def dispatch(
     if scale == 0:
         q = q * 0  # to the layers below, a scale of 0 means the default
     scale = float(scale or 0.0)
-    if on_gpu(q) and not with_lse:
+    kernels = on_gpu(q) and not _plain.is_forced()
+    if kernels and not with_lse:
         out = try_eager(eager_entry, (q, k, v, bias, mask, gate), scale, precision, False)
         if out is not None:
             return out, None
     q, k, v, gate = _broadcast(q, k, v, gate)
-    if not on_gpu(q):
+    if not kernels:
         precision_code(precision)
         return _plain.attention(q, k, v, bias, mask, gate, scale, with_lse)
 
@@ -95,15 +96,22 @@ def dispatch(
 
 
 def dispatch_heads_inside(
-    q: Tensor, k: Tensor, v: Tensor, bias: Tensor | None, mask: Tensor | None, precision: Precision
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    bias: Tensor | None,
+    mask: Tensor | None,
+    precision: Precision,
+    scale: float | None = None,
 ) -> Tensor:
     """`dispatch` on q, k and v of `[..., length, heads, dim]`. The result is contiguous."""
     inputs = (q, k, v, bias, mask, None)
-    out = try_eager(eager_entry, inputs, 0.0, precision, True) if on_gpu(q) else None
-    if out is not None:
-        return out
+    if on_gpu(q) and scale != 0:
+        out = try_eager(eager_entry, inputs, float(scale or 0.0), precision, True)
+        if out is not None:
+            return out
     q, k, v = q.transpose(-2, -3), k.transpose(-2, -3), v.transpose(-2, -3)
-    out, _ = dispatch(q, k, v, bias, mask, precision=precision)
+    out, _ = dispatch(q, k, v, bias, mask, None, scale, precision)
     return out.transpose(-2, -3).contiguous()
 
 

@@ -16,7 +16,7 @@ from attnjit import _schemas
 from attnjit._library import Error
 from attnjit._runtime import Question, Scalars
 from attnjit._schemas import SCHEMAS, Schema, TensorSpec
-from attnjit.torch import _attention, _launch, _rescue
+from attnjit.torch import _attention, _launch, _plain, _rescue
 
 Arguments = Mapping[str, Any]
 
@@ -220,6 +220,13 @@ def run(operation: str, arguments: Arguments, precision: str) -> list[Tensor]:
     return results
 
 
+def _run_plain(schema: Schema, arguments: Arguments) -> list[Tensor]:
+    outputs = [spec.name for spec in schema.tensors if spec.use == "output"]
+    found = PLAIN[schema.name](**{n: v for n, v in arguments.items() if n not in outputs})
+    results = [found] if isinstance(found, Tensor) else found
+    return _deliver(schema, arguments, [result.contiguous() for result in results])
+
+
 def call(
     operation: str, arguments: Arguments, precision: str, rescue: bool = False
 ) -> list[Tensor]:
@@ -227,6 +234,8 @@ def call(
 
     With `rescue`, such a call falls back to `PLAIN` if its kernels fail.
     """
+    if _plain.is_forced():
+        return _run_plain(SCHEMAS[operation], arguments)
     if _launch.is_eager() and _launch.are_unwatched(arguments.values()):
         return run(operation, arguments, precision)
     return _dispatch(operation, arguments, precision, rescue)
@@ -293,14 +302,10 @@ def _by_name(schema: Schema, tensors: Sequence[Any], scalars: Sequence[float]) -
 
 
 def _run_or_rescue(schema: Schema, arguments: Arguments, precision: str, rescue: bool) -> Any:
-    def plain() -> list[Tensor]:
-        outputs = [spec.name for spec in schema.tensors if spec.use == "output"]
-        found = PLAIN[schema.name](**{n: v for n, v in arguments.items() if n not in outputs})
-        results = [found] if isinstance(found, Tensor) else found
-        return _deliver(schema, arguments, [result.contiguous() for result in results])
-
     part = schema.name.replace("_", " ") if rescue and schema.name in PLAIN else None
-    return _rescue.run(part, lambda: run(schema.name, arguments, precision), plain)
+    return _rescue.run(
+        part, lambda: run(schema.name, arguments, precision), lambda: _run_plain(schema, arguments)
+    )
 
 
 # Written out, since older PyTorch cannot derive a schema from today's annotations.

@@ -1,7 +1,7 @@
 """The public pair layers, and the choice between their kernels and PyTorch's operators."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -64,12 +64,18 @@ def fused(
     rescue: bool = False,
     *,
     precision: Precision | None,
+    offsets: Mapping[str, Tensor] | None = None,
 ) -> Tensor:
-    """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail."""
+    """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail.
+
+    `offsets` are the projections' biases, by name.
+    """
     if mask is not None and mask.dtype not in MASK_DTYPES:
         mask = mask.float()
     arguments = {"x": x, "mask": mask, "out": x if in_place else None}
     arguments.update(_by_name(layer, weights, values))
+    if offsets is not None:
+        arguments.update(offsets)
     return _operators.call(layer, arguments, _precision_for(x, precision), rescue)[0]
 
 

@@ -1,7 +1,27 @@
 """Attention in PyTorch's own operators, for the CPU and for kernels that cannot be had."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
+
+_forced_threads: list[int] = []  # torch.compile can trace a list, but no thread-local variable
+
+
+def is_forced() -> bool:
+    return len(_forced_threads) > 0 and threading.get_ident() in _forced_threads
+
+
+@contextlib.contextmanager
+def forced() -> Iterator[None]:
+    """For a while, PyTorch's operators serve this thread's calls in place of the kernels."""
+    _forced_threads.append(threading.get_ident())
+    try:
+        yield
+    finally:
+        _forced_threads.remove(threading.get_ident())
 
 
 def scores(q: Tensor, k: Tensor, bias: Tensor | None, mask: Tensor | None, scale: float) -> Tensor:

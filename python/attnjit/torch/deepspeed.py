@@ -10,9 +10,9 @@ __all__ = ["DS4Sci_EvoformerAttention"]
 
 
 def DS4Sci_EvoformerAttention(
-    q: Tensor, k: Tensor, v: Tensor, biases: Sequence[Tensor | None]
+    Q: Tensor, K: Tensor, V: Tensor, biases: Sequence[Tensor | None]
 ) -> Tensor:
-    """Attention on q, k and v of `[B, R, N, H, D]`; the result is contiguous.
+    """Attention on Q, K and V of `[B, R, N, H, D]`; the result is contiguous.
 
     `biases` holds up to two additive terms, either of which may be None: a mask of
     `[B, R, 1, 1, N]`, then a pair bias of `[B, 1, H, N, N]`.
@@ -20,4 +20,4 @@ def DS4Sci_EvoformerAttention(
     if len(biases) > 2:
         raise ValueError(f"biases holds {len(biases)} terms; the limit is 2")
     mask, bias, *_ = *biases, None, None
-    return dispatch_heads_inside(q, k, v, bias, mask, "full")
+    return dispatch_heads_inside(Q, K, V, bias, mask, "full")
