@@ -79,6 +79,7 @@ class Dispatcher {
   jit::Code compile(const jit::Request& request);
 
   Counters counters() const;
+  jit::Jit& jit() { return jit_; }
 
  private:
   static constexpr size_t kMaxDevices = 128;  // of each platform

@@ -114,6 +114,10 @@ class ProductStruct(Structure):
     )
 
 
+class DeviceStruct(ctypes.Structure):
+    _fields_ = (("device_type", ctypes.c_int32), ("device_id", ctypes.c_int32))
+
+
 class ShapeStruct(Structure):
     _fields_ = (("dtype", DataType), ("rank", c_int32), ("extents", c_int64 * 8))
 
@@ -146,6 +150,9 @@ schema = _declare("attnjit_schema", c_char_p, POINTER(c_char_p))
 supports = _declare("attnjit_supports", c_void_p, c_char_p)
 supports_sizes = _declare("attnjit_supports_sizes", c_char_p, POINTER(ScalarStruct), c_size_t)
 output_shape = _declare("attnjit_output_shape", c_void_p, c_char_p, c_char_p, POINTER(ShapeStruct))
+put_value = _declare("attnjit_put_value", c_void_p, DeviceStruct, c_char_p, c_char_p, c_char_p)
+find_value = _declare("attnjit_find_value", c_void_p, DeviceStruct, c_char_p, c_char_p, c_char_p)
+VALUE_SIZE = 1024
 
 
 def operation_names() -> list[str]:

@@ -90,6 +90,17 @@ def _counters_of(runtime: ctypes.c_void_p) -> Counters:
     return Counters(*(getattr(raw, field.name) for field in dataclasses.fields(Counters)))
 
 
+def put_value(device: _library.DeviceStruct, name: str, key: str, value: str) -> None:
+    """Stores a short text in the cache, for this model of GPU. Bundles carry it."""
+    check(_library.put_value(_runtime(), device, name.encode(), key.encode(), value.encode()))
+
+
+def find_value(device: _library.DeviceStruct, name: str, key: str) -> str | None:
+    value = ctypes.create_string_buffer(_library.VALUE_SIZE)
+    check(_library.find_value(_runtime(), device, name.encode(), key.encode(), value))
+    return value.value.decode(errors="replace") or None
+
+
 class Question:
     """An attnjit_call that need have no data and no outputs.
 

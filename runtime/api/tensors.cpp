@@ -171,6 +171,10 @@ const Device& read_call(const GivenCall& call, Data data, Problem& problem) {
   return device;
 }
 
+const Device& device_of(DLDevice device) {
+  return driver_of(platform_of(device, "the value")).device(device.device_id);
+}
+
 const templates::Target& read_question(const GivenCall& call, const char* target,
                                        Problem& problem) {
   if (target == nullptr) return read_call(call, Data::kOptional, problem).target();

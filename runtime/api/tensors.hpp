@@ -41,6 +41,8 @@ const Device& read_call(const GivenCall& call, Data data, templates::Problem& pr
 const templates::Target& read_question(const GivenCall& call, const char* target,
                                        templates::Problem& problem);
 
+const Device& device_of(DLDevice device);
+
 DLDataType dlpack_type(templates::DType dtype);
 
 inline uintptr_t address_of(const DLTensor& tensor) {

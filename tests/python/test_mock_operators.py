@@ -9,7 +9,8 @@ torch = pytest.importorskip("torch")
 
 import attnjit
 import mock_gpu
-from attnjit.torch import _operators, attention, ops, transition, trimul
+from attnjit import _runtime
+from attnjit.torch import _launch, _operators, attention, ops, transition, trimul
 from pair_reference import exact_update, make_weights
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -164,3 +165,15 @@ def test_trimul_leaves_its_product_to_pytorch(simulated):
     expected = torch.stack([exact_update("outgoing", x[i], mask[i], weights) for i in range(2)])
     assert (found - expected).norm() < 4e-3 * expected.norm()
     assert not any("product" in launch.kernel for launch in simulated.launches)
+
+
+def test_a_value_is_found_under_its_name_and_key_alone():
+    device, longest = _launch.device_of(torch.empty(1)), "x" * 1023
+    for value in "first", longest:
+        _runtime.put_value(device, "name", "key", value)
+    assert _runtime.find_value(device, "name", "key") == longest
+    assert _runtime.find_value(device, "name", "other") is None
+    assert _runtime.find_value(device, "other", "key") is None
+    for value in "", longest + "x":
+        with pytest.raises(attnjit.Error, match="it must have 1 to 1023"):
+            _runtime.put_value(device, "name", "key", value)

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from attnjit._library import DataType, DLTensor, ProductStruct
+from attnjit._library import DataType, DeviceStruct, DLTensor, ProductStruct
 from attnjit._runtime import Call, Scalars
 
 Prepared = TypeVar("Prepared")
@@ -63,6 +63,10 @@ may_autocast = _private("_is_any_autocast_enabled")
 
 def dtype_of(dlpack: DataType) -> torch.dtype:
     return next(dtype for dtype, known in _DTYPES.items() if known == (dlpack.code, dlpack.bits))
+
+
+def device_of(tensor: Tensor) -> DeviceStruct:
+    return DeviceStruct(_DEVICE_TYPE, tensor.get_device())
 
 
 def describe(name: str, tensor: Tensor) -> DLTensor:

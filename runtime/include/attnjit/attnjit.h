@@ -238,6 +238,20 @@ typedef struct attnjit_shape {
 ATTNJIT_API attnjit_status attnjit_output_shape(const attnjit_call* call, const char* target,
                                                 const char* output, attnjit_shape* shape);
 
+/* ---- What a host has learnt on a GPU ---- */
+
+#define ATTNJIT_VALUE_SIZE 1024 /* with the final zero */
+
+/* Stores a short text in the cache, for this model of GPU and this runtime version. Bundles carry
+ * it, as they do tuned tiles. `name` labels it in listings, and `key` is all else that it depends
+ * on. A later value replaces it. */
+ATTNJIT_API attnjit_status attnjit_put_value(attnjit_runtime* runtime, DLDevice device,
+                                             const char* name, const char* key, const char* value);
+
+/* Copies it to `value`, of ATTNJIT_VALUE_SIZE bytes, which is left empty if there is none. */
+ATTNJIT_API attnjit_status attnjit_find_value(attnjit_runtime* runtime, DLDevice device,
+                                              const char* name, const char* key, char* value);
+
 /* ---- Your own kernels ---- */
 
 typedef struct attnjit_header {
