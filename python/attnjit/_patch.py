@@ -47,18 +47,24 @@ def _patch_model(
     precision_code("full" if precision is None else precision)
     for variable, value in _models.model(name).environment.items():
         os.environ.setdefault(variable, value)
-    trunk, denoiser = _models.module(name, "trunk"), _models.module(name, "denoiser")
+    trunk = _models.module(name, "trunk")
+    replacements = trunk.REPLACEMENTS
+    if importlib.util.find_spec(f"{_models.__name__}.{name}.denoiser"):
+        replacements += _models.module(name, "denoiser").REPLACEMENTS
     settings = replacement.Settings(precision, verify, keep, trunk.with_usable_kernels)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         _ledger.entries.versions[name] = importlib.metadata.version(name)
     with contextlib.ExitStack() as undo:
-        replaced, kept = install.install(trunk.REPLACEMENTS + denoiser.REPLACEMENTS, settings, undo)
+        replaced, kept = install.install(replacements, settings, undo)
         return Patch(tuple(replaced), undo.pop_all().close), kept
 
 
 def _is_installed(name: str) -> bool:
-    spec = importlib.util.find_spec(name)
-    return spec is not None and spec.origin is not None  # not just a folder of that name
+    spec, model = importlib.util.find_spec(name), _models.model(name)
+    if spec is None or spec.origin is None:  # as for a mere folder of that name
+        return False
+    # A package that is more than a model, or another one of that name, is not imported for nothing.
+    return not model.waits_for_import or any(trigger in sys.modules for trigger in model.triggers)
 
 
 def patch(

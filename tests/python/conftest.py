@@ -43,7 +43,9 @@ def no_history(request, monkeypatch):
         return
     from attnjit.torch import _measure, _rescue
     from attnjit.torch._patching import race, rollout, trials
+    from attnjit.torch._recognition import layers
 
+    layers.forget()
     trials.forget()
     rollout.forget()
     monkeypatch.setattr(_rescue, "_reason", None)

@@ -13,6 +13,7 @@ import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._measure import relative_error
 from real_models import pair_block, pair_inputs
+from source_edits import unknown
 
 nn = torch.nn
 
@@ -123,6 +124,12 @@ def dropout(block):
     return contextlib.nullcontext()
 
 
+@pytest.fixture(params=["release", "fork"])
+def source(request):
+    with unknown(lambda _: request.param == "fork"):
+        yield request.param
+
+
 @pytest.mark.parametrize("patched_first", [True, False])
 @pytest.mark.parametrize(
     "change",
@@ -144,7 +151,7 @@ def dropout(block):
 )
 @pytest.mark.parametrize("package", ["openfold3", "boltz", "protenix"])
 @torch.no_grad()
-def test_a_change_to_a_pair_layer_counts(monkeypatch, package, change, patched_first):
+def test_a_change_to_a_pair_layer_counts(monkeypatch, package, change, patched_first, source):
     plain_kernels.stand_in(monkeypatch)
 
     def result(*steps):
@@ -164,4 +171,4 @@ def test_a_change_to_a_pair_layer_counts(monkeypatch, package, change, patched_f
     assert relative_error(result(), expected) > 1e-3
     found = result(patch, change) if patched_first else result(change, patch)
     assert relative_error(found, expected) < 1e-5
-    assert not _ledger.entries.warned_of - {f"{package} trimul"}
+    assert source == "fork" or not _ledger.entries.warned_of - {f"{package} trimul"}

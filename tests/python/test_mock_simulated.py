@@ -3,20 +3,26 @@
 Nothing of attnjit's has a stand-in here. The driver stays loaded: run this file on its own.
 """
 
+import subprocess
+from pathlib import Path
+from unittest import mock
+
 import pytest
 
 torch = pytest.importorskip("torch")
 
 import attnjit
 import mock_gpu
-from attnjit import _ledger, _patch
+from attnjit import _ledger, _patch, _runtime
 from attnjit.torch import _operators
 from attnjit.torch._diffusion import token_transformer
 from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import pair
+from attnjit.torch._recognition import layers, probes
 from denoisers import first_step
 from pair_reference import exact_update, make_weights
 from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, randomised
+from source_edits import unknown
 from trunk_layers import LAYERS, build
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
@@ -214,3 +220,32 @@ def test_the_msa_layers_keep_full_precision_where_the_model_asks_for_it(part):
     with _patch.patch_model("boltz"):
         assert relative_error(call(), expected) < 1e-6
     assert _ledger.entries.replaced == {part: 1}
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
+def test_a_forks_verdicts_are_reached_once_and_travel_in_a_bundle(monkeypatch, tmp_path, dtype):
+    block, call = pair_block("protenix")
+    z, mask = (tensor.to(dtype) for tensor in pair_inputs())
+    block.to(dtype)
+    monkeypatch.setattr(probes, "_probe", probe := mock.Mock(wraps=probes._probe))
+    monkeypatch.setattr(_runtime, "_runtimes", list(_runtime._runtimes))
+
+    def probes_of_a_job(**places):
+        attnjit.configure(**places, on_miss="block")
+        layers.forget()
+        probe.reset_mock()
+        with unknown(lambda name: name.endswith("triangular")):
+            error = error_of_update("protenix", call, z, mask)
+        assert error < (TF32_BOUND if dtype == torch.float32 else 2e-2)
+        return probe.call_count
+
+    assert probes_of_a_job(cache_dir=tmp_path / "first") == 3
+    assert probes_of_a_job(cache_dir=tmp_path / "first") == 0
+    command = Path(mock_gpu.MOCKS).parent / "bin/attnjit", "bundle", "export"
+    subprocess.run(
+        [*command, tmp_path / "all.bundle"],
+        env={"ATTNJIT_CACHE_DIR": tmp_path / "first"},
+        check=True,
+    )
+    assert probes_of_a_job(cache_dir=tmp_path / "second", bundles=tmp_path / "all.bundle") == 0
+    assert _ledger.entries.replaced == {"pair block": 3}

@@ -40,17 +40,16 @@ def in_own_process(code, folder):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
 
-def test_other_source_keeps_its_layers_and_a_broken_model_spares_the_others(tmp_path):
-    layers = shutil.copytree(Path(boltz.__file__).parent, tmp_path / "boltz") / "model/layers"
-    source = (layers / "transition.py").read_text()
-    (layers / "transition.py").write_text(source.replace("nn.SiLU()", "nn.GELU()"))
+def test_a_forks_layers_await_their_check_and_a_broken_model_spares_the_others(tmp_path):
+    model = shutil.copytree(Path(boltz.__file__).parent, tmp_path / "boltz") / "model"
+    for file in model / "layers/transition.py", model / "modules/trunkv2.py":
+        file.write_bytes(file.read_bytes().replace(b"\n", b"\r\n"))
     (tmp_path / "protenix.py").write_text("raise ImportError('no libfoo')")
     result = in_own_process("print(*attnjit.patch().replaced)", tmp_path)
     replaced = {name.split(".")[-2] for name in result.stdout.split()}
-    assert {"TriangleAttention", "AttentionPairBias"} <= replaced
-    assert not {"Transition", "PairformerLayer", "DiffusionModule"} & replaced
-    reason = "its model/layers/transition.py is not that of boltz 2.2.1"
-    assert f"attnjit: kept Boltz's own transition: {reason}\n" in result.stderr
+    assert {"TriangleAttention", "Transition", "MSALayer", "DiffusionModule"} <= replaced
+    reason = "its model/modules/trunkv2.py is not that of boltz 2.2.1"
+    assert f"attnjit: kept Boltz's own templates: {reason}\n" in result.stderr
     assert "attnjit: Protenix cannot be imported: no libfoo\n" in result.stderr
 
 
@@ -176,15 +175,15 @@ def test_an_unknown_part_is_refused_with_the_known_ones():
 
 
 def test_layers_that_will_be_kept_are_warned_of_at_the_import_once_in_a_job(monkeypatch, capsys):
-    monkeypatch.setitem(MODEL.digests, "boltz.model.layers.triangular_mult", "0")
+    monkeypatch.setitem(MODEL.digests, "boltz.model.modules.trunkv2", "0")
     monkeypatch.setenv("_ATTNJIT_WARNED_boltz", "")
     monkeypatch.setenv("ATTNJIT_KEEP", "pair-block")
     for _ in ("the job", "its worker"):
         _ledger.clear()
         _patch.patch_model("boltz").undo()
     assert capsys.readouterr().err == (
-        "warning: attnjit will keep Boltz's own trimul:"
-        " its model/layers/triangular_mult.py is not that of boltz 2.2.1\n"
+        "warning: attnjit will keep Boltz's own templates:"
+        " its model/modules/trunkv2.py is not that of boltz 2.2.1\n"
     )
 
 

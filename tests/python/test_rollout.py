@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import importlib
 import itertools
 from unittest import mock
 
@@ -18,10 +17,12 @@ from attnjit.torch import _measure
 from attnjit.torch._diffusion import inputs, library
 from attnjit.torch._diffusion.denoiser import FusedDenoiser
 from attnjit.torch._measure import relative_error
-from attnjit.torch._patching import step_check
+from attnjit.torch._patching import rollout, step_check
 from attnjit.torch._precision import float32_precision
+from attnjit.torch._recognition import fingerprint
 from denoisers import Sampling
 from real_models import PACKAGES, reasons
+from source_edits import Edit, unknown
 
 nn = torch.nn
 STEPS = 4
@@ -261,14 +262,43 @@ def test_training_mode_does_not_matter_to_a_layer_that_never_reads_it(job):
     assert fused_steps() == STEPS
 
 
-def test_unknown_source_of_an_inner_layer_keeps_the_denoiser(job, monkeypatch):
-    digests = importlib.import_module("attnjit._models.openfold3").MODEL.digests
-    monkeypatch.setitem(digests, "openfold3.core.model.layers.diffusion_transformer", "0")
-    monkeypatch.setenv("_ATTNJIT_WARNED_openfold3", "")
-    with job.patch():
-        job()
-    assert "diffusion_transformer.py is not that of" in reasons("diffusion")
-    assert not job.trace.calls
+def test_a_fork_is_checked_in_every_rollout(job, own_steps):
+    expected = job()
+    with unknown(lambda name: name.endswith("diffusion_transformer")), job.patch():
+        assert all(relative_error(job(), expected) < SAME for _ in range(2))
+    assert own_steps.call_count == 2 * 3 and fused_steps() == 2 * STEPS
+
+
+def test_a_fork_that_lacks_the_memory_for_its_check_is_kept(job, own_steps):
+    expected, own_steps.side_effect = job(), torch.cuda.OutOfMemoryError
+    with unknown(lambda _: True), job.patch():
+        assert relative_error(job(), expected) < SAME
+    assert "cannot be checked" in reasons("diffusion") and not fused_steps()
+
+
+@pytest.mark.parametrize("job", ["boltz2"], indirect=True)
+def test_a_change_to_a_forks_denoiser_counts(job):
+    for change in CHANGES:
+        with change(job):
+            expected = job()
+        with unknown(lambda name: name.endswith("transformersv2")), job.patch():
+            with change(job):
+                assert relative_error(job(), expected) < SAME, change
+        rollout.forget()
+        fingerprint.forget()
+
+
+@pytest.mark.parametrize("job", ["boltz2"], indirect=True)
+def test_a_setting_that_a_forks_sampler_changes_between_steps_counts(job):
+    old = "t_hat = sigma_tm * (1 + gamma)"
+    new = f"{old}\nself.score_model.a_norm.eps = 10.0 if step_idx == {STEPS - 2} else 1e-5"
+    unchanged = job()
+    with Edit("", "boltz.model.modules.diffusionv2", old, new).applied():
+        expected = job()
+        with job.patch():
+            found = job()
+    assert relative_error(found, expected) < SAME < relative_error(unchanged, expected)
+    assert "settings change from step to step" in reasons("diffusion")
 
 
 @contextlib.contextmanager

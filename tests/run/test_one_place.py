@@ -21,6 +21,8 @@ EXCEPTIONS = {
     "tools/commands/": "has examples in its help and messages",
     "/check/": "has selftest's cases, some named after the model whose sizes they have",
     "python/attnjit/torch/openfold3.py": "is a drop-in for that package's kernel",
+    "python/attnjit/torch/_patching/attention.py": "has a layer that many took from OpenFold",
+    "python/attnjit/torch/_patching/layouts.py": "has more of those",
     "python/attnjit/torch/__init__.py": "exports that drop-in",
 }
 
@@ -35,10 +37,11 @@ def code_of(path):
 def test_no_code_outside_its_folder_names_a_model(package):
     folders = "python", "tools", "runtime", "jit", "cache", "support", "templates"
     sources = (p for f in folders for p in (ROOT / f).rglob("*") if p.suffix in SUFFIXES)
-    naming = {str(p.relative_to(ROOT)) for p in sources if package in code_of(p).lower()}
-    own = f"python/attnjit/_models/{package}/"
-    assert f"{own}trunk.py" in naming
-    assert not [name for name in naming if not any(p in name for p in (own, *EXCEPTIONS))]
+    word = re.compile(rf"(?<![a-z]){package}(?![a-z0-9])")
+    naming = {str(p.relative_to(ROOT)) for p in sources if word.search(code_of(p).lower())}
+    assert f"python/attnjit/_models/{package}/trunk.py" in naming
+    allowed = "python/attnjit/_models/", *EXCEPTIONS  # one model's folder may build on another's
+    assert not [name for name in naming if not any(place in name for place in allowed)]
 
 
 NEW_MODEL = """

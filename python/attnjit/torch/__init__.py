@@ -7,6 +7,7 @@ for those packages' functions. `ops` has every operation of the library.
 from attnjit.torch import cuequivariance, deepspeed, openfold3, ops, trifast
 from attnjit.torch._attention import attention, prepare
 from attnjit.torch._pair import transition, triangle_attention_layer, trimul
+from attnjit.torch._patch_layer import patch_layer
 
 __all__ = [
     "attention",
@@ -14,6 +15,7 @@ __all__ = [
     "deepspeed",
     "openfold3",
     "ops",
+    "patch_layer",
     "prepare",
     "transition",
     "triangle_attention_layer",

@@ -14,6 +14,7 @@ _DIGESTS = {
     "boltz.model.layers.transition": "cc50a51a6aa6",
     "boltz.model.layers.triangular_attention.attention": "deaaa0c28d28",
     "boltz.model.layers.triangular_attention.primitives": "d7245ffe8eef",
+    "boltz.model.layers.triangular_attention.utils": "1236df24edde",
     "boltz.model.layers.triangular_mult": "458319d62723",
     "boltz.model.modules.diffusion": "61d13ffd2314",
     "boltz.model.modules.diffusion_conditioning": "6500f3bd894c",
@@ -31,4 +32,5 @@ MODEL = Model(
     versions="2.2.1",
     triggers=("boltz.model.models.boltz1", "boltz.model.models.boltz2"),
     digests=_DIGESTS,
+    helpers=("boltz.model.layers.triangular_attention.utils",),
 )

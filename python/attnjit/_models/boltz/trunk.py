@@ -372,7 +372,13 @@ REPLACEMENTS = (
         _MSA_BLOCK_SKIPS,
     ),
     *(
-        Replacement("templates", Role.EMBEDDER, f"{_MODULES}.trunkv2.{name}.forward", _templates)
+        Replacement(
+            "templates",
+            Role.EMBEDDER,
+            f"{_MODULES}.trunkv2.{name}.forward",
+            _templates,
+            (f"{_LAYERS}.dropout",),
+        )
         for name in ("TemplateModule", "TemplateV2Module")
     ),
     network.replacement("boltz.model.models.boltz2.Boltz2.forward"),

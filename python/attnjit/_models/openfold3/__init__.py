@@ -28,7 +28,12 @@ _DIGESTS = {
     "openfold3.core.runners.writer": "0aa128e950e2 1f7331810744",
     "openfold3.core.utils.atom_attention_block_utils": "d218e918743a",
     "openfold3.core.utils.atomize_utils": "176717c10b19 7d1c064ab832",
+    "openfold3.core.utils.checkpointing": "73c24d161c73",
+    "openfold3.core.utils.chunk_utils": "4c9ab4848548 de8f95a6810d",
+    "openfold3.core.utils.device_utils": "d29094d7cbd9",
+    "openfold3.core.utils.relpos": "6926c80fe47f 4ff29e22a84a",
     "openfold3.core.utils.script_utils": "5572b15143e5",
+    "openfold3.core.utils.tensor_utils": "6e6800a72a58",
     "openfold3.entry_points.experiment_runner": "a9d4da88c577 afeab8eb3add",
     "openfold3.run_openfold": "39ce452bca59 3592c74f734d",
 }
@@ -38,4 +43,12 @@ MODEL = Model(
     versions="0.5.0 and 0.5.1",
     triggers=("openfold3.projects.of3_all_atom.model",),
     digests=_DIGESTS,
+    helpers=(
+        "openfold3.core.model.primitives.attention",
+        "openfold3.core.utils.checkpointing",
+        "openfold3.core.utils.chunk_utils",
+        "openfold3.core.utils.device_utils",
+        "openfold3.core.utils.relpos",
+        "openfold3.core.utils.tensor_utils",
+    ),
 )

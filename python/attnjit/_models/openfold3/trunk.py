@@ -1,5 +1,7 @@
 """OpenFold3's trunk on attnjit."""
 
+import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -106,14 +108,21 @@ def _transition(call: Call) -> Any:
     return pair.update(call, layer, call.options["x"], call.options.get("mask"))
 
 
+@functools.cache
+def _can_transpose_bias(forward: Callable[..., Any]) -> bool:
+    """Before 0.5 the ending node cannot, and the preview weights were trained so."""
+    return "transpose_bias" in inspect.signature(forward).parameters
+
+
 def _block(
     call: Call, names: tuple[str, str] = ("z", "pair_mask"), trimuls_first: bool = True
 ) -> Any:
     m, options = call.module, call.options
+    transposes_bias = call.is_known or _can_transpose_bias(type(m.tri_att_end).forward)
     trimuls = _fused_trimul(m.tri_mul_out), _fused_trimul(m.tri_mul_in)
     attentions = (
         _fused_attention(m.tri_att_start, transposed=False, transpose_bias=False),
-        _fused_attention(m.tri_att_end, transposed=True, transpose_bias=True),
+        _fused_attention(m.tri_att_end, transposed=True, transpose_bias=transposes_bias),
     )
     triangles = trimuls + attentions if trimuls_first else attentions + trimuls
     layers = *triangles, _fused_transition(m.pair_transition)

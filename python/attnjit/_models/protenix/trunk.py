@@ -62,7 +62,8 @@ def _attention(call: Call) -> Any:
     if queries and keys:
         if m.local_attention_method != "local_cross_attention" or bias is not None:
             return Keep("its local attention has a bias over all pairs of atoms")
-        if reason := structure.skips_objection(m, attention.WHOLE.skips):  # they get padded inputs
+        # The projections get padded inputs. In unknown source, all of them have been looked at.
+        if call.is_known and (reason := structure.skips_objection(m, attention.WHOLE.skips)):
             return Keep(reason)
         return _local_attention(call, queries, keys, in_float32)
     projections = attention.project(m, q_x, options["kv_x"])

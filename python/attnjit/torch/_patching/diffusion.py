@@ -2,36 +2,18 @@
 
 import contextvars
 import functools
-import random
-from collections.abc import Callable
 from typing import Any
 
 import torch
 
 from attnjit import _ledger
 from attnjit.torch import _attention, _rescue
+from attnjit.torch._generators import Generators
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._patching.rollout import PART, Denoiser, Rollout
 
 _PARTS_INSIDE = frozenset(("attention", "atom attention"))
 _rollout: contextvars.ContextVar[Rollout | None] = contextvars.ContextVar("rollout", default=None)
-
-
-def _saved_generators(device: torch.device) -> Callable[[], None]:
-    """Gives a function that puts back the state of all that the samplers draw from."""
-    import numpy  # which the models need, and attnjit does not
-
-    python, arrays, host = random.getstate(), numpy.random.get_state(), torch.get_rng_state()
-    gpu = torch.cuda.get_rng_state(device) if device.type == "cuda" else None
-
-    def restore() -> None:
-        random.setstate(python)
-        numpy.random.set_state(arrays)
-        torch.set_rng_state(host)
-        if gpu is not None:
-            torch.cuda.set_rng_state(gpu, device)
-
-    return restore
 
 
 def _sample(call: Call, denoiser: Denoiser) -> Any:
@@ -45,11 +27,11 @@ def _sample(call: Call, denoiser: Denoiser) -> Any:
     weight = next(module.parameters())
     if not _attention.on_gpu(weight):
         return Keep("it is not on a GPU")
-    rollout = Rollout.of(denoiser, module)
+    rollout = Rollout.of(denoiser, module, call.is_known)
     if isinstance(rollout, Keep):
         return rollout
 
-    restore_generators = _saved_generators(weight.device)
+    generators = Generators(weight.device)
     token = _rollout.set(rollout)
     try:
         result = call.stock(call.module, **call.options)
@@ -61,7 +43,7 @@ def _sample(call: Call, denoiser: Denoiser) -> Any:
         return result
     # Any of the steps may be wrong, so the model's own code samples again.
     _rescue.warn("mismatch", PART, reason)
-    restore_generators()
+    generators.restore()
     return Keep(reason)
 
 

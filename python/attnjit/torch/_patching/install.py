@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import importlib
 import inspect
+import sys
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -25,7 +26,8 @@ class _Slot:
         self._cls, self._name, self._stock = cls, replacement.method, stock
         self._is_inherited = replacement.method not in vars(cls)
         self._patches: list[Settings] = []  # the last one counts
-        patches, names = self._patches, list(inspect.signature(stock).parameters)[1:]
+        patches = self._patches
+        names = list(inspect.signature(origins.undecorated(stock)).parameters)[1:]
 
         @functools.wraps(stock)
         def method(self: Any, *positional: Any, **named: Any) -> Any:
@@ -71,7 +73,7 @@ def _slot(replacement: Replacement, refusal: Keep | None) -> _Slot | None:
     """
     module_name, class_name, name = replacement.target.rsplit(".", 2)
     try:
-        cls = getattr(importlib.import_module(module_name), class_name)
+        cls = replacement.owner or getattr(importlib.import_module(module_name), class_name)
         present = getattr(cls, name)
     except (ImportError, AttributeError):
         if refusal is None and replacement.role is not Role.NETWORK:
@@ -81,11 +83,26 @@ def _slot(replacement: Replacement, refusal: Keep | None) -> _Slot | None:
         return None
     if present in _slots:
         return _slots[present]
-    if not origins.is_method_of(present, cls) or not _takes_names(present):
+    # Only unknown source can have a decorator, and its check runs that too.
+    bare = present if refusal is None else origins.undecorated(present)
+    if not origins.is_method_of(bare, cls) or not _takes_names(bare):
         return None
     slot = _Slot(replacement, cls, present, refusal)
     _slots[slot.method] = slot
     return slot
+
+
+def _exists(replacement: Replacement) -> bool:
+    module_name, class_name, _ = replacement.target.rsplit(".", 2)
+    return bool(replacement.owner) or hasattr(sys.modules.get(module_name), class_name)
+
+
+def _source_objection(replacement: Replacement) -> str | None:
+    if replacement.owner is not None:
+        return "attnjit does not know its source"
+    home = replacement.target.rsplit(".", 2)[0]
+    helpers = _models.model(origins.package_of(home)).helpers
+    return _models.source_objection(home, *replacement.reads, *helpers)
 
 
 def install(
@@ -98,13 +115,17 @@ def install(
             if slot := _slot(replacement, None):
                 undo.callback(slot.enter(settings))
             continue
-        module_name, class_name, name = replacement.target.rsplit(".", 2)
-        reason = _models.source_objection(module_name, *replacement.reads)
+        _, class_name, name = replacement.target.rsplit(".", 2)
+        reason = _source_objection(replacement)
         slot = _slot(replacement, None if reason is None else Keep(reason))
         if slot is not None:
             undo.callback(slot.enter(settings))
-        elif reason is None:
+            if replacement.can_be_checked:
+                reason = None  # its calls will tell
+        elif _exists(replacement):
             reason = f"something else has replaced {class_name}.{name}"
+        elif not _models.model(origins.package_of(replacement.target)).digests:
+            continue  # no release says that it should have this class
         if replacement.part in settings.keep:
             continue
         if reason is None:

@@ -31,6 +31,16 @@ def unwrapped(value: Any) -> Any:
     return value
 
 
+def undecorated(function: Any) -> Any:
+    """The function inside the decorators of its own package, which need not use `wraps`."""
+    inner: Any = vars(function).get("__wrapped__")
+    if inner is None and "<locals>" in function.__qualname__:
+        held = inspect.getclosurevars(function).nonlocals.values()
+        functions = [value for value in held if _origin(value) and value is not function]
+        inner = functions[0] if len(functions) == 1 else None
+    return undecorated(inner) if _origin(inner) == _origin(function) else function
+
+
 @functools.cache
 def _top_level(module_name: str) -> list[ast.stmt]:
     try:

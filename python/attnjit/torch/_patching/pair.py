@@ -24,12 +24,13 @@ class Fused:
     eps: float
     options: tuple[float, ...] = ()
     precision: Precision | None = None  # `fit` sets it
+    offsets: dict[str, Tensor] | None = None
 
     def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
         values = self.eps, residual, *self.options
         rescue = torch.compiler.is_compiling()
         arguments = self.operation, x, mask, self.weights, values, in_place, rescue
-        return _pair.fused(*arguments, precision=self.precision)
+        return _pair.fused(*arguments, precision=self.precision, offsets=self.offsets)
 
 
 def inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:

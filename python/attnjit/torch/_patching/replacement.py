@@ -3,7 +3,7 @@
 import dataclasses
 import enum
 import importlib.util
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -68,6 +68,8 @@ class Call:
     """Whether the model's own method could still take over. If not, an error is the job's."""
     applied: tuple[Any, ...] = ()
     """The layers of a block whose updates its pair tensor, in `options`, holds already."""
+    is_known: bool = True
+    """Whether the method's source is that of a release. If not, `_recognition` has passed it."""
 
     @property
     def precision(self) -> Precision | None:
@@ -121,7 +123,16 @@ class Replacement:
     """The modules, beside the target's, whose code `run` stands in for."""
     skips: Submodules = dataclasses.field(default_factory=dict)
     """The submodules that `run` does not call as the method does."""
+    owner: type | None = None
+    """The class, if a user has given it. Its name may then be one that cannot be imported."""
+    switches: Mapping[str, Any] = dataclasses.field(default_factory=dict)
+    """Attributes with which a probe's copy of the layer runs on PyTorch's operators alone."""
 
     @property
     def method(self) -> str:
         return self.target.rpartition(".")[2]
+
+    @property
+    def can_be_checked(self) -> bool:
+        """Whether `_recognition` can tell if a method of unknown source computes the same."""
+        return self.role is not Role.EMBEDDER

@@ -18,10 +18,12 @@ from attnjit.torch._diffusion.denoiser import FusedDenoiser
 from attnjit.torch._diffusion.inputs import Inputs
 from attnjit.torch._diffusion.watch import FixedTensors
 from attnjit.torch._diffusion.weights import Weights
-from attnjit.torch._patching import structure
+from attnjit.torch._patching import origins, structure
 from attnjit.torch._patching.replacement import Call, Keep, Options
 from attnjit.torch._patching.step_check import StepCheck
 from attnjit.torch._precision import asked_dtype, float32_precision, full_products
+from attnjit.torch._recognition import Differs, fingerprint
+from attnjit.torch._recognition.fingerprint import Fingerprint
 
 PART = "diffusion"
 _FAILURES = Unfit, *_rescue.FAILURES
@@ -58,8 +60,8 @@ class Denoiser:
 class _Record:
     """What this process has learnt of a denoiser, until that or one of its weights changes."""
 
-    snapshot: structure.Snapshot
-    fingerprint: Hashable
+    snapshot: structure.Snapshot | Fingerprint
+    weights: Hashable
     verdicts: dict[Hashable, Keep | None] = dataclasses.field(default_factory=dict)
     """For each configuration that has been checked. None if the fused step serves it."""
 
@@ -74,7 +76,7 @@ def forget() -> None:
 
 
 def _keep_after(error: Exception) -> Keep:
-    if isinstance(error, Unfit):
+    if isinstance(error, Unfit | Differs):
         return Keep(str(error))
     return Keep(_rescue.reason_for(error), warning=_rescue.topic_of(error))
 
@@ -94,20 +96,25 @@ class Rollout:
     """The results of its steps may be used only once `finish` has passed them."""
 
     @classmethod
-    def of(cls, denoiser: Denoiser, module: Any) -> "Rollout | Keep":
+    def of(cls, denoiser: Denoiser, module: Any, is_known: bool) -> "Rollout | Keep":
         """Does not wait for the GPU, which may still be busy with the trunk."""
         if reason := _distrusted.get(module):
             return Keep(reason)
-        snapshot = structure.examine_tree(module, denoiser.skips)
-        if isinstance(snapshot, str):
-            return Keep(snapshot)
         try:
-            return cls(denoiser, module, snapshot)
+            if not is_known:
+                forward = origins.unwrapped(type(module).forward)
+                return cls(denoiser, module, fingerprint.of(module, forward, None, whole=True))
+            snapshot = structure.examine_tree(module, denoiser.skips)
+            return Keep(snapshot) if isinstance(snapshot, str) else cls(denoiser, module, snapshot)
         except _FAILURES as error:
             return _keep_after(error)
 
-    def __init__(self, denoiser: Denoiser, module: Any, snapshot: structure.Snapshot) -> None:
+    def __init__(
+        self, denoiser: Denoiser, module: Any, snapshot: structure.Snapshot | Fingerprint
+    ) -> None:
         self._denoiser, self._module, self._snapshot = denoiser, module, snapshot
+        # Code of unknown source may depend on anything, so each of its rollouts is checked.
+        self._unknown = snapshot if isinstance(snapshot, Fingerprint) else None
         tensors = _tensors_of([module, *snapshot.modules])
         if not _launch.are_plain(*tensors):
             raise Unfit("it has tensors of a subclass")
@@ -156,9 +163,9 @@ class Rollout:
 
     def _look_up(self, call: Call, precision: Precision) -> None:
         """A configuration is all that picks the code of either side, with sizes within 2x."""
-        record, fingerprint = _records.get(self._module), self._watched[0].fingerprint()
-        if not record or record.snapshot is not self._snapshot or record.fingerprint != fingerprint:
-            record = _records[self._module] = _Record(self._snapshot, fingerprint)
+        record, weights = _records.get(self._module), self._watched[0].fingerprint()
+        if not record or record.snapshot is not self._snapshot or record.weights != weights:
+            record = _records[self._module] = _Record(self._snapshot, weights)
         x = call.options[self._denoiser.coordinates]
         numbers = precision, float32_precision(), asked_dtype(x), x.dtype, x.device
         switches = tuple(value for value in call.options.values() if isinstance(value, bool))
@@ -178,11 +185,13 @@ class Rollout:
         if (keep := self._verdicts.get(self._configuration)) is not None:
             return keep
         self._watched.append(FixedTensors(tensors, are_weights=False))
-        if self._configuration not in self._verdicts:
+        if self._unknown or self._configuration not in self._verdicts:
             # The model's own step goes first, so that the two never need their memory at once.
-            self._check = StepCheck(
-                PART, call, self._denoiser.coordinates, self._denoiser.without_cache
-            )
+            denoiser = self._denoiser
+            self._check = StepCheck(PART, call, denoiser.coordinates, denoiser.without_cache)
+            if self._unknown:
+                self._check.audit(denoiser.varying, self._unknown, precision)
+            self._check.run_own_first_step()
         is_raised = precision == "full" and float32_precision() != "full"
         with full_products() if is_raised else contextlib.nullcontext():
             inputs = self._denoiser.inputs(self._module, call.options)
@@ -206,6 +215,8 @@ class Rollout:
         fixed = self._fixed_in(call)
         if len(fixed) != len(self._fixed) or not all(map(operator.is_, fixed, self._fixed)):
             return self._stop("its arguments change from step to step")
+        if self._unknown and not self._unknown.is_current():
+            return self._stop("its settings change from step to step")
         # A check may wait for the GPU. What writes in every step has done so by the second.
         thorough = self._check is not None and self._steps == 1
         if any(

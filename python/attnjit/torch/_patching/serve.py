@@ -5,27 +5,41 @@ from typing import Any
 
 import torch
 
-from attnjit import _ledger
+from attnjit import _ledger, _models
 from attnjit.torch import _rescue
 from attnjit.torch._patching import context, structure, trials
 from attnjit.torch._patching.context import Kernels
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
+from attnjit.torch._recognition import layers
 
 _PAIR_LAYERS = frozenset(("triangle attention", "trimul", "transition"))
 _AS_ASKED = Keep(_ledger.ASKED)
+
+
+def _can_recognise(replacement: Replacement) -> bool:
+    return replacement.can_be_checked and not torch.compiler.is_compiling()
+
+
+def _recognise(replacement: Replacement, call: Call) -> Keep | None:
+    call.is_known = False
+    keep = layers.objection(replacement, call)
+    # The layers that a block then calls give their own reasons, but for a block that differs.
+    return Keep(None) if keep and replacement.role is Role.BLOCK and not keep.warning else keep
 
 
 def _objection(replacement: Replacement, call: Call, refusal: Keep | None) -> Keep | None:
     """What stands against the replacement, whatever the call's tensors are."""
     if replacement.part in call.settings.keep:
         return _AS_ASKED
-    if refusal is not None:
-        return refusal
     if replacement.role is Role.BLOCK and not _PAIR_LAYERS.isdisjoint(call.settings.keep):
         return Keep(None)
+    if refusal is not None:
+        return _recognise(replacement, call) if _can_recognise(replacement) else refusal
     reason = structure.objection(call.module, replacement.method, call.stock, replacement.skips)
     if reason is None:
         return None
+    if _can_recognise(replacement) and _models.is_fork(type(call.module).__module__):
+        return _recognise(replacement, call)  # it may be a submodule whose source is unknown
     # The layers that a block then calls give their own reasons.
     return Keep(None if replacement.role is Role.BLOCK else reason)
 
@@ -58,7 +72,7 @@ def _run_own(replacement: Replacement, call: Call, keep: Keep) -> Any:
 
 
 def serve(replacement: Replacement, call: Call, refusal: Keep | None) -> Any:
-    """`refusal` is the answer to every call, if the layer's source is not what attnjit knows."""
+    """With a `refusal`, the source is unknown. It answers a call that cannot be checked."""
     if replacement.role is Role.NETWORK:
         return replacement.run(call)
     if torch.compiler.is_compiling():

@@ -16,10 +16,13 @@ from attnjit.torch._patching import context, verify
 from attnjit.torch._patching.context import Kernels
 from attnjit.torch._patching.replacement import Call, Options
 from attnjit.torch._precision import asked_dtype
+from attnjit.torch._recognition import steps
+from attnjit.torch._recognition.fingerprint import Fingerprint
 
 # Rounding makes the two differ by far less, and a missed layer or mask by far more.
 _TOLERANCE = 1e-2
 _TOLERANCE_IN_16_BITS = 1e-1
+_STRICTER = {"full": 0.02, "tf32": 0.2}  # past that, a run in float32 decides
 _SLACK = 1e-4  # for float32's own rounding, in thirty blocks
 _ROUNDINGS = 4  # of the coordinates themselves, as they are scaled
 
@@ -49,8 +52,6 @@ def _own_step(call: Call) -> Any:
 
 
 class StepCheck:
-    """It runs the model's own first step as it is made."""
-
     def __init__(self, part: str, call: Call, coordinates: str, without_cache: Options) -> None:
         self._part, self._coordinates, self._without_cache = part, coordinates, without_cache
         self._first = self._kept(call)
@@ -63,7 +64,20 @@ class StepCheck:
         self._tolerance = _TOLERANCE if is_wide else _TOLERANCE_IN_16_BITS
         self._last: tuple[Call, Any] | None = None
         self._seconds = 0.0
-        self._expected, self._own_seconds = self._timed_own_step(self._first)
+        self._expected: Any = None
+        self._own_seconds = math.inf
+        self._audited: Callable[[Callable[[], Any]], Any] = lambda step: step()
+        self._needs_own = False
+
+    def audit(self, varying: tuple[str, ...], fingerprint: Fingerprint, precision: str) -> None:
+        """For unknown source, whose difference from attnjit's step may be a small one."""
+        tensors = _nested.find(Tensor, [self._first.options.get(name) for name in varying])
+        self._audited = lambda step: steps.audited(step, tensors, fingerprint)
+        self._tolerance *= _STRICTER[precision]
+        self._needs_own = True
+
+    def run_own_first_step(self) -> None:
+        self._expected, self._own_seconds = self._audited(lambda: self._timed_own_step(self._first))
         if self._expected is not None:  # that run has loaded PyTorch's kernels
             self._own_seconds = min(self._own_seconds, self._timed_own_step(self._first)[1])
 
@@ -90,6 +104,8 @@ class StepCheck:
         return distance(found, reference), bound + _SLACK
 
     def _mismatch(self, step: str, call: Call, found: Any, expected: Any) -> str | None:
+        if expected is None and self._needs_own:
+            return f"the model's own {step} step lacks the memory, so attnjit's cannot be checked"
         noisy = call.options[self._coordinates]
         distance = 0.0 if expected is None else _distance(found, expected, noisy)
         is_close = distance <= self._tolerance

@@ -49,10 +49,10 @@ SIGMOID = Submodule(("Sigmoid",))
 RELU = Submodule(("ReLU",))
 SILU = Submodule(("SiLU",))
 
-_GLOBAL_HOOK = "a hook is registered for all modules"
+GLOBAL_HOOK = "a hook is registered for all modules"
 
 
-def _has_global_hook() -> bool:
+def has_global_hook() -> bool:
     return bool(torch_module._global_forward_hooks or torch_module._global_forward_pre_hooks)
 
 
@@ -103,7 +103,7 @@ def _is_checkpointed(module: nn.Module) -> bool:
     return wrapped is own and forward.func.__module__.startswith("fairscale.nn.checkpoint.")
 
 
-def _overridden(module: Any, methods: tuple[str, ...]) -> str | None:
+def overridden(module: Any, methods: tuple[str, ...]) -> str | None:
     for name in methods:
         if name in module.__dict__ and not (name == "forward" and _is_checkpointed(module)):
             return f"something else has replaced {name} on one {type(module).__name__}"
@@ -114,6 +114,10 @@ def _hooked(module: Any) -> str | None:
     if module._forward_hooks or module._forward_pre_hooks:
         return f"a {type(module).__name__} in it has a hook"
     return None
+
+
+def instance_objection(module: Any, methods: tuple[str, ...]) -> str | None:
+    return _hooked(module) or overridden(module, methods)
 
 
 def _by_name(owner: Any, skips: Submodules) -> Submodules:
@@ -128,7 +132,7 @@ def _first_difference(owner: Any, skips: Submodules) -> str | None:
                 return f"its {name} is not a module"
             continue
         reason, methods = _class_facts(type(module), submodule.classes)
-        reason = reason or _hooked(module) or _overridden(module, methods)
+        reason = reason or instance_objection(module, methods)
         if reason is None and submodule.drops and module.training:
             reason = "its dropout is switched on"
         if reason is None and submodule.runs_all and list(module._modules) != list(submodule.skips):
@@ -187,8 +191,8 @@ _trees: "weakref.WeakKeyDictionary[Any, Snapshot]" = weakref.WeakKeyDictionary()
 def skips_objection(owner: Any, skips: Submodules) -> str | None:
     if not skips:
         return None
-    if _has_global_hook():
-        return _GLOBAL_HOOK
+    if has_global_hook():
+        return GLOBAL_HOOK
     if torch.compiler.is_compiling():
         return _first_difference(owner, skips)
     snapshot = _layers.get(owner)
@@ -202,11 +206,11 @@ def skips_objection(owner: Any, skips: Submodules) -> str | None:
 def objection(module: Any, method: str, stock: Any, skips: Submodules) -> str | None:
     """Why a replacement cannot stand for the method `stock`, which skips these submodules."""
     reason, methods = _owner_facts(type(module), method, stock)
-    return reason or _overridden(module, methods) or skips_objection(module, skips)
+    return reason or overridden(module, methods) or skips_objection(module, skips)
 
 
 def has_hooks_inside(owner: nn.Module) -> bool:
-    return _has_global_hook() or any(_hooked(m) for m in owner.modules() if m is not owner)
+    return has_global_hook() or any(_hooked(m) for m in owner.modules() if m is not owner)
 
 
 def _foreign_code(module: nn.Module) -> str | None:
@@ -217,7 +221,7 @@ def _foreign_code(module: nn.Module) -> str | None:
     if module.training and "training" in reach.names:
         return f"a {cls.__name__} in it is in training mode, which may switch dropout on"
     reason, methods = _facts_of(reach)
-    return reason or _hooked(module) or _overridden(module, methods)
+    return reason or instance_objection(module, methods)
 
 
 def examine_tree(owner: nn.Module, skips: Submodules) -> Snapshot | str:
@@ -225,7 +229,7 @@ def examine_tree(owner: nn.Module, skips: Submodules) -> Snapshot | str:
 
     Gives a reason against it, or a snapshot that is the same object until something changes.
     """
-    if reason := (_GLOBAL_HOOK if _has_global_hook() else _foreign_code(owner)):
+    if reason := (GLOBAL_HOOK if has_global_hook() else _foreign_code(owner)):
         return reason
     snapshot = _trees.get(owner)
     if snapshot is None or not snapshot.holds(owner, skips):

@@ -47,7 +47,7 @@ def _case(replacement: Replacement, call: Call) -> tuple[Hashable, Hashable]:
 
 
 @contextlib.contextmanager
-def _unnoticed(device: torch.device) -> Iterator[None]:
+def unnoticed(device: torch.device) -> Iterator[None]:
     """Spares the job's random numbers, its dispatch modes, and a checkpoint's saved tensors."""
     with (
         context.changed(in_trial=True),
@@ -77,7 +77,7 @@ def _try(replacement: Replacement, call: Call, kind: Hashable) -> Keep | None:
     verifies = call.settings.verify and kind not in _verified and not call.module.training
     races = kind not in _decided and replacement.role is not Role.EMBEDDER and race.can_run(call)
     if verifies or races:
-        with _unnoticed(call.tensors[0].device):
+        with unnoticed(call.tensors[0].device):
             if isinstance(replacement.run(call.copy()), Keep):  # also loads the kernels
                 return None
             with torch.no_grad():

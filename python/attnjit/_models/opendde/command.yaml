@@ -1,0 +1,3 @@
+programs: []
+jobs: {options: []}
+preset: {default: opendde}
