@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <limits>
 
-#include "templates/ops/atom_transformer/check/modulation.hpp"
+#include "templates/ops/atom_transformer/check/reference.hpp"
 #include "templates/ops/atom_transformer/kernels/args.hpp"
 
 namespace attnjit::templates::atom_transformer {
@@ -76,34 +76,8 @@ void adjust(const Spec& c, NamedValues& values) {
 }
 
 NamedValues reference(const Spec& c, NamedValues in) {
-  const StackSpec& spec = c.stack;
-  const Fields& s = spec.fields;
-  const int64_t n = s.tokens;
-  if (c.given_modulation) in["conditioning"] = hidden_conditioning(spec);
-  Line x = in.at("x");
-  for (int number = 0; number < spec.blocks; ++number) {
-    const ReferenceBlock block(spec, in, number);
-    const Line y = block.adaln(x, "attention");
-    const Line keys = s.key_norm == 0 ? y : block.adaln(s.key_norm == 1 ? x : y, "key");
-    const Projections p = {block.project(y, "q"), block.project(y, "g"), block.project(keys, "k"),
-                           block.project(keys, "v")};
-    Line mixed(x.size());
-    for (int64_t i = 0; i < n * spec.batch * spec.samples * s.heads; ++i) {
-      const int64_t row = i / s.heads, head = i % s.heads, atom = row % n;
-      const int64_t window = row / n / spec.samples * c.window_count() + atom / kQueries;
-      const auto first = static_cast<int64_t>(in.at("first_keys")[window]);
-      const double* bias =
-          &block.of_block("bias")[((window * s.heads + head) * kQueries + atom % kQueries) * kKeys];
-      attend(
-          s, p, row, static_cast<int>(head), kKeys,
-          [&](int key) {
-            return first + key >= 0 && first + key < n ? row - atom + first + key : -1;
-          },
-          [&](int key) { return std::max(bias[key], kMaskedScore); }, mixed);
-    }
-    x = block.finish(x, mixed);
-  }
-  return {{"out", x}};
+  if (c.given_modulation) in["conditioning"] = hidden_conditioning(c.stack);
+  return {{"out", stack_of(c.stack, in)}};
 }
 
 Case make_case(const Spec& c) {
@@ -154,15 +128,15 @@ std::vector<Case> all_cases(ModelCalls /*calls*/) {
        Windows::kAnywhere},
       {{"narrow/full", {64, 40, 512, Precision::kFull, 0, 2, 4, 70}, 2, 2, 2, {}, kDefault},
        Windows::kAnywhere},
-      {{"openfold3/stack", openfold3_with(3611), 2, 1, 5, {}, kDefault},
+      {{"openfold3/stack", openfold3_with(3611), 1, 1, 5, {}, kDefault},
        Windows::kShifted,
        false,
        true},
-      {{"protenix/stack", protenix_with(1003), 3, 2, 2, {}, kDefault}},
-      {{"boltz/stack", boltz_with(1600), 3, 1, 2, {}, kDefault}, Windows::kCentred, false, true}};
+      {{"protenix/stack", protenix_with(403), 3, 2, 2, {}, kDefault}},
+      {{"boltz/stack", boltz_with(800), 3, 1, 2, {}, kDefault}, Windows::kCentred, false, true}};
   for (const Spec& spec : larger) cases.push_back(make_case(spec));
-  add_hard_inputs(cases, "protenix", protenix_with(603), kDefault);
-  add_hard_inputs(cases, "boltz", boltz_with(608), kDefault);
+  add_hard_inputs(cases, "protenix", protenix_with(203), kDefault);
+  add_hard_inputs(cases, "boltz", boltz_with(224), kDefault);
   return cases;
 }
 

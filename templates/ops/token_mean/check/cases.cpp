@@ -41,8 +41,8 @@ NamedValues reference(const Spec& c, const NamedValues& in) {
       const int64_t added = (c.add_samples == 1 ? batch : sample) * c.tokens + token;
       std::copy_n(&in.at("add")[added * c.channels], c.channels, sums);
     }
-    for (int64_t atom = 0; atom < c.atoms(); ++atom) {
-      if (static_cast<double>(atom) < range[0] || static_cast<double>(atom) >= range[1]) continue;
+    const int64_t end = std::min(static_cast<int64_t>(range[1]), c.atoms());
+    for (int64_t atom = std::max<int64_t>(static_cast<int64_t>(range[0]), 0); atom < end; ++atom) {
       for (int64_t i = 0; i < c.channels; ++i)
         sums[i] +=
             weights[batch * c.atoms() + atom] * x[(sample * c.atoms() + atom) * c.channels + i];

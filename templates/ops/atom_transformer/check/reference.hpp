@@ -18,7 +18,8 @@ constexpr diffusion::Fields boltz_with(int atoms) {
 
 constexpr int kAtomsPerToken = 8;
 
-// atom_conditioning's result in float64.
+// The results of atom_conditioning and of atom_transformer, in float64.
 harness::Line modulation_of(const diffusion::StackSpec& spec, const harness::NamedValues& in);
+harness::Line stack_of(const diffusion::StackSpec& spec, const harness::NamedValues& in);
 
 }  // namespace attnjit::templates::atom_transformer
