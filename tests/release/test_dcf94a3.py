@@ -50,8 +50,14 @@ def test_the_record_of_a_source_prewarms_it_with_its_header_and_name(cli, reques
     check_code(host(cli, "compile", ON_MISS="never"))
 
 
-def test_the_preset_stands_for_the_same_calls(cli):
-    expected = kernels(cli, RELEASE / "preset.record")
+def test_the_preset_stands_for_the_same_calls(cli, tmp_path):
+    # Its layers at full precision had no kernels in that release, and so are not in the record.
+    full = tmp_path / "full.record"
+    header = (RELEASE / "preset.record").read_text().splitlines()[0]
+    layers = "transition hidden=512", "triangle_attention heads=2 head_dim=64 tokens=76"
+    lines = (f"operation={layer} channels=128 dtype=fp32 precision=full\n" for layer in layers)
+    full.write_text(f"{header}\n{''.join(lines)}")
+    expected = kernels(cli, RELEASE / "preset.record") | kernels(cli, full)
     assert kernels(cli, "--preset", RELEASE / "preset.yaml") == expected and len(expected) > 20
 
 
