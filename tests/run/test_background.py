@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from node import BOLTZ, Node, children_of, closing_line, eventually, state_of
+from node import BOLTZ, PACKAGE, Node, children_of, closing_line, eventually, state_of
 
 SEQUENCE = "A" * 77
 CHAIN = {"molecule_type": "protein", "chain_ids": ["A"], "sequence": SEQUENCE}
@@ -135,3 +135,26 @@ def test_the_prewarm_leaves_the_job_half_the_cores_and_yields_to_it(node):
         assert "\0--jobs=1\0" in lines[task]
         assert os.getpriority(os.PRIO_PROCESS, worker) >= min(os.nice(0) + 10, 19)
         assert os.getsid(worker) == os.getsid(run.pid)  # niceness counts only within a session
+
+
+@pytest.mark.parametrize(
+    ("module", "preset"),
+    [
+        ("boltzgen.model.models.boltz", "boltzgen"),
+        ("esm.models.esmfold2.model", "esmfold2"),
+        ("intellifold.openfold.model.model", "intellifold"),
+        ("opendde.model.opendde", "opendde"),
+        ("openfold.model.triangular_multiplicative_update", "openfold2"),
+        ("rf3.model.RF3", "rf3"),
+        ("transformers.models.esm.modeling_esmfold", "esmfold"),
+    ],
+)
+def test_a_further_models_import_gives_its_generic_kernels(node, module, preset):
+    (node.rocm / "exit").touch()
+    node.write(f"site/{module.replace('.', '/')}.py", "")
+    node.write(f"site/{module.partition('.')[0]}/__init__.py", PACKAGE)
+    script = node.script(f"import {module}\nassert patches\nwait_to_be_released()")
+    with node.running("--", *script, env={"ATTNJIT_LOG": "info"}) as run:
+        started = (re.search(r"background: attnjit prewarm (.*)", text) for text in run.stderr)
+        assert next(match[1] for match in started if match) == f"--preset={preset}"
+    assert node.cli.json("prewarm", "--preset", preset, "--arch=gfx942", "--dry-run")["kernels"]
