@@ -47,7 +47,7 @@ def boltz(folder: Path, small: bool) -> None:
 
     chemistry.write_for_boltz(folder / "mols")
     for name in ("mols.tar", "boltz2_aff.ckpt"):  # downloaded if missing, even when not needed
-        (folder / name).touch()
+        (folder / name).write_text("unused")  # boltz-community takes an empty one for missing
     _boltz_checkpoint(folder / "boltz2_conf.ckpt", small)
 
 
