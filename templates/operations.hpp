@@ -11,6 +11,7 @@
   ROW(pair_bias)                \
   ROW(outer_product_mean)       \
   ROW(pair_weighted_average)    \
+  ROW(single_block)             \
   ROW(gemm)                     \
   ROW(diffusion_transformer)    \
   ROW(atom_transformer)         \

@@ -49,6 +49,8 @@ def timed(model: Model, inside: bool = False) -> Iterator[dict[str, float]]:
         for stage, path in zip(STAGES, model.stages, strict=True):
             owner, _, name = path.rpartition(".")
             if owner in modules:  # Boltz-1 has no templates
+                # A patch keeps a layer whose `forward` is replaced, or that has a hook.
+                name = "_call_impl" if name == "forward" else name
                 method = with_span(stage, getattr(modules[owner], name))
                 stack.enter_context(mock.patch.object(modules[owner], name, method))
         if inside:

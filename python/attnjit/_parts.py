@@ -12,6 +12,7 @@ PARTS = (
     "trimul",
     "transition",
     "pair block",
+    "single block",
     "pair bias",
     "outer product mean",
     "pair-weighted averaging",

@@ -42,11 +42,12 @@ def no_history(request, monkeypatch):
     if "torch" not in sys.modules:
         return
     from attnjit.torch import _measure, _rescue
-    from attnjit.torch._patching import race, rollout, trials
+    from attnjit.torch._patching import held, race, rollout, trials
     from attnjit.torch._recognition import layers
 
     layers.forget()
     trials.forget()
+    held.forget()
     rollout.forget()
     monkeypatch.setattr(_rescue, "_reason", None)
     if "races" not in request.fixturenames:

@@ -111,7 +111,7 @@ class Case:
     """The model of bench/models whose whole prediction it can make."""
 
 
-_BOLTZ = "boltz.model.models.boltz2", boltz_block, ("pair block", "attention")
+_BOLTZ = "boltz.model.models.boltz2", boltz_block, ("pair block", "single block")
 _OPENFOLD3 = "openfold3.projects.of3_all_atom.model", openfold3_block, ("pair block",)
 _HUGGING_FACE = (
     *("transformers==5.27.1", "huggingface-hub==2.9.0", "tokenizers==0.23.3", "safetensors"),

@@ -320,7 +320,7 @@ def test_drop_ins_follow_pytorchs_precision_as_their_peers_do(amd):
 
 PAIR_KERNELS = {
     "ending": ["measure", "pack", "project", "pack", "forward", "update"],
-    "incoming": ["measure", "pack", "factors", "update"],
+    "incoming": ["measure", "pack", "factors", "product", "update"],
     "transition": ["measure", "pack", "apply"],
 }
 

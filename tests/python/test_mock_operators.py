@@ -158,13 +158,16 @@ def test_a_packed_bias_serves_however_the_batch_is_broadcast(bias_batch, mask_ba
     assert torch.equal(found, attention(q, k, k, bias, mask))
 
 
-def test_trimul_leaves_its_product_to_pytorch(simulated):
+@pytest.mark.parametrize("is_small", [False, True])
+def test_trimul_leaves_its_product_to_pytorch_unless_it_is_small(simulated, monkeypatch, is_small):
+    if not is_small:
+        monkeypatch.setattr("attnjit.torch._launch._SMALL_PRODUCTS", 0)
     x, weights = torch.randn(2, 5, 5, 64).to(BF16), make_weights("outgoing", "cpu", 64, 64)
     mask = torch.rand(2, 5, 5) < 0.8
     found = trimul(x, mask, **weights)
     expected = torch.stack([exact_update("outgoing", x[i], mask[i], weights) for i in range(2)])
     assert (found - expected).norm() < 4e-3 * expected.norm()
-    assert not any("product" in launch.kernel for launch in simulated.launches)
+    assert any("product" in launch.kernel for launch in simulated.launches) == is_small
 
 
 def test_a_value_is_found_under_its_name_and_key_alone():

@@ -43,6 +43,7 @@ def simulated(drivers, monkeypatch):
     gpu = mock_gpu.MockGpu(drivers)
     gpu.stand_in(monkeypatch, "hip", "all")
     gpu.run_kernels()
+    monkeypatch.setattr("attnjit.torch._launch._SMALL_PRODUCTS", 0)  # which are slow to simulate
     torch.manual_seed(0)
     with torch.no_grad():
         yield gpu

@@ -1,5 +1,7 @@
 """The pair biases, MSA layers and template embedders of the real packages, on stand-ins."""
 
+from types import SimpleNamespace
+
 import pytest
 
 torch = pytest.importorskip("torch")
@@ -52,7 +54,7 @@ def test_a_hook_on_any_submodule_counts(package, part):
     layer, call = build(package, part)
     leaves = [module for module in layer.modules() if not list(module.children())]
     # A long stack's other layers are those of the pair block.
-    for leaf in leaves if len(leaves) < 30 else leaves[:11] + leaves[-9:]:
+    for leaf in leaves if len(leaves) < 30 else leaves[:11] + leaves[-15:]:
         with leaf.register_forward_hook(lambda _, x, out: out / 2):
             assert patched_error(package, call) < 1e-5
 
@@ -70,7 +72,9 @@ def test_a_layer_whose_kernels_fail_gives_the_models_own_result(monkeypatch, pac
     run = _operators.run
 
     def run_out_of_memory(operation, *arguments):
-        if operation == "outer_product_mean" or part not in ("MSA block", "outer product mean"):
+        if operation == {"MSA block": "outer_product_mean", "single block": "single_block"}.get(
+            part, operation
+        ):
             raise torch.cuda.OutOfMemoryError("HIP out of memory. Tried to allocate 9 GiB")
         return run(operation, *arguments)
 
@@ -158,6 +162,58 @@ def test_openfold3s_confidence_holds_one_samples_pair_tensor_at_a_time():
         with _patch.patch_model("openfold3", "tf32"):
             call()
     assert alive == [0, 0, 0] and _ledger.entries.replaced["confidence"] == 4
+
+
+def new_parameter(layer):
+    layer.weight = torch.nn.Parameter(layer.weight / 2)
+
+
+def other_memory(layer):
+    layer.weight.data = layer.weight.data / 2
+
+
+def other_layout(layer):
+    layer.weight.data = layer.weight.data.T
+
+
+def new_bias(layer):
+    layer.bias = torch.nn.Parameter(torch.ones(len(layer.weight)))
+
+
+def other_setting(layer):
+    layer.eps = 0.5
+
+
+@pytest.mark.parametrize(
+    ("path", "change"),
+    [
+        *(
+            (path, change)
+            for path in ("pair_stack.tri_att_end.mha.linear_v", "attn_pair_bias.mha.linear_v")
+            for change in (new_parameter, other_memory, other_layout, new_bias)
+        ),
+        ("pair_stack.pair_transition.layer_norm", other_setting),
+        ("single_transition.layer_norm", other_setting),
+    ],
+)
+def test_a_change_between_two_calls_of_a_block_counts(monkeypatch, path, change):
+    def run_on_what_was_described(operation, arguments, precision):
+        """A kernel sees a fixed tensor's memory and layout as they were when it was described."""
+        return run(operation, arguments | getattr(arguments, "fixed", nothing).described, precision)
+
+    def describe(self, arguments):
+        fix(self, arguments)
+        self.described = {name: v.data for name, v in arguments.items() if torch.is_tensor(v)}
+
+    run, fix, nothing = _operators.run, _operators.Fixed.__init__, SimpleNamespace(described={})
+    monkeypatch.setattr(_operators, "run", run_on_what_was_described)
+    monkeypatch.setattr(_operators.Fixed, "__init__", describe)
+    block, call = build("openfold3", "single block")
+    with _patch.patch_model("openfold3", "tf32"):
+        before = call()
+        change(block.get_submodule(path))
+        found = call()
+    assert relative_error(found, call()) < 1e-5 < relative_error(found, before)
 
 
 def test_a_layer_with_a_bias_or_an_unusual_width_says_so():

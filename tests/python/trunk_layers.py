@@ -81,6 +81,26 @@ def pair_weighted_averaging(package):
     return randomised(layer), lambda: layer(m[0], z[0])
 
 
+def single_block(package):
+    """A Pairformer block, of which only the update of s is given."""
+    m, _, z, pair_mask = _inputs()
+    s, mask = torch.cat([m[:, 0], m[:, 1]], -1), pair_mask[:, 1]
+    if package == "openfold3":
+        from openfold3.core.model.latent.pairformer import PairFormerBlock
+
+        block = PairFormerBlock(128, _WIDTH, 32, 4, _WIDTH, 32, 2, "swiglu", 2, 0.25, False, 1e9)
+    elif package == "boltz":
+        from boltz.model.layers.pairformer import PairformerLayer
+
+        block = PairformerLayer(128, _WIDTH, num_heads=4, pairwise_num_heads=2, v2=True)
+    else:
+        from protenix.model.modules.pairformer import PairformerBlock
+
+        block = PairformerBlock(4, _WIDTH, 128, _WIDTH, no_heads_pair=2)
+        return randomised(block), lambda: block(s[0], z[0], None)[0] - s[0]
+    return randomised(block), lambda: block(s, z, mask, pair_mask)[0] - s
+
+
 def msa_block(_):
     from boltz.model.modules.trunkv2 import MSALayer
 
@@ -144,6 +164,7 @@ def confidence(_, samples=3, cutoff=0):
 
 
 _BUILDERS = {
+    "single block": single_block,
     "pair bias": pair_bias,
     "outer product mean": outer_product_mean,
     "pair-weighted averaging": pair_weighted_averaging,

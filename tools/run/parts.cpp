@@ -19,6 +19,7 @@ constexpr std::string_view kParts[] = {
     "trimul",
     "transition",
     "pair block",
+    "single block",
     "pair bias",
     "outer product mean",
     "pair-weighted averaging",

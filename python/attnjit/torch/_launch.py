@@ -30,6 +30,7 @@ _DTYPES = {
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 _MAX_LAYOUTS = 1024
 _PARTS_ALIGNMENT = 128  # of the workspace of a call in parts
+_SMALL_PRODUCTS = 128 * 400**3  # up to which calling a BLAS takes longer than the products do
 _VIEW_WORDS = ctypes.sizeof(DLTensor) // 8  # the first is the address
 
 
@@ -125,6 +126,8 @@ class Entry:
         self.words: Any = (ctypes.c_uint64 * (len(present) * _VIEW_WORDS)).from_buffer(views)
         named = dict(zip(present, views, strict=True))
         self.call = Call(operation, named, scalars, precision, own_blas=True)
+        if 0 < sum(p.matrices * p.m * p.n * p.k for p in self.call.products) <= _SMALL_PRODUCTS:
+            self.call = Call(operation, named, scalars, precision)
         self.products = [_Product(product) for product in self.call.products]
         self.device = first.get_device()
 

@@ -5,9 +5,10 @@ to have an optional one allocated. Its results are the outputs, in the schema's 
 """
 
 import dataclasses
+import itertools
 import operator
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
@@ -189,9 +190,9 @@ def _deliver(schema: Schema, arguments: Arguments, results: Sequence[Tensor]) ->
     ]
 
 
-def run(operation: str, arguments: Arguments, precision: str) -> list[Tensor]:
-    """Launches the kernels, unseen by autograd or any tracer."""
-    key: list[Hashable] = [operation, precision, *arguments]
+def _layout_of(arguments: Arguments) -> tuple[tuple[Hashable, ...], list[int]]:
+    """All of the arguments but their tensors' addresses, and those."""
+    key: list[Hashable] = [*arguments]
     addresses = []
     for value in arguments.values():
         if isinstance(value, Tensor):
@@ -199,7 +200,50 @@ def run(operation: str, arguments: Arguments, precision: str) -> list[Tensor]:
             key.append((value.shape, value.stride(), value.dtype, value.get_device()))
         else:
             key.append(value)
-    layout = tuple(key)
+    return tuple(key), addresses
+
+
+class Fixed:
+    """Inputs and scalars that many calls share, such as a layer's weights. They are described once.
+
+    It must not be used once one of the tensors has other memory or another layout.
+    """
+
+    _numbers: ClassVar[dict[Hashable, int]] = {}
+    _counter = itertools.count()
+
+    def __init__(self, arguments: Arguments) -> None:
+        layout, self.addresses = _layout_of(arguments)
+        self.arguments, self.number = (
+            arguments,
+            self._numbers.setdefault(layout, next(self._counter)),
+        )
+
+    def beside(self, **others: Any) -> Arguments:
+        """All the arguments of one call."""
+        arguments = _PartlyFixed(others, **self.arguments)
+        arguments.others, arguments.fixed = others, self
+        return arguments
+
+
+class _PartlyFixed(dict[str, Any]):
+    __slots__ = "fixed", "others"
+    fixed: Fixed
+    others: Arguments
+
+    def is_whole(self) -> bool:
+        """Whether nothing has been added."""
+        return len(self) == len(self.others) + len(self.fixed.arguments)
+
+
+def run(operation: str, arguments: Arguments, precision: str) -> list[Tensor]:
+    """Launches the kernels, unseen by autograd or any tracer."""
+    if type(arguments) is _PartlyFixed and arguments.is_whole():
+        (key, addresses), number = _layout_of(arguments.others), arguments.fixed.number
+        addresses += arguments.fixed.addresses
+    else:
+        (key, addresses), number = _layout_of(arguments), None
+    layout = operation, precision, number, key
     prepared: _Prepared | None = _launch.layouts.entries.get(layout)
     if prepared is None and (prepared := _prepare(operation, arguments, precision)):
         _launch.layouts.add(layout, prepared)

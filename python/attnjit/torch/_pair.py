@@ -54,6 +54,10 @@ def fuses(x: Tensor, mask: Tensor | None, weights: Weights, precision: Precision
     return x.dtype == torch.float32
 
 
+def fix(layer: str, weights: Weights, values: tuple[float, ...]) -> _operators.Fixed:
+    return _operators.Fixed(_by_name(layer, weights, values))
+
+
 def fused(
     layer: str,
     x: Tensor,
@@ -65,15 +69,17 @@ def fused(
     *,
     precision: Precision | None,
     offsets: Mapping[str, Tensor] | None = None,
+    fixed: _operators.Fixed | None = None,
 ) -> Tensor:
     """With `rescue`, a traced call falls back to PyTorch's operators if its kernels fail.
 
-    `offsets` are the projections' biases, by name.
+    `offsets` are the projections' biases, by name. `fixed` is what `fix` has made of the same
+    weights and values.
     """
     if mask is not None and mask.dtype not in MASK_DTYPES:
         mask = mask.float()
-    arguments = {"x": x, "mask": mask, "out": x if in_place else None}
-    arguments.update(_by_name(layer, weights, values))
+    given = {"x": x, "mask": mask, "out": x if in_place else None}
+    arguments: Any = fixed.beside(**given) if fixed else given | _by_name(layer, weights, values)
     if offsets is not None:
         arguments.update(offsets)
     return _operators.call(layer, arguments, _precision_for(x, precision), rescue)[0]

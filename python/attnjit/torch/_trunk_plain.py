@@ -84,7 +84,36 @@ def pair_weighted_average(
     return (m + update if residual else update).to(m.dtype)
 
 
+def single_block(
+    s: Tensor,
+    z: Tensor,
+    mask: Tensor | None = None,
+    eps: float = 1e-5,
+    inf: float | None = None,
+    masks_transition: float = 0,
+    **weights: Tensor | None,
+) -> Tensor:
+    def normed(x: Tensor, name: str) -> Tensor:
+        return _norm(x, weights.get(f"{name}_norm_weight"), weights.get(f"{name}_norm_bias"), eps)
+
+    def linear(x: Tensor, name: str) -> Tensor:
+        weight = weights[f"{name}_weight"]
+        assert weight is not None
+        return functional.linear(x, weight, weights.get(f"{name}_bias"))
+
+    y, bias = normed(s, "attention"), linear(normed(z, "z"), "z").movedim(-1, 1)
+    q, k, v = (linear(y, name).unflatten(-1, (bias.shape[1], -1)).transpose(1, 2) for name in "qkv")
+    kept = (s.new_ones(()) if mask is None else mask).float().expand(s.shape[:-1])
+    scores = q @ k.mT / q.shape[-1] ** 0.5 + bias + (inf or 1e9) * (kept[:, None, None] - 1)
+    mixed = (scores.softmax(-1) @ v).transpose(1, 2).flatten(-2)
+    s = s + linear(mixed * linear(y, "gate").sigmoid(), "o")
+    y = normed(s, "transition")
+    update = linear(functional.silu(linear(y, "a")) * linear(y, "b"), "down")
+    return s + (update * kept[..., None] if masks_transition else update)
+
+
 BY_OPERATION: dict[str, Callable[..., Tensor]] = {
+    "single_block": single_block,
     "pair_bias": pair_bias,
     "outer_product_mean": outer_product_mean,
     "pair_weighted_average": pair_weighted_average,

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit.torch._patching import attention, network, pair, projections, serve, templates
+from attnjit.torch._patching import attention, network, pair, projections, serve, single, templates
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import (
@@ -60,7 +60,7 @@ def _projected(module: Any, z: Tensor) -> Any:
 
 def _pair_bias(call: Call) -> Any:
     norm, linear, to_heads = call.module.proj_z
-    if to_heads.pattern != "b ... h -> b h ...":
+    if to_heads.pattern != _TO_HEADS:
         return Keep("it arranges its heads in another way")
     return projections.pair_bias(call, norm, linear, call.options["z"])
 
@@ -132,20 +132,43 @@ def _widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _pair_block(call: Call) -> Any:
-    m, given = call.module, call.options["z"]
-    layers = (
+def _pair_layers(m: Any) -> tuple[Fused | Keep, ...]:
+    return (
         _fused_trimul(m.tri_mul_out, incoming=False),
         _fused_trimul(m.tri_mul_in, incoming=True),
         _fused_attention(m.tri_att_start),
         _fused_attention(m.tri_att_end),
         _fused_transition(m.transition_z),
     )
+
+
+def _pair_block(call: Call) -> Any:
+    given = call.options["z"]
     wide = _widened(given)
-    z = pair.block(call, layers, wide, in_place=wide is not given)
+    z = pair.block(call, lambda: _pair_layers(call.module), wide, in_place=wide is not given)
     if not isinstance(z, Keep):
         _draw_dropout_masks(4, z.shape[:2], z.device)
     return z
+
+
+def _single_layers(m: Any) -> single.Layers | None:
+    attention, transition = m.attention, m.transition_s
+    if not getattr(attention, "compute_pair_bias", False):
+        return None
+    z_norm, z_linear, to_heads = attention.proj_z
+    if to_heads.pattern != _TO_HEADS:
+        return None
+    norms = m.pre_norm_s, z_norm, transition.norm
+    of_attention = (getattr(attention, f"proj_{name}") for name in "qkvgo")
+    linears = *of_attention, z_linear, transition.fc1, transition.fc2, transition.fc3
+    holders = m.pre_norm_s, attention, transition
+    return single.Layers(holders, norms, linears, attention.num_heads, attention.inf)
+
+
+def _own_single(m: Any, s: Tensor, z: Tensor, mask: Tensor) -> Any:
+    normed = m.pre_norm_s(s)
+    s = s + m.attention(s=normed, z=z, mask=mask.float(), k_in=normed)
+    return s + m.transition_s(s)
 
 
 def _block(call: Call) -> Any:
@@ -153,10 +176,8 @@ def _block(call: Call) -> Any:
     if isinstance(z, Keep):
         return z
     with torch.autocast("cuda", enabled=False):
-        s = call.options["s"].float()
-        normed = m.pre_norm_s(s)
-        s = s + m.attention(s=normed, z=z, mask=call.options["mask"].float(), k_in=normed)
-        return m.s_post_norm(s + m.transition_s(s)), z
+        s = _update_single(call, s=call.options["s"].float(), z=z, mask=call.options["mask"])
+        return m.s_post_norm(s), z
 
 
 def _mean_of(
@@ -240,6 +261,7 @@ def _diffusion_conditioning(call: Call) -> Any:
 
 
 _LAYERS = "boltz.model.layers"
+_TO_HEADS = "b ... h -> b h ..."
 _MODULES = "boltz.model.modules"
 _CORE = f"{_LAYERS}.triangular_attention.primitives"
 _TRIANGLE = f"{_LAYERS}.triangular_attention.attention"
@@ -278,12 +300,22 @@ _TEMPLATE_SKIPS: Submodules = {
     "u_proj": LINEAR,
 }
 
+_BIAS_SKIPS = {"proj_z": sequence(NORM, LINEAR, Submodule(("Rearrange",)))}
+_SINGLE_SKIPS = {
+    "pre_norm_s": NORM,
+    "attention": Submodule(
+        ("AttentionPairBias",), _BIAS_SKIPS | {f"proj_{name}": LINEAR for name in "qkvgo"}
+    ),
+    "transition_s": Submodule(("Transition",), TRANSITION_SKIPS),
+}
+_update_single = single.update(_single_layers, _SINGLE_SKIPS, _own_single)
+
 _PAIR_BIAS = Replacement(
     "pair bias",
     Role.LAYER,
     "AttentionPairBias.proj_z",
     _pair_bias,
-    skips={"proj_z": sequence(NORM, LINEAR, Submodule(("Rearrange",)))},
+    skips=_BIAS_SKIPS,
 )
 
 REPLACEMENTS = (

@@ -9,6 +9,7 @@ _DIGESTS = {
     "openfold3.core.model.heads.head_modules": "20919016da81",
     "openfold3.core.model.heads.prediction_heads": "6b6258b44b93 779ac41da67a",
     "openfold3.core.model.latent.base_blocks": "f0efbb7bf88d 2b65093dd223",
+    "openfold3.core.model.latent.pairformer": "cdb66c9553ef",
     "openfold3.core.model.latent.template_module": "f75d982e7c94 5586c087dcea",
     "openfold3.core.model.layers.attention_pair_bias": "a7622c8a315e",
     "openfold3.core.model.layers.diffusion_conditioning": "5bf5170d836c",

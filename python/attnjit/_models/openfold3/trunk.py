@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from attnjit._models.openfold3 import confidence, templates
-from attnjit.torch._patching import attention, network, pair, projections
+from attnjit.torch._patching import attention, network, pair, projections, single
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, SILU, Submodule
@@ -114,10 +114,8 @@ def _can_transpose_bias(forward: Callable[..., Any]) -> bool:
     return "transpose_bias" in inspect.signature(forward).parameters
 
 
-def _block(
-    call: Call, names: tuple[str, str] = ("z", "pair_mask"), trimuls_first: bool = True
-) -> Any:
-    m, options = call.module, call.options
+def _pair_layers(call: Call, trimuls_first: bool) -> tuple[Fused | Keep, ...]:
+    m = call.module
     transposes_bias = call.is_known or _can_transpose_bias(type(m.tri_att_end).forward)
     trimuls = _fused_trimul(m.tri_mul_out), _fused_trimul(m.tri_mul_in)
     attentions = (
@@ -125,10 +123,16 @@ def _block(
         _fused_attention(m.tri_att_end, transposed=True, transpose_bias=transposes_bias),
     )
     triangles = trimuls + attentions if trimuls_first else attentions + trimuls
-    layers = *triangles, _fused_transition(m.pair_transition)
+    return *triangles, _fused_transition(m.pair_transition)
+
+
+def _block(
+    call: Call, names: tuple[str, str] = ("z", "pair_mask"), trimuls_first: bool = True
+) -> Any:
+    options, layers = call.options, functools.partial(_pair_layers, call, trimuls_first)
     mask = options[names[1]]
     in_place, masked = options.get("inplace_safe", False), options.get("_mask_trans", True)
-    z = pair.block(call, layers, options[names[0]], in_place, masked, names)
+    z = pair.block(call, layers, options[names[0]], in_place, masked, names, trimuls_first)
     if isinstance(z, Keep) or in_place or not masked:
         return z
     return z.to(torch.promote_types(z.dtype, mask.dtype))  # as the stock product with the mask does
@@ -136,6 +140,53 @@ def _block(
 
 def _template_block(call: Call) -> Any:
     return _block(call, ("t", "mask"), call.module.tri_mul_first)
+
+
+def _single_layers(m: Any) -> single.Layers:
+    attention, transition = m.attn_pair_bias, m.single_transition
+    mha, swiglu = attention.mha, transition.swiglu
+    norms = attention.layer_norm_a, attention.layer_norm_z, transition.layer_norm
+    of_attention = mha.linear_q, mha.linear_k, mha.linear_v, mha.linear_g, mha.linear_o
+    linears = (
+        *of_attention,
+        attention.linear_z,
+        swiglu.linear_a,
+        swiglu.linear_b,
+        transition.linear_out,
+    )
+    return single.Layers((attention, transition), norms, linears, mha.no_heads, attention.inf)
+
+
+def _own_single(
+    m: Any,
+    s: Tensor,
+    z: Tensor,
+    mask: Tensor,
+    masks_transition: bool,
+    chunk_size: int | None,
+    in_place: bool,
+) -> Tensor:
+    add = Tensor.add_ if in_place else Tensor.add
+    s = add(s, m.attn_pair_bias(a=s, z=z, mask=mask, use_high_precision_attention=True))
+    return add(
+        s, m.single_transition(s, mask=mask if masks_transition else None, chunk_size=chunk_size)
+    )
+
+
+def _pairformer_block(call: Call) -> Any:
+    options = dict(call.options)
+    s, mask = options.pop("s"), options.pop("single_mask")
+    z = call.module.pair_stack(**options)
+    s = _update_single(
+        call,
+        s=s,
+        z=z,
+        mask=mask,
+        masks_transition=options.get("_mask_trans", True),
+        chunk_size=options.get("chunk_size"),
+        in_place=options.get("inplace_safe", False),
+    )
+    return s, z
 
 
 def _single_attention_biases(call: Call) -> Any:
@@ -213,8 +264,22 @@ _BLOCK_SKIPS = {
     "pair_transition": Submodule(("SwiGLUTransition",), TRANSITION_SKIPS),
     "ps_dropout_row_layer": Submodule(("DropoutRowwise",), drops=True),
 }
+_SINGLE_SKIPS = {
+    "attn_pair_bias": Submodule(
+        ("AttentionPairBias",),
+        {"layer_norm_a": NORM, "layer_norm_z": NORM, "linear_z": LINEAR, "mha": attention.WHOLE},
+    ),
+    "single_transition": Submodule(("SwiGLUTransition",), TRANSITION_SKIPS),
+}
+_update_single = single.update(_single_layers, _SINGLE_SKIPS, _own_single)
 
 REPLACEMENTS = (
+    Replacement(
+        single.PART,
+        Role.AROUND,
+        f"{_MODEL}.latent.pairformer.PairFormerBlock.forward",
+        _pairformer_block,
+    ),
     Replacement(
         "attention",
         Role.ATTENTION,

@@ -7,7 +7,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from attnjit.torch._patching import attention, network, pair, projections, structure, templates
+from attnjit.torch._patching import (
+    attention,
+    network,
+    pair,
+    projections,
+    single,
+    structure,
+    templates,
+)
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, Submodule
@@ -100,23 +108,44 @@ def _transition(call: Call) -> Any:
     return pair.update(call, _fused_transition(call.module), call.options["x"], None)
 
 
-def _block(call: Call) -> Any:
-    m, options = call.module, call.options
-    layers = (
+def _pair_layers(m: Any) -> tuple[Fused | Keep, ...]:
+    return (
         _fused_trimul(m.tri_mul_out),
         _fused_trimul(m.tri_mul_in),
         _fused_attention(m.tri_att_start),
         _fused_attention(m.tri_att_end, transposed=True),
         _fused_transition(m.pair_transition),
     )
+
+
+def _single_layers(m: Any) -> single.Layers | None:
+    attention, transition = m.attention_pair_bias, m.single_transition
+    if attention.has_s or attention.cross_attention_mode:
+        return None
+    mha = attention.attention
+    norms = attention.layernorm_a, attention.layernorm_z, transition.layernorm1
+    of_attention = mha.linear_q, mha.linear_k, mha.linear_v, mha.linear_g, mha.linear_o
+    of_transition = (
+        transition.linear_no_bias_a,
+        transition.linear_no_bias_b,
+        transition.linear_no_bias,
+    )
+    linears = *of_attention, attention.linear_nobias_z, *of_transition
+    return single.Layers((attention, transition), norms, linears, mha.num_heads)
+
+
+def _own_single(m: Any, s: Tensor, z: Tensor, mask: None) -> Any:
+    s = s + m.attention_pair_bias(a=s, s=None, z=z)
+    return s + m.single_transition(s)
+
+
+def _block(call: Call) -> Any:
+    m, options = call.module, call.options
     s, in_place = options["s"], options.get("inplace_safe", False)
-    z = pair.block(call, layers, options["z"], in_place)
+    z = pair.block(call, lambda: _pair_layers(m), options["z"], in_place)
     if isinstance(z, Keep):
         return z
-    if m.c_s > 0:
-        s = s + m.attention_pair_bias(a=s, s=None, z=z)
-        s = s + m.single_transition(s)
-    return s, z
+    return (_update_single(call, s=s, z=z, mask=None) if m.c_s > 0 else s), z
 
 
 def _biased_attention(call: Call) -> Any:
@@ -205,6 +234,19 @@ _BLOCK_SKIPS = {
     ),
     "pair_transition": Submodule(("Transition",), TRANSITION_SKIPS),
 }
+_SINGLE_SKIPS = {
+    "attention_pair_bias": Submodule(
+        ("AttentionPairBias",),
+        {
+            "layernorm_a": NORM,
+            "layernorm_z": NORM,
+            "linear_nobias_z": LINEAR,
+            "attention": attention.WHOLE,
+        },
+    ),
+    "single_transition": Submodule(("Transition",), TRANSITION_SKIPS),
+}
+_update_single = single.update(_single_layers, _SINGLE_SKIPS, _own_single)
 
 REPLACEMENTS = (
     *(

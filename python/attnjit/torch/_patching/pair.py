@@ -1,7 +1,7 @@
 """A model's pair layers and blocks as calls of the fused kernels, for inference."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -9,6 +9,7 @@ from torch import Tensor
 
 from attnjit._library import Precision
 from attnjit.torch import _attention, _launch, _operators, _pair
+from attnjit.torch._patching import held
 from attnjit.torch._patching.replacement import Call, Keep
 
 _WIDEST_TRANSITION = 256
@@ -25,12 +26,16 @@ class Fused:
     options: tuple[float, ...] = ()
     precision: Precision | None = None  # `fit` sets it
     offsets: dict[str, Tensor] | None = None
+    fixed: _operators.Fixed | None = dataclasses.field(default=None, kw_only=True)
+    """Its weights and options, for calls that add the residual."""
 
     def run(self, x: Tensor, mask: Tensor | None, residual: bool, in_place: bool) -> Tensor:
         values = self.eps, residual, *self.options
         rescue = torch.compiler.is_compiling()
         arguments = self.operation, x, mask, self.weights, values, in_place, rescue
-        return _pair.fused(*arguments, precision=self.precision, offsets=self.offsets)
+        return _pair.fused(
+            *arguments, precision=self.precision, offsets=self.offsets, fixed=self.fixed
+        )
 
 
 def inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
@@ -145,25 +150,50 @@ def update(
     return layer if isinstance(layer, Keep) else layer.run(x, mask, residual, in_place)
 
 
+def _fitted(
+    call: Call,
+    find_layers: Callable[[], Sequence[Fused | Keep]],
+    z: Tensor,
+    mask: Tensor | None,
+    order: Hashable,
+) -> list[Fused] | None:
+    """A block's layers, if the kernels serve them all."""
+    purpose, can_hold = ("pair block", order, call.precision), held.is_possible()
+    if can_hold and (known := held.get(call.module, purpose)):
+        # What it asks of z and the mask is the same for all, and the first is a triangle layer.
+        return known if fit(known[0], z, mask, call.precision) is known[0] else None
+    fitted = [fit(layer, z, mask, call.precision) for layer in find_layers()]
+    fused = [layer for layer in fitted if isinstance(layer, Fused)]
+    if len(fused) != len(fitted):
+        return None
+    if can_hold:
+        for layer in fused:
+            layer.fixed = _pair.fix(
+                layer.operation, layer.weights, (layer.eps, True, *layer.options)
+            )
+        held.put(call.module, purpose, fused, [layer.module for layer in fused])
+    return fused
+
+
 def block(
     call: Call,
-    layers: Sequence[Fused | Keep],
+    find_layers: Callable[[], Sequence[Fused | Keep]],
     z: Tensor,
     in_place: bool,
     mask_transition: bool = False,
     names: tuple[str, str] = ("z", "pair_mask"),
+    order: Hashable = None,
 ) -> Tensor | Keep:
     """Adds each layer's update to z inside its kernel, which saves a pass over z for each.
 
-    `names` are those of z and its mask among the call's options. It gives no reason to keep the
-    block: the layers that it then calls give their own.
+    `names` are those of z and its mask among the call's options. `order` is whatever the layers
+    depend on beside the block's submodules. It gives no reason to keep the block: the layers that
+    it then calls give their own.
     """
     if call.module.training:
         return Keep(None)
     mask = call.options[names[1]]
-    fitted = [fit(layer, z, mask, call.precision) for layer in layers]
-    fused = [layer for layer in fitted if isinstance(layer, Fused)]
-    if len(fused) != len(fitted):
+    if (fused := _fitted(call, find_layers, z, mask, order)) is None:
         return Keep(None)
     for layer in fused:
         masked = mask_transition or layer.operation != "transition"

@@ -104,6 +104,8 @@ class Role(enum.Enum):
     """Any other layer of a trunk."""
     EMBEDDER = enum.auto()
     """An embedder or a head, less some of its work or memory. It runs no race."""
+    AROUND = enum.auto()
+    """A method that only calls parts, each of which is checked and counted on its own."""
     SAMPLING = enum.auto()
     """A sampler, or a step of its denoiser. The rollout checks and counts its own calls."""
     NETWORK = enum.auto()

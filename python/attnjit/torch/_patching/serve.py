@@ -13,6 +13,7 @@ from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._recognition import layers
 
 _PAIR_LAYERS = frozenset(("triangle attention", "trimul", "transition"))
+_SELF_CHECKED = Role.AROUND, Role.SAMPLING
 _AS_ASKED = Keep(_ledger.ASKED)
 
 
@@ -45,7 +46,7 @@ def _objection(replacement: Replacement, call: Call, refusal: Keep | None) -> Ke
 
 
 def _attempt(replacement: Replacement, call: Call) -> Any:
-    if replacement.role is Role.SAMPLING:
+    if replacement.role in _SELF_CHECKED:
         return replacement.run(call)
     try:
         verdict = trials.verdict(replacement, call)
@@ -89,6 +90,6 @@ def serve(replacement: Replacement, call: Call, refusal: Keep | None) -> Any:
     result = _attempt(replacement, call) if keep is None else keep
     if isinstance(result, Keep):
         return _run_own(replacement, call, result)
-    if replacement.role is not Role.SAMPLING and not state.in_trial:
+    if replacement.role not in _SELF_CHECKED and not state.in_trial:
         _ledger.entries.replaced[replacement.part] += 1
     return result

@@ -184,7 +184,7 @@ class Snapshot:
 
 
 # Of the modules that have met no objection.
-_layers: "weakref.WeakKeyDictionary[Any, Snapshot]" = weakref.WeakKeyDictionary()
+_layers: "weakref.WeakKeyDictionary[Any, dict[int, Snapshot]]" = weakref.WeakKeyDictionary()
 _trees: "weakref.WeakKeyDictionary[Any, Snapshot]" = weakref.WeakKeyDictionary()
 
 
@@ -195,11 +195,11 @@ def skips_objection(owner: Any, skips: Submodules) -> str | None:
         return GLOBAL_HOOK
     if torch.compiler.is_compiling():
         return _first_difference(owner, skips)
-    snapshot = _layers.get(owner)
+    snapshot = _layers.get(owner, {}).get(id(skips))
     if snapshot is None or not snapshot.holds(owner, skips):
         if reason := _first_difference(owner, skips):
             return reason
-        _layers[owner] = Snapshot(owner, _skipped(owner, skips), skips)
+        _layers.setdefault(owner, {})[id(skips)] = Snapshot(owner, _skipped(owner, skips), skips)
     return None
 
 

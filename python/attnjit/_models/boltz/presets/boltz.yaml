@@ -17,6 +17,8 @@ calls:
      dtype: fp32, precision: tf32}
   - {operation: pair_weighted_average, channels: 64, heads: 8, head_dim: 32, z_channels: 128,
      dtype: fp32, precision: tf32}
+  - {operation: single_block, channels: 384, heads: 16, hidden: 1536, z_channels: 128,
+     only_fp32: true}
   - {name: conditioning, operation: transition, channels: 128, hidden: 256}
   - {name: conditioning, operation: pair_bias, channels: 128}
   - {name: triangle, heads: 4, head_dim: 32, unfused: true}

@@ -13,6 +13,7 @@ calls:
   - {operation: pair_bias, channels: 256}
   - {operation: outer_product_mean, channels: 128, hidden: 32, out_channels: 256}
   - {operation: pair_weighted_average, channels: 128, heads: 8, head_dim: 8, z_channels: 256}
+  - {operation: single_block, channels: 384, heads: 16, hidden: 1536, z_channels: 256}
   - {name: triangle, heads: 8, head_dim: 32, unfused: true}
   - {name: template triangle, heads: 2, head_dim: 32, unfused: true}
   - {name: single, heads: 16, head_dim: 24, bias: per-row}

@@ -13,6 +13,9 @@ calls:
   - {operation: pair_bias, channels: 128}
   - {operation: outer_product_mean, channels: 64, hidden: 32, out_channels: 128}
   - {operation: pair_weighted_average, channels: 64, heads: 8, head_dim: 8, z_channels: 128}
+  - {operation: single_block, channels: 384, heads: 16, hidden: 1536, z_channels: 128}
+  - {operation: single_block, channels: 384, heads: 16, hidden: 1536, z_channels: 128,
+     name: confidence, only_fp32: true}
   - {name: triangle, heads: 4, head_dim: 32, unfused: true}
   - {name: single, heads: 16, head_dim: 24, bias: per-row}
   - {name: input atoms, heads: 4, head_dim: 32, queries: 32, keys: 128, bias: per-row}
