@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 import timing
+from attnjit._library import Precision
 from attnjit.torch import ops
 
 ROWS = "384,768,1280,1920,3685,6500"
@@ -49,8 +50,9 @@ def compare(kind: str, m: int, n: int, k: int, options: argparse.Namespace) -> f
     if kind == "bf16":
         run = functools.partial(ops.gemm, a=a, b=b, out=ours)
     else:
-        packed = ops.pack_gemm(b=b, precision=kind)
-        run = functools.partial(ops.gemm, a=a, packed=packed, n=n, out=ours, precision=kind)
+        precision: Precision = "tf32" if kind == "tf32" else "full"
+        packed = ops.pack_gemm(b=b, precision=precision)
+        run = functools.partial(ops.gemm, a=a, packed=packed, n=n, out=ours, precision=precision)
     torch.backends.cuda.matmul.allow_tf32 = kind == "tf32"
     own_time = microseconds(run, options.seconds)
     blas_time = microseconds(lambda: torch.mm(a, b, out=theirs), options.seconds)
