@@ -95,7 +95,7 @@ def test_a_terminal_shows_progress(cli):
     [
         ("attnjit prew", ["prewarm"]),
         ("attnjit prewarm job.json --dr", ["--dry-run"]),
-        ("attnjit prewarm --preset open", ["openfold", "openfold3"]),
+        ("attnjit prewarm --preset openf", ["openfold", "openfold2", "openfold3"]),
         ("attnjit inspect --arch = gfx94", ["gfx942"]),
         ("prewarm-cache --arch gfx942,sm_9", ["gfx942,sm_90"]),
         ("attnjit run --j", []),

@@ -166,7 +166,7 @@ def test_a_cache_that_cannot_store_fails_the_run(cli):
         (["--heads", 4], "--head-dim"),
         (["--heads", 4, "--head-dim", 129], "128"),
         (["--dtype", "int8"], "'int8'"),
-        (["--preset", "esmfold"], "openfold3"),
+        (["--preset", "nofold"], "openfold3"),
         (["--shard", "5/4"], "--shard"),
         (["--runtime", "7.2.53211"], "--runtime goes with --check or --dry-run"),
         (["--check", "--runtime", "7.2.53211,6.3.42134"], "both"),

@@ -45,7 +45,7 @@ Tuner::Tuner(Options options, const templates::Target& target, std::span<const h
     for (const Variant& variant : variants_needed(target, c, harness::Lengths::kExact)) {
       variants_.push_back(variant);
       if (std::vector<Tile> tiles = tiles_for(variant); !tiles.empty())
-        tasks_[variant] = {&c, std::move(tiles)};
+        tasks_.insert({variant, {&c, std::move(tiles)}});  // in the first call that has it
     }
   }
   for (const auto& [variant, task] : tasks_) {
