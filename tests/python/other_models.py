@@ -136,7 +136,7 @@ CASES = {
         ("protenix==1.1.0",),
         "protenix.model.protenix",
         protenix_block,
-        ("pair block", "attention"),
+        ("pair block", "single block"),
         prediction="protenix",
     ),
     "opendde": Case(

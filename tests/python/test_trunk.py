@@ -250,3 +250,12 @@ def test_a_slow_layer_gives_way_after_a_race_on_its_first_tokens(
     assert patched_error("openfold3", call) < 1e-5
     assert ("outer product mean" in _ledger.entries.replaced) == is_replaced
     assert rivals_shapes == {(2, 4, 4, 32)}
+
+
+def test_the_benchmarks_timing_of_stages_keeps_no_part():
+    from models import stages
+
+    model = load("openfold3", "cpu")
+    with _patch.patch_model("openfold3", "tf32"), stages.timed(model) as seconds:
+        model.predict(model.features(5), recycles=0, steps=2, samples=1)
+    assert len(seconds) == len(model.stages) and not _ledger.entries.kept
