@@ -66,7 +66,10 @@ Tiling async_tile(const Config& config, bool many_rows) {
 Tiling plain_tile(const Config& config, bool many_rows) {
   if (!config.arch.matrix_cores) return tile_of(4, 1, 1, 1, 2, 1);
   const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
-  const int waves = 128 / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
+  // Doubled operands leave a wave that owns keys too few registers for its share of the copies.
+  const bool tight = config.arch.doubled_operands && config.kernel == kBackwardKey &&
+                     config.terms == 1 && config.head_dim == 48;
+  const int waves = (tight ? 256 : 128) / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
   int rows = summed_rows(config, many_rows);
   // Where weights are cheap to round, the bias and the copies count for more, and rows share them.
   if (many_rows && light && config.kernel == kForward) {
