@@ -49,7 +49,7 @@ LayerArgs lay_out(const Problem& problem, bool square) {
   args.outers = static_cast<int>(outer.extent);
   args.inners = static_cast<int>(inner.extent);
   args.rows = static_cast<int>(row.extent);
-  args.row_strips = static_cast<int>(strips);
+  args.set_row_strips(static_cast<int>(strips));
   for (const auto& [role, view] :
        {std::pair(kX, &args.x), {kMask, &args.mask}, {kOut, &args.out}}) {
     if (!t[role]) continue;

@@ -70,7 +70,7 @@ class Blocks {
     args.inners = batch_;
     args.rows = samples_;
     args.length = atoms_;
-    args.row_strips = kernels::ceil_div(atoms_, kernels::pair::kStrip);
+    args.set_row_strips(kernels::ceil_div(atoms_, kernels::pair::kStrip));
     args.eps = static_cast<float>(problem_.scalars[kEps]);
     args.compute_units =
         problem_.compute_units > 0 ? problem_.compute_units : target_.compute_units;

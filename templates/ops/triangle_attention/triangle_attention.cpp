@@ -106,7 +106,7 @@ void plan_rows(const Target& target, const Problem& problem, Plan& plan, const L
     view.position = s.width();
     view.column = 1;
   }
-  const int padded = layer.row_strips * kStrip;
+  const int padded = layer.row_strips() * kStrip;
   const View bias = reserve_planar(plan, layer, s.tokens, padded, s.heads, 2);
   const View key_mask = reserve_planar(plan, layer, s.tokens, padded, 1, 4);
   View read_bias = bias;

@@ -122,7 +122,7 @@ class Planner {
 
  private:
   int64_t batch() const { return int64_t{layer_.outers} * layer_.inners; }
-  int64_t padded() const { return int64_t{layer_.row_strips} * kStrip; }
+  int64_t padded() const { return int64_t{layer_.row_strips()} * kStrip; }
 
   View reserve(int channels, int rows) {
     return reserve_planar(plan_, layer_, rows, padded(), channels, 2);

@@ -40,9 +40,8 @@ struct Constants {
   float units[kMaxWeights + 2];  // what a sum of 1 stands for, in each matrix's product
 };
 
-struct LayerArgs {
-  int outers, inners, rows;  // as in a BatchShape
-  int row_strips;
+// Strips are numbered as matrices are, with those of one row in the place of the heads.
+struct LayerArgs : BatchShape {
   View x, mask, out;
   int length;  // of a row
   int mask_type;
@@ -53,7 +52,9 @@ struct LayerArgs {
   const char* panels;
   const Constants* constants;
 
-  constexpr int strips() const { return outers * inners * rows * row_strips; }
+  constexpr int row_strips() const { return heads; }
+  constexpr void set_row_strips(int count) { heads = count; }
+  constexpr int strips() const { return outers * inners * rows * row_strips(); }
 };
 
 struct Config {

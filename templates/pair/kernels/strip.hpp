@@ -40,12 +40,12 @@ struct Strip {
   bool real;   // else it repeats the last strip, and nothing is stored
 
   DEVICE Strip(const LayerArgs& args, int number)
-      : length(args.length), real(number < args.strips()) {
-    u32 row = smaller(number, args.strips() - 1);
-    const int strip = take(row, args.row_strips);
-    batch = nth_matrix(row, {args.outers, args.inners, args.rows, 1}, true);
-    first = strip * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
-            owned_index(lane_index(), 0) * kRowsPerLane;
+      : batch(nth_matrix(smaller(number, args.strips() - 1), args, true)),
+        first(batch.head * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
+              owned_index(lane_index(), 0) * kRowsPerLane),
+        length(args.length),
+        real(number < args.strips()) {
+    batch.head = 0;
   }
 
   // Positions past the end read as the last one.

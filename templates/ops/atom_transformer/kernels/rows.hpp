@@ -178,13 +178,15 @@ struct RowBlock {
   // The samples of the same atoms are neighbours, so that a cache holds their modulation.
   DEVICE Strip nth_strip(int number) const {
     // AMD's compiler would keep the inverse of each divisor in a register.
-    int samples = args.rows, row_strips = args.row_strips;
+    int samples = args.rows, row_strips = args.row_strips();
     complete(samples);
     complete(row_strips);
     u32 rest = smaller(number, args.strips() - 1);
     const int sample = take(rest, samples), within = take(rest, row_strips);
 
-    Strip strip({.outers = 1, .inners = 1, .rows = 1, .row_strips = 1, .length = args.length}, 0);
+    LayerArgs one_strip = {{1, 1, 1, 1}};
+    one_strip.length = args.length;
+    Strip strip(one_strip, 0);
     strip.batch = {0, uniform(static_cast<int>(rest)), uniform(sample), 0};
     strip.first += within * kStrip;
     strip.real = number < args.strips();
