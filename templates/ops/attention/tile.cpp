@@ -66,17 +66,14 @@ Tiling async_tile(const Config& config, bool many_rows) {
 Tiling plain_tile(const Config& config, bool many_rows) {
   if (!config.arch.matrix_cores) return tile_of(4, 1, 1, 1, 2, 1);
   const bool light = weight(config) == 1 && config.aligned && !config.pair_mask;
-  // Doubled operands leave a wave that owns keys too few registers for its share of the copies.
-  const bool tight = config.arch.doubled_operands && config.kernel == kBackwardKey &&
-                     config.terms == 1 && config.head_dim == 48;
-  const int waves = (tight ? 256 : 128) / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
+  const int waves = 128 / config.arch.mma_m, blocks = light && waves == 4 ? 2 : 1;
   int rows = summed_rows(config, many_rows);
   // Where weights are cheap to round, the bias and the copies count for more, and rows share them.
   if (many_rows && light && config.kernel == kForward) {
     rows = config.arch.packs_bf16 && config.storage != kernels::kF32 ? 3 : 2;
   }
   // With more steps in a stage, a step's wait for its bias would wait for the next stage too.
-  return tile_of(waves, rows, 1, 1, 2, blocks);
+  return tile_of(waves, rows, 1, 1, config.short_of_registers() ? 1 : 2, blocks);
 }
 
 bool takes_tile(const Variant& variant) {

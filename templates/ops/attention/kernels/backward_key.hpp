@@ -34,6 +34,7 @@ struct KeyRow {
 
 struct BackwardKey {
   static constexpr int kWidth = kMmaN;
+  static constexpr bool kOneLoop = kConfig.short_of_registers();
 
   const Args& args;
   const WorkTile& work;
@@ -41,7 +42,9 @@ struct BackwardKey {
   bool masked = false;
   KeyRow rows[kRows];
 
-  DEVICE int unmasked(const Slot& /*stage*/) const { return masked ? 0 : kBlockStreamed; }
+  DEVICE int unmasked(const Slot& /*stage*/) const {
+    return masked || kOneLoop ? 0 : kBlockStreamed;
+  }
 
   DEVICE void add(const Unit& unit) {
     KeyRow& row = rows[unit.row];

@@ -82,6 +82,11 @@ struct Config {
     if (bias_gradient) return args.splits;
     return ceil_div(args.rows, block_rows()) - persistent_blocks(args) * (args.iterations - 1);
   }
+
+  // With doubled operands, this wave has no room for a second stage or for a loop without masks.
+  constexpr bool short_of_registers() const {
+    return arch.doubled_operands && kernel == kBackwardKey && terms == 1 && head_dim == 48;
+  }
 };
 
 }  // namespace attnjit::kernels::attention
