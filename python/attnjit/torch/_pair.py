@@ -79,7 +79,10 @@ def fused(
     if mask is not None and mask.dtype not in MASK_DTYPES:
         mask = mask.float()
     given = {"x": x, "mask": mask, "out": x if in_place else None}
-    arguments: Any = fixed.beside(**given) if fixed else given | _by_name(layer, weights, values)
+    # Not `|`, which the compiler of PyTorch 2.4 cannot trace.
+    arguments: Any = (
+        fixed.beside(**given) if fixed else {**given, **_by_name(layer, weights, values)}
+    )
     if offsets is not None:
         arguments.update(offsets)
     return _operators.call(layer, arguments, _precision_for(x, precision), rescue)[0]
