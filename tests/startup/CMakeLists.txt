@@ -6,6 +6,7 @@ set(environment
 add_test(NAME "startup: real models"
   COMMAND ${PROJECT_SOURCE_DIR}/tests/python/with-torch ${PROJECT_BINARY_DIR}/tests/python/torch-env
     -m pytest -q -p no:cacheprovider .)
-set_tests_properties("startup: real models" PROPERTIES
+# Its cost makes it start early, so that it does not run alone at the end.
+set_tests_properties("startup: real models" PROPERTIES COST 100
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} ENVIRONMENT "${environment}" TIMEOUT 1200
   RESOURCE_LOCK torch-env SKIP_RETURN_CODE 77)
