@@ -442,6 +442,17 @@ def test_a_job_too_large_for_the_models_own_step_runs_and_does_not_pass_verify(
     assert not [check for check in checks if check.error <= check.bound]
 
 
+def test_a_check_that_lacked_the_memory_is_made_in_the_next_job(job, own_steps):
+    own_step = own_steps.side_effect
+    with job.patch():
+        own_steps.side_effect = torch.cuda.OutOfMemoryError
+        job()
+        own_steps.side_effect = own_step
+        own_steps.reset_mock()
+        job()
+    assert own_steps.call_count == 3 and fused_steps() == 2 * STEPS
+
+
 @pytest.mark.parametrize(("seconds", "steps"), [(0.011, 2 * STEPS), (0.02, 0)])
 def test_a_fused_step_that_is_clearly_slower_gives_way(
     job, races, monkeypatch, own_steps, seconds, steps

@@ -243,7 +243,8 @@ class Rollout:
             return "attnjit's result is not finite"  # which may be the fault of this job alone
         if reason is None and self._check is not None and self._steps > 1:
             reason = self._check.last_mismatch()
-            self._verdicts.setdefault(self._configuration, None)
+            if not self._check.has_lacked_memory:
+                self._verdicts.setdefault(self._configuration, None)
         if reason is None:
             _ledger.entries.replaced[PART] += self._steps
         else:

@@ -68,6 +68,7 @@ class StepCheck:
         self._own_seconds = math.inf
         self._audited: Callable[[Callable[[], Any]], Any] = lambda step: step()
         self._needs_own = False
+        self.has_lacked_memory = False
 
     def audit(self, varying: tuple[str, ...], fingerprint: Fingerprint, precision: str) -> None:
         """For unknown source, whose difference from attnjit's step may be a small one."""
@@ -89,6 +90,7 @@ class StepCheck:
         """No result if it lacks the memory. attnjit's step is then the job's only way to one."""
         with contextlib.suppress(torch.cuda.OutOfMemoryError):
             return _measure.timed(lambda: _own_step(call), self._device)
+        self.has_lacked_memory = True
         return None, math.inf
 
     def _against_float32(self, call: Call, found: Any, expected: Any) -> tuple[float, float]:
