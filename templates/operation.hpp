@@ -32,6 +32,7 @@ struct Source {
   std::string configuration;       // stands for `#include <configuration>`; the same for any length
   std::array<int, 4> fixed_sizes;  // what the kernel's fixed_size() gives
   size_t parameter_bytes;
+  int hints = 0;  // a set of kernels::Hint
 };
 
 struct KernelSpec {

@@ -129,6 +129,7 @@ std::string source(const Variant& variant) {
   // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
   const int waves = block.blocks * block.threads / source.family.arch.wave_size;
   const std::string vendor = fmt::format("#define AMD {:d}\n", amd);
+  const std::string head = fmt::format("{}#define HINTS {}\n", vendor, source.hints);
   // The first line is jit::kLinkMarker. Linking costs more than it saves unless lengths follow.
   const std::string entry = fmt::format(
       "{}{}#define KERNEL_NAME {}\n#define FIXED_SIZES {}\n#define THREADS {}\n#define OCCUPANCY "
@@ -137,7 +138,7 @@ std::string source(const Variant& variant) {
       variant.generic() ? "" : "\n// ---- attnjit: a unit of its own ----\n", vendor,
       kernel_name(variant), fmt::join(source.fixed_sizes, ", "), block.threads,
       amd ? kernels::ceil_div(waves, 4) : block.blocks, source.parameter_bytes);
-  return Joiner(source, vendor, source.configuration, entry).text;
+  return Joiner(source, head, source.configuration, entry).text;
 }
 
 std::string template_text(const Variant& variant) {

@@ -144,4 +144,11 @@ const Target& find_target(std::string_view name, bool listed_only) {
        "unknown target '{}': use a product name such as MI300X or H100, or one of {}", name, known);
 }
 
+// An MI300X has eight chiplets of 38 compute units, and an MI355X of 32.
+int chiplets_of(const Target& target, int compute_units) {
+  if (compute_units == 0) compute_units = target.compute_units;
+  if (target.name == "gfx942") return kernels::ceil_div(compute_units, 38);
+  return target.name == "gfx950" ? kernels::ceil_div(compute_units, 32) : 1;
+}
+
 }  // namespace attnjit::templates

@@ -37,4 +37,8 @@ std::span<const Target> targets();
 // for any other name.
 const Target& find_target(std::string_view name, bool listed_only = false);
 
+// How many chiplets, each with a cache of its own, a GPU or a partition of one has. With 0 compute
+// units, the target's typical product.
+int chiplets_of(const Target& target, int compute_units);
+
 }  // namespace attnjit::templates

@@ -14,6 +14,7 @@ namespace {
 constexpr int kLargestUnlisted = 20;
 
 bool may_have(const TileParameter& parameter, int32_t value) {
+  if (parameter.optional && value == 0) return true;
   if (parameter.values.size() == 0) return value >= 1 && value <= kLargestUnlisted;
   return std::ranges::count(parameter.values, value) != 0;
 }
@@ -64,8 +65,10 @@ std::vector<Tile> tile_candidates(const Variant& variant) {
 std::string to_string(const Tile& tile) {
   if (tile.space == nullptr) return "none";
   std::string text;
-  for (size_t i = 0; const TileParameter& parameter : tile.space->parameters)
-    text += fmt::format("{}{}", parameter.letter, tile.values[i++]);
+  for (size_t i = 0; const TileParameter& parameter : tile.space->parameters) {
+    const int32_t value = tile.values[i++];
+    if (value != 0 || !parameter.optional) text += fmt::format("{}{}", parameter.letter, value);
+  }
   return text;
 }
 
@@ -88,7 +91,10 @@ std::optional<Tile> parse_tile(const TuningSpace& space, std::string_view text) 
     given.set(i);
     tile.values[i] = value;
   }
-  return given.count() == space.parameters.size() ? std::optional(tile) : std::nullopt;
+  for (size_t i = 0; i < space.parameters.size(); ++i) {
+    if (!given[i] && !space.parameters[i].optional) return std::nullopt;
+  }
+  return tile;
 }
 
 }  // namespace attnjit::templates

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 namespace attnjit::templates {
@@ -19,7 +20,7 @@ struct TuningSpace;
 // bits. A kernel with nothing to tune has `Tile{}`.
 struct Tile {
   const TuningSpace* space = nullptr;
-  std::array<int32_t, 8> values{};
+  std::array<int32_t, 12> values{};
 
   bool operator==(const Tile&) const = default;
 
@@ -43,7 +44,11 @@ struct TileParameter {
   char letter;  // in a tile's text
   std::string_view name;
   std::initializer_list<int32_t> values;  // that it may have; with none listed, from 1 to 20
+  bool optional = false;                  // it may also be 0, which a tile's text leaves out
 };
+
+// A kernel's Source takes its value, on AMD only. See kernels::Hint.
+inline constexpr TileParameter kHintsParameter = {'h', "scheduling hints", {1, 2, 3}, true};
 
 struct TuningSpace {
   std::span<const TileParameter> parameters;
@@ -52,8 +57,22 @@ struct TuningSpace {
   // shared memory. May be null.
   bool (*fits)(const Variant&);
 
-  // The tiles to try beside the variant's own. If null, every combination of the listed values.
+  // The tiles to try beside the variant's own, the most promising first. If null, every combination
+  // of the listed values.
   std::vector<Tile> (*candidates)(const Variant&);
+};
+
+// Lists candidates, each as the sizes in which it differs from one tile.
+template <typename Sizes>
+struct Changes {
+  Tile own;
+  std::vector<Tile> tiles;
+
+  void add(std::initializer_list<std::pair<int Sizes::*, int>> changes) {
+    auto sizes = own.as<Sizes>();
+    for (const auto& [size, value] : changes) sizes.*size = value;
+    tiles.push_back(Tile::of(*own.space, sizes));
+  }
 };
 
 // The tiles worth timing for a variant, its own first. All fit the target.

@@ -50,6 +50,12 @@ struct Arch {
   bool flushes_f16 = false;        // a product takes subnormal float16 as zero
 };
 
+// What AMD's compiler and GPU are told about a run of products. A kernel takes any set of these.
+enum Hint {
+  kRaisePriority = 1,  // the wave goes before the others of its SIMD meanwhile
+  kReadAhead = 2,      // each operand is read from shared memory two products before its own
+};
+
 // How a streamed tile enters products.
 enum Use {
   kOverDim = 1,        // summed over its columns, in mma_nt()

@@ -88,12 +88,6 @@ int split_depth_for(const ProductArgs& args) {
   return round_up(ceil_div(depth, std::max(splits, 1)), kWholeSteps);
 }
 
-// An MI300X has eight chiplets of 38 compute units, and an MI355X of 32.
-int chiplets_of(const Target& target, int compute_units) {
-  if (target.name == "gfx942") return ceil_div(compute_units, 38);
-  return target.name == "gfx950" ? ceil_div(compute_units, 32) : 1;
-}
-
 constexpr Work kLargeWork = {1024, 1024, 1024, 128, 128};
 
 // One product, from its sizes to its launches.

@@ -1,5 +1,7 @@
 // Products of an owned tile and a streamed one, for matrix instructions that one wave issues and
 // whose results it can use at once.
+#include <arch/hints>
+
 #include "templates/tile/register_tiles.hpp"
 
 // sum += owned x streamed. Several terms are added smallest first, and apart from `sum`, since
@@ -26,6 +28,7 @@ DEVICE void accumulate(Fragment& sum, const Operand (&owned)[kTermCount],
 template <bool kMirrored, typename Sums, typename Owned, typename Load>
 DEVICE void multiply_tiles(Sums& sums, const Owned& a, Load streamed) {
   constexpr int kTermCount = Owned::Numbers::kTerms, kCount = Owned::kTileCount;
+  begin_products();
 #pragma unroll
   for (int chunk = 0; chunk < Owned::kChunks; ++chunk) {
     Operand owned[kCount][kTermCount];
@@ -47,6 +50,7 @@ DEVICE void multiply_tiles(Sums& sums, const Owned& a, Load streamed) {
       }
     }
   }
+  end_products<Owned::kChunks * Sums::kFragments * kTermCount, kCount*(kTermCount + 1) / 2>();
 }
 
 // sums = a b^T, or sums += a b^T: the dot products of owned and streamed positions.

@@ -11,6 +11,7 @@
 #include "presets/preset.hpp"
 #include "runtime/requests.hpp"
 #include "support/env.hpp"
+#include "support/file.hpp"
 #include "templates/check/parallel.hpp"
 #include "templates/plan.hpp"
 #include "templates/source.hpp"
@@ -22,12 +23,14 @@ using templates::Variant;
 
 constexpr const char* kUsage =
     "usage: spills TARGET [--lengths LIST] [--dtype TYPE]... [--backward] [--every N] [-j N]\n"
-    "              [--allow-scratch BYTES] [PRESET...]";
+    "              [--allow-scratch BYTES] [--kernel TEXT] [--candidates] [--asm FOLDER]\n"
+    "              [--call LINE]... [PRESET...]";
 
 struct Options {
   std::vector<Variant> variants;
   int jobs = usable_cores();
   uint32_t allowed_scratch = 0;
+  std::string asm_folder;
 };
 
 Options parse(std::vector<std::string> words) {
@@ -43,6 +46,9 @@ Options parse(std::vector<std::string> words) {
   std::vector<int> lengths{590};
   std::vector<std::string> names;
   presets::Run run;
+  std::vector<templates::Signature> calls;
+  std::string part_of_name;
+  bool candidates = false;
   int every = 1;
   while (!words.empty()) {
     const std::string word = next();
@@ -56,19 +62,31 @@ Options parse(std::vector<std::string> words) {
       every = std::max(std::stoi(next()), 1);
     } else if (word == "--allow-scratch") {
       options.allowed_scratch = std::stoi(next());
+    } else if (word == "--call") {
+      calls.push_back(templates::parse_signature(next()));
+    } else if (word == "--kernel") {
+      part_of_name = next();
+    } else if (word == "--candidates") {
+      candidates = true;
+    } else if (word == "--asm") {
+      options.asm_folder = next();
     } else if (word == "-j") {
       options.jobs = std::stoi(next());
     } else {
       names.push_back(word);
     }
   }
-  for (const std::string& name : names.empty() ? presets::builtin_names() : names) {
-    for (const int length : lengths) {
-      for (const auto& signature : signatures(presets::load(name), run, length)) {
-        for (const Variant& variant : variants_for(target, signature)) {
-          if (std::ranges::count(options.variants, variant) == 0)
-            options.variants.push_back(variant);
-        }
+  if (names.empty() && calls.empty()) names = presets::builtin_names();
+  for (const std::string& name : names) {
+    for (const int length : lengths)
+      std::ranges::copy(signatures(presets::load(name), run, length), std::back_inserter(calls));
+  }
+  for (const auto& signature : calls) {
+    for (Variant variant : variants_for(target, signature)) {
+      if (kernel_name(variant).find(part_of_name) == std::string::npos) continue;
+      for (const auto& tile : candidates ? tile_candidates(variant) : std::vector{variant.tile}) {
+        variant.tile = tile;
+        if (std::ranges::count(options.variants, variant) == 0) options.variants.push_back(variant);
       }
     }
   }
@@ -85,6 +103,8 @@ int check(const Options& options) {
     const Variant& variant = options.variants[i];
     const jit::Code code = jit.get(runtime::request_for(variant));
     const jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);
+    if (!options.asm_folder.empty())
+      write_file(options.asm_folder + "/" + info.name + ".s", jit::disassemble(code.bytes()));
     const int shared = static_cast<int>(info.lds_bytes + dynamic_shared_bytes(variant));
     // AMD's scalar registers spill into lanes of a vector register, and never reach memory. A cubin
     // shows a spill only as scratch.

@@ -123,7 +123,8 @@ class Block {
   std::string source() const {
     const std::filesystem::path folder = ATTNJIT_TILE_TESTS;
     return fmt::format(
-        "#define AMD {:d}\n#define THREADS {}\n#define SHARED_BYTES {}\n#define OCCUPANCY 1\n"
+        "#define AMD {:d}\n#define HINTS 0\n#define THREADS {}\n#define SHARED_BYTES {}\n#define "
+        "OCCUPANCY 1\n"
         "#define KERNEL_NAME tile_kernel\n#define FIXED_SIZES 0\n"
         "{}DEVICE void run_kernel(const Args& args);\n{}{}",
         amd(), threads(), kSharedBytes, read_file(folder / "args.hpp"), library(),

@@ -2,6 +2,8 @@
 // while A and B agree, so half h of the wave supplies depths 8h..8h+7.
 #include "templates/arch/cdna3/lanes.hpp"
 
+constexpr int kInstructionsOfMma = 2;  // on the matrix cores
+
 template <int kType>
 DEVICE void mfma(Vector<float, 16>& sum, Vector<u32, 2> owned, Vector<u32, 2> streamed) {
   if constexpr (kType == kF16) {

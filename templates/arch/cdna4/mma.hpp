@@ -1,6 +1,8 @@
 // CDNA4 has the layout of CDNA3, with an instruction that is 16 deep.
 #include "templates/arch/cdna3/lanes.hpp"
 
+constexpr int kInstructionsOfMma = 1;  // on the matrix cores
+
 template <int kType>
 DEVICE void mma(Vector<float, 16>& sum, Vector<u32, 4> owned, Vector<u32, 4> streamed) {
   if constexpr (kType == kF16) {

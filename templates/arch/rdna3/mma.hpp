@@ -7,6 +7,8 @@
 // Line 8h + i is stored in slot 2i + h, which gives a lane 8 neighbours.
 #include "templates/device/basics.hpp"
 
+constexpr int kInstructionsOfMma = 1;  // on the matrix cores
+
 DEVICE int line_slot(int line) { return (line & ~15) | (line & 7) << 1 | (line & 8) >> 3; }
 DEVICE int slot_line(int slot) { return (slot & ~15) | (slot & 14) >> 1 | (slot & 1) << 3; }
 

@@ -7,6 +7,8 @@
 // Which depth is called which does not matter while A and B agree, so half h supplies 8h..8h+7.
 #include "templates/device/basics.hpp"
 
+constexpr int kInstructionsOfMma = 1;  // on the matrix cores
+
 DEVICE int line_slot(int line) { return line; }
 DEVICE int slot_line(int slot) { return slot; }
 

@@ -5,6 +5,8 @@
 //   sum       element i of a lane in half h holds line 8h + i
 #include "templates/device/basics.hpp"
 
+constexpr int kInstructionsOfMma = 0;  // on the matrix cores
+
 DEVICE int line_slot(int line) { return line; }
 DEVICE int slot_line(int slot) { return slot; }
 

@@ -1,4 +1,5 @@
 // Which part of a product a block works on.
+#include "templates/device/chiplets.hpp"
 #include "templates/gemm/kernels/lines.hpp"
 #include "templates/tile/register_tiles.hpp"
 
@@ -16,13 +17,6 @@ struct Place {
 // A wave's sums: kMmaM rows by kColumns.
 template <int kColumns>
 using Piece = AccumulatorTile<1, kColumns>;
-
-// A GPU of several chiplets deals its blocks out to them in turn, and each has its own cache. This
-// renumbers `count` blocks so that those of one chiplet are neighbours.
-DEVICE u32 chiplet_order(u32 block, u32 count, int chiplets) {
-  const int chiplet = take(block, chiplets), longer = take(count, chiplets);
-  return chiplet * count + smaller(chiplet, longer) + block;
-}
 
 DEVICE u32 tile_count(const ProductArgs& args) {
   return static_cast<u32>(ceil_div(args.rows, kTile.rows)) * ceil_div(args.columns, kTile.columns) *

@@ -66,6 +66,8 @@ struct Tiling {
   int steps;       // of the inner loop between two barriers
   int stages;      // shared-memory buffers
   int blocks;      // that must fit one compute unit; caps the registers
+  int order;       // of the blocks, on AMD: an Order
+  int hints;       // for AMD's scheduler: a set of kernels::Hint
 };
 
 // ---- layout.cpp ----

@@ -181,6 +181,7 @@ void plan_tensors(const Target& target, const Problem& problem, Plan& plan) {
   args.heads_adjacent =
       int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
       !t[kBias] || !s.shared_bias;
+  args.chiplets = chiplets_of(target, problem.compute_units);
   // A persistent block reads one bias for all its rows.
   const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
   args.persistent_rows = args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
@@ -239,7 +240,9 @@ double block_count(const Variant& variant, Parameter parameter) {
           .blocks();
     default:
       const int owned = variant.kernel == kBackwardKey ? args.keys : args.queries;
-      return batches * args.heads * config.row_blocks(args) * ceil_div(owned, config.block_owned());
+      const BlockOrder order =
+          config.block_order(args, ceil_div(owned, config.block_owned()), args.heads);
+      return batches * args.heads * config.row_blocks(args) * order.band * order.bands;
   }
 }
 

@@ -28,13 +28,15 @@ Source source_of(const Variant& variant) {
 constexpr Config kConfig = {{
     .arch = kArch, .kernel = {}, .storage = {}, .type = {}, .terms = {}, .bias = {},
     .pair_mask = {}, .aligned = {}, .bias_gradient = {}, .head_dim = {},
-    .waves = {}, .row_groups = {}, .rows = {}, .tiles = {}, .steps = {}, .stages = {}, .blocks = {}}};
+    .waves = {}, .row_groups = {}, .rows = {}, .tiles = {}, .steps = {}, .stages = {}, .blocks = {},
+    .order = {}}};
 )",
                       c.kernel, c.storage, c.type, c.terms, c.bias, c.pair_mask, c.aligned,
                       c.bias_gradient, c.head_dim, c.waves, c.row_groups, c.rows, c.tiles, c.steps,
-                      c.stages, c.blocks),
+                      c.stages, c.blocks, c.order),
           {s.heads, s.queries, s.keys},
-          sizeof(Args)};
+          sizeof(Args),
+          variant.tile.as<Tiling>().hints};
 }
 
 }  // namespace attnjit::templates::attention

@@ -11,7 +11,7 @@ using kernels::ceil_div;
 
 // With one row group.
 constexpr Tiling tile_of(int waves, int rows, int tiles, int steps, int stages, int blocks) {
-  return {waves, 1, rows, tiles, steps, stages, blocks};
+  return {waves, 1, rows, tiles, steps, stages, blocks, 0, 0};
 }
 
 // How much a wave holds for each owned position, in units of a 32-wide 16-bit head.
@@ -78,6 +78,9 @@ Tiling plain_tile(const Config& config, bool many_rows) {
 
 bool takes_tile(const Variant& variant) {
   const Config config = config_of(variant);
+  const auto tiling = variant.tile.as<Tiling>();
+  if (variant.target->vendor != Vendor::kAmd && (tiling.order != 0 || tiling.hints != 0))
+    return false;
   // The rows of a wave decide the order in which the bias gradient is summed.
   if (config.bias_gradient &&
       (config.row_groups != 1 || config.rows != default_tile(variant).as<Tiling>().rows))
@@ -114,13 +117,45 @@ std::vector<Tile> neighbours(const Variant& variant) {
   return tiles;
 }
 
-constexpr TileParameter kParameters[] = {{'w', "waves"}, {'g', "row groups"}, {'r', "rows"},
-                                         {'t', "tiles"}, {'k', "steps"},      {'s', "stages"},
-                                         {'b', "blocks"}};
+// Nobody has timed these. Vector instructions bound the loop, so first come the tiles that have
+// fewer of them for each score, then those that overlap them better with the products.
+std::vector<Tile> amd_candidates(const Variant& variant) {
+  const auto own = variant.tile.as<Tiling>();
+  const kernels::Arch& arch = variant.target->family.arch;
+  Changes<Tiling> list{variant.tile};
+  list.add({{&Tiling::rows, own.rows + 1}});
+  list.add({{&Tiling::waves, own.waves * 2}, {&Tiling::blocks, ceil_div(own.blocks, 2)}});
+  if (arch.matrix_cores) list.add({{&Tiling::hints, own.hints ^ kernels::kRaisePriority}});
+  list.add({{&Tiling::rows, ceil_div(own.rows, 2)}, {&Tiling::blocks, own.blocks * 2}});
+  list.add({{&Tiling::steps, own.steps * 2}});
+  list.add({{&Tiling::order, own.order == kAsLaunched ? kInBands : kAsLaunched}});
+  // The products of a light head have too few operands to read ahead.
+  if (arch.matrix_cores && weight(config_of(variant)) > 1)
+    list.add({{&Tiling::hints, own.hints ^ kernels::kReadAhead}});
+  list.add({{&Tiling::tiles, own.tiles * 2}, {&Tiling::rows, ceil_div(own.rows, 2)}});
+  list.add({{&Tiling::blocks, own.blocks + 1}});
+  list.add({{&Tiling::waves, own.waves / 2}, {&Tiling::blocks, own.blocks * 2}});
+  if (variant.signature.as<Fields>().bias != DType::kNone) {
+    list.add({{&Tiling::order, kInWholeRows}});
+    list.add({{&Tiling::order, kInNarrowBands}});
+  }
+  return list.tiles;
+}
+
+std::vector<Tile> candidates(const Variant& variant) {
+  return (variant.target->vendor == Vendor::kAmd ? amd_candidates : neighbours)(variant);
+}
+
+constexpr TileParameter kParameters[] = {
+    {'w', "waves"},  {'g', "row groups"},
+    {'r', "rows"},   {'t', "tiles"},
+    {'k', "steps"},  {'s', "stages"},
+    {'b', "blocks"}, {'o', "order of the blocks", {1, 2, 3}, true},
+    kHintsParameter};
 
 }  // namespace
 
-constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, neighbours};
+constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, candidates};
 
 Tile default_tile(Variant variant) {
   const Config config = config_of(variant);

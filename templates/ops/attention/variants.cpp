@@ -82,7 +82,8 @@ Config config_of(const Variant& variant) {
           .tiles = t.tiles,
           .steps = t.steps,
           .stages = t.stages,
-          .blocks = t.blocks};
+          .blocks = t.blocks,
+          .order = variant.target->vendor == Vendor::kAmd ? t.order : kAsLaunched};
 }
 
 Resources resources_of(const Variant& variant) {

@@ -47,6 +47,7 @@ struct Args : BatchShape {
   int splits;
   int grad_bias_type;
   int gradients_aligned;  // the prepare kernel may move 16 bytes at a time
+  int chiplets;           // of the GPU
 };
 
 }  // namespace attnjit::kernels::attention

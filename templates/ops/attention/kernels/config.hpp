@@ -26,6 +26,17 @@ enum Statistic { kLogSum, kMinusDelta, kStatCount };
 // A mask this low absorbs any usual score in float32. bfloat16 rounds -1e9 to just below it.
 constexpr float kAbsorbingMask = -9e8f;
 
+// In which order blocks take their work. NVIDIA's is always kAsLaunched.
+enum Order { kInBands, kAsLaunched, kInWholeRows, kInNarrowBands };
+
+// Blocks are numbered by their place in a band of the owned positions, then by their head among
+// some neighbours, then by their rows, and only then by band and by the other heads.
+struct BlockOrder {
+  int band, bands;  // the last band is filled up with blocks that do nothing
+  int heads;
+  int row_blocks;  // that one chiplet gets together
+};
+
 struct Config {
   Arch arch;
   int kernel;
@@ -34,7 +45,7 @@ struct Config {
   int bias;         // the type of the packed bias
   bool pair_mask, aligned, bias_gradient;
   int head_dim;
-  int waves, row_groups, rows, tiles, steps, stages, blocks;  // see attention::Tiling
+  int waves, row_groups, rows, tiles, steps, stages, blocks, order;  // see attention::Tiling
 
   // Whether the pack kernel makes float16 copies of k and v.
   constexpr bool converts() const { return storage == kF32 && type == kF16; }
@@ -81,6 +92,27 @@ struct Config {
   constexpr int row_blocks(const Args& args) const {
     if (bias_gradient) return args.splits;
     return ceil_div(args.rows, block_rows()) - persistent_blocks(args) * (args.iterations - 1);
+  }
+
+  // The blocks that run side by side on a chiplet find in its cache what one of them has fetched.
+  // Those of one row and head share k and v, and those of one head and place share the bias, so
+  // they should be about as many rows as places. Heads that lie in one line of the cache stay
+  // together.
+  constexpr BlockOrder block_order(const Args& args, int owned_blocks, int heads) const {
+    constexpr int kLineBytes = 128, kBandPositions = 1024, kFewRowBlocks = 16;
+    const bool many_rows = row_blocks(args) >= kFewRowBlocks;
+    BlockOrder result = {owned_blocks, 1, heads, many_rows ? 1 : row_blocks(args)};
+    const bool shares_bias = bias != kNone && !pair_mask && args.packed_bias.shape.rows == 1;
+    if (!shares_bias || order == kAsLaunched || order == kInWholeRows) return result;
+
+    int line_heads = 1;
+    while (line_heads * head_dim * (stage().storage == kF32 ? 4 : 2) < kLineBytes) line_heads *= 2;
+    if (heads % line_heads == 0) result.heads = line_heads;
+    if (!many_rows) return result;
+    const int widest = ceil_div(kBandPositions / (order == kInBands ? 1 : 2), block_owned());
+    result.bands = ceil_div(owned_blocks, widest);
+    result.band = ceil_div(owned_blocks, result.bands);
+    return result;
   }
 
   // With doubled operands, this wave has no room for a second stage or for a loop without masks.

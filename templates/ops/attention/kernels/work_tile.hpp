@@ -2,7 +2,7 @@
 // other way round for the gradients of k and v.
 #include <arch/stage_ring>
 
-#include "templates/ops/attention/kernels/constants.hpp"
+#include "templates/ops/attention/kernels/block_order.hpp"
 
 constexpr int kWaves = kConfig.waves, kRows = kConfig.rows, kTiles = kConfig.tiles;
 constexpr int kBlockRows = kConfig.block_rows(), kBlockOwned = kConfig.block_owned();
@@ -40,13 +40,10 @@ struct WorkTile {
   int first;      // owned position
   u32 wave = wave_index();
 
-  // Blocks that stream the same row are neighbours, so that they find it in the cache.
   DEVICE explicit WorkTile(const Args& args) {
-    u32 block = block_index();
-    const int owned_block = take(block, ceil_div(owned_length(args), kBlockOwned));
-    const BatchShape blocks = {args.outers, args.inners, kConfig.row_blocks(args),
-                               size_or(kFixedHeads, args.heads)};
-    batch = nth_matrix(block, blocks, args.heads_adjacent != 0);
+    const u32 block = block_index();
+    const int owned_block =
+        place_block(args, block, ceil_div(owned_length(args), kBlockOwned), batch);
     row_block = batch.row;
     const int persistent = kConfig.persistent_blocks(args);
     batch.row = (row_block + smaller(row_block, persistent) * (args.iterations - 1)) * kBlockRows;
