@@ -5,7 +5,7 @@ attnjit_layer(runtime USES attnjit_jit attnjit_templates)
 
 # libattnjit.so, which exports the C API alone.
 add_library(attnjit SHARED api/api.cpp api/compile.cpp api/log_callback.cpp api/recent_calls.cpp
-  api/schemas.cpp api/tensors.cpp api/values.cpp)
+  api/schemas.cpp api/tensors.cpp api/values.cpp xla/handler.cpp)
 add_library(attnjit::attnjit ALIAS attnjit)
 set_target_properties(attnjit PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map)
 if(NOT SKBUILD)  # a wheel cannot hold links

@@ -1,6 +1,6 @@
 """Fused GPU kernels for folding models, compiled at run time and cached.
 
-This module needs no GPU and no PyTorch. The PyTorch functions are in `attnjit.torch`.
+This module needs no GPU and no framework. The functions are in `attnjit.torch` and `attnjit.jax`.
 """
 
 import importlib
@@ -19,7 +19,7 @@ __version__ = version()
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> ModuleType:
-        """Imports `attnjit.torch`, and so PyTorch, at its first use."""
-        if name == "torch":
-            return importlib.import_module("attnjit.torch")
+        """Imports `attnjit.torch` or `attnjit.jax`, and so that framework, at its first use."""
+        if name in ("torch", "jax"):
+            return importlib.import_module(f"attnjit.{name}")
         raise AttributeError(f"module 'attnjit' has no attribute {name!r}")

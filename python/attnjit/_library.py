@@ -40,6 +40,14 @@ class Error(RuntimeError):
         super().__init__(message)
         self.status = status
 
+    @property
+    def reason(self) -> str:
+        """One line. It keeps the command that makes a missing kernel, but not a compiler's log."""
+        message = str(self).strip()
+        return " ".join(
+            (message if self.status == "not_cached" else message.split("\n")[0]).split()
+        )
+
 
 class DLTensor(Structure):
     _fields_ = (
@@ -152,6 +160,7 @@ supports_sizes = _declare("attnjit_supports_sizes", c_char_p, POINTER(ScalarStru
 output_shape = _declare("attnjit_output_shape", c_void_p, c_char_p, c_char_p, POINTER(ShapeStruct))
 put_value = _declare("attnjit_put_value", c_void_p, DeviceStruct, c_char_p, c_char_p, c_char_p)
 find_value = _declare("attnjit_find_value", c_void_p, DeviceStruct, c_char_p, c_char_p, c_char_p)
+xla_handler = _declare("attnjit_xla_handler", c_void_p, c_int, POINTER(c_void_p))
 VALUE_SIZE = 1024
 
 

@@ -252,6 +252,18 @@ ATTNJIT_API attnjit_status attnjit_put_value(attnjit_runtime* runtime, DLDevice 
 ATTNJIT_API attnjit_status attnjit_find_value(attnjit_runtime* runtime, DLDevice device,
                                               const char* name, const char* key, char* value);
 
+/* ---- XLA ---- */
+
+/* Gives an XLA_FFI_Handler for kDLROCM or kDLCUDA, to register for the execute stage. From now on
+ * both run on `runtime`, which must outlive their calls.
+ *
+ * A custom call has one attribute, a string such as "attention q:021 k:021 v:021 out:021 scale=0.5
+ * precision=2". Its tensors are the operands and then the results, and one more result of uint8 is
+ * the workspace. The digits say which of the tensor's dimensions each of the buffer's is. An empty
+ * string launches nothing. */
+ATTNJIT_API attnjit_status attnjit_xla_handler(attnjit_runtime* runtime, DLDeviceType platform,
+                                               void** handler);
+
 /* ---- Your own kernels ---- */
 
 typedef struct attnjit_header {

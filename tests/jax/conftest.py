@@ -1,0 +1,43 @@
+"""Fixtures for JAX, which has two CPU devices here. The mock GPUs stand behind them."""
+
+import os
+
+import pytest
+
+os.environ["JAX_PLATFORMS"] = "cpu"
+os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+# Compiling takes most of these tests' time.
+os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
+
+import jax
+import mock_xla
+
+from attnjit import _ledger
+
+
+@pytest.fixture(scope="session")
+def mock_platform(tmp_path_factory):
+    return mock_xla.MockPlatform(tmp_path_factory.mktemp("mocks"))
+
+
+@pytest.fixture
+def ledger():
+    _ledger.clear()
+    return _ledger.entries
+
+
+@pytest.fixture
+def mock_gpu(mock_platform, monkeypatch):
+    """Calls reach the mock HIP driver, which notes the launches and runs none."""
+    mock_platform.stand_in(monkeypatch)
+    mock_platform.launches, mock_platform.faults, mock_platform.simulates = [], [], False
+    yield mock_platform
+    jax.effects_barrier()
+    assert not mock_platform.faults
+
+
+@pytest.fixture
+def simulated_gpu(mock_gpu):
+    """The wave simulator runs each launch, as a gfx942 would."""
+    mock_gpu.simulates = True
+    return mock_gpu

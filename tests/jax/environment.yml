@@ -1,0 +1,62 @@
+# JAX for the CPU and the models that run on it.
+name: attnjit-jax
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.12
+  - nomkl
+  - numpy
+  - pytest
+  - scipy
+  # What the models' command lines and data pipelines import.
+  - biopython
+  - matplotlib-base
+  - pandas
+  - pydantic
+  - pyyaml
+  - requests
+  - tqdm
+  - zstandard
+  - pip
+  # The models' pins conflict, so with-jax installs these without their dependencies.
+  - pip:
+      - jax==0.11.2
+      - jaxlib==0.11.2
+      - jax-rocm7-plugin==0.11.2
+      - alphafold-colabfold==2.3.20
+      - alphafold3-colabfold==3.1.21
+      - colabfold==1.6.3
+      - dm-haiku==0.0.17
+      - tokamax==0.0.12
+      - absl-py
+      - appdirs
+      - attrs
+      - chex
+      - dm-tree
+      - einshape
+      - etils
+      - flax
+      - fsspec
+      - immutabledict
+      - importlib-metadata
+      - importlib-resources
+      - jaxtyping
+      - jmp
+      - ml-collections
+      - ml-dtypes
+      - msgpack
+      - opt-einsum
+      - optax
+      - orjson
+      - pygments
+      - qwix
+      - rdkit
+      - rich
+      - tabulate
+      - toolz
+      - treescope
+      - typeguard==2.13.3
+      - wadler-lindig
+      - wrapt
+      - zipp
