@@ -1,10 +1,13 @@
 """What the patches have done in this process: which calls ran on attnjit, and which did not."""
 
 import collections
+import contextlib
 import dataclasses
 import os
 import sys
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 ASKED = "as asked"  # the reason for a part that the user has named
 
@@ -84,6 +87,23 @@ def keep(part: str, reason: str, calls: int = 1) -> None:
         entries.strict_failure = f"--strict: attnjit has to keep the model's own {part}: {reason}"
         _announce()
         raise StrictFailure(1 if on_news else entries.strict_failure)
+
+
+def _age_of_process() -> float:
+    fields = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()
+    born = int(fields[19]) / os.sysconf("SC_CLK_TCK")
+    return time.clock_gettime(time.CLOCK_BOOTTIME) - born
+
+
+@contextlib.contextmanager
+def timing_network() -> Iterator[None]:
+    """Around a call of a model's whole network. Start-up ends at the first."""
+    began = time.perf_counter()
+    entries.start_up_seconds = entries.start_up_seconds or _age_of_process()
+    try:
+        yield
+    finally:
+        entries.network_seconds += time.perf_counter() - began
 
 
 def add_check(check: Check) -> None:

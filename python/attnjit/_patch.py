@@ -42,20 +42,26 @@ def _patch_model(
     name: str, precision: Precision | None, verify: bool, keep: frozenset[str]
 ) -> tuple[Patch, dict[str, str]]:
     """Also gives the parts that have to be kept, with the reasons."""
-    from attnjit.torch._patching import install, replacement  # imports PyTorch
-
     precision_code("full" if precision is None else precision)
     for variable, value in _models.model(name).environment.items():
         os.environ.setdefault(variable, value)
-    trunk = _models.module(name, "trunk")
+    trunk = _models.module(name, "trunk")  # imports its framework
     replacements = trunk.REPLACEMENTS
     if importlib.util.find_spec(f"{_models.__name__}.{name}.denoiser"):
         replacements += _models.module(name, "denoiser").REPLACEMENTS
-    settings = replacement.Settings(precision, verify, keep, trunk.with_usable_kernels)
     with contextlib.suppress(importlib.metadata.PackageNotFoundError):
         _ledger.entries.versions[name] = importlib.metadata.version(name)
     with contextlib.ExitStack() as undo:
-        replaced, kept = install.install(replacements, settings, undo)
+        if _models.model(name).framework == "jax":
+            from attnjit.jax._patching.install import Settings, install
+
+            replaced, kept = install(replacements, Settings(name, precision, verify, keep), undo)
+        else:
+            from attnjit.torch._patching import install as in_torch
+            from attnjit.torch._patching import replacement
+
+            settings = replacement.Settings(precision, verify, keep, trunk.with_usable_kernels)
+            replaced, kept = in_torch.install(replacements, settings, undo)
         return Patch(tuple(replaced), undo.pop_all().close), kept
 
 
@@ -73,8 +79,8 @@ def patch(
     """Sends each installed model that attnjit knows to attnjit, if it is already built too.
 
     `precision` is that of float32 calls. By default it is "tf32" whenever the model has asked
-    PyTorch for TF32, and else "full". Calls for which the model asks for high precision take that
-    default in place of "bf16". `keep` names parts that stay the model's own, beside those in
+    its framework for TF32, and else "full". Calls for which the model asks for high precision take
+    that default in place of "bf16". `keep` names parts that stay the model's own, beside those in
     ATTNJIT_KEEP. Unless `quiet`, says on stderr what was replaced and what was not.
     """
     precision_code("full" if precision is None else precision)

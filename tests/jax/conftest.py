@@ -12,7 +12,8 @@ os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"
 import jax
 import mock_xla
 
-from attnjit import _ledger
+from attnjit import _ledger, _models
+from attnjit.jax import _calls
 
 
 @pytest.fixture(scope="session")
@@ -41,3 +42,15 @@ def simulated_gpu(mock_gpu):
     """The wave simulator runs each launch, as a gfx942 would."""
     mock_gpu.simulates = True
     return mock_gpu
+
+
+@pytest.fixture
+def plain_gpu():
+    """A patched model's replacements serve, with plain JAX in the kernels' place."""
+    with _calls.changed_defaults(plain=True):
+        yield
+
+
+@pytest.fixture
+def unknown_source(monkeypatch):
+    monkeypatch.setattr(_models, "source_objection", lambda *_: "it has been edited")

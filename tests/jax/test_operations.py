@@ -70,6 +70,7 @@ def test_packed_inputs_work_with_and_without_a_gpu(simulated_gpu):
     ("case", "mapped", "calls"),
     [
         ("diffusion_transformer", ("x",), 1),  # as more samples
+        ("diffusion_transformer", ("conditioning",), 1),  # each with its own noise level
         ("pair_bias", ("z",), 1),  # as a larger batch, which is not the result's first dimension
         ("token_spread", ("tokens_of_atoms",), 1),  # with copies of the other inputs
         ("transition", ("mask",), 1),

@@ -77,9 +77,29 @@ std::optional<bool> asks_for_tf32(const Words& arguments, const YAML::Node& rule
   return !is_false(given);
 }
 
-Words job_files(const Words& arguments, const YAML::Node& rule) {
-  if (!rule["after"]) return {option_value(arguments, rule)};
+Words first_path(const Invocation& run, const Words& other_paths) {
+  const Words& words = run.arguments;
+  for (size_t i = 0; i < words.size(); ++i) {
+    const bool is_other = i > 0 && has_word(other_paths, words[i - 1]);
+    if (!is_other && !words[i].empty() && file_status(run.folder / words[i])) return {words[i]};
+  }
+  return {};
+}
+
+Words paddings(const Words& arguments, const YAML::Node& rule) {
+  if (!rule) return {""};
+  std::string given = option_value(arguments, rule);
+  if (given.empty()) given = rule["default"].Scalar();
+  Words values{rule["prefix"].as<std::string>("") + given};
+  if (rule["only_some_jobs"].as<bool>(false)) values.emplace_back();
+  return values;
+}
+
+Words job_files(const Invocation& run, const YAML::Node& rule) {
+  const Words& arguments = run.arguments;
   const auto other_paths = rule["other_paths"].as<Words>(Words{});
+  if (rule["first_path"].as<bool>(false)) return first_path(run, other_paths);
+  if (!rule["after"]) return {option_value(arguments, rule)};
   const auto subcommand = std::ranges::find(arguments, rule["after"].Scalar());
   Words files;
   for (auto word = subcommand; word != arguments.end(); ++word) {
@@ -110,9 +130,12 @@ Needs needs_of(const Invocation& invocation) {
   for (const EmbeddedFile& file : model_commands()) {
     if (package_of(file) != invocation.model) continue;
     const YAML::Node model = description_in(file);
-    return {chosen(invocation, model["preset"]), chosen(invocation, model["dtype"]),
+    return {chosen(invocation, model["preset"]),
+            chosen(invocation, model["dtype"]),
             asks_for_tf32(invocation.arguments, model["tf32"]),
-            job_files(invocation.arguments, model["jobs"])};
+            job_files(invocation, model["jobs"]),
+            paddings(invocation.arguments, model["buckets"]),
+            model["backward"].as<bool>(false)};
   }
   return {};
 }

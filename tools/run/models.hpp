@@ -24,6 +24,8 @@ struct Needs {
   std::string dtype;         // empty for the preset's
   std::optional<bool> tf32;  // whether the model asks for it; empty for the preset's precisions
   Words files;               // that may hold jobs
+  Words paddings = {""};     // values of --buckets, of which the empty one stands for no padding
+  bool backward = false;     // whether it takes gradients
 };
 
 Needs needs_of(const Invocation& invocation);

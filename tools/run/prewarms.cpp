@@ -43,6 +43,7 @@ std::vector<Words> prewarms_for(const Invocation& invocation, const std::string&
   Words options;
   if (!needs.preset.empty()) options.push_back("--preset=" + needs.preset);
   if (!needs.dtype.empty()) options.push_back("--dtype=" + needs.dtype);
+  if (needs.backward) options.emplace_back("--backward");
   if (!precision.empty()) {
     options.push_back("--precision=" + precision);
   } else if (needs.tf32) {
@@ -57,7 +58,10 @@ std::vector<Words> prewarms_for(const Invocation& invocation, const std::string&
   };
   // The generic kernels have a command of their own, which a wrong job file cannot stop.
   if (!needs.preset.empty()) add({});
-  for (const std::string& file : files) add({file});
+  for (const std::string& buckets : needs.paddings) {
+    for (const std::string& file : files)
+      add(buckets.empty() ? Words{file} : Words{"--buckets=" + buckets, file});
+  }
   return commands;
 }
 

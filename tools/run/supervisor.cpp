@@ -25,7 +25,7 @@ auto compilers_and_store() {
                     cache::Options::from_environment().directory);
 }
 
-// Leads our later tasks to the toolchain of the job's PyTorch, and to the job's cache. True if that
+// Leads our later tasks to the toolchain of the job's framework, and to the job's cache. True if that
 // is a change.
 bool adopt_toolchain_and_cache(const Notice& notice) {
   const auto before = compilers_and_store();
@@ -34,7 +34,7 @@ bool adopt_toolchain_and_cache(const Notice& notice) {
 }
 
 // All that happens beside the job. It starts from a guess, made from the command line and our own
-// toolchain, until a process of the job says which model it runs, on what, and with which PyTorch.
+// toolchain, until a process of the job says which model it runs, on what, and with which toolchain.
 // No fault of it may end the job.
 class Supervisor {
  public:

@@ -11,13 +11,14 @@ import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import Literal
 
 PACKAGES = tuple(folder.name for folder in pkgutil.iter_modules(__path__))
 
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """The `MODEL` of a folder's `__init__.py`, which imports neither PyTorch nor the package."""
+    """The `MODEL` of a folder's `__init__.py`, which imports neither a framework nor the package."""
 
     title: str
     versions: str
@@ -38,6 +39,7 @@ class Model:
     """The modules of `digests` whose functions any of the layers may call."""
     waits_for_import: bool = False
     """Whether `attnjit.patch()` leaves it alone until one of its triggers has been imported."""
+    framework: Literal["torch", "jax"] = "torch"
 
     def knows(self, module: str, path: Path) -> bool:
         """Whether the file is that module, as one of the versions has it."""

@@ -13,13 +13,16 @@ from attnjit.jax._calls import Array, Arrays, Call
 
 
 def _words(call: Call, name: str) -> list[str]:
-    return call.spec(name).shape.split()
+    return call.spec(name).shape.replace("noise_levels", "samples").split()
 
 
-def _joinable(call: Call, given: Arrays, mapped: set[str]) -> str | None:
+def _may_be_shared(call: Call, name: str, word: str) -> bool:
+    return bool(call.spec(name).broadcasts) or (name, word) == ("conditioning", "samples")
+
+
+def _joinable(call: Call, mapped: set[str]) -> str | None:
     """A dimension along which the operation's results do not depend on each other."""
-    has_own_noise = "conditioning" in given and given["conditioning"].shape[-3] > 1
-    for word in ("batch", "...") if has_own_noise else ("samples", "batch", "..."):
+    for word in ("samples", "batch", "..."):
         if all(word in _words(call, name) for name in (*mapped, *call.outputs)):
             return word
     return None
@@ -56,7 +59,7 @@ def _merged_into(word: str, call: Call, given: Arrays, mapped: set[str], size: i
     for name, array in arrays.items():
         axis = array.ndim + _axis_of(call, name, word) - 1
         array = jnp.moveaxis(array, 0, axis)
-        if not (call.spec(name).broadcasts and array.shape[axis : axis + 2] == (1, 1)):
+        if not (_may_be_shared(call, name, word) and array.shape[axis : axis + 2] == (1, 1)):
             shape = *array.shape[:axis], size, extent, *array.shape[axis + 2 :]
             array = jnp.broadcast_to(array, shape)
         joined[name] = jax.lax.collapse(array, axis, axis + 2)
@@ -82,7 +85,7 @@ def _batch(
     given = call.named(operands)
     moved = {n: jnp.moveaxis(given[n], a, 0) for n, a in call.named(axes).items() if a is not None}
     size, first_axes = len(next(iter(moved.values()))), [0] * len(results)
-    if size and (word := _joinable(call, given, set(moved))):
+    if size and (word := _joinable(call, set(moved))):
         try:
             joined = _in_one_call(word, call, given | moved, set(moved), size)
         except Error as error:  # the call for one example is known to be ready

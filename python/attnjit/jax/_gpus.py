@@ -82,8 +82,7 @@ def _obstacle(gpus: Gpus) -> str | None:
     except jax.errors.JaxRuntimeError as error:
         if is_device_error(error):
             raise
-        reason = str(error).partition("\n")[0]
-        return f"the XLA of JAX {jax.__version__} does not take attnjit's handler: {reason}"
+        return f"JAX {jax.__version__} does not take attnjit's handler: {reason_of(error)}"
     return None
 
 
@@ -103,3 +102,10 @@ def is_device_error(error: Exception) -> bool:
         and any(word in message for word in ("cudaerror", "hiperror", "rocmerror"))
         and "outofmemory" not in message.replace(" ", "")
     )
+
+
+def reason_of(error: Exception) -> str:
+    """One line."""
+    if isinstance(error, _library.Error):
+        return error.reason
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0]

@@ -16,7 +16,7 @@ _SHIFT = 0.5  # c. More would cost the 16-bit operands digits, and less would co
 _SHARPNESS = 2.0**20  # silu(s a) / s is within 0.28 / s of relu(a)
 
 # The matrices that follow each norm.
-_AFTER_NORMS = {
+_AFTER_NORMS: dict[str, dict[str, tuple[str, ...]]] = {
     "transition": {"norm": ("a", "b")},
     "trimul": {"norm": ("a", "a_gate", "b", "b_gate", "gate"), "out_norm": ("out",)},
     "triangle_attention": {"norm": ("q", "k", "v", "bias", "gate")},
@@ -39,6 +39,7 @@ def may_apply(call: Call) -> bool:
     return (
         (has_offsets or bool(dict(call.scalars).get("relu")))
         and call.operation in _AFTER_NORMS
+        and not dict(call.scalars).get("rms")  # whose result does not sum to zero
         and call.outputs == ("out",)
         and "product" not in call.inputs
         and call.precision != "full"

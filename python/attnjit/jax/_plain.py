@@ -93,7 +93,8 @@ class _Weights:
 
     def norm(self, x: Array, name: str = "norm") -> Array:
         y = _wide(x)
-        y -= y.mean(-1, keepdims=True)
+        if not self.given.get("rms"):
+            y -= y.mean(-1, keepdims=True)
         y *= jax.lax.rsqrt(jnp.square(y).mean(-1, keepdims=True) + self._eps)
         y = y * self.given.get(f"{name}_weight", 1) + self.given.get(f"{name}_bias", 0)
         return y.astype(x.dtype)

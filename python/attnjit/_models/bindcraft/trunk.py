@@ -1,0 +1,5 @@
+"""Its Evoformer has AlphaFold2's layers."""
+
+from attnjit._models.alphafold import layers
+
+REPLACEMENTS = layers.replacements("bindcraft.af.alphafold.model")
