@@ -32,7 +32,8 @@ struct Source {
   std::string configuration;       // stands for `#include <configuration>`; the same for any length
   std::array<int, 4> fixed_sizes;  // what the kernel's fixed_size() gives
   size_t parameter_bytes;
-  int hints = 0;  // a set of kernels::Hint
+  int hints = 0;         // on AMD: a set of kernels::Hint
+  int stages_ahead = 0;  // on AMD: how many a ring fetches into registers; 0 stands for 1
 };
 
 struct KernelSpec {

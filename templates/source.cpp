@@ -129,7 +129,8 @@ std::string source(const Variant& variant) {
   // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
   const int waves = block.blocks * block.threads / source.family.arch.wave_size;
   const std::string vendor = fmt::format("#define AMD {:d}\n", amd);
-  const std::string head = fmt::format("{}#define HINTS {}\n", vendor, source.hints);
+  const std::string head = fmt::format("{}#define HINTS {}\n#define STAGES_AHEAD {}\n", vendor,
+                                       source.hints, std::max(source.stages_ahead, 1));
   // The first line is jit::kLinkMarker. Linking costs more than it saves unless lengths follow.
   const std::string entry = fmt::format(
       "{}{}#define KERNEL_NAME {}\n#define FIXED_SIZES {}\n#define THREADS {}\n#define OCCUPANCY "

@@ -47,7 +47,8 @@ struct TileParameter {
   bool optional = false;                  // it may also be 0, which a tile's text leaves out
 };
 
-// A kernel's Source takes its value, on AMD only. See kernels::Hint.
+// A kernel's Source takes the values of these, on AMD only.
+inline constexpr TileParameter kAheadParameter = {'p', "stages fetched ahead", {2}, true};
 inline constexpr TileParameter kHintsParameter = {'h', "scheduling hints", {1, 2, 3}, true};
 
 struct TuningSpace {

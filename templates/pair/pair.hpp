@@ -150,6 +150,11 @@ Variant make_variant(const Target& target, const Signature& signature, int kerne
 struct Tiling {
   int waves;   // in a block
   int blocks;  // that must fit one compute unit; caps the registers
+
+  // The others are for AMD, and may be 0.
+  int stages_ahead, hints;  // see Source
+  int touches;              // the next strip is fetched into the cache
+  int planar;               // positions in an access to trimul's planes, if not the usual number
 };
 
 // Whether the fused kernels have a layer's widths, and whether they serve all of its call. Others

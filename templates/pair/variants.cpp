@@ -13,6 +13,12 @@ namespace {
 // product, which takes up to four.
 constexpr int kFewestBulkSlots = 16;
 
+// Each doubling halves the accesses and takes one more exchange between lanes. The one to 8 takes
+// two instructions to move a word.
+constexpr int kUsualPlanar = 4;
+
+bool has_planes(const Variant& variant) { return variant.signature.operation->name == "trimul"; }
+
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
@@ -23,7 +29,14 @@ Config config_of(const Variant& variant) {
                    .hidden = s.width(),
                    .waves = tiling.waves,
                    .blocks = tiling.blocks,
-                   .slots = 1};
+                   .slots = 1,
+                   .norm_width = kMaxWidth,
+                   .touches = tiling.touches != 0};
+  if (target.vendor == Vendor::kAmd) {
+    // With the widest norms, three blocks would not fit 64 KiB.
+    config.norm_width = has_planes(variant) ? std::max(s.channels, s.hidden) : s.channels;
+    config.planar = tiling.planar != 0 ? tiling.planar : kUsualPlanar;
+  }
   const int room = target.max_shared_bytes / config.blocks - 1024 - int{sizeof(Constants)};
   const int fitting = room / config.constants_offset();
   config.resident = s.panels <= fitting;
@@ -33,6 +46,12 @@ Config config_of(const Variant& variant) {
 
 bool takes_tile(const Variant& variant) {
   const Config config = config_of(variant);
+  const auto t = variant.tile.as<Tiling>();
+  if (variant.target->vendor != Vendor::kAmd &&
+      (t.stages_ahead | t.hints | t.touches | t.planar) != 0)
+    return false;
+  if ((t.planar != 0 && !has_planes(variant)) || (t.stages_ahead != 0 && config.resident))
+    return false;
   const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
   return config.waves * config.arch.mma_m % kStrip == 0 &&
          (!bulk || config.slots >= kFewestBulkSlots) &&
@@ -51,23 +70,64 @@ std::vector<Tile> neighbours(const Variant& variant) {
   return tiles;
 }
 
-constexpr TileParameter kParameters[] = {{'w', "waves"}, {'b', "blocks"}};
-constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, neighbours};
+// Nobody has timed these. Waves wait for panels and for x, so first come the tiles that wait less,
+// and those with more waves to run meanwhile.
+std::vector<Tile> amd_candidates(const Variant& variant) {
+  const auto own = variant.tile.as<Tiling>();
+  const Config config = config_of(variant);
+  Changes<Tiling> list{variant.tile};
+  const auto add_shape = [&](int waves, int blocks) {
+    if (blocks > 0 && blocks * config.shared_bytes() <= variant.target->max_shared_bytes)
+      list.add({{&Tiling::waves, waves}, {&Tiling::blocks, blocks}});
+  };
+  add_shape(own.waves * own.blocks, 1);
+  list.add({{&Tiling::touches, 1 - own.touches}});
+  if (config.arch.matrix_cores) list.add({{&Tiling::hints, own.hints ^ kernels::kReadAhead}});
+  if (config.channels > kernels::kPanel) list.add({{&Tiling::stages_ahead, 2 - own.stages_ahead}});
+  if (config.channels <= 128) add_shape(own.waves, own.blocks + 1);  // wider ones would spill
+  add_shape(own.waves, own.blocks - 1);
+  if (config.arch.matrix_cores) list.add({{&Tiling::hints, own.hints ^ kernels::kRaisePriority}});
+  for (const int planar : {8, 2}) list.add({{&Tiling::planar, own.planar == planar ? 0 : planar}});
+  add_shape(own.waves * 2, kernels::ceil_div(own.blocks, 2));
+  list.add({{&Tiling::planar, 1}});
+  return list.tiles;
+}
+
+std::vector<Tile> candidates(const Variant& variant) {
+  return (variant.target->vendor == Vendor::kAmd ? amd_candidates : neighbours)(variant);
+}
+
+constexpr TileParameter kParameters[] = {{'w', "waves"},
+                                         {'b', "blocks"},
+                                         kAheadParameter,
+                                         kHintsParameter,
+                                         {'f', "fetch the next strip", {1}, true},
+                                         {'v', "positions in a planar access", {1, 2, 8}, true}};
+constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, candidates};
 
 // Hopper's were timed. The others follow from registers.
 Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
   const kernels::Arch& arch = target.family.arch;
   const bool wide = s.channels > 128;
-  int strips = 2, blocks = 1;
+  int strips = 2, blocks = 1, hints = 0;
   if (arch.warpgroup_waves > 1) {
     strips = wide || many_registers ? 2 : 3;
   } else if (target.vendor == Vendor::kAmd && arch.matrix_cores) {
     // A wave of 32 has 256 registers at most. In a larger block it holds less of the next panel. A
     // SIMD has room for five such waves, but only for four on some GPUs with doubled operands.
-    if (wide && arch.wave_size == 32) strips = arch.doubled_operands ? 4 : 5;
+    if (wide && arch.wave_size == 32) {
+      strips = arch.doubled_operands ? 4 : 5;
+      // Else the compiler reads a whole panel into registers, unless it is short of them.
+      if (!many_registers) hints = kernels::kReadAhead;
+    }
     blocks = wide ? 1 : 2;
+    // A block puts one wave of 64 on each SIMD. One more hides the waits for streamed panels.
+    const bool streams = s.panels * panel_shape(arch).term_bytes() > target.max_shared_bytes / 2;
+    const bool holds_many_heads = s.heads != 0 && s.width() > s.channels && s.width() > 128;
+    if (arch.wave_size == 64 && streams && !many_registers && !holds_many_heads) ++blocks;
   }
-  return Tile::of(kTuningSpace, Tiling{strips * kStrip / arch.mma_m, blocks});
+  return Tile::of(kTuningSpace,
+                  Tiling{.waves = strips * kStrip / arch.mma_m, .blocks = blocks, .hints = hints});
 }
 
 }  // namespace
@@ -131,12 +191,15 @@ Source source_of(const Variant& variant, size_t parameter_bytes) {
                    .parameter_bytes = packs ? sizeof(weights::Args) : parameter_bytes};
   if (packs || variant.tile == Tile{}) return source;
   const Config c = config_of(variant);
-  source.configuration =
-      fmt::format(R"(constexpr Config kConfig = {{
+  source.configuration = fmt::format(R"(constexpr Config kConfig = {{
     .arch = kArch, .storage = {}, .channels = {}, .hidden = {},
-    .waves = {}, .blocks = {}, .slots = {}, .resident = {}}};
+    .waves = {}, .blocks = {}, .slots = {}, .resident = {},
+    .norm_width = {}, .planar = {}, .touches = {}}};
 )",
-                  c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots, c.resident);
+                                     c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots,
+                                     c.resident, c.norm_width, c.planar, c.touches);
+  source.hints = variant.tile.as<Tiling>().hints;
+  source.stages_ahead = variant.tile.as<Tiling>().stages_ahead;
   return source;
 }
 

@@ -1,16 +1,8 @@
 // Products with weights that global memory holds as panels: images of tiles in shared memory, in
 // the order of their use. A block goes through the same sequence of panels again and again.
+#include <arch/panel_copy>
+
 #include "templates/pipeline/ring.hpp"
-
-using PanelRef = SharedRef<panel_shape(kArch)>;
-using PanelSums = AccumulatorTile<1, kPanel>;
-using PanelOperand = OperandTile<Format<kF16, 1>, 1, kPanel>;
-constexpr int kPanelBytes = PanelRef::kTermBytes, kPanelUnits = kPanelBytes / 16;
-
-struct PanelSequence {
-  const char* panels;
-  int count, rounds;
-};
 
 // next() gives a panel once it has arrived, refill() follows each product, and release() gives back
 // all that next() gave. A constructor has a barrier.
@@ -50,35 +42,6 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
   }
   DEVICE void refill() {}
   DEVICE void release() {}
-};
-
-// A Ring's source: one panel after another, through registers.
-template <int kThreadCount>
-struct PanelCopy {
-  static constexpr bool kAsync = false;
-  static constexpr int kBytes = kPanelBytes, kRounds = ceil_div(kPanelUnits, kThreadCount);
-
-  PanelSequence from;
-  int panel = 0;
-  Words<4> held[kRounds];
-
-  DEVICE explicit PanelCopy(const PanelSequence& sequence) : from(sequence) {}
-
-  // Threads past the end load too: behind a branch, the compiler would wait for the load at once.
-  DEVICE void fetch(char* /*stage*/) {
-#pragma unroll
-    for (int round = 0; round < kRounds; ++round) {
-      const int unit = smaller(round * kThreadCount + thread_index(), kPanelUnits - 1);
-      load_global(held[round], from.panels + panel * kPanelBytes + static_cast<u32>(unit * 16));
-    }
-    panel = panel + 1 == from.count ? 0 : panel + 1;
-  }
-
-  DEVICE void commit(char* stage) const {
-    for_each_item<kPanelUnits, kThreadCount>([&](int round, u32 unit) LAMBDA {
-      reinterpret_cast<Words<4>*>(stage)[unit].assign(held[round]);
-    });
-  }
 };
 
 template <int kSlots, int kThreadCount>

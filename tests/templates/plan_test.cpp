@@ -189,8 +189,11 @@ TEST_CASE("each kernel reads the tiles of its own space, also as the last releas
     return variants_for(mi300(), parse_signature(line))[0];
   };
   const Variant layer = main_kernel("operation=transition channels=128 hidden=512");
-  CHECK(to_string(layer.tile) == "w4b2");
-  CHECK(parse_tile(*layer.tile.space, "w4g1r1t1k1s1b2") == layer.tile);
+  CHECK(to_string(layer.tile) == "w4b3");
+  CHECK(parse_tile(*layer.tile.space, "w4g1r1t1k1s1b3") == layer.tile);
+  for (const char* text : {"w4b2", "w4b2p2", "w8b1h3f1v8"})
+    CHECK(to_string(parse_tile(*layer.tile.space, text).value_or(Tile{})) == text);
+  CHECK(!parse_tile(*layer.tile.space, "w4p2"));
   CHECK(!parse_tile(*layer.tile.space, "w4g1r2t1k1s1b2"));
 
   Variant example = main_kernel("operation=channel_affine channels=8");

@@ -44,6 +44,7 @@ DEVICE void store_global(void* to, const Words<kCount>& from) {
 DEVICE u32 load_owned(const u16* from) { return *(const GLOBAL u16*)from; }
 DEVICE void store_owned(u16* to, u32 pair) { *(GLOBAL u16*)to = static_cast<u16>(pair); }
 
+// There is no such instruction. Touch, in the pair layers, loads instead.
 DEVICE void prefetch(const void* /*address*/) {}
 
 // These belong to capabilities that no AMD target lists, so they are only named.
@@ -87,6 +88,9 @@ DEVICE void complete(T& x) {
   __builtin_amdgcn_sched_barrier(0);
 }
 
+// Without this, the compiler sinks earlier loads below the products that should hide them.
+DEVICE void start_loads() { __builtin_amdgcn_sched_barrier(0); }
+
 DEVICE unsigned long long ballot(bool x) {
 #if WAVE_SIZE == 64
   return __builtin_amdgcn_ballot_w64(x);
@@ -105,12 +109,13 @@ DEVICE float reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 DEVICE float larger(float a, float b) { return __builtin_fmaxf(a, b); }
 DEVICE float multiply_add(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 
-// The x of the lane whose number differs from this one's in the bits kMask. Within 16 lanes, four
+// The x of the lane whose number differs from this one's in the bits kMask. Within 16 lanes, five
 // masks are patterns of DPP, which needs no trip through the hardware of shared memory.
 template <int kMask>
 DEVICE float from_xor_lane(float x) {
   constexpr int kPattern = kMask == 1    ? 0xb1   // quad_perm:[1,0,3,2]
                            : kMask == 2  ? 0x4e   // quad_perm:[2,3,0,1]
+                           : kMask == 3  ? 0x1b   // quad_perm:[3,2,1,0]
                            : kMask == 7  ? 0x141  // row_half_mirror
                            : kMask == 15 ? 0x140  // row_mirror
                                          : 0;

@@ -35,10 +35,12 @@ constexpr Route half_panels(int half, int first, int second, int down) {
 }
 
 // What packing leaves beside the panels.
-struct Constants {
-  float norms[2][2][kMaxWidth];  // the scaled weight and bias of the first norm and the second
+template <int kWidth>
+struct NormsAndUnits {
+  float norms[2][2][kWidth];     // the scaled weight and bias of the first norm and the second
   float units[kMaxWeights + 2];  // what a sum of 1 stands for, in each matrix's product
 };
+using Constants = NormsAndUnits<kMaxWidth>;
 
 // Strips are numbered as matrices are, with those of one row in the place of the heads.
 struct LayerArgs : BatchShape {
@@ -64,13 +66,18 @@ struct Config {
   int waves, blocks;  // see pair::Tiling
   int slots;          // for panels in shared memory
   bool resident;      // they hold all that the kernel uses
+  int norm_width;     // of the constants in shared memory
+  int planar;         // positions in an access to trimul's planes; 0 for those that a lane owns
+  bool touches;       // the next strip's lines, to bring them into the cache
 
   constexpr int threads() const { return waves * arch.wave_size; }
   constexpr int block_strips() const { return waves * arch.mma_m / kStrip; }
 
   // Each slot has two barriers, after the last.
   constexpr int constants_offset() const { return slots * (panel_shape(arch).term_bytes() + 16); }
-  constexpr int shared_bytes() const { return constants_offset() + int{sizeof(Constants)}; }
+  constexpr int shared_bytes() const {
+    return constants_offset() + int{sizeof(Constants)} - 16 * (kMaxWidth - norm_width);
+  }
 
   // Blocks are persistent, so that each copies its weights once, or keeps its ring full.
   constexpr int block_count(const LayerArgs& args) const {

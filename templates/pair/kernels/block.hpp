@@ -21,19 +21,21 @@ DEVICE float gated(float x, float gate, float unit) {
 struct Block {
   using Ring = PanelRing<kConfig.slots, kConfig.threads(), feed_for(kConfig.resident)>;
   static constexpr int kStrips = kConfig.block_strips();
+  using OwnConstants = NormsAndUnits<kConfig.norm_width>;
 
   const LayerArgs& args;
-  const Constants& constants;
+  const OwnConstants& constants;
   int blocks;
   Ring ring;
 
-  static DEVICE const Constants& copy_constants(const LayerArgs& args, char* shared) {
+  static DEVICE const OwnConstants& copy_constants(const LayerArgs& args, char* shared) {
     char* to = shared + kConfig.constants_offset();
-    for_each_item<sizeof(Constants) / 16, kConfig.threads()>([&](int /*round*/, u32 i) LAMBDA {
+    for_each_item<sizeof(OwnConstants) / 16, kConfig.threads()>([&](int /*round*/, u32 i) LAMBDA {
+      constexpr u32 kKept = kConfig.norm_width / 4, kLeftOut = kMaxWidth / 4 - kKept;  // of a norm
       load_global(reinterpret_cast<Words<4>*>(to)[i],
-                  reinterpret_cast<const Words<4>*>(args.constants) + i);
+                  reinterpret_cast<const Words<4>*>(args.constants) + (i + i / kKept * kLeftOut));
     });
-    return *reinterpret_cast<const Constants*>(to);
+    return *reinterpret_cast<const OwnConstants*>(to);
   }
 
   DEVICE Block(const LayerArgs& given, char* shared)
@@ -100,7 +102,14 @@ struct Block {
 #pragma unroll
     for (int p = 0; p < kChannelPanels; ++p) strip.load(arrays[p], args.x, p * kPanel);
     next.prefetch_lines<kStorage, kChannels>(args.x);
+    constexpr int kLineChannels = kStorage == kF32 ? 32 : 64, kLines = kChannels / kLineChannels;
+    Touch<kConfig.touches ? ceil_div(kLines, kLanesPerRow) : 0> touch([&](int i) LAMBDA {
+      const int line = (i * kLanesPerRow + lane_in_row()) % kLines;
+      return Strip::Lines<kStorage>(args.x, next.batch)
+          .address(next.position(0), line * kLineChannels);
+    });
     normalise(y, arrays, 0, args.eps);
+    touch.end();
   }
 
   DEVICE StoredFragment<kStorage> residual(const Strip& strip, int channel) const {

@@ -1,8 +1,11 @@
 // How a wave reads and writes its part of a strip. A tensor has its channels side by side, or is
 // *planar*: float16, with its positions side by side and rows of whole strips.
 #include <arch/panel_ring>
+#include <arch/planes>
 
 #include "templates/pair/kernels/channels.hpp"
+
+constexpr int kStripThreads = kStrip / kMmaM * kWaveSize;
 
 // A lane's part of kPanel channels, as memory holds them.
 template <int kType>
@@ -92,8 +95,14 @@ struct Strip {
     return settled(plane + (c % 8 == 7 ? kLanesPerRow * 8 - 7 : 1) * view.column);
   }
 
+  // A lane moves kPositions neighbours at a time, or with 0 those that it owns. arrange_planar()
+  // must follow.
+  template <int kPositions>
   DEVICE void load_planar(StoredFragment<kF16>& to, const View& view, int channel) const {
     u16* from = planar(view, channel + first_channel(0));
+    if constexpr (kPositions != 0) {
+      return Planes<kPositions>(from, view.column).load(to.arrays[0]);
+    }
     u32 bits[kPanelAccesses * 8];
 #pragma unroll
     for (int c = 0; c < kPanelAccesses * 8; ++c) {
@@ -109,10 +118,17 @@ struct Strip {
     });
   }
 
+  template <int kPositions>
+  static DEVICE void arrange_planar([[maybe_unused]] StoredFragment<kF16>& loaded) {
+    if constexpr (kPositions != 0) {
+#pragma unroll
+      for (auto& array : loaded.arrays[0]) Planes<kPositions>::transpose(array);
+    }
+  }
+
   // The waves of a strip share out its channels.
   template <int kWidth>
   DEVICE void prefetch_planar(const View& view) const {
-    constexpr int kStripThreads = kStrip / kMmaM * kWaveSize;
 #pragma unroll
     for (int i = 0; i < kWidth; i += kStripThreads) {
       const u16* line = planar(view, (i + thread_index() % kStripThreads) % kWidth);
@@ -121,10 +137,28 @@ struct Strip {
     }
   }
 
-  // Writes kWidth channels from `channel` on, with zeros past the row's end. Unless `end` is 0,
+  // Writes kWidth channels from `channel` on, with zeros past the row's end.
+  template <int kPositions, int kWidth, typename Value>
+  DEVICE void store_planar(const View& view, int channel, Value value) const {
+    if constexpr (kPositions == 0) {
+      store_some_planes<kWidth>(view, channel, 0, value);
+    } else {
+      AlignedArray<kF16, 8> arrays[kWidth / 8 / kLanesPerRow];
+#pragma unroll
+      for (int e = 0; e < kWidth / kLanesPerRow; e += 2) {
+        u32 pair = pack_f16(value(e), value(e + 1));
+        complete(pair);  // so that the compiler rounds alike at every width
+        arrays[e / 8].words[e % 8 / 2] = has(0) ? pair : 0;
+      }
+      if (real)
+        Planes<kPositions>(planar(view, channel + first_channel(0)), view.column).store(arrays);
+    }
+  }
+
+  // The same, with each lane's own positions. Unless `end` is 0,
   // channels from there on are dropped.
   template <int kWidth, typename Value>
-  DEVICE void store_planar(const View& view, int channel, int end, Value value) const {
+  DEVICE void store_some_planes(const View& view, int channel, int end, Value value) const {
     u16* to = planar(view, channel + first_channel(0));
     const u32 kept = (has(0) ? 0xffffu : 0) | (has(kRowsPerLane - 1) ? 0xffff0000u : 0);
 #pragma unroll
@@ -135,6 +169,29 @@ struct Strip {
       if (real && (end == 0 || channel + first_channel(0) + later < end))
         store_owned(to, bits & kept);
       to = next_plane(to, view, c);
+    }
+  }
+};
+
+// AMD's prefetch: it loads 8 bytes from each of kCount lines of the cache, at address(0) and so on.
+// Nothing waits for them before end().
+template <int kCount>
+struct Touch {
+  // Packed arithmetic names registers in pairs, and would wait for a single one beside its own.
+  Words<2> words[kCount > 0 ? kCount : 1];
+
+  template <typename Address>
+  DEVICE explicit Touch([[maybe_unused]] Address address) {
+#if AMD
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) load_global(words[i], address(i));
+    if (kCount > 0) start_loads();
+#endif
+  }
+  DEVICE void end() {
+    if constexpr (kCount > 0) {
+#pragma unroll
+      for (Words<2>& loaded : words) complete(loaded.words);
     }
   }
 };

@@ -34,7 +34,7 @@ DEVICE void run_kernel(const Args& args) {
                         [&](int e) LAMBDA { return sums.get(0, e) * factor; });
     }
     project(block.ring, sums, y);
-    strip.store_planar<kMaxBiasHeads>(args.bias, 0, args.head_count, [&](int e) LAMBDA {
+    strip.store_some_planes<kMaxBiasHeads>(args.bias, 0, args.head_count, [&](int e) LAMBDA {
       const float bias = sums.get(0, e) * block.unit(kMatrixBias);
       return bias > kLargestF16 ? kLargestF16 : bias < -kLargestF16 ? -kLargestF16 : bias;
     });

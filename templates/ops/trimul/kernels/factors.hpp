@@ -20,11 +20,11 @@ DEVICE void run_kernel(const Args& args) {
       const float gate_unit = block.gate_unit(i % 2 == 0 ? kMatrixAGate : kMatrixBGate);
       PanelSums both;  // the projection, then its gate
       project(block.ring, both, y);
-      strip.store_planar<kGroup>(i % 2 == 0 ? args.a : args.b, i / 2 * kGroup, 0,
-                                 [&](int e) LAMBDA {
-                                   return gated(both.get(0, e) * factors[lane_row_of(e)],
-                                                both.get(0, kPanelElements / 2 + e), gate_unit);
-                                 });
+      strip.store_planar<kConfig.planar, kGroup>(
+          i % 2 == 0 ? args.a : args.b, i / 2 * kGroup, [&](int e) LAMBDA {
+            return gated(both.get(0, e) * factors[lane_row_of(e)],
+                         both.get(0, kPanelElements / 2 + e), gate_unit);
+          });
     }
   });
 }

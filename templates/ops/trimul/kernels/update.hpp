@@ -5,22 +5,33 @@
 
 using namespace attnjit::kernels::trimul;
 
+// With no prefetch, a wave then waits once for both of its inputs.
+constexpr bool kLoadsProductFirst = AMD && kStorage != kF32 && kChannels <= 128 && kHidden <= 128;
+
 DEVICE void run_kernel(const Args& args) {
   SHARED_MEMORY(shared, kSharedBytes);
   Block block(args, shared);
   block.for_each_strip([&](const Strip& strip, const Strip& next) LAMBDA {
     PanelOperand mixed[kHiddenPanels], y[kChannelPanels];
-    block.read_input(y, strip, next);
     StoredFragment<kF16> product[kHiddenPanels];
+    if constexpr (!kLoadsProductFirst) block.read_input(y, strip, next);
 #pragma unroll
     for (int p = 0; p < kHiddenPanels; ++p) {
-      strip.load_planar(product[p], args.product, p * kPanel);
+      strip.load_planar<kConfig.planar>(product[p], args.product, p * kPanel);
       if (kHiddenPanels > 2) product[p].forget();
     }
+    if constexpr (kLoadsProductFirst) block.read_input(y, strip, next);
+#pragma unroll
+    for (StoredFragment<kF16>& part : product) Strip::arrange_planar<kConfig.planar>(part);
     next.prefetch_planar<kHidden>(args.product);
+    Touch<kConfig.touches ? ceil_div(kHidden, kStripThreads) : 0> touch([&](int i) LAMBDA {
+      const int channel = (i * kStripThreads + thread_index() % kStripThreads) % kHidden;
+      return next.planar(args.product, channel) - next.first % kStrip;
+    });
     const float to_product =
         args.shrink * args.shrink * reciprocal(block.unit(kMatrixA) * block.unit(kMatrixB));
     block.normalise(mixed, product, 1, larger(args.eps * to_product * to_product, 1e-30f));
+    touch.end();
 
     const float gate_unit = block.gate_unit(kMatrixGate), unit = block.unit(kMatrixOut) / kGateGain;
 #pragma unroll 1
