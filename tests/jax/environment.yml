@@ -39,7 +39,7 @@ dependencies:
       - flax
       - fsspec
       - immutabledict
-      - importlib-metadata
+      - importlib-metadata<9
       - importlib-resources
       - jaxtyping
       - jmp

@@ -1,0 +1,1 @@
+"""AlphaFold2 in JAX, with and without attnjit."""
