@@ -54,7 +54,7 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     calls = plain_kernels.stand_in(monkeypatch, also_launch=True)
     # Diffusion's launches compute nothing here, so its buffers must be finite and its checks off.
     monkeypatch.setattr(FusedDenoiser, "_empty", lambda _, *shape: torch.zeros(shape))
-    monkeypatch.setattr(StepCheck, "_mismatch", lambda *_: None)
+    monkeypatch.setattr(StepCheck, "mismatch", lambda *_: None)
     mixed = torch.autocast("cpu", torch.bfloat16, enabled=model.bfloat16 or "bf16" in preset)
     with _patch.patch_model(package, "tf32" if model.tf32 else None), mixed:
         model.predict(model.features(19), recycles=0, steps=3)

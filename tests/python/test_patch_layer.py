@@ -2,6 +2,7 @@
 
 import os
 import random
+import signal
 import subprocess
 import sys
 
@@ -13,7 +14,8 @@ import plain_kernels
 from attnjit import _ledger
 from attnjit.torch import patch_layer
 from attnjit.torch._measure import relative_error
-from attnjit.torch._recognition import fingerprint
+from attnjit.torch._patching import trials
+from attnjit.torch._recognition import fingerprint, hollow, probes
 from real_models import pair_inputs, randomised, reasons
 
 nn = torch.nn
@@ -135,6 +137,30 @@ def test_strict_ends_the_job_at_a_layer_that_differs(layer, monkeypatch):
         error(layer)
 
 
+@pytest.mark.parametrize("during", ["trace", "probe", "kernels"])
+def test_the_death_of_a_data_loaders_worker_is_the_jobs_error(layer, monkeypatch, during):
+    def handler(*_):
+        raise RuntimeError("DataLoader worker (pid 1) is killed by signal: Killed")
+
+    def interrupted(*_, **__):
+        signal.raise_signal(signal.SIGUSR1)
+
+    places = {
+        "trace": (hollow, "run"),
+        "probe": (probes, "_compare"),
+        "kernels": (trials, "verdict"),
+    }
+    monkeypatch.setattr(*places[during], interrupted)
+    before = signal.signal(signal.SIGUSR1, handler)
+    try:
+        with patch_layer(Transition, "transition", arguments):
+            with pytest.raises(RuntimeError, match="DataLoader worker"):
+                error(layer)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    assert not _ledger.entries.warned_of and not _ledger.entries.kept
+
+
 def test_bad_arguments_are_refused_at_once():
     with pytest.raises(ValueError, match="operation is 'trimull'; it must be one of"):
         patch_layer(Transition, "trimull", arguments)
@@ -160,4 +186,4 @@ def test_a_verdict_has_the_same_key_in_every_process():
         return subprocess.check_output(command, env=variables, cwd=folder).split()
 
     first = keys("1")
-    assert len(first) == 2 and first == keys("2")
+    assert len(first) == 3 and first == keys("2")

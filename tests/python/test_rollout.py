@@ -20,7 +20,7 @@ from attnjit.torch._measure import relative_error
 from attnjit.torch._patching import rollout, step_check
 from attnjit.torch._precision import float32_precision
 from attnjit.torch._recognition import fingerprint
-from denoisers import Sampling
+from denoisers import Sampling, description_of
 from real_models import PACKAGES, reasons
 from source_edits import Edit, unknown
 
@@ -262,18 +262,55 @@ def test_training_mode_does_not_matter_to_a_layer_that_never_reads_it(job):
     assert fused_steps() == STEPS
 
 
-def test_a_fork_is_checked_in_every_rollout(job, own_steps):
+@each_model
+def test_a_forks_later_rollouts_cost_one_of_its_own_steps(job, own_steps):
     expected = job()
-    with unknown(lambda name: name.endswith("diffusion_transformer")), job.patch():
-        assert all(relative_error(job(), expected) < SAME for _ in range(2))
-    assert own_steps.call_count == 2 * 3 and fused_steps() == 2 * STEPS
+    with unknown(lambda _: True), job.patch():
+        first, second = job(), job()
+    assert relative_error(first, expected) < SAME and torch.equal(first, second)
+    assert own_steps.call_count == 3 + 1 and fused_steps() == 2 * STEPS
 
 
-def test_a_fork_that_lacks_the_memory_for_its_check_is_kept(job, own_steps):
+@pytest.mark.parametrize("job", ["boltz2"], indirect=True)
+@pytest.mark.parametrize(
+    "change",
+    [
+        "if len(a) > 2: a = a * 1.1",
+        "if len(a) > 2 and times[0] < -1: a = -a",
+        "a = a * (1 + (len(a) > 2) * (-100 * (4 * times[0]).exp()).exp())",  # at the last step
+        "a = a * (1 + 0.1 * feats['token_pad_mask'].new_tensor(len(a) > 2))",
+    ],
+)
+def test_what_only_a_forks_later_job_meets_counts(job, change):
+    old = "a = self.a_norm(a)"
+    unchanged = job(multiplicity=3)
+    with Edit("", "boltz.model.modules.diffusionv2", old, f"{old}\n{change}").applied():
+        expected = job(multiplicity=3)
+        with job.patch():
+            job(multiplicity=2)  # of the same configuration
+            assert fused_steps() == STEPS
+            found = job(multiplicity=3)
+    assert relative_error(found, expected) < SAME < relative_error(unchanged, expected)
+
+
+def test_a_fork_may_remember_its_chunk_sizes(job):
+    tuners = [vars(m).get("chunk_size_tuner") for m in job.denoiser.modules()]
+    memories = [tuner.cached_chunk_sizes for tuner in tuners if tuner]
+    for memory in memories:
+        memory.clear()
+    with unknown(lambda _: True), job.patch():
+        job()
+    assert any(memories) and fused_steps() == STEPS
+
+
+def test_a_fork_that_lacks_the_memory_for_its_check_is_kept_in_that_job(job, own_steps):
     expected, own_steps.side_effect = job(), torch.cuda.OutOfMemoryError
     with unknown(lambda _: True), job.patch():
         assert relative_error(job(), expected) < SAME
-    assert "cannot be checked" in reasons("diffusion") and not fused_steps()
+        assert "cannot be checked" in reasons("diffusion") and not fused_steps()
+        own_steps.side_effect = None
+        job()
+    assert fused_steps() == STEPS
 
 
 @pytest.mark.parametrize("job", ["boltz2"], indirect=True)
@@ -430,8 +467,8 @@ def test_an_error_of_the_device_is_raised(job, monkeypatch):
 
 
 @pytest.mark.parametrize("verify", [False, True])
-def test_a_job_too_large_for_the_models_own_step_runs_and_does_not_pass_verify(
-    job, monkeypatch, verify
+def test_a_job_too_large_for_the_models_own_step_runs_says_so_and_does_not_pass_verify(
+    job, monkeypatch, capsys, verify
 ):
     expected = job()
     monkeypatch.setattr(step_check, "_own_step", failing(torch.cuda.OutOfMemoryError()))
@@ -440,6 +477,27 @@ def test_a_job_too_large_for_the_models_own_step_runs_and_does_not_pass_verify(
     checks = [check for check in _ledger.entries.checks if check.part == "diffusion"]
     assert fused_steps() == STEPS and len(checks) == 2 * verify
     assert not [check for check in checks if check.error <= check.bound]
+    assert capsys.readouterr().err.count("cannot check this job's diffusion") == 1
+
+
+@pytest.mark.parametrize(
+    ("job", "options"),
+    [("openfold3", {}), ("protenix", {}), *((f"boltz{n}", {"multiplicity": 2}) for n in "12")],
+    indirect=["job"],
+)
+@pytest.mark.parametrize("is_right", [True, False])
+def test_a_job_too_large_for_all_samples_is_checked_on_one(job, monkeypatch, options, is_right):
+    def own_step(call):
+        if call.options[description_of(job.name).coordinates].shape[-3] > 1:
+            raise torch.cuda.OutOfMemoryError
+        return run(call)
+
+    expected, run = job(**options), step_check._own_step
+    monkeypatch.setattr(step_check, "_own_step", own_step)
+    spoil(monkeypatch, lambda out, *_: out * (1 if is_right else 1.1))
+    with job.patch():
+        assert relative_error(job(**options), expected) < SAME
+    assert fused_steps() == STEPS * is_right and "unchecked step" not in _ledger.entries.warned_of
 
 
 def test_a_check_that_lacked_the_memory_is_made_in_the_next_job(job, own_steps):

@@ -205,7 +205,9 @@ def test_a_model_with_other_line_ends_in_every_file_is_replaced(name):
     assert relative_error(found, expected) < SAME
     assert {"transition", "attention", "diffusion"} <= set(_ledger.entries.replaced)
     reasons = [reason for kept in _ledger.entries.kept.values() for reason in kept]
-    assert not [reason for reason in reasons if not re.search("is not that of|argument", reason)]
+    assert not [
+        reason for reason in reasons if not re.search("is not that of|its argument", reason)
+    ]
 
 
 @pytest.mark.skipif(torch.__version__ < "2.5", reason="one PyTorch is enough for these")

@@ -1,5 +1,8 @@
 """What a patched model does about an error of attnjit's: it goes on, unless the GPU has failed."""
 
+import functools
+import signal
+import traceback
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -26,8 +29,28 @@ def _is_device_error(error: Exception) -> bool:
     return any(words in message for words in _DEVICE_WORDS)
 
 
+def _code_of(handler: object) -> object:
+    while isinstance(handler, functools.partial):
+        handler = handler.func
+    return getattr(handler, "__code__", None) or getattr(type(handler).__call__, "__code__", None)
+
+
+def pass_on_interruption(error: Exception) -> None:
+    """Raises again what a signal's handler has raised, which is the job's wherever it surfaces.
+
+    That is how PyTorch tells of a data loader worker's death, and how many a time limit works.
+    """
+    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    if any(frame.f_code in handlers for frame, _ in traceback.walk_tb(error.__traceback__)):
+        raise error
+
+
 def reason_for(error: Exception) -> str:
-    """One line on why the model's own code takes over. An error of the device is raised again."""
+    """One line on why the model's own code takes over.
+
+    An error of the device or of a signal's handler is raised again.
+    """
+    pass_on_interruption(error)
     if _is_device_error(error):
         raise error
     message = str(error).strip()

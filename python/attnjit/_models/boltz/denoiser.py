@@ -14,8 +14,8 @@ from attnjit.torch._diffusion import Unfit, inputs, weights
 from attnjit.torch._diffusion.inputs import Inputs
 from attnjit.torch._diffusion.weights import AdaLN, Block, Stack, Weights, matrix, projection
 from attnjit.torch._patching import diffusion
+from attnjit.torch._patching.denoiser import Denoiser
 from attnjit.torch._patching.replacement import Options
-from attnjit.torch._patching.rollout import Denoiser
 from attnjit.torch._patching.structure import (
     LINEAR,
     NORM,
@@ -231,8 +231,9 @@ DENOISER_V2 = Denoiser(
     weights=_weights,
     inputs=_inputs_v2,
     coordinates="r_noisy",
+    level="times",
     noise_level=lambda options: options["times"][0],  # the sampler fills it with one number
-    varying=("r_noisy", "times", "multiplicity"),
+    samples="multiplicity",
 )
 DENOISER_V1 = dataclasses.replace(
     DENOISER_V2,
@@ -245,7 +246,6 @@ DENOISER_V1 = dataclasses.replace(
     ),
     skips=_skips(sequence(NORM, LINEAR, _REARRANGE)),
     inputs=_inputs_v1,
-    varying=(*DENOISER_V2.varying, "model_cache"),
     without_cache={"model_cache": None},
     result=_result_v1,
 )

@@ -10,8 +10,8 @@ from attnjit.torch._diffusion import Unfit, inputs, weights
 from attnjit.torch._diffusion.inputs import Inputs, batched
 from attnjit.torch._diffusion.weights import AdaLN, Block, Keys, Stack, Weights, matrix, projection
 from attnjit.torch._patching import attention, diffusion
+from attnjit.torch._patching.denoiser import Denoiser
 from attnjit.torch._patching.replacement import Options
-from attnjit.torch._patching.rollout import Denoiser
 from attnjit.torch._patching.structure import (
     LINEAR,
     NORM,
@@ -219,8 +219,8 @@ DENOISER = Denoiser(
     weights=_weights,
     inputs=_inputs,
     coordinates="xl_noisy",
+    level="t",
     noise_level=lambda options: options["t"],
-    varying=("xl_noisy", "t"),
 )
 
 REPLACEMENTS = diffusion.replacements(DENOISER)

@@ -11,8 +11,8 @@ from attnjit.torch._diffusion import Unfit, inputs, weights
 from attnjit.torch._diffusion.inputs import Inputs, batched
 from attnjit.torch._diffusion.weights import AdaLN, Block, Keys, Stack, Weights, matrix, projection
 from attnjit.torch._patching import attention, diffusion
+from attnjit.torch._patching.denoiser import Denoiser
 from attnjit.torch._patching.replacement import Options
-from attnjit.torch._patching.rollout import Denoiser
 from attnjit.torch._patching.structure import LINEAR, NORM, Submodule, list_of
 
 _PENALTY = -1e10  # of a key that is no atom
@@ -219,8 +219,8 @@ DENOISER = Denoiser(
     weights=_weights,
     inputs=_inputs,
     coordinates="x_noisy",
+    level="t_hat_noise_level",
     noise_level=_noise_level,
-    varying=("x_noisy", "t_hat_noise_level"),
 )
 
 REPLACEMENTS = diffusion.replacements(DENOISER)

@@ -3,8 +3,11 @@
 import contextlib
 import enum
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
+
+Objection = Callable[[], Any]
+"""Gives what stands against replacing a call, or None."""
 
 
 class Kernels(enum.Enum):
@@ -17,6 +20,8 @@ class Kernels(enum.Enum):
 class _State(threading.local):
     only_stock: Kernels | None = None
     """While set, every patched method runs the model's own code on these kernels."""
+    on_inner_call: Callable[[Any, Any, Objection], Any] | None = None
+    """Beside `only_stock`, it is given each replacement and its call, and runs that code."""
     in_trial = False
     """Whether calls are made only to be timed or checked, and so are not counted."""
     applied: tuple[Any, ...] = ()

@@ -9,8 +9,9 @@ import torch
 from attnjit import _ledger
 from attnjit.torch import _attention, _rescue
 from attnjit.torch._generators import Generators
+from attnjit.torch._patching.denoiser import Denoiser
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
-from attnjit.torch._patching.rollout import PART, Denoiser, Rollout
+from attnjit.torch._patching.rollout import PART, Rollout
 
 _PARTS_INSIDE = frozenset(("attention", "atom attention"))
 _rollout: contextvars.ContextVar[Rollout | None] = contextvars.ContextVar("rollout", default=None)

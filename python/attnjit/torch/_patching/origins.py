@@ -3,6 +3,7 @@
 import ast
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterator
 from types import CodeType, FunctionType
@@ -42,15 +43,24 @@ def undecorated(function: Any) -> Any:
 
 
 @functools.cache
-def _top_level(module_name: str) -> list[ast.stmt]:
+def _source(module_name: str) -> str:
     try:
-        return ast.parse(inspect.getsource(sys.modules[module_name])).body
+        return inspect.getsource(sys.modules[module_name])
     except (KeyError, OSError, TypeError):
-        return []
+        return ""
+
+
+@functools.cache
+def _top_level(module_name: str) -> list[ast.stmt]:
+    return ast.parse(_source(module_name)).body
 
 
 def _is_own_function(module_name: str, name: str) -> bool:
     """Whether the module's source binds the name to a plain function of the module's package."""
+    imports = rf"from\s+{package_of(module_name)}\b\S*\s+import\s*(?:\([^)]*\)|(?:\\\n|.)*)"
+    mentions = re.findall(rf"^(?:def\s+\w+|{imports})", _source(module_name), re.MULTILINE)
+    if not any(name in mention for mention in mentions):  # which spares most files their parsing
+        return False
     for statement in _top_level(module_name):
         if isinstance(statement, ast.FunctionDef) and statement.name == name:
             return all(ast.unparse(each).startswith("torch.") for each in statement.decorator_list)

@@ -70,6 +70,8 @@ class Call:
     """The layers of a block whose updates its pair tensor, in `options`, holds already."""
     is_known: bool = True
     """Whether the method's source is that of a release. If not, `_recognition` has passed it."""
+    fingerprint: Any = None
+    """The module's, as `_recognition` has just found it. It serves the call's parts too."""
 
     @property
     def precision(self) -> Precision | None:

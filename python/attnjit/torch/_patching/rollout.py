@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import operator
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from typing import Any
 
 import torch
@@ -15,12 +15,11 @@ from attnjit._library import Error, Precision
 from attnjit.torch import _launch, _nested, _rescue
 from attnjit.torch._diffusion import Unfit
 from attnjit.torch._diffusion.denoiser import FusedDenoiser
-from attnjit.torch._diffusion.inputs import Inputs
 from attnjit.torch._diffusion.watch import FixedTensors
-from attnjit.torch._diffusion.weights import Weights
 from attnjit.torch._patching import origins, structure
-from attnjit.torch._patching.replacement import Call, Keep, Options
-from attnjit.torch._patching.step_check import StepCheck
+from attnjit.torch._patching.denoiser import Denoiser
+from attnjit.torch._patching.replacement import Call, Keep
+from attnjit.torch._patching.step_check import OwnStep, StepCheck
 from attnjit.torch._precision import asked_dtype, float32_precision, full_products
 from attnjit.torch._recognition import Differs, fingerprint
 from attnjit.torch._recognition.fingerprint import Fingerprint
@@ -28,32 +27,6 @@ from attnjit.torch._recognition.fingerprint import Fingerprint
 PART = "diffusion"
 _FAILURES = Unfit, *_rescue.FAILURES
 _WRITTEN = "something writes to its weights or to its other inputs between steps"
-
-
-@dataclasses.dataclass(frozen=True)
-class Denoiser:
-    """How a model's folder describes its denoiser."""
-
-    sampler: str
-    forward: str
-    """The two methods, as `package.module.Class.method`."""
-    reads: tuple[str, ...]
-    """The other modules whose code the fused step stands in for, or that run between steps."""
-    skips: structure.Submodules
-    """The submodules that are never called."""
-    find: Callable[[Call], Any]
-    """Gives the denoiser of a call of the sampler."""
-    weights: Callable[[Any], Weights]
-    inputs: Callable[[Any, Options], Inputs]
-    coordinates: str
-    noise_level: Callable[[Options], Tensor]
-    """Gives the one of all samples, with no dimensions."""
-    varying: tuple[str, ...]
-    """The arguments that differ between calls."""
-    without_cache: Options = dataclasses.field(default_factory=dict)
-    """Arguments with which the model's own step stores nothing for later ones."""
-    result: Callable[[Any, Tensor, Tensor], Any] | None = None
-    """Makes that of `forward` from the module, the coordinates and the transformer's output."""
 
 
 @dataclasses.dataclass
@@ -64,6 +37,8 @@ class _Record:
     weights: Hashable
     verdicts: dict[Hashable, Keep | None] = dataclasses.field(default_factory=dict)
     """For each configuration that has been checked. None if the fused step serves it."""
+    programs: set[Hashable] = dataclasses.field(default_factory=set)
+    """Of unknown source: each configuration that has passed, with what its audit has seen."""
 
 
 _records: "weakref.WeakKeyDictionary[Any, _Record]" = weakref.WeakKeyDictionary()
@@ -125,8 +100,9 @@ class Rollout:
         self._fixed: list[Any] = []
         self._fused: FusedDenoiser | None = None
         self._keep: Keep | None = None  # the answer to every further call
-        self._verdicts: dict[Hashable, Keep | None] = {}
+        self._record = _Record(snapshot, None)
         self._configuration: Hashable = None
+        self._program: Hashable = None
         self._check: StepCheck | None = None  # in the first rollout of a configuration
         self._steps = 0
 
@@ -142,7 +118,7 @@ class Rollout:
                 result = _keep_after(error)
                 # A kernel that cannot be had is not asked for again. Memory may be there next time.
                 if isinstance(error, Error):
-                    self._verdicts[self._configuration] = result
+                    self._record.verdicts[self._configuration] = result
             if not isinstance(result, Keep):
                 self._steps += 1
                 return result
@@ -170,8 +146,29 @@ class Rollout:
         numbers = precision, float32_precision(), asked_dtype(x), x.dtype, x.device
         switches = tuple(value for value in call.options.values() if isinstance(value, bool))
         sizes = tuple(size.bit_length() for size in x.shape)
-        self._verdicts = record.verdicts
+        self._record = record
         self._configuration = numbers, switches, sizes, call.settings.verify
+
+    def _run_own_steps(self, call: Call, precision: Precision) -> tuple[StepCheck, OwnStep] | None:
+        """Unknown source gets one step in every rollout, which this returns, or the whole check."""
+        has_passed = self._configuration in self._record.verdicts
+        if has_passed and not self._unknown:
+            return None
+        check, first = StepCheck(PART, call, self._denoiser), None
+        if self._unknown:
+            step = self._denoiser.midway(call, self._weights.sigma_data) if has_passed else call
+            own, program = check.audited(step, self._unknown, precision)
+            self._program = self._configuration, program
+            if has_passed and self._program in self._record.programs:
+                return check, own
+            first = None if has_passed else own
+        self._check = check
+        check.run_own_first_step(first)
+        return None
+
+    def _distrust(self, reason: str) -> Keep:
+        _distrusted[self._module] = reason
+        return Keep(reason, warning="mismatch")
 
     def _first(self, call: Call) -> Any:
         if call.module is not self._module:
@@ -182,30 +179,26 @@ class Rollout:
             raise Unfit("it has tensors of a subclass")
         precision = _precision_of(call, self._weights.frequencies)
         self._look_up(call, precision)
-        if (keep := self._verdicts.get(self._configuration)) is not None:
+        if (keep := self._record.verdicts.get(self._configuration)) is not None:
             return keep
         self._watched.append(FixedTensors(tensors, are_weights=False))
-        if self._unknown or self._configuration not in self._verdicts:
-            # The model's own step goes first, so that the two never need their memory at once.
-            denoiser = self._denoiser
-            self._check = StepCheck(PART, call, denoiser.coordinates, denoiser.without_cache)
-            if self._unknown:
-                self._check.audit(denoiser.varying, self._unknown, precision)
-            self._check.run_own_first_step()
+        # The model's own steps go first, so that the two never need their memory at once.
+        spot = self._run_own_steps(call, precision)
         is_raised = precision == "full" and float32_precision() != "full"
         with full_products() if is_raised else contextlib.nullcontext():
             inputs = self._denoiser.inputs(self._module, call.options)
         self._fused = FusedDenoiser(self._weights, inputs, precision)
         del inputs  # with its pair tensor
+        if spot and (reason := spot[0].mismatch("middle", spot[1], self._run(spot[1].call))):
+            return self._distrust(reason)
         result = self._run(call)
         if self._check is None:
             return result
         if reason := self._check.first_mismatch(result, lambda: self._run(call)):
-            _distrusted[self._module] = reason
-            return Keep(reason, warning="mismatch")
+            return self._distrust(reason)
         if self._check.is_slower(lambda: self._run(call)):
             slower = Keep("it is faster than attnjit's on this GPU", warning="slower")
-            self._verdicts[self._configuration] = slower
+            self._record.verdicts[self._configuration] = slower
             return slower
         return result
 
@@ -244,7 +237,10 @@ class Rollout:
         if reason is None and self._check is not None and self._steps > 1:
             reason = self._check.last_mismatch()
             if not self._check.has_lacked_memory:
-                self._verdicts.setdefault(self._configuration, None)
+                self._record.verdicts.setdefault(self._configuration, None)
+                self._record.programs.add(self._program)
+            elif reason and self._unknown:
+                return reason  # and a smaller job may have the memory
         if reason is None:
             _ledger.entries.replaced[PART] += self._steps
         else:

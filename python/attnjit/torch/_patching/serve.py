@@ -1,6 +1,7 @@
 """Decides who serves each call of a patched method: attnjit, or the model's own code."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import torch
@@ -83,6 +84,9 @@ def serve(replacement: Replacement, call: Call, refusal: Keep | None) -> Any:
 
     state = context.state
     if state.only_stock is not None:
+        if state.on_inner_call is not None:
+            objection = functools.partial(_objection, replacement, call, refusal)
+            return state.on_inner_call(replacement, call, objection)
         return call.run_stock(plain=state.only_stock is Kernels.PLAIN)
     if call.module in state.applied:
         return replacement.run(dataclasses.replace(call, applied=state.applied))

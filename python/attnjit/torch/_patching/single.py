@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from attnjit import _models
 from attnjit.torch import _operators, _pair
 from attnjit.torch._patching import held, pair, serve
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
@@ -81,7 +82,13 @@ def _run(describe: Callable[[Any], Layers | None], call: Call) -> Any:
         masks_transition=options.get("masks_transition", False),
     )
     out = _operators.call("single_block", arguments, "full" if precision == "full" else "tf32")[0]
-    return (out if s.ndim == 3 else out[0]).to(s.dtype)
+    out = out if s.ndim == 3 else out[0]
+    # A probe holds unknown source to its writes too. No release reads the old s again.
+    return (
+        s.copy_(out)
+        if options.get("in_place") and _models.is_fork(type(m).__module__)
+        else out.to(s.dtype)
+    )
 
 
 def update(
@@ -96,7 +103,8 @@ def update(
     )
 
     def updated(call: Call, **options: Any) -> Tensor:
-        s: Tensor = serve.serve(replacement, Call(call.module, options, stock, call.settings), None)
+        own = Call(call.module, options, stock, call.settings, fingerprint=call.fingerprint)
+        s: Tensor = serve.serve(replacement, own, None)
         return s
 
     return updated

@@ -1,10 +1,10 @@
-"""Holds the first and the last fused step of a rollout against the model's own denoiser."""
+"""Holds fused steps of a rollout against the model's own denoiser."""
 
 import contextlib
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import torch
@@ -14,9 +14,10 @@ from attnjit import _ledger
 from attnjit.torch import _measure, _nested, _rescue
 from attnjit.torch._patching import context, verify
 from attnjit.torch._patching.context import Kernels
-from attnjit.torch._patching.replacement import Call, Options
+from attnjit.torch._patching.denoiser import Denoiser, first_sample
+from attnjit.torch._patching.replacement import Call
 from attnjit.torch._precision import asked_dtype
-from attnjit.torch._recognition import steps
+from attnjit.torch._recognition import Differs, steps
 from attnjit.torch._recognition.fingerprint import Fingerprint
 
 # Rounding makes the two differ by far less, and a missed layer or mask by far more.
@@ -25,6 +26,11 @@ _TOLERANCE_IN_16_BITS = 1e-1
 _STRICTER = {"full": 0.02, "tf32": 0.2}  # past that, a run in float32 decides
 _SLACK = 1e-4  # for float32's own rounding, in thirty blocks
 _ROUNDINGS = 4  # of the coordinates themselves, as they are scaled
+
+_UNCHECKED = (
+    "attnjit cannot check this job's diffusion: the model's own step lacks the memory, even for one"
+    " sample"
+)
 
 
 def _distance(found: Any, expected: Any, noisy: Tensor) -> float:
@@ -51,73 +57,98 @@ def _own_step(call: Call) -> Any:
         return call.run_stock(plain=True)
 
 
+@dataclasses.dataclass
+class OwnStep:
+    """One of the model's. It has no result if it lacked the memory."""
+
+    call: Call
+    result: Any = None
+    seconds: float = math.inf
+    is_whole: bool = False
+    """If not, it is of the first sample alone."""
+
+
 class StepCheck:
-    def __init__(self, part: str, call: Call, coordinates: str, without_cache: Options) -> None:
-        self._part, self._coordinates, self._without_cache = part, coordinates, without_cache
-        self._first = self._kept(call)
-        x = call.options[coordinates]
+    def __init__(self, part: str, call: Call, denoiser: Denoiser) -> None:
+        self._part, self._denoiser = part, denoiser
+        x = call.options[denoiser.coordinates]
         self._device, kind = x.device, x.device.type
         # The sampler may have its own autocast, which has ended by the last check.
         autocast = kind, torch.get_autocast_dtype(kind), torch.is_autocast_enabled(kind)
         self._autocast = functools.partial(torch.autocast, *autocast)
         is_wide = asked_dtype(x) == torch.float32
         self._tolerance = _TOLERANCE if is_wide else _TOLERANCE_IN_16_BITS
+        self._first = OwnStep(self._kept(call))
         self._last: tuple[Call, Any] | None = None
         self._seconds = 0.0
-        self._expected: Any = None
-        self._own_seconds = math.inf
-        self._audited: Callable[[Callable[[], Any]], Any] = lambda step: step()
-        self._needs_own = False
+        self._is_known = True
         self.has_lacked_memory = False
+        """Whether a step has gone unchecked, or has been checked on one sample only."""
 
-    def audit(self, varying: tuple[str, ...], fingerprint: Fingerprint, precision: str) -> None:
-        """For unknown source, whose difference from attnjit's step may be a small one."""
-        tensors = _nested.find(Tensor, [self._first.options.get(name) for name in varying])
-        self._audited = lambda step: steps.audited(step, tensors, fingerprint)
-        self._tolerance *= _STRICTER[precision]
-        self._needs_own = True
+    def audited(
+        self, call: Call, fingerprint: Fingerprint, precision: str
+    ) -> tuple[OwnStep, Hashable]:
+        """Runs a step of unknown source. Also gives what it has done to its varying arguments."""
+        self._is_known, call = False, self._kept(call)
+        self._tolerance *= _STRICTER[precision]  # its difference from attnjit's may be a small one
+        varying = _nested.find(
+            Tensor, [call.options.get(name or "") for name in self._denoiser.varying]
+        )
+        own, program = steps.audited(lambda: self._run_own(call), varying, fingerprint)
+        if own.result is None:
+            raise Differs("its own step lacks the memory, so attnjit's cannot be checked")
+        return own, program
 
-    def run_own_first_step(self) -> None:
-        self._expected, self._own_seconds = self._audited(lambda: self._timed_own_step(self._first))
-        if self._expected is not None:  # that run has loaded PyTorch's kernels
-            self._own_seconds = min(self._own_seconds, self._timed_own_step(self._first)[1])
+    def run_own_first_step(self, already: OwnStep | None = None) -> None:
+        self._first = first = already or self._run_own(self._first.call)
+        if first.is_whole:  # that run has loaded PyTorch's kernels
+            first.seconds = min(first.seconds, self._run_own(first.call, or_less=False).seconds)
 
     def _kept(self, call: Call) -> Call:
-        own = {self._coordinates: call.options[self._coordinates].clone(), **self._without_cache}
+        name = self._denoiser.coordinates
+        own = {name: call.options[name].clone(), **self._denoiser.without_cache}
         return dataclasses.replace(call, options=call.options | own)
 
-    def _timed_own_step(self, call: Call) -> tuple[Any, float]:
-        """No result if it lacks the memory. attnjit's step is then the job's only way to one."""
+    def _run_own(self, call: Call, or_less: bool = True) -> OwnStep:
+        """Unknown source may branch on the number of samples, so one does not stand for all."""
         with contextlib.suppress(torch.cuda.OutOfMemoryError):
-            return _measure.timed(lambda: _own_step(call), self._device)
-        self.has_lacked_memory = True
-        return None, math.inf
+            return OwnStep(call, *_measure.timed(lambda: _own_step(call), self._device), True)
+        if or_less:
+            self.has_lacked_memory = True
+            if self._is_known and (less := self._denoiser.of_one_sample(call)):
+                with contextlib.suppress(torch.cuda.OutOfMemoryError):
+                    return OwnStep(less, _own_step(less))
+        return OwnStep(call)
 
-    def _against_float32(self, call: Call, found: Any, expected: Any) -> tuple[float, float]:
+    def _against_float32(self, own: OwnStep, found: Any) -> tuple[float, float]:
         """The error and its bound. Both are NaN, which fails, if the check cannot be made."""
-        if expected is None:
+        if own.result is None:
             return math.nan, math.nan
-        distance = functools.partial(_distance, noisy=call.options[self._coordinates])
+        distance = functools.partial(_distance, noisy=own.call.options[self._denoiser.coordinates])
         try:
-            reference, bound = verify.reference_and_bound(call, expected, distance)
+            reference, bound = verify.reference_and_bound(own.call, own.result, distance)
         except _rescue.FAILURES as error:
             _rescue.reason_for(error)  # raises an error of the device
             return math.nan, math.nan
         return distance(found, reference), bound + _SLACK
 
-    def _mismatch(self, step: str, call: Call, found: Any, expected: Any) -> str | None:
-        if expected is None and self._needs_own:
-            return f"the model's own {step} step lacks the memory, so attnjit's cannot be checked"
-        noisy = call.options[self._coordinates]
-        distance = 0.0 if expected is None else _distance(found, expected, noisy)
+    def mismatch(self, step: str, own: OwnStep, found: Any) -> str | None:
+        noisy, distance = own.call.options[self._denoiser.coordinates], 0.0
+        if own.result is not None:
+            found = found if own.is_whole else _nested.replace(Tensor, first_sample, found)
+            distance = _distance(found, own.result, noisy)
+        elif self._is_known:  # attnjit's step is then the job's only way to a result
+            _ledger.warn_once("unchecked step", _UNCHECKED)
+        else:
+            return f"its own {step} step lacks the memory, so attnjit's cannot be checked"
         is_close = distance <= self._tolerance
-        if is_close and not call.settings.verify:
+        if is_close and not own.call.settings.verify:
             return None
         # The model's own rounding may be as large, with weights that amplify it.
-        error, bound = self._against_float32(call, found, expected)
-        if call.settings.verify:
+        error, bound = self._against_float32(own, found)
+        if own.call.settings.verify:
             name = f"{list(noisy.shape)}, {step} step"
-            own_seconds = 0.0 if expected is None else self._own_seconds
+            own_seconds = self._first.seconds if self._first.is_whole else 0.0
             _ledger.add_check(
                 _ledger.Check(self._part, name, error, bound, self._seconds, own_seconds)
             )
@@ -127,17 +158,18 @@ class StepCheck:
 
     def first_mismatch(self, found: Any, again: Callable[[], Any]) -> str | None:
         self._seconds = _measure.timed(again, self._device)[1]
-        return self._mismatch("first", self._first, found, self._expected)
+        return self.mismatch("first", self._first, found)
 
     def is_slower(self, again: Callable[[], Any]) -> bool:
-        if self._expected is None:
+        first = self._first
+        if not first.is_whole:
             return False
-        shape = str(list(self._first.options[self._coordinates].shape))
-        race = _ledger.Race(self._part, shape, self._seconds, self._own_seconds, "the model's own")
+        shape = str(list(first.call.options[self._denoiser.coordinates].shape))
+        race = _ledger.Race(self._part, shape, self._seconds, first.seconds, "the model's own")
         _ledger.entries.races.append(race)
-        if self._own_seconds >= _measure.clear_win(self._seconds):
+        if first.seconds >= _measure.clear_win(self._seconds):
             return False
-        own = functools.partial(_own_step, self._first)
+        own = functools.partial(_own_step, first.call)
         return _measure.loses_every_time(lambda: again, lambda: own, self._seconds, self._device)
 
     def note(self, call: Call, found: Any) -> None:
@@ -148,5 +180,5 @@ class StepCheck:
         assert self._last is not None
         call, found = self._last
         with torch.no_grad(), self._autocast():
-            expected = None if self._expected is None else self._timed_own_step(call)[0]
-            return self._mismatch("last", call, found, expected)
+            own = OwnStep(call) if self._first.result is None else self._run_own(call)
+            return self.mismatch("last", own, found)

@@ -209,8 +209,19 @@ def objection(module: Any, method: str, stock: Any, skips: Submodules) -> str | 
     return reason or overridden(module, methods) or skips_objection(module, skips)
 
 
+def modules_of(owner: nn.Module) -> list[nn.Module]:
+    """Itself first, and each once. `Module.modules` is slower, since it makes their names."""
+    found, seen = [owner], {id(owner), id(None)}
+    for module in found:
+        for child in module._modules.values():
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(child)  # type: ignore[arg-type]
+    return found
+
+
 def has_hooks_inside(owner: nn.Module) -> bool:
-    return has_global_hook() or any(_hooked(m) for m in owner.modules() if m is not owner)
+    return has_global_hook() or any(map(_hooked, modules_of(owner)[1:]))
 
 
 def _foreign_code(module: nn.Module) -> str | None:
@@ -233,7 +244,7 @@ def examine_tree(owner: nn.Module, skips: Submodules) -> Snapshot | str:
         return reason
     snapshot = _trees.get(owner)
     if snapshot is None or not snapshot.holds(owner, skips):
-        modules = [module for module in owner.modules() if module is not owner]
+        modules = modules_of(owner)[1:]
         reason = next(filter(None, map(_foreign_code, modules)), None)
         if reason := reason or _first_difference(owner, skips):
             return reason

@@ -4,19 +4,23 @@ Two smooth functions that agree on random inputs agree on all. So the values tha
 to call may meet smooth operators only: no comparison, no clamp, and no read by the host.
 """
 
-from collections.abc import Iterable
-from typing import Any
+import functools
+from collections.abc import Hashable, Iterable
+from typing import Any, NamedTuple
 
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from attnjit.torch import _nested
-from attnjit.torch._recognition import Differs
+from attnjit.torch._recognition import Differs, hollow
 
 # Names have no underscores at their ends. ReLU and gating by a mask are smooth enough.
-_SMOOTH_NAMES = """
+_ARITHMETIC_NAMES = """
     add radd iadd sub rsub isub mul rmul imul div rdiv idiv truediv rtruediv itruediv neg pow ipow
     multiply subtract divide true_divide addcmul
+"""
+_ARITHMETIC = frozenset(_ARITHMETIC_NAMES.split())
+_SMOOTH_NAMES = """
     square sqrt rsqrt reciprocal exp log cos sin sigmoid silu relu softmax sum mean std var
     linear matmul rmatmul mm bmm addmm baddbmm einsum scaled_dot_product_attention
     layer_norm rms_norm dropout masked_fill where nan_to_num
@@ -29,13 +33,34 @@ _SMOOTH_NAMES = """
     result_type is_floating_point is_complex is_contiguous is_inference
 """
 _READ_FIRST_ARGUMENT = frozenset(("to", "type_as", "expand_as", "view_as", "reshape_as"))
-_SMOOTH = frozenset(_SMOOTH_NAMES.split()) | _READ_FIRST_ARGUMENT
+_SMOOTH = frozenset(_SMOOTH_NAMES.split()) | _ARITHMETIC | _READ_FIRST_ARGUMENT
 _READ_BY_HOST_NAMES = """
     __bool__ __int__ __float__ __index__ __contains__ __array__ item tolist numpy
     equal allclose is_nonzero nonzero argwhere unique
 """
 _READ_BY_HOST = frozenset(_READ_BY_HOST_NAMES.split())
-_ASSIGNMENTS = frozenset(f"__{name}__" for name in ("setitem", "iadd", "isub", "imul", "itruediv"))
+
+
+_KEEP_THE_STORAGE = frozenset(
+    ("__get__", "dim", "size", "permute", "transpose", "unsqueeze", "squeeze", "expand", "chunk")
+)
+
+
+class _Kind(NamedTuple):
+    writes: bool
+    reads: int | None
+    """How many of its first tensors' values it reads. None stands for all."""
+    is_smooth: bool
+    is_arithmetic: bool
+
+
+@functools.cache
+def _kind_of(name: str) -> _Kind:
+    reads = 1 if name in _READ_FIRST_ARGUMENT else None
+    if name.startswith("new_") or name.endswith("_like"):
+        reads = 0
+    bare = name.strip("_")
+    return _Kind(hollow.is_in_place(name), reads, bare in _SMOOTH, bare in _ARITHMETIC)
 
 
 def _address(tensor: Tensor) -> int:
@@ -56,7 +81,9 @@ class Audit(TorchFunctionMode):
         self._varies |= dict.fromkeys(map(_address, varying), True)
         self.refusal: str | None = None
         self.constants: set[float] = set()
-        """The fractions that it has given to operators, such as an epsilon."""
+        """With `fixed`, the fractions that it has given to operators, such as an epsilon."""
+        self.applied: list[Hashable] = []
+        """The operators that the varying values have met, but for views."""
 
     def _refuse(self, reason: str) -> None:
         self.refusal = self.refusal or reason
@@ -66,29 +93,40 @@ class Audit(TorchFunctionMode):
         self, function: Any, types: Any, arguments: Any = (), options: Any = None
     ) -> Any:
         name, options = getattr(function, "__name__", "an operator"), options or {}
-        leaves = _nested.leaves((arguments, options))
-        tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.numel()]
-        addresses = list(map(_address, tensors))
-        self.constants.update(x for x in leaves if type(x) is float and x % 1 > 0)
-        writes = name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
+        if name in _KEEP_THE_STORAGE and not self._is_closed:  # half of a denoiser's calls
+            return function(*arguments, **options)
+        addresses, numbers = [], []
+        for leaf in _nested.leaves((*arguments, *options.values())):
+            if isinstance(leaf, Tensor):
+                if leaf.numel():
+                    addresses.append(_address(leaf))
+            elif isinstance(leaf, int | float):
+                numbers.append(leaf)
+        kind, known = _kind_of(name), self._varies
 
-        if self._is_closed and name in _READ_BY_HOST:
-            self._refuse("its Python code reads a tensor's values, and so may branch on them")
-        if self._is_closed and not all(address in self._varies for address in addresses):
-            self._refuse("it reads a tensor that is neither its weight nor its argument")
-        if writes and addresses and addresses[0] not in self._varies:
+        if self._is_closed:
+            self.constants.update(x for x in numbers if type(x) is float and x % 1 > 0)
+            if name in _READ_BY_HOST:
+                self._refuse("its Python code reads a tensor's values, and so may branch on them")
+            if not all(address in known for address in addresses):
+                self._refuse("it reads a tensor that is neither its weight nor its argument")
+        if kind.writes and addresses and addresses[0] not in known:
             self._refuse("it writes to its weights or to its other inputs")
-        reads_values = not name.startswith("new_") and not name.endswith("_like")
-        read = addresses[:1] if name in _READ_FIRST_ARGUMENT else addresses
-        varies = reads_values and any(map(self._varies.get, read))
-        if varies and name.strip("_") not in _SMOOTH:
-            self._refuse(f"it applies {name} to its input, and so may treat some values otherwise")
+        varies = any(map(known.get, addresses[: kind.reads]))
+        if varies:
+            if not kind.is_smooth:
+                self._refuse(
+                    f"it applies {name} to its input, and so may treat some values otherwise"
+                )
+            self.applied.append((name, *numbers) if kind.is_arithmetic else name)
 
         result = function(*arguments, **options)
-        for tensor in tensors[:1] if writes else _nested.find(Tensor, result):
+        for tensor in (
+            _nested.find(Tensor, arguments)[:1] if kind.writes else _nested.find(Tensor, result)
+        ):
             if varies and not tensor.is_floating_point():
                 self._refuse("it rounds its input, and so may treat some values otherwise")
             address = _address(tensor)
-            if address not in addresses or (varies and (writes or "out" in options)):
-                self._varies[address] = varies
+            if address not in addresses or (varies and (kind.writes or "out" in options)):
+                known[address] = varies
         return result

@@ -17,10 +17,11 @@ from typing import Any
 
 import torch
 
+from attnjit.torch import _rescue
 from attnjit.torch._patching import origins
 
 _SCALARS = type(None), bool, int, float, str, bytes, slice, enum.Enum, torch.dtype, torch.device
-_CONTAINERS = dict, list, set
+CONTAINERS = dict, list, set
 _ABSENT = object()
 
 # Their code is taken on trust. A probe never runs the packages of kernels.
@@ -28,6 +29,8 @@ _LIBRARIES = sys.stdlib_module_names - {"__main__"} | {
     *("attnjit", "einops", "fairscale", "numpy", "scipy", "torch"),
     *("cuequivariance_ops_torch", "cuequivariance_torch", "deepspeed", "flash_attn", "triton"),
 }
+# Its objects remember the chunk size that has fitted each shape, which is no part of a result.
+_MEMO = "ChunkSizeTuner"
 
 
 def _is_library(module_name: str | None) -> bool:
@@ -47,13 +50,14 @@ def frozen(value: Any) -> Any:
 def are_equal(now: Any, before: Any) -> bool:
     try:
         return bool(now == before)
-    except (RuntimeError, ValueError):  # one tensor or array has taken the place of another
+    except (RuntimeError, ValueError) as error:  # one tensor or array is in another's place
+        _rescue.pass_on_interruption(error)
         return False
 
 
 def refill(container: Any, before: Any) -> None:
     """Gives a container the content that `frozen` has copied. Anything else is left alone."""
-    if isinstance(container, _CONTAINERS) and not are_equal(container, before):
+    if isinstance(container, CONTAINERS) and not are_equal(container, before):
         container.clear()
         (container.extend if isinstance(container, list) else container.update)(frozen(before))
 
@@ -85,8 +89,8 @@ def text_of(value: Any, found: list[Any]) -> str:
         module, name = named.__module__, named.__qualname__
     if not _is_library(module) or isinstance(value, contextvars.ContextVar):
         found.append(value)
-    elif (inner := inspect.getattr_static(value, "__wrapped__", None)) and callable(value):
-        return text_of(value.__wrapped__ if callable(inner) else None, found)
+    elif callable(value) and callable(inner := getattr(value, "__dict__", {}).get("__wrapped__")):
+        return text_of(inner, found)
     return f"{module}.{name}"
 
 
@@ -180,7 +184,8 @@ class Code:
         elif isinstance(value, contextvars.ContextVar):
             self._note(_Context(value), "value")
         else:
-            self._holders.append((value, set()))
+            if type(value).__name__ != _MEMO:
+                self._holders.append((value, set()))
             if not isinstance(value, type | ModuleType):
                 self._found.append(type(value))
 

@@ -1,6 +1,8 @@
 """All that a verdict on a layer rests on, but for the values of its weights."""
 
 import hashlib
+import itertools
+import operator
 import weakref
 from collections.abc import Hashable
 from typing import Any
@@ -10,12 +12,15 @@ from torch import nn
 from attnjit import _models
 from attnjit.torch._patching import origins, structure
 from attnjit.torch._recognition import Differs
-from attnjit.torch._recognition.code import Code, are_equal, frozen, refill, text_of
+from attnjit.torch._recognition.code import CONTAINERS, Code, are_equal, frozen, refill, text_of
 
 _PYTORCHS = frozenset(vars(nn.Module())) - {"training"}
 _WATCHED = "_modules", "_parameters", "_buffers", "_forward_hooks", "_forward_pre_hooks"
+_watched_in = operator.itemgetter(*_WATCHED)
+_QUICK_KINDS = frozenset((type(None), bool, int, float, str, tuple))
 _MOST_FORMS = 8  # each costs a probe
 
+_texts: dict[Hashable, str] = {}
 _codes: dict[Hashable, tuple[Code, list[Any]]] = {}
 
 
@@ -28,30 +33,63 @@ def _code(roots: list[Any]) -> Code:
     return _codes[key][0]
 
 
+def _settings(module: nn.Module) -> dict[str, Any]:
+    return {name: value for name, value in vars(module).items() if name not in _PYTORCHS}
+
+
+def copy_of_attributes(module: nn.Module) -> dict[str, Any]:
+    """It shares no container that a `State` watches."""
+    attributes = vars(module)
+    return attributes | frozen(_settings(module)) | {n: attributes[n].copy() for n in _WATCHED}
+
+
 class State:
-    """The attributes of some modules. It does not keep the modules alive."""
+    """The attributes of some modules, in lists that compare quickly. It keeps no owner alive."""
 
     def __init__(self, modules: list[nn.Module]) -> None:
-        self._attributes = [module.__dict__ for module in modules]
-        self._before = [dict(attributes) for attributes in self._attributes]
-        self._frozen = [
-            {
-                **before,
-                **{name: dict(before[name]) for name in _WATCHED},
-                **{name: frozen(before[name]) for name in before.keys() - _PYTORCHS},
-            }
-            for before in self._before
-        ]
+        attributes = list(map(vars, modules))
+        holders = list(itertools.chain.from_iterable(map(_watched_in, attributes)))
+        self._empty = list(itertools.filterfalse(None, holders))
+        self._dicts = [*attributes, *filter(None, holders)]
+        self._copies = list(map(dict, self._dicts))
+        values = (own[name] for own in attributes for name in own.keys() - _PYTORCHS)
+        self._containers = [value for value in values if isinstance(value, CONTAINERS)]
+        self._contents = frozen(self._containers)
 
     def is_current(self) -> bool:
-        return are_equal(self._attributes, self._frozen)
+        return (
+            not any(self._empty)
+            and are_equal(self._dicts, self._copies)
+            and are_equal(self._containers, self._contents)
+        )
 
     def restore(self) -> None:
-        for now, before, copies in zip(self._attributes, self._before, self._frozen, strict=True):
-            now.clear()
-            now.update(before)
-            for name, value in before.items():
-                refill(value, copies[name])
+        for holder in *self._empty, *self._dicts:
+            holder.clear()
+        for holder, before in zip(self._dicts, self._copies, strict=True):
+            holder.update(before)
+        for container, before in zip(self._containers, self._contents, strict=True):
+            refill(container, before)
+
+
+def _text(module: nn.Module, found: list[Any]) -> str:
+    """Thousands of modules have a few dozen texts between them."""
+    settings = _settings(module)
+    weights = [(n, p is None or (p.shape, p.dtype)) for n, p in module._parameters.items()]
+    form = type(module).__name__, *module._modules, *weights
+    kinds = tuple(map(type, settings.values()))
+    if not _QUICK_KINDS.issuperset(kinds):
+        return f"{form}{text_of(settings, found)}"
+    # A tuple may hold anything, and 1 equals both 1.0 and True, which its text tells apart.
+    key = form, repr(settings)
+    if key not in _texts:
+        inside: list[Any] = []
+        text = f"{form}{text_of(settings, inside)}"
+        found += inside
+        if inside:
+            return text
+        _texts[key] = text
+    return _texts[key]
 
 
 def _refuse_foreign_modules(owner: nn.Module, inner: list[nn.Module]) -> None:
@@ -88,22 +126,17 @@ class Fingerprint:
     """Its `digest` is the same for like layers, in any process."""
 
     def __init__(self, owner: nn.Module, stock: Any, ours: Any) -> None:
-        everything = list(owner.modules())
+        everything = structure.modules_of(owner)
         self.modules = everything[1:]
         refuse_foreign_owner(owner, stock)
         _refuse_foreign_modules(owner, self.modules)
-        for module in everything:
-            if module.training and "training" in origins.reach(type(module)).names:
+        for cls in {type(module) for module in everything if module.training}:
+            if "training" in origins.reach(cls).names:
                 raise Differs("it is in training mode, which may switch dropout on")
         self._classes = list(map(type, self.modules))
         self._reaches = [origins.reach(cls) for cls in dict.fromkeys(self._classes)]
         roots = [stock, ours, type(owner), *self._classes]
-        texts = []
-        for module in everything:
-            own = {name: value for name, value in vars(module).items() if name not in _PYTORCHS}
-            weights = [(n, p is None or (p.shape, p.dtype)) for n, p in module._parameters.items()]
-            texts.append(f"{type(module).__name__}{[*module._modules]}{weights}")
-            texts.append(text_of(own, roots))
+        texts = [_text(module, roots) for module in everything]
         self.code, self._state = _code(roots), State(everything)
         self.digest = hashlib.sha256("\n".join([self.code.digest, *texts]).encode()).hexdigest()
 

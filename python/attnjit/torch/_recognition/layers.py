@@ -15,11 +15,10 @@ from attnjit.torch import _attention, _launch, _rescue
 from attnjit.torch._patching import trials
 from attnjit.torch._patching.replacement import Call, Keep, Replacement, Role
 from attnjit.torch._precision import asked_dtype, float32_precision
-from attnjit.torch._recognition import Differs, fingerprint, probes
+from attnjit.torch._recognition import Differs, fingerprint, lengths, probes
 from attnjit.torch._recognition.fingerprint import Fingerprint
 
 _ARGUMENTS = type(None), bool, int, float, str
-_LONG_ENOUGH = 8  # a probe of fewer tokens does not stand for one of more
 
 _verdicts: dict[Hashable, Keep | None] = {}
 _passed: dict[str, set[float]] = {}  # by key, with the constants that the layer has used
@@ -75,24 +74,36 @@ def _name(key: str) -> str:
     return f"verdict-{key[:16]}"
 
 
-def _examine(
-    replacement: Replacement, call: Call, mark: Fingerprint, case: Hashable
-) -> Keep | None:
-    full_size = _key(case)
-    if _find(call, full_size) is not None:
-        return None
+def _probe(replacement: Replacement, call: Call, mark: Fingerprint) -> Keep | None:
     shapes = probes.small_shapes(replacement, call)
     if replacement.role is Role.ATTENTION:
-        shapes = [tuple(min(size, _LONG_ENOUGH) for size in shape) for shape in shapes]
-    small = _key(mark.digest, _without_tensors(call), shapes)
+        shapes = [tuple(min(size, lengths.LONG_ENOUGH) for size in shape) for shape in shapes]
+    small = _key(replacement.target, mark.digest, _without_tensors(call), shapes)
+    if (constants := _find(call, small)) is None:
+        if isinstance(outcome := probes.exactly(replacement, call, mark), Keep):
+            return outcome
+        _store(call, small, constants := outcome)
+    return probes.at_full_size(replacement, call, mark, constants)
+
+
+def _examine(
+    replacement: Replacement, call: Call, mark: Fingerprint, setting: Hashable, arguments: Hashable
+) -> Keep | None:
+    """A pass is stored for these very shapes, and for all at which the layer does the same."""
+    keys = [_key(setting, arguments)]
+    if _find(call, keys[0]) is not None:
+        return None
     with trials.unnoticed(call.tensors[0].device), torch.no_grad():
-        if (constants := _find(call, small)) is None:
-            if isinstance(outcome := probes.exactly(replacement, call, mark), Keep):
-                return outcome
-            _store(call, small, constants := outcome)
-        keep = probes.at_full_size(replacement, call, mark, constants)
-    if keep is None:
-        _store(call, full_size, set())
+        if program := lengths.program_of(replacement, call, mark):
+            keys.append(_key(setting, _without_tensors(call), program))
+            if _find(call, keys[1]) is not None:
+                return None
+            short = lengths.shortened(replacement, call)
+            if short and lengths.program_of(replacement, short, mark) == program:
+                call = short
+        keep = _probe(replacement, call, mark)
+    for key in keys if keep is None else ():
+        _store(call, key, set())
     return keep
 
 
@@ -104,15 +115,17 @@ def _verdict(replacement: Replacement, call: Call) -> Keep | None:
         return Keep("it needs gradients")  # a probe compares none
     if not _launch.are_plain(*tensors):
         return Keep("it has tensors of a subclass")
-    mark = fingerprint.of(call.module, call.stock, replacement.run)
+    mark = call.fingerprint or fingerprint.of(call.module, call.stock, replacement.run)
+    call.fingerprint = mark
     arguments = tuple([(name, _described(name, value)) for name, value in call.options.items()])
-    case = mark.digest, arguments, asked_dtype(tensors[0]), call.precision, float32_precision()
-    if (place := (case, tensors[0].device)) in _verdicts:
+    numbers = asked_dtype(tensors[0]), call.precision, float32_precision()
+    setting = replacement.target, mark.digest, numbers
+    if (place := (setting, arguments, tensors[0].device)) in _verdicts:
         return _verdicts[place]
     if tensors[0].is_cuda and torch.cuda.is_current_stream_capturing():
         return Keep("it cannot be checked while a graph is captured")
     try:
-        verdict = _examine(replacement, call, mark, case)
+        verdict = _examine(replacement, call, mark, setting, arguments)
     except Differs as error:
         verdict = Keep(str(error), warning=f"differs {replacement.part}")
     except _library.Error as error:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -17,8 +17,7 @@ from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement
 from attnjit.torch._precision import asked_dtype, full_products
 from attnjit.torch._recognition import Differs
 from attnjit.torch._recognition.audit import Audit
-from attnjit.torch._recognition.code import frozen
-from attnjit.torch._recognition.fingerprint import Fingerprint, State
+from attnjit.torch._recognition.fingerprint import Fingerprint, State, copy_of_attributes
 
 _SMALL_LENGTHS = 13, 5, 3, 2  # for the longest dimension, the next, and so on
 _PADDING = 2
@@ -32,26 +31,48 @@ _BFLOAT16_BOUND = 3e-2
 _AT_ONE_POSITION = 10
 
 
-def _is_mask(name: str, tensor: Tensor) -> bool:
+def is_mask(name: str, tensor: Tensor) -> bool:
     return tensor.dtype == torch.bool or name.endswith(("mask", "visibility"))
 
 
-def _named_tensors(options: Options) -> list[tuple[str, Tensor]]:
+def named_tensors(options: Options) -> list[tuple[str, Tensor]]:
     return [(name, t) for name, value in options.items() for t in _nested.find(Tensor, value)]
 
 
-def small_shapes(replacement: Replacement, call: Call) -> list[tuple[int, ...]]:
+def shapes_with(
+    wanted: Sequence[int], replacement: Replacement, call: Call
+) -> list[tuple[int, ...]]:
     """For the call's tensors. Attention's arguments do not tell lengths from heads, and stay."""
-    tensors = _named_tensors(call.options)
+    tensors = named_tensors(call.options)
     if replacement.role is Role.ATTENTION:
         return [tuple(tensor.shape) for _, tensor in tensors]
-    lengths = [t.shape if _is_mask(name, t) else t.shape[:-1] for name, t in tensors]
+    lengths = [t.shape if is_mask(name, t) else t.shape[:-1] for name, t in tensors]
     sizes = sorted({size for own in lengths for size in own if size > 1}, reverse=True)
-    small = dict(zip(sizes, _SMALL_LENGTHS, strict=False))
+    other = dict(zip(sizes, wanted, strict=False))
     return [
-        (*(small.get(size, min(size, 2)) for size in own), *tensor.shape[len(own) :])
+        (*(other.get(size, min(size, 2)) for size in own), *tensor.shape[len(own) :])
         for own, (_, tensor) in zip(lengths, tensors, strict=True)
     ]
+
+
+def small_shapes(replacement: Replacement, call: Call) -> list[tuple[int, ...]]:
+    return shapes_with(_SMALL_LENGTHS, replacement, call)
+
+
+def twin_of(
+    module: nn.Module, switches: Mapping[str, Any], weight_for: Callable[[str, Any], Any]
+) -> nn.Module:
+    """A layer with the same settings but for `switches`, which a trial may change."""
+    twin = object.__new__(type(module))
+    attributes = vars(twin)
+    attributes.update(copy_of_attributes(module))
+    attributes.update({name: value for name, value in switches.items() if name in attributes})
+    attributes.pop("forward", None)  # activation checkpointing's, which calls the original
+    for name, weight in module._parameters.items():
+        twin._parameters[name] = None if weight is None else weight_for(name, weight)
+    for name, child in module._modules.items():
+        twin._modules[name] = None if child is None else twin_of(child, switches, weight_for)
+    return twin
 
 
 class _Sample:
@@ -67,26 +88,13 @@ class _Sample:
     def _like(self, value: Tensor, real: Tensor) -> Tensor:
         return value.to(torch.float32 if self._exact and real.is_floating_point() else real.dtype)
 
-    def _weight(self, name: str, real: Tensor) -> nn.Parameter:
+    def weight(self, name: str, real: Tensor) -> nn.Parameter:
         value = self._normal(real.shape)
         if real.ndim > 1:
             value *= self._weight_scale * real.shape[-1] ** -0.5
         else:
             value = 1 + 0.3 * value if name == "weight" else 0.3 * self._weight_scale * value
         return nn.Parameter(self._like(value, real), requires_grad=False)
-
-    def twin(self, module: nn.Module, switches: Mapping[str, Any]) -> nn.Module:
-        """A layer with the same settings but for `switches`, and other weights."""
-        twin = object.__new__(type(module))
-        attributes = vars(twin)
-        attributes.update(frozen(vars(module)))
-        attributes.update({name: value for name, value in switches.items() if name in attributes})
-        attributes.pop("forward", None)  # activation checkpointing's, which calls the original
-        for name, weight in module._parameters.items():
-            twin._parameters[name] = None if weight is None else self._weight(name, weight)
-        for name, child in module._modules.items():
-            twin._modules[name] = None if child is None else self.twin(child, switches)
-        return twin
 
     def _mask(self, shape: tuple[int, ...], padded: bool) -> Tensor:
         mask = self._normal(shape) > -0.7
@@ -106,12 +114,12 @@ class _Sample:
 
     def arguments(self, replacement: Replacement, call: Call) -> Options:
         is_layer = replacement.role is not Role.ATTENTION
-        real_shapes = [tuple(tensor.shape) for _, tensor in _named_tensors(call.options)]
+        real_shapes = [tuple(tensor.shape) for _, tensor in named_tensors(call.options)]
         shapes = iter(small_shapes(replacement, call) if self._exact else real_shapes)
 
         def draw(name: str, real: Tensor) -> Tensor:
             shape = next(shapes)
-            if _is_mask(name, real):
+            if is_mask(name, real):
                 return self._like(self._mask(shape, self._exact and is_layer), real)
             if not real.is_floating_point():
                 raise Differs(f"its argument {name} holds integers, which no probe can vary")
@@ -163,8 +171,8 @@ def _in_float32(device: torch.device) -> Iterator[None]:
 
 def _run_own(call: Call, fingerprint: Fingerprint) -> tuple[Any, set[float]]:
     """Also gives the constants that it has used."""
-    tensors = _named_tensors(call.options)
-    varying = [tensor for name, tensor in tensors if not _is_mask(name, tensor)]
+    tensors = named_tensors(call.options)
+    varying = [tensor for name, tensor in tensors if not is_mask(name, tensor)]
     audit = Audit(varying, [*call.module.parameters(), *(tensor for _, tensor in tensors)])
     state = State(list(call.module.modules()))
     try:
@@ -183,7 +191,7 @@ def _probe(
     replacement: Replacement, call: Call, fingerprint: Fingerprint, sample: _Sample, bound: float
 ) -> set[float] | Keep:
     device, exact = call.tensors[0].device, bound == _EXACT_BOUND
-    twin = sample.twin(call.module, replacement.switches)
+    twin = twin_of(call.module, replacement.switches, sample.weight)
     original = dataclasses.replace(call, module=twin, options=sample.arguments(replacement, call))
     our_call, own_call = original.copy(), original.copy() if exact else original
     tensors = [_nested.find(Tensor, each.options) for each in (original, our_call, own_call)]

@@ -11,8 +11,13 @@ from attnjit.torch._recognition.audit import Audit
 from attnjit.torch._recognition.fingerprint import Fingerprint
 
 
-def audited(step: Callable[[], Any], varying: Iterable[Tensor], fingerprint: Fingerprint) -> Any:
-    """Raises `Differs` if the steps between the first and the last could be unlike those two."""
+def audited(
+    step: Callable[[], Any], varying: Iterable[Tensor], fingerprint: Fingerprint
+) -> tuple[Any, int]:
+    """Gives its result, and a hash of what it has done to the varying tensors.
+
+    Raises `Differs` if steps at other noise levels could be unlike it.
+    """
     varying = list(varying)
     audit, start = Audit(varying), Generators(varying[0].device)
     try:
@@ -28,4 +33,4 @@ def audited(step: Callable[[], Any], varying: Iterable[Tensor], fingerprint: Fin
         raise Differs(audit.refusal)
     if has_drawn or has_changed:
         raise Differs(f"it {'draws random numbers' if has_drawn else 'changes its own state'}")
-    return result
+    return result, hash(tuple(audit.applied))
