@@ -56,6 +56,7 @@ struct Prologue {
   double eps = 0;
   Tensor scale, shift;
   Samples samples;
+  bool rms = false;  // the norm leaves the mean in
 };
 
 // out = residual + gate * activation(a b^T + bias). Each part may be left out. With a `b` of

@@ -33,9 +33,10 @@ PrepareArgs& launch_prepare(const Target& target, Plan& plan, const Tensor& sour
   const int columns = extent(source, kColumns);
   const int most = (prologue.scale ? 32 : 48) * target.family.arch.wave_size;
   const bool fixes_columns = may_fix_columns && aligned && columns % 128 == 0 && columns <= most;
+  const auto norm = prologue.rms ? PrepareKind::kRmsNorm : PrepareKind::kNorm;
   const PrepareKind kind = {{aligned ? static_cast<int>(source.dtype) : kernels::kNone, into.terms,
                              fixes_columns ? columns : 0},
-                            (prologue.normalises ? PrepareKind::kNorm : 0) |
+                            (prologue.normalises ? norm : 0) |
                                 (prologue.scale ? PrepareKind::kScale : 0) |
                                 (prologue.shift ? PrepareKind::kShift : 0)};
 

@@ -23,6 +23,7 @@ struct Composition {
 Composition prologue_of(const PrepareKind& kind) {
   Composition prologue{"Read"};
   prologue.wrap_if((kind.steps & PrepareKind::kNorm) != 0, "Norm<", "norm");
+  prologue.wrap_if((kind.steps & PrepareKind::kRmsNorm) != 0, "RmsNorm<", "rms");
   prologue.wrap_if((kind.steps & PrepareKind::kScale) != 0, "Scale<", "scale");
   prologue.wrap_if((kind.steps & PrepareKind::kShift) != 0, "Shift<", "shift");
   return prologue;

@@ -14,7 +14,7 @@ enum ProductKernel : uint8_t { kProduct, kSumSplits };
 // Their fields.
 
 struct PrepareKind {
-  enum Step : uint8_t { kNorm = 1, kScale = 2, kShift = 4 };
+  enum Step : uint8_t { kNorm = 1, kScale = 2, kShift = 4, kRmsNorm = 8 };
 
   kernels::gemm::PrepareConfig config;
   int32_t steps;

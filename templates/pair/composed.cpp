@@ -72,6 +72,7 @@ Composer::Composer(const Target& target, const Problem& problem, Plan& plan, boo
   part_size_ = std::max({std::min(kPartBytes, problem.spare_bytes) / 4 / position_floats,
                          size / kMostParts, kLeastPartSize});
   first_norm_ = norm(kNormWeight, s.channels);
+  first_norm_.rms = s.rms != 0;
   if (problem.scalars[kResidual] != 0) return;
   zeros_ = vector({}, s.channels, 0);
   zeros_.dtype = s.dtype;

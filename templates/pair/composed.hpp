@@ -1,5 +1,5 @@
 // A pair layer as a sequence of the GEMM's kernels, with float32 between them. This serves full
-// precision, and the widths, offsets and activation that the fused kernels lack.
+// precision, and the widths, offsets, norm and activation that the fused kernels lack.
 #pragma once
 
 #include <functional>

@@ -48,7 +48,7 @@ struct Fields {
   DType dtype = DType::kBF16;
   Precision precision = Precision::kFull;
   int32_t panels = 0;  // that a variant's kernel uses
-  int32_t offsets = 0, relu = 0;
+  int32_t offsets = 0, relu = 0, rms = 0;
 
   int width() const { return hidden + heads * head_dim; }
   bool is_full_fp32() const { return dtype == DType::kF32 && precision == Precision::kFull; }

@@ -154,7 +154,8 @@ bool has_fused_widths(const Signature& signature) {
 
 bool is_fused(const Signature& signature) {
   const auto s = signature.as<Fields>();
-  return has_fused_widths(signature) && !s.is_full_fp32() && s.offsets == 0 && s.relu == 0;
+  const bool is_usual = s.offsets == 0 && s.relu == 0 && s.rms == 0;
+  return has_fused_widths(signature) && !s.is_full_fp32() && is_usual;
 }
 
 void check_packing(const Signature& signature) {

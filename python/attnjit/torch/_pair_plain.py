@@ -26,9 +26,12 @@ class Layer:
         weight = self._weights.get(name)
         return None if weight is None else weight.to(like.dtype)
 
-    def _norm(self, x: Tensor, name: str = "norm") -> Tensor:
+    def _norm(self, x: Tensor, name: str = "norm", rms: bool = False) -> Tensor:
         wide = x.to(torch.promote_types(x.dtype, torch.float32))
         weight, bias = self._get(f"{name}_weight", wide), self._get(f"{name}_bias", wide)
+        if rms:
+            scaled = functional.rms_norm(wide, x.shape[-1:], weight, self._eps)
+            return (scaled if bias is None else scaled + bias).to(x.dtype)
         return functional.layer_norm(wide, x.shape[-1:], weight, bias, self._eps).to(x.dtype)
 
     def _linear(self, x: Tensor, name: str) -> Tensor:
@@ -36,8 +39,8 @@ class Layer:
         assert weight is not None
         return functional.linear(x, weight, self._get(f"{name}_offset", x))
 
-    def transition(self, x: Tensor, mask: Tensor | None, relu: float = 0) -> Tensor:
-        y = self._norm(x)
+    def transition(self, x: Tensor, mask: Tensor | None, relu: float = 0, rms: float = 0) -> Tensor:
+        y = self._norm(x, rms=bool(rms))
         a = self._linear(y, "a")
         hidden = a.relu() if relu else functional.silu(a) * self._linear(y, "b")
         update = self._linear(hidden, "out")

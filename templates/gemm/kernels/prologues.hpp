@@ -119,6 +119,17 @@ struct Norm {
 };
 
 template <typename Inner>
+struct RmsNorm : Norm<Inner> {
+  DEVICE RmsNorm(const PrepareArgs& args, const Share& share) : Norm<Inner>(args, share) {}
+  DEVICE auto values(const Share& share) const {
+    const auto row = this->inner.values(share);
+    const float mean_square = share.sum_of_squares(row) / static_cast<float>(share.length);
+    const float gain = inverse_square_root(mean_square + this->eps);
+    return share.map([=](float x) LAMBDA { return x * gain; }, row);
+  }
+};
+
+template <typename Inner>
 struct Scale {
   Inner inner;
   ReadRow<kWeightType> scale;

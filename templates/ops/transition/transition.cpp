@@ -1,5 +1,5 @@
 // out = x + mask * (silu(y A^T) * (y B^T)) W^T, where y is the norm of x. With `relu`, the
-// hidden values are relu(y A^T).
+// hidden values are relu(y A^T). With `rms`, the norm does not subtract the mean.
 #include "templates/ops/transition/transition.hpp"
 
 #include "support/error.hpp"
@@ -13,7 +13,8 @@ constexpr TensorSpec kTensors[] = {PAIR_TENSORS("...", "hidden", ""),
                                    weight("out_weight", "channels hidden"),
                                    offset("a_offset", "hidden"),
                                    offset("out_offset", "channels")};
-constexpr ScalarSpec kScalars[] = {PAIR_SCALARS, {"relu", ScalarSpec::kFlag}};
+constexpr ScalarSpec kScalars[] = {
+    PAIR_SCALARS, {"relu", ScalarSpec::kFlag}, {"rms", ScalarSpec::kFlag}};
 constexpr KernelSpec kKernels[] = {PAIR_KERNELS, strip_kernel<Args>("apply")};
 constexpr int kApply = kOwnKernels;
 constexpr Field kFields[] = {kChannelsField,
@@ -22,7 +23,8 @@ constexpr Field kFields[] = {kChannelsField,
                              kDTypeField,
                              kPrecisionField,
                              kOffsetsField,
-                             optional_switch("relu", offsetof(Fields, relu))};
+                             optional_switch("relu", offsetof(Fields, relu)),
+                             optional_switch("rms", offsetof(Fields, rms))};
 
 WeightLayout layout_of(const Signature& signature) {
   const auto s = signature.as<Fields>();

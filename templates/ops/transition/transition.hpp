@@ -11,7 +11,7 @@ using namespace kernels::transition;
 extern const Operation kOperation;
 
 enum OwnRole : uint8_t { kAWeight = kOwnRoles, kBWeight, kOutWeight, kAOffset, kOutOffset };
-enum OwnScalar : uint8_t { kRelu = kOwnScalars };
+enum OwnScalar : uint8_t { kRelu = kOwnScalars, kRms };
 
 // composed.cpp
 void plan_composed(const Target& target, const Problem& problem, Plan& plan);

@@ -123,6 +123,8 @@ void add_composed(Catalogue& list, const Checks& layer) {
   offsets.full = false;
   offsets.fields.offsets = 1;
   offsets.fields.relu = find_scalar(layer.operation, "relu") >= 0 ? 1 : 0;
+  if (find_scalar(layer.operation, "rms") >= 0)
+    add("rms", 17, DType::kBF16, layer.widths[0]).fields.rms = 1;
   Spec& many = add("many-batches", 15, DType::kF16, narrow);
   many.batch = 2;
   many.samples = 5;

@@ -7,7 +7,8 @@
 
 namespace attnjit::templates::pair {
 
-Inputs::Inputs(const Tensors& tensors) : shape_(tensors[kX].placement().shape) {
+Inputs::Inputs(const Tensors& tensors, bool rms)
+    : shape_(tensors[kX].placement().shape), rms_(rms) {
   const Operand& x = tensors[kX];
   const int64_t n = shape_[kRow];
   std::unordered_map<const std::byte*, int> known;
@@ -30,7 +31,7 @@ Inputs::Inputs(const Tensors& tensors) : shape_(tensors[kX].placement().shape) {
 
 Line Inputs::normalise(Line x, int weight_role) const {
   const auto count = static_cast<double>(x.size());
-  const double mean = std::reduce(x.begin(), x.end()) / count;
+  const double mean = rms_ ? 0 : std::reduce(x.begin(), x.end()) / count;
   for (double& value : x) value -= mean;
   const double deviation =
       std::sqrt(std::transform_reduce(x.begin(), x.end(), x.begin(), 0.0) / count + 1e-5);

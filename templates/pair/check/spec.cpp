@@ -98,7 +98,7 @@ void fill_tensors(const Spec& c, Tensors& tensors) {
 }
 
 Reference expect(const Checks& layer, const Spec& c, const Tensors& tensors) {
-  const Inputs inputs(tensors);
+  const Inputs inputs(tensors, c.fields.rms != 0);
   const Checks::Update update = layer.reference(c, inputs);
   Reference reference(tensors.test_case().tensors.size());
   Expected& out = reference[kOut];

@@ -42,7 +42,7 @@ struct Spec {
 // The inputs of a case in float64.
 class Inputs {
  public:
-  explicit Inputs(const Tensors& tensors);
+  Inputs(const Tensors& tensors, bool rms);
 
   // The norm with the weight and bias from this role on, and the product with a matrix.
   Line normalise(Line x, int weight_role) const;
@@ -64,6 +64,7 @@ class Inputs {
 
  private:
   Index shape_;
+  bool rms_;
   std::vector<Line> lines_;
   std::vector<Position> positions_;
   std::map<int, std::vector<Line>> weights_;

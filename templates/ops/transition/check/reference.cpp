@@ -22,20 +22,22 @@ Checks::Update reference(const Spec& spec, const Inputs& in) {
 
 constexpr Fields kWidths[] = {{128, 512}, {64, 128}, {64, 256}, {128, 256}, {256, 1024}};
 constexpr Fields kComposedWidths[] = {{32, 96}, {384, 1536}, {512, 2048}};
-constexpr Checks kChecks = {
-    kOperation,
-    kWidths,
-    kComposedWidths,
-    [](const Fields& s) -> std::vector<std::array<int, 2>> {
-      return {{s.hidden, s.channels},
-              {s.relu != 0 ? 0 : s.hidden, s.channels},
-              {s.channels, s.hidden},
-              {s.offsets, s.hidden},
-              {s.offsets, s.channels}};
-    },
-    [](const Spec& spec, Problem& problem) { problem.scalars[kRelu] = spec.fields.relu; },
-    [](const Fields& s) { return 6.0 * s.channels * s.hidden; },
-    reference};
+constexpr Checks kChecks = {kOperation,
+                            kWidths,
+                            kComposedWidths,
+                            [](const Fields& s) -> std::vector<std::array<int, 2>> {
+                              return {{s.hidden, s.channels},
+                                      {s.relu != 0 ? 0 : s.hidden, s.channels},
+                                      {s.channels, s.hidden},
+                                      {s.offsets, s.hidden},
+                                      {s.offsets, s.channels}};
+                            },
+                            [](const Spec& spec, Problem& problem) {
+                              problem.scalars[kRelu] = spec.fields.relu;
+                              problem.scalars[kRms] = spec.fields.rms;
+                            },
+                            [](const Fields& s) { return 6.0 * s.channels * s.hidden; },
+                            reference};
 
 }  // namespace
 
