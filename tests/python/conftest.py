@@ -11,6 +11,28 @@ from attnjit import _ledger
 os.environ.setdefault("LAYERNORM_TYPE", "torch")  # or importing Protenix runs nvcc
 
 
+def pytest_configure(config):
+    for marker in (
+        "newest_pytorch: no version of PyTorch can change its outcome",
+        "one_case_on_older_pytorch: its cases differ only in what does not depend on the version",
+    ):
+        config.addinivalue_line("markers", marker)
+
+
+def pytest_collection_modifyitems(config, items):
+    """CMake sets TORCH_VERSION for the suites on the oldest PyTorch."""
+    if not os.environ.get("TORCH_VERSION"):
+        return
+    seen, repeated = set(), []
+    for item in items:
+        is_repeat = item.function in seen and item.get_closest_marker("one_case_on_older_pytorch")
+        if is_repeat or item.get_closest_marker("newest_pytorch"):
+            repeated.append(item)
+        seen.add(item.function)
+    config.hook.pytest_deselected(items=repeated)
+    items[:] = [item for item in items if item not in repeated]
+
+
 @pytest.fixture(scope="session")
 def shared_cache(tmp_path_factory):
     """One cache for the whole run, which pytest-xdist's workers share."""

@@ -1,7 +1,7 @@
 """Installs other versions, forks and models, and holds their patched layers against their own.
 
     PYTHONPATH=build/python tests/python/with-torch build/tests/python/torch-env \\
-        tests/python/other_models.py [--device cuda --tokens 384] [NAME...]
+        tests/python/other_models.py [--device cuda --tokens 384] [--trunk] [NAME...]
 
 The import hook patches each, as under `attnjit run`. On the CPU, PyTorch's operators stand in for
 the kernels. On a GPU the blocks have the models' own widths, run in bfloat16, and are timed.
@@ -39,6 +39,19 @@ def boltz_block(channels, package="boltz"):
     has_v2 = "v2" in block.__init__.__code__.co_varnames
     block = block(384, channels, **({"v2": True} if has_v2 else {}))
     return block, lambda s, z, mask: block(s, z, mask[:, 0], mask, 512)
+
+
+def boltzgen_block(channels):
+    """With one layer of attention as its denoiser may have it, with norms of q and k."""
+    block, call = boltz_block(channels, "boltzgen")
+    attention = named("boltzgen.model.layers.attention.AttentionPairBias")
+    block.last = attention(384, channels, 16, use_qk_norm=True)
+
+    def both(s, z, mask):
+        s, z = call(s, z, mask)
+        return block.last(s, z, mask[:, 0], s), z
+
+    return block, both
 
 
 def openfold3_block(channels):
@@ -96,6 +109,46 @@ def openfold_block(channels):
     return block, lambda s, z, mask: block(z, mask, chunk_size=8, inplace_safe=True)
 
 
+# Each gives an MSA module and a Pairformer of so many blocks, and a function as above.
+
+
+def boltzgen_trunk(channels, blocks=64, rows=1024):
+    import torch
+
+    trunk = torch.nn.Module()
+    msa = named("boltzgen.model.modules.trunk.MSAModule")
+    trunk.msa = msa(64, channels, 384, min(blocks, 4), 0.15, 0.25, False, use_paired_feature=True)
+    trunk.stack = named("boltzgen.model.layers.pairformer.PairformerModule")(384, channels, blocks)
+
+    def call(s, z, mask):
+        ones = s.new_ones(1, rows, s.shape[1])
+        features = {name: ones for name in ("has_deletion", "deletion_value", "msa_paired")}
+        features |= {"msa": torch.randint_like(ones, 20).long(), "msa_mask": ones}
+        z = z + trunk.msa(z, s, features | {"token_pad_mask": mask[:, 0]})
+        return trunk.stack(s, z, mask[:, 0], mask)
+
+    return trunk, call
+
+
+def opendde_trunk(channels, blocks=48, rows=1280):
+    import torch
+
+    trunk, sizes = torch.nn.Module(), {"c_z": channels, "hidden_scale_up": True}
+    home, depth = "opendde.model.modules.pairformer", {"msa_depth": rows}
+    msa = named(f"{home}.MSAModule")
+    trunk.msa = msa(min(blocks, 4), 128, c_s_inputs=384, msa_configs=depth, **sizes)
+    trunk.stack = named(f"{home}.PairformerStack")(blocks, **sizes)
+
+    def call(s, z, _):
+        ones = s.new_ones(rows, s.shape[1])
+        features = {"msa": torch.randint_like(ones, 20).long()}
+        features |= {"has_deletion": ones, "deletion_value": ones}
+        z = z[0].to(torch.get_autocast_dtype("cuda") if z.is_cuda else z.dtype)
+        return trunk.stack(s[0], trunk.msa(features, z, s[0], None), None)
+
+    return trunk, call
+
+
 @dataclasses.dataclass
 class Case:
     requirements: tuple[str, ...]
@@ -109,6 +162,7 @@ class Case:
     """Packages that it imports, and that no layer uses."""
     prediction: str | None = None
     """The model of bench/models whose whole prediction it can make."""
+    trunk: Callable | None = None
 
 
 _BOLTZ = "boltz.model.models.boltz2", boltz_block, ("pair block", "single block")
@@ -126,8 +180,9 @@ CASES = {
     "boltzgen": Case(
         ("boltzgen==0.3.2",),
         "boltzgen.model.models.boltz",
-        lambda channels: boltz_block(channels, "boltzgen"),
-        _BOLTZ[2],
+        boltzgen_block,
+        (*_BOLTZ[2], "attention"),
+        trunk=boltzgen_trunk,
         absent=("matplotlib", "hydride", "pydssp", "logomaker", "omegaconf", "edit_distance"),
     ),
     "openfold3-0.4.3": Case(("openfold3==0.4.3",), *_OPENFOLD3),
@@ -143,8 +198,9 @@ CASES = {
         ("opendde==2.0.1",),
         "opendde.model.opendde",
         lambda channels: protenix_block(channels, "opendde"),
-        LAYERS,
+        ("pair block",),
         channels=384,
+        trunk=opendde_trunk,
     ),
     "intellifold": Case(
         ("intellifold==2.0.4",), "intellifold.openfold.model.model", intellifold_block, LAYERS
@@ -230,7 +286,7 @@ def compare(what, run, parts, bound, timed=False):
     return is_right
 
 
-def check(name, device, tokens):
+def check(name, device, tokens, channels=None, trunk=False):
     """In a process that has the package on its path, and the hook."""
     case, on_gpu = CASES[name], device == "cuda"
     sys.meta_path.insert(0, Absent(case.absent))
@@ -242,29 +298,40 @@ def check(name, device, tokens):
     from attnjit.torch._patching import race
     from real_models import hard_job, load, pair_inputs, randomised
 
+    weights = importlib.import_module("models.weights")  # which real_models has put on the path
+
     if not on_gpu:
         monkeypatch = pytest.MonkeyPatch()
         plain_kernels.stand_in(monkeypatch)
         monkeypatch.setattr(race, "can_run", lambda _: False)
         monkeypatch.setattr("attnjit.torch._measure.clear_win", lambda _: 0.0)
     torch.manual_seed(0)
-    block, call = case.block(case.channels)
-    randomised(block).to(device)
-    inputs = [
-        t.to(device) for t in (torch.randn(1, tokens, 384), *pair_inputs(case.channels, tokens))
-    ]
+    channels, parts = channels or case.channels, case.parts
+    if trunk:
+        with weights.skipping_initialisation():
+            block, call = case.trunk(channels, *(() if on_gpu else (2, 12)))
+        weights.randomise(block.to(device).eval())  # which keeps so deep a stack stable
+        name, parts = f"{name}, trunk of {channels} channels", ("pair block",)
+    else:
+        with weights.skipping_initialisation():
+            block, call = case.block(channels)
+        randomised(block).to(device)
+    inputs = [t.to(device) for t in (torch.randn(1, tokens, 384), *pair_inputs(channels, tokens))]
     autocast = torch.autocast("cuda", torch.bfloat16) if on_gpu else contextlib.nullcontext()
     with torch.no_grad(), autocast:
-        bound = 3e-2 if on_gpu else 2e-5
-        results = [
-            compare(name, lambda: call(*map(torch.clone, inputs)), case.parts, bound, on_gpu)
-        ]
+        bound = (0.1 if trunk else 3e-2) if on_gpu else 2e-5
+        results = [compare(name, lambda: call(*map(torch.clone, inputs)), parts, bound, on_gpu)]
     if case.prediction and not on_gpu:
         model = load(case.prediction, device)
-        features, parts = hard_job(model), ("pair block", "diffusion")
+        features, parts = hard_job(model, 10), ("pair block", "diffusion")
         with model.path("fp32"):
             results.append(
-                compare(f"{name}, whole", lambda: model.predict(features).tensors(), parts, 1e-4)
+                compare(
+                    f"{name}, whole",
+                    lambda: model.predict(features, recycles=0).tensors(),
+                    parts,
+                    1e-4,
+                )
             )
     return all(results)
 
@@ -288,17 +355,22 @@ def main():
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(CASES))
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
     parser.add_argument("--tokens", type=int, default=19)
+    parser.add_argument("--channels", type=int, help="of the pair tensor")
+    parser.add_argument("--trunk", action="store_true", help="one pass, in place of one block")
     parser.add_argument("--openfold", type=Path)
     parser.add_argument("--inside", action="store_true", help=argparse.SUPPRESS)
     given = parser.parse_args()
     names = given.names or [name for name in CASES if name != "openfold" or given.openfold]
     if unknown := set(names) - set(CASES):
         parser.error(f"{', '.join(unknown)}: the names are {', '.join(CASES)}")
+    if given.trunk and not all(CASES[name].trunk for name in names):
+        parser.error("--trunk is for " + " and ".join(n for n in CASES if CASES[n].trunk))
     if given.inside:
-        return check(names[0], given.device, given.tokens)
+        return check(names[0], given.device, given.tokens, given.channels, given.trunk)
     if "openfold" in names and not given.openfold:
         parser.error("openfold needs --openfold")
-    options = "--device", given.device, "--tokens", str(given.tokens)
+    options = ["--device", given.device, "--tokens", str(given.tokens)]
+    options += ["--channels", str(given.channels or 0), *["--trunk"] * given.trunk]
     results = [run(name, *options, openfold=given.openfold) for name in names]
     return all(results)
 

@@ -1,5 +1,6 @@
 """The real packages at a small size, and inputs on which a dropped mask or a transpose shows."""
 
+import contextlib
 import functools
 import sys
 from pathlib import Path
@@ -13,11 +14,12 @@ from attnjit import _ledger
 sys.path.append(str(Path(__file__).parents[2] / "bench"))
 
 import models
+from models.weights import skipping_initialisation
 
 PACKAGES = {"openfold3": "openfold3", "boltz2": "boltz", "protenix": "protenix", "boltz1": "boltz"}
 
 
-@functools.lru_cache(1)
+@functools.cache
 def load(name, device):
     pytest.importorskip(PACKAGES[name.removesuffix("-v2")])
     return models.load(name, device, small=True)
@@ -46,21 +48,29 @@ def randomised(module):
     return module.eval()
 
 
+@contextlib.contextmanager
+def undrawn():
+    """For building a layer whose weights `randomised` will draw."""
+    with torch.random.fork_rng([]), skipping_initialisation():
+        yield
+
+
 def pair_block(package, channels=64):
     """The package's block of five pair layers, and a function that calls it on z and a mask."""
     pytest.importorskip(package)
-    if package == "openfold3":
-        from openfold3.core.model.latent.base_blocks import PairBlock
+    with undrawn():
+        if package == "openfold3":
+            from openfold3.core.model.latent.base_blocks import PairBlock
 
-        block = PairBlock(channels, channels, 32, 2, "swiglu", 2, 0.25, False, 1e9)
-    elif package == "boltz":
-        from boltz.model.layers.pairformer import PairformerNoSeqLayer
+            block = PairBlock(channels, channels, 32, 2, "swiglu", 2, 0.25, False, 1e9)
+        elif package == "boltz":
+            from boltz.model.layers.pairformer import PairformerNoSeqLayer
 
-        block = PairformerNoSeqLayer(channels, pairwise_num_heads=2)
-    else:
-        from protenix.model.modules.pairformer import PairformerBlock
+            block = PairformerNoSeqLayer(channels, pairwise_num_heads=2)
+        else:
+            from protenix.model.modules.pairformer import PairformerBlock
 
-        block = PairformerBlock(c_z=channels, c_s=0, c_hidden_mul=channels, no_heads_pair=2)
+            block = PairformerBlock(c_z=channels, c_s=0, c_hidden_mul=channels, no_heads_pair=2)
 
     def call(z, mask, **options):
         if package == "protenix":

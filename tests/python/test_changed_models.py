@@ -130,6 +130,9 @@ def source(request):
         yield request.param
 
 
+_expected = {}  # the model's own result, which four cases share
+
+
 @pytest.mark.parametrize("patched_first", [True, False])
 @pytest.mark.parametrize(
     "change",
@@ -167,8 +170,10 @@ def test_a_change_to_a_pair_layer_counts(monkeypatch, package, change, patched_f
     def patch(_):
         return _patch.patch_model(package, "tf32")
 
-    expected = result(change)
-    assert relative_error(result(), expected) > 1e-3
+    if (package, change) not in _expected:
+        _expected[package, change] = result(change)
+        assert relative_error(result(), _expected[package, change]) > 1e-3
+    expected = _expected[package, change]
     found = result(patch, change) if patched_first else result(change, patch)
     assert relative_error(found, expected) < 1e-5
     assert source == "fork" or not _ledger.entries.warned_of - {f"{package} trimul"}

@@ -14,7 +14,7 @@ import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._diffusion.denoiser import FusedDenoiser
 from attnjit.torch._patching.step_check import StepCheck
-from real_models import load
+from real_models import load, pair_block, pair_inputs
 
 pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
 
@@ -62,3 +62,19 @@ def test_a_prewarmed_job_needs_no_compile_and_no_generic_kernel(
     assert counters.calls >= calls.total() > 30
     assert (counters.compiles, counters.generic_launches) == (0, 0)
     assert _ledger.entries.replaced["diffusion"] and not _ledger.entries.warned_of
+
+
+@pytest.mark.parametrize("package", ["openfold3", "boltz", "protenix"])
+@torch.no_grad()
+def test_a_pair_block_compiles_as_one_graph_of_the_same_launches(
+    mocks, monkeypatch, tmp_path, package
+):
+    attnjit.configure(cache_dir=tmp_path, on_miss="block")
+    gpu = mock_gpu.MockGpu(mocks[1])
+    gpu.stand_in(monkeypatch, "hip", "all")
+    call, kernels = pair_block(package)[1], []
+    with _patch.patch_model(package, "tf32"):
+        for run in call, torch.compile(call, fullgraph=True, backend="eager"):
+            run(*pair_inputs())
+            kernels.append([launch.kernel for launch in gpu.take_launches()])
+    assert kernels[0] == kernels[1] and _ledger.entries.replaced == {"pair block": 1}

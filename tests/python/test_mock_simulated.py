@@ -25,7 +25,10 @@ from real_models import PACKAGES, hard_job, load, pair_block, pair_inputs, rando
 from source_edits import unknown
 from trunk_layers import LAYERS, build
 
-pytestmark = pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS")
+pytestmark = [
+    pytest.mark.skipif(not mock_gpu.MOCKS, reason="needs ATTNJIT_TEST_MOCKS"),
+    pytest.mark.one_case_on_older_pytorch,
+]
 
 TF32_BOUND = 2e-3
 
@@ -171,6 +174,16 @@ def test_a_transition_with_a_relu_and_offsets():
         assert relative_error(transition(**given), expected) < 2e-6
 
 
+def test_a_transition_with_an_rms_norm():
+    x, weights = torch.randn(7, 64) + 1, make_weights("transition", "cpu", 64, 64)
+    y = torch.nn.functional.rms_norm(x, [64], weights["norm_weight"], 1e-5)
+    hidden = torch.nn.functional.silu(y @ weights["a_weight"].T) * (y @ weights["b_weight"].T)
+    found = attnjit.torch.ops.transition(
+        x=x, **weights | {"norm_bias": None}, rms=True, precision="tf32"
+    )
+    assert relative_error(found, hidden @ weights["out_weight"].T) < TF32_BOUND
+
+
 @pytest.mark.parametrize(
     ("name", "precision", "level", "budget"),
     [
@@ -179,6 +192,7 @@ def test_a_transition_with_a_relu_and_offsets():
         ("boltz1", "full", 4608.0, None),
     ],
 )
+@pytest.mark.newest_pytorch
 def test_a_fused_step_has_the_precision_that_is_asked_for(
     monkeypatch, name, precision, level, budget
 ):
@@ -191,6 +205,7 @@ def test_a_fused_step_has_the_precision_that_is_asked_for(
 
 
 @pytest.mark.parametrize("name", ["openfold3", "boltz2", "protenix"])
+@pytest.mark.newest_pytorch
 def test_a_whole_prediction_with_a_ligand_and_padding(name):
     model = load(name, "cpu")
     features, effort = hard_job(model, 7), dict(recycles=0, steps=2, samples=1)

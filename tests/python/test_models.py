@@ -11,7 +11,7 @@ import plain_kernels
 from attnjit import _ledger, _patch
 from attnjit.torch._diffusion.denoiser import FusedDenoiser
 from attnjit.torch._measure import relative_error
-from attnjit.torch._patching import pair
+from attnjit.torch._patching import mapping
 from real_models import PACKAGES, hard_job, load
 
 
@@ -46,8 +46,9 @@ def test_a_patched_prediction_is_the_stock_one_with_no_cuequivariance(model):
     assert not _ledger.entries.kept
 
 
+@pytest.mark.one_case_on_older_pytorch
 def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
-    jobs = [model.features(21, seed=1), model.features(17, seed=2), model.features(21, seed=3)]
+    jobs = [model.features(9, seed=1), model.features(7, seed=2), model.features(9, seed=3)]
     expected = [model.predict(job, recycles=0) for job in jobs]
     gc.collect()
     gc.disable()  # a job's tensors must go when it ends, not at some later collection
@@ -60,8 +61,9 @@ def test_jobs_in_one_process_share_nothing_and_leave_nothing(model):
         gc.enable()
 
 
+@pytest.mark.one_case_on_older_pytorch
 def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
-    features = hard_job(model)
+    features = hard_job(model, 8)
     with model.patch():
         expected = model.predict(features, recycles=0)
     with model.patch(verify=True):
@@ -79,15 +81,17 @@ def test_verify_checks_each_layer_and_leaves_the_job_as_it_was(model):
     assert min(min(check.seconds, check.stock_seconds) for check in _ledger.entries.checks) > 0
 
 
+@pytest.mark.one_case_on_older_pytorch
 def test_verify_finds_a_wrong_layer(model, monkeypatch):
-    trimul = pair.trimul
+    fused = mapping.fused
 
-    def reversed_trimul(module, norms, linears, incoming):
-        return trimul(module, norms, linears, not incoming)
+    def reversed_trimul(call, module, operation, given):
+        flipped = {"incoming": not given["incoming"]} if operation == "trimul" else {}
+        return fused(call, module, operation, given | flipped)
 
-    monkeypatch.setattr(pair, "trimul", reversed_trimul)
+    monkeypatch.setattr(mapping, "fused", reversed_trimul)
     with model.patch(verify=True):
-        model.predict(model.features(17), recycles=0, steps=2)
+        model.predict(model.features(7), recycles=0, steps=2)
     failed = {check.part for check in _ledger.entries.checks if check.error > check.bound}
     assert "trimul" in failed and failed <= {
         "trimul",

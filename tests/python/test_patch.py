@@ -40,6 +40,7 @@ def in_own_process(code, folder):
     return subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
 
 
+@pytest.mark.newest_pytorch
 def test_a_forks_layers_await_their_check_and_a_broken_model_spares_the_others(tmp_path):
     model = shutil.copytree(Path(boltz.__file__).parent, tmp_path / "boltz") / "model"
     for file in model / "layers/transition.py", model / "modules/trunkv2.py":

@@ -69,6 +69,14 @@ def test_a_layer_that_computes_the_same_is_replaced_until_the_patch_is_undone(la
     assert error(layer) == 0 and _ledger.entries.replaced == {"transition": 1}
 
 
+@pytest.mark.parametrize("eps", [None, 1e-4])
+def test_a_transition_with_an_rms_norm_is_replaced(layer, eps):
+    layer.norm = randomised(nn.RMSNorm(64, eps))
+    with patch_layer(Transition, "transition", arguments):
+        assert error(layer) < 1e-6
+    assert _ledger.entries.replaced == {"transition": 1}
+
+
 def test_the_check_leaves_the_generators_the_weights_and_the_input_alone(layer):
     (z, mask), weight = pair_inputs(), layer.up.weight.clone()
     before, states = z.clone(), (torch.get_rng_state(), random.getstate())
@@ -179,6 +187,7 @@ print(*layers._passed)
 """
 
 
+@pytest.mark.newest_pytorch
 def test_a_verdict_has_the_same_key_in_every_process():
     def keys(seed):
         variables = os.environ | {"PYTHONHASHSEED": seed}

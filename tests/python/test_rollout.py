@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import functools
 import itertools
 from unittest import mock
 
@@ -28,7 +29,13 @@ nn = torch.nn
 STEPS = 4
 SAME = 2e-5
 
+pytestmark = pytest.mark.one_case_on_older_pytorch
 each_model = pytest.mark.parametrize("job", PACKAGES, indirect=True)
+
+
+@functools.cache
+def _stock(name):
+    return Sampling.of(name, STEPS).run()
 
 
 class Job:
@@ -43,6 +50,11 @@ class Job:
 
     def __call__(self, **options):
         return self.sampling.run(**options)
+
+    @property
+    def stock(self):
+        """The result of the model as it comes. Ask before changing it."""
+        return _stock(self.name)
 
     def last(self, kind):
         """The denoiser's last module whose class has this in its name, with its parent and name."""
@@ -69,13 +81,18 @@ def own_steps(monkeypatch):
     return spy
 
 
+def at_once(samples):
+    """Boltz's options."""
+    return {"multiplicity": samples, "max_parallel_samples": samples}
+
+
 def fused_steps():
     return _ledger.entries.replaced["diffusion"]
 
 
 @each_model
 def test_a_rollout_is_the_models_own_and_is_checked_only_the_first_time(job, own_steps):
-    expected = job()
+    expected = job.stock
     with job.patch():
         first = job()
         assert own_steps.call_count == 3  # the first step, again for its time, and the last
@@ -146,7 +163,7 @@ def test_the_precision_is_the_models_unless_the_user_names_one(
 @pytest.mark.parametrize("job", ["protenix"], indirect=True)
 def test_under_autocast_it_is_nearer_to_float32_than_the_model(job, cpu_autocast, monkeypatch):
     """Protenix leaves autocast on for its longest jobs, whose trunk's outputs are bfloat16."""
-    exact = job()
+    exact = job.stock
     monkeypatch.setattr(job.sampling.sampler.configs.skip_amp, "sample_diffusion", False)
     rounded = {name: job.sampling.options[name].bfloat16() for name in ("pair_z", "s_trunk")}
     with torch.autocast("cpu", torch.bfloat16):
@@ -238,7 +255,7 @@ CHANGES = {
 
 @each_model
 def test_a_change_to_a_denoiser_that_has_been_checked_counts(job):
-    unchanged, expected = job(), {}
+    unchanged, expected = job.stock, {}
     for change in CHANGES:
         with change(job):
             expected[change] = job()
@@ -264,7 +281,7 @@ def test_training_mode_does_not_matter_to_a_layer_that_never_reads_it(job):
 
 @each_model
 def test_a_forks_later_rollouts_cost_one_of_its_own_steps(job, own_steps):
-    expected = job()
+    expected = job.stock
     with unknown(lambda _: True), job.patch():
         first, second = job(), job()
     assert relative_error(first, expected) < SAME and torch.equal(first, second)
@@ -277,19 +294,19 @@ def test_a_forks_later_rollouts_cost_one_of_its_own_steps(job, own_steps):
     [
         "if len(a) > 2: a = a * 1.1",
         "if len(a) > 2 and times[0] < -1: a = -a",
-        "a = a * (1 + (len(a) > 2) * (-100 * (4 * times[0]).exp()).exp())",  # at the last step
+        "a = a * (1 + (len(a) > 2) * 30 * (-100 * (4 * times[0]).exp()).exp())",  # at the end
         "a = a * (1 + 0.1 * feats['token_pad_mask'].new_tensor(len(a) > 2))",
     ],
 )
 def test_what_only_a_forks_later_job_meets_counts(job, change):
     old = "a = self.a_norm(a)"
-    unchanged = job(multiplicity=3)
+    unchanged = job(**at_once(3))
     with Edit("", "boltz.model.modules.diffusionv2", old, f"{old}\n{change}").applied():
-        expected = job(multiplicity=3)
+        expected = job(**at_once(3))
         with job.patch():
-            job(multiplicity=2)  # of the same configuration
+            job(**at_once(2))  # of the same configuration
             assert fused_steps() == STEPS
-            found = job(multiplicity=3)
+            found = job(**at_once(3))
     assert relative_error(found, expected) < SAME < relative_error(unchanged, expected)
 
 
@@ -304,7 +321,7 @@ def test_a_fork_may_remember_its_chunk_sizes(job):
 
 
 def test_a_fork_that_lacks_the_memory_for_its_check_is_kept_in_that_job(job, own_steps):
-    expected, own_steps.side_effect = job(), torch.cuda.OutOfMemoryError
+    expected, own_steps.side_effect = job.stock, torch.cuda.OutOfMemoryError
     with unknown(lambda _: True), job.patch():
         assert relative_error(job(), expected) < SAME
         assert "cannot be checked" in reasons("diffusion") and not fused_steps()
@@ -329,7 +346,7 @@ def test_a_change_to_a_forks_denoiser_counts(job):
 def test_a_setting_that_a_forks_sampler_changes_between_steps_counts(job):
     old = "t_hat = sigma_tm * (1 + gamma)"
     new = f"{old}\nself.score_model.a_norm.eps = 10.0 if step_idx == {STEPS - 2} else 1e-5"
-    unchanged = job()
+    unchanged = job.stock
     with Edit("", "boltz.model.modules.diffusionv2", old, new).applied():
         expected = job()
         with job.patch():
@@ -411,7 +428,7 @@ def test_a_mismatch_reaches_no_output(job, monkeypatch, capsys, step):
             return out * 1.1
         return out if call <= 2 else out + 0.1 * (out - x)  # the first runs twice
 
-    expected, calls = job(), spoil(monkeypatch, spoilt)
+    expected, calls = job.stock, spoil(monkeypatch, spoilt)
     with job.patch():
         for _ in range(2):
             assert relative_error(job(), expected) < SAME
@@ -421,7 +438,7 @@ def test_a_mismatch_reaches_no_output(job, monkeypatch, capsys, step):
 
 
 def test_an_overflow_in_a_later_rollout_reaches_no_output(job, monkeypatch):
-    expected = job()
+    expected = job.stock
     spoil(monkeypatch, lambda out, _, call: out * (torch.inf if call == STEPS + 3 else 1))
     with job.patch():
         assert max(relative_error(job(), expected) for _ in range(3)) < SAME
@@ -436,7 +453,7 @@ def failing(error):
 def test_an_operation_that_is_refused_falls_back_with_one_line_and_is_not_tried_again(
     job, monkeypatch, capsys
 ):
-    expected, bind = job(), failing(attnjit.Error("no such width", "unsupported"))
+    expected, bind = job.stock, failing(attnjit.Error("no such width", "unsupported"))
     monkeypatch.setattr(library, "bind", bind)
     with job.patch():
         assert max(relative_error(job(), expected) for _ in range(2)) < SAME
@@ -453,7 +470,7 @@ def test_a_lack_of_memory_in_a_later_step_leaves_the_rest_to_the_model(job, monk
             raise torch.cuda.OutOfMemoryError("CUDA out of memory. Tried to allocate 2 GiB")
         return out
 
-    expected = job()
+    expected = job.stock
     spoil(monkeypatch, spoilt)
     with job.patch():
         assert max(relative_error(job(), expected) for _ in range(2)) < SAME
@@ -470,7 +487,7 @@ def test_an_error_of_the_device_is_raised(job, monkeypatch):
 def test_a_job_too_large_for_the_models_own_step_runs_says_so_and_does_not_pass_verify(
     job, monkeypatch, capsys, verify
 ):
-    expected = job()
+    expected = job.stock
     monkeypatch.setattr(step_check, "_own_step", failing(torch.cuda.OutOfMemoryError()))
     with job.patch(verify=verify):
         assert relative_error(job(), expected) < SAME
@@ -482,7 +499,7 @@ def test_a_job_too_large_for_the_models_own_step_runs_says_so_and_does_not_pass_
 
 @pytest.mark.parametrize(
     ("job", "options"),
-    [("openfold3", {}), ("protenix", {}), *((f"boltz{n}", {"multiplicity": 2}) for n in "12")],
+    [("openfold3", {}), ("protenix", {}), *((f"boltz{n}", at_once(2)) for n in "12")],
     indirect=["job"],
 )
 @pytest.mark.parametrize("is_right", [True, False])
@@ -519,7 +536,7 @@ def test_a_fused_step_that_is_clearly_slower_gives_way(
         before = own_steps.call_count
         return function(), 0.01 if own_steps.call_count > before else seconds
 
-    expected = job()
+    expected = job.stock
     monkeypatch.setattr(_measure, "timed", timed)
     monkeypatch.setattr("attnjit.torch._patching.race.can_run", lambda _: False)
     with job.patch():

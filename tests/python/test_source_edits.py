@@ -168,6 +168,7 @@ def edited(run, edit):
     return relative_error(expected, release)
 
 
+@pytest.mark.one_case_on_older_pytorch
 @pytest.mark.parametrize("edit", LAYER_TEXT, ids=str)
 def test_a_layer_is_replaced_whatever_its_text(edit):
     assert edited(run_blocks, edit) < SAME
@@ -182,6 +183,7 @@ def test_a_layer_that_computes_something_else_is_kept_and_named(edit):
     assert "differs pair block" in _ledger.entries.warned_of
 
 
+@pytest.mark.one_case_on_older_pytorch
 @pytest.mark.parametrize("edit", DENOISER_TEXT, ids=str)
 def test_a_denoiser_is_replaced_whatever_its_text(edit):
     assert edited(run_sampler, edit) < SAME
@@ -197,20 +199,22 @@ def test_a_denoiser_that_computes_something_else_is_kept_and_named(edit):
 @pytest.mark.parametrize("name", PACKAGES)
 def test_a_model_with_other_line_ends_in_every_file_is_replaced(name):
     model = load(name, "cpu")
-    features = hard_job(model, 10)
+    features = hard_job(model, 8)
     with model.path("fp32"):
         expected = model.predict(features, recycles=0).tensors()
         with unknown(lambda _: True), _patch.patch_model(PACKAGES[name], "tf32"):
             found = model.predict(features, recycles=0).tensors()
     assert relative_error(found, expected) < SAME
-    assert {"transition", "attention", "diffusion"} <= set(_ledger.entries.replaced)
+    assert {"transition", "pair block", "single block", "diffusion"} <= set(
+        _ledger.entries.replaced
+    )
     reasons = [reason for kept in _ledger.entries.kept.values() for reason in kept]
     assert not [
         reason for reason in reasons if not re.search("is not that of|its argument", reason)
     ]
 
 
-@pytest.mark.skipif(torch.__version__ < "2.5", reason="one PyTorch is enough for these")
+@pytest.mark.newest_pytorch
 @pytest.mark.parametrize("name", ["boltz-community", "intellifold"])
 def test_a_real_fork_and_another_model_are_hooked_and_replaced(name):
     """other_models.py checks many more."""

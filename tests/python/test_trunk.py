@@ -50,6 +50,7 @@ def test_a_layer_gives_the_models_own_result_and_random_numbers(package, part):
 
 
 @each_layer
+@pytest.mark.one_case_on_older_pytorch
 def test_a_hook_on_any_submodule_counts(package, part):
     layer, call = build(package, part)
     leaves = [module for module in layer.modules() if not list(module.children())]

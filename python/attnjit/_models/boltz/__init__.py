@@ -3,7 +3,7 @@
 from attnjit._models import Model
 
 _DIGESTS = {
-    "boltz.main": "b5ded4dac155",
+    "boltz.main": "b5ded4dac155 0b9605429fac",  # the second is boltz-community 2.13's
     "boltz.model.layers.attention": "ae47793d3228",
     "boltz.model.layers.attentionv2": "ae9bbc1eeb56",
     "boltz.model.layers.dropout": "cb22161a9683",

@@ -13,7 +13,10 @@ def _in_command() -> None:
     filling.fill_without_copies()
 
 
-COMMAND = Command("boltz", "predict", ("boltz.main",), "boltz.main", after_imports=_in_command)
+# boltz-community imports its networks only once the command runs.
+COMMAND = Command(
+    "boltz", "predict", ("boltz.main",), MODEL.triggers[-1], after_imports=_in_command
+)
 
 
 def after_import(module: str) -> None:

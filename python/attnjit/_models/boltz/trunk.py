@@ -7,8 +7,18 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from attnjit.torch._patching import attention, network, pair, projections, serve, single, templates
-from attnjit.torch._patching.pair import Fused
+from attnjit.torch._patching import (
+    attention,
+    layouts,
+    mapping,
+    network,
+    pair,
+    projections,
+    serve,
+    single,
+    templates,
+)
+from attnjit.torch._patching.mapping import Step
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import (
     LINEAR,
@@ -34,6 +44,11 @@ def _triangle_core(call: Call) -> Any:
     return attention.openfold_attention(call, (call.options["mask_bias"], call.options["tri_bias"]))
 
 
+def _normed(norm: Any, x: Tensor, heads: int) -> Tensor:
+    normed: Tensor = norm(x.unflatten(-1, (heads, -1)))
+    return normed.flatten(-2)
+
+
 def _biased(call: Call, s: Tensor, keys: Tensor, bias: Tensor, mask: Tensor) -> Any:
     """The samples of one input follow each other in the first dimension, and share its bias."""
     m, samples = call.module, call.options.get("multiplicity", 1)
@@ -41,7 +56,10 @@ def _biased(call: Call, s: Tensor, keys: Tensor, bias: Tensor, mask: Tensor) -> 
     def by_input(x: Tensor) -> Tensor:
         return x.unflatten(0, (-1, samples))
 
-    q, k, v, gate = map(by_input, (m.proj_q(s), m.proj_k(keys), m.proj_v(keys), m.proj_g(s)))
+    q, k = m.proj_q(s), m.proj_k(keys)
+    if getattr(m, "use_qk_norm", False) and not call.is_known:  # BoltzGen's, on each head
+        q, k = _normed(m.q_norm, q, m.num_heads), _normed(m.k_norm, k, m.num_heads)
+    q, k, v, gate = map(by_input, (q, k, m.proj_v(keys), m.proj_g(s)))
     penalty = by_input((mask.float() - 1) * m.inf)[..., None, None, :]
     out = attention.attend(
         (q, k, v, gate),
@@ -95,30 +113,22 @@ def _attention_v1(call: Call) -> Any:
     return _biased(call, s, keys, cache["z"], mask)
 
 
-def _fused_attention(m: Any) -> Fused | Keep:
-    return pair.triangle_attention(m, m.linear, ending=not m.starting)
+_outgoing = functools.partial(layouts.stacked_trimul, incoming=False)
+_incoming = functools.partial(layouts.stacked_trimul, incoming=True)
 
 
-def _fused_trimul(m: Any, incoming: bool) -> Fused | Keep:
-    return pair.trimul(m, (m.norm_in, m.norm_out), (m.p_in, m.g_in, m.g_out, m.p_out), incoming)
+def _transition(m: Any, _: Options) -> Options:
+    return dict(norm=m.norm, a=m.fc1, b=m.fc2, out=m.fc3)
 
 
-def _fused_transition(m: Any) -> Fused | Keep:
-    return pair.transition(m, m.norm, (m.fc1, m.fc2, m.fc3))
-
-
-def _triangle_attention(call: Call) -> Any:
-    layer = _fused_attention(call.module)
-    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
-
-
-def _trimul(call: Call, incoming: bool) -> Any:
-    layer = _fused_trimul(call.module, incoming)
-    return pair.update(call, layer, call.options["x"], call.options["mask"])
-
-
-def _transition(call: Call) -> Any:
-    return pair.update(call, _fused_transition(call.module), call.options["x"], None)
+_STEPS = (
+    Step("tri_mul_out", "trimul", _outgoing),
+    Step("tri_mul_in", "trimul", _incoming),
+    Step("tri_att_start", "triangle_attention", layouts.triangle_attention),
+    Step("tri_att_end", "triangle_attention", layouts.triangle_attention),
+    Step("transition_z", "transition", _transition),
+)
+_MSA_TRANSITION = Step("msa_transition", "transition", _transition)
 
 
 def _draw_dropout_masks(count: int, shape: Sequence[int], device: torch.device) -> None:
@@ -132,20 +142,10 @@ def _widened(x: Tensor) -> Tensor:
     return x.to(torch.promote_types(x.dtype, torch.float32))
 
 
-def _pair_layers(m: Any) -> tuple[Fused | Keep, ...]:
-    return (
-        _fused_trimul(m.tri_mul_out, incoming=False),
-        _fused_trimul(m.tri_mul_in, incoming=True),
-        _fused_attention(m.tri_att_start),
-        _fused_attention(m.tri_att_end),
-        _fused_transition(m.transition_z),
-    )
-
-
 def _pair_block(call: Call) -> Any:
     given = call.options["z"]
     wide = _widened(given)
-    z = pair.block(call, lambda: _pair_layers(call.module), wide, in_place=wide is not given)
+    z = pair.block(call, lambda: mapping.layers_of(call, _STEPS), wide, in_place=wide is not given)
     if not isinstance(z, Keep):
         _draw_dropout_masks(4, z.shape[:2], z.device)
     return z
@@ -212,7 +212,7 @@ def _msa_block(call: Call) -> Any:
     if m.training or not call.settings.keep.isdisjoint(_MSA_LAYERS):
         return Keep(None)
     msa, z, mask = _widened(options["m"]), _widened(options["z"]), options["token_mask"]
-    transition = pair.fit(_fused_transition(m.msa_transition), msa, None, call.precision)
+    transition = pair.fit(mapping.layers_of(call, [_MSA_TRANSITION])[0], msa, None, call.precision)
     if isinstance(transition, Keep):
         return Keep(None)
     averaged = _average_of(call, m.pair_weighted_averaging, msa, z, mask, residual=True)
@@ -333,31 +333,18 @@ REPLACEMENTS = (
         )
         for module, run in (("attentionv2", _attention_v2), ("attention", _attention_v1))
     ),
-    Replacement(
-        "triangle attention",
-        Role.PAIR,
-        f"{_TRIANGLE}.TriangleAttention.forward",
-        _triangle_attention,
-        (_CORE,),
-        _ATTENTION_SKIPS,
+    mapping.layer(
+        f"{_TRIANGLE}.TriangleAttention",
+        "triangle_attention",
+        layouts.triangle_attention,
+        reads=(_CORE,),
+        skips=_ATTENTION_SKIPS,
     ),
     *(
-        Replacement(
-            "trimul",
-            Role.PAIR,
-            f"{_TRIMUL}.TriangleMultiplication{direction}.forward",
-            functools.partial(_trimul, incoming=direction == "Incoming"),
-            skips=_TRIMUL_SKIPS,
-        )
-        for direction in ("Outgoing", "Incoming")
+        mapping.layer(f"{_TRIMUL}.TriangleMultiplication{way}", "trimul", own, skips=_TRIMUL_SKIPS)
+        for way, own in (("Outgoing", _outgoing), ("Incoming", _incoming))
     ),
-    Replacement(
-        "transition",
-        Role.PAIR,
-        f"{_TRANSITION}.Transition.forward",
-        _transition,
-        skips=TRANSITION_SKIPS,
-    ),
+    mapping.layer(f"{_TRANSITION}.Transition", "transition", _transition, skips=TRANSITION_SKIPS),
     *(
         Replacement(
             "pair block",

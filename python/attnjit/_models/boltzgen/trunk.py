@@ -23,6 +23,9 @@ _FILES = {name: name for name in _SAME_FILES} | {
 
 
 def _moved(replacement: Replacement) -> Replacement | None:
+    if replacement.part == "MSA block":
+        target = "boltzgen.model.modules.trunk.MSALayer.forward"
+        return dataclasses.replace(replacement, target=target, reads=())
     file, cls, method = replacement.target.removeprefix("boltz.model.layers.").rsplit(".", 2)
     if file not in _FILES:
         return None

@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from attnjit._models.openfold3 import confidence, templates
-from attnjit.torch._patching import attention, network, pair, projections, single
+from attnjit.torch._patching import attention, layouts, mapping, network, pair, projections, single
+from attnjit.torch._patching.mapping import Step
 from attnjit.torch._patching.pair import Fused
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, SILU, Submodule
@@ -70,42 +71,20 @@ def _atom_attention(call: Call) -> Any:
     return m.linear_ada_out(s).sigmoid() * mha.linear_o(out).flatten(-3, -2)[..., :atoms, :]
 
 
-def _fused_attention(m: Any, transposed: bool, transpose_bias: bool) -> Fused | Keep:
-    return pair.triangle_attention(m, m.linear_z, m.starting == transposed, transpose_bias)
+def _triangle_attention(m: Any, call: Options) -> Options:
+    named = layouts.triangle_attention(m, call, bias="linear_z")
+    return {**named, "transpose_bias": call.get("transpose_bias", False)}
 
 
-def _fused_trimul(m: Any) -> Fused | Keep:
-    factors: tuple[Any, ...]
-    if hasattr(m, "linear_ab_p"):
-        factors = m.linear_ab_p, m.linear_ab_g
-    else:
-        factors = m.linear_a_p, m.linear_a_g, m.linear_b_p, m.linear_b_g
-    norms = m.layer_norm_in, m.layer_norm_out
-    return pair.trimul(m, norms, (*factors, m.linear_g, m.linear_z), not m._outgoing)
-
-
-def _fused_transition(m: Any) -> Fused | Keep:
-    linears = m.swiglu.linear_a, m.swiglu.linear_b, m.linear_out
-    return pair.transition(m, m.layer_norm, linears)
-
-
-def _triangle_attention(call: Call) -> Any:
-    options = call.options
-    layer = _fused_attention(call.module, False, options.get("transpose_bias", False))
-    return pair.update(call, layer, options["x"], options.get("mask"))
-
-
-def _trimul(call: Call) -> Any:
-    options, layer = call.options, _fused_trimul(call.module)
+def _trimul(m: Any, call: Options) -> Options:
     # On cuEquivariance's kernel, the layer returns the bare update whatever else it is told.
-    in_place = options.get("inplace_safe", False) and not options.get("use_cueq_triangle_kernels")
-    residual = in_place and options.get("_add_with_inplace", False)
-    return pair.update(call, layer, options["z"], options.get("mask"), residual, in_place)
+    is_bare = call.get("use_cueq_triangle_kernels")
+    return layouts.trimul(m, {**call, "inplace_safe": False} if is_bare else call)
 
 
-def _transition(call: Call) -> Any:
-    layer = _fused_transition(call.module)
-    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
+def _transition(m: Any, call: Options) -> Options:
+    linears = dict(a=m.swiglu.linear_a, b=m.swiglu.linear_b, out=m.linear_out)
+    return {**linears, "x": call.get("x"), "mask": call.get("mask"), "norm": m.layer_norm}
 
 
 @functools.cache
@@ -114,16 +93,16 @@ def _can_transpose_bias(forward: Callable[..., Any]) -> bool:
     return "transpose_bias" in inspect.signature(forward).parameters
 
 
-def _pair_layers(call: Call, trimuls_first: bool) -> tuple[Fused | Keep, ...]:
-    m = call.module
-    transposes_bias = call.is_known or _can_transpose_bias(type(m.tri_att_end).forward)
-    trimuls = _fused_trimul(m.tri_mul_out), _fused_trimul(m.tri_mul_in)
-    attentions = (
-        _fused_attention(m.tri_att_start, transposed=False, transpose_bias=False),
-        _fused_attention(m.tri_att_end, transposed=True, transpose_bias=transposes_bias),
-    )
+def _pair_layers(call: Call, trimuls_first: bool) -> list[Fused | Keep]:
+    transposes_bias = call.is_known or _can_transpose_bias(type(call.module.tri_att_end).forward)
+    ending = {"transpose_bias": transposes_bias}
+    trimuls = [Step("tri_mul_out", "trimul", _trimul), Step("tri_mul_in", "trimul", _trimul)]
+    attentions = [
+        Step("tri_att_start", "triangle_attention", _triangle_attention),
+        Step("tri_att_end", "triangle_attention", _triangle_attention, ending, is_turned=True),
+    ]
     triangles = trimuls + attentions if trimuls_first else attentions + trimuls
-    return *triangles, _fused_transition(m.pair_transition)
+    return mapping.layers_of(call, [*triangles, Step("pair_transition", "transition", _transition)])
 
 
 def _block(
@@ -296,27 +275,25 @@ REPLACEMENTS = (
         (_ATTENTION, "openfold3.core.utils.atom_attention_block_utils", *_PRIMITIVES),
         _ATOM_SKIPS,
     ),
-    Replacement(
-        "triangle attention",
-        Role.PAIR,
-        f"{_TRIANGLE}.TriangleAttention.forward",
+    mapping.layer(
+        f"{_TRIANGLE}.TriangleAttention",
+        "triangle_attention",
         _triangle_attention,
-        (_ATTENTION, *_PRIMITIVES),
-        _ATTENTION_SKIPS,
+        reads=(_ATTENTION, *_PRIMITIVES),
+        skips=_ATTENTION_SKIPS,
     ),
     *(
-        Replacement(
-            "trimul", Role.PAIR, f"{_TRIMUL}.{name}.forward", _trimul, _PRIMITIVES, _TRIMUL_SKIPS
+        mapping.layer(
+            f"{_TRIMUL}.{name}", "trimul", _trimul, reads=_PRIMITIVES, skips=_TRIMUL_SKIPS
         )
         for name in ("TriangleMultiplicativeUpdate", "FusedTriangleMultiplicativeUpdate")
     ),
-    Replacement(
+    mapping.layer(
+        f"{_TRANSITION}.SwiGLUTransition",
         "transition",
-        Role.PAIR,
-        f"{_TRANSITION}.SwiGLUTransition.forward",
         _transition,
-        _PRIMITIVES,
-        TRANSITION_SKIPS,
+        reads=_PRIMITIVES,
+        skips=TRANSITION_SKIPS,
     ),
     *(
         Replacement(

@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from attnjit.torch._patching import (
     attention,
+    layouts,
+    mapping,
     network,
     pair,
     projections,
@@ -16,7 +18,7 @@ from attnjit.torch._patching import (
     structure,
     templates,
 )
-from attnjit.torch._patching.pair import Fused
+from attnjit.torch._patching.mapping import Step
 from attnjit.torch._patching.replacement import Call, Keep, Options, Replacement, Role
 from attnjit.torch._patching.structure import LINEAR, NORM, SIGMOID, Submodule
 from attnjit.torch._precision import asked_dtype, having_set_allow_tf32
@@ -79,43 +81,23 @@ def _attention(call: Call) -> Any:
     return m.linear_o(out)
 
 
-def _fused_attention(m: Any, transposed: bool = False) -> Fused | Keep:
-    return pair.triangle_attention(m, m.linear, ending=m.starting == transposed)
+def _trimul(m: Any, call: Options) -> Options:
+    """It writes over its input only to add to it."""
+    named = layouts.trimul(m, call)
+    return {**named, "inplace": named["residual"]}
 
 
-def _fused_trimul(m: Any) -> Fused | Keep:
-    linears = m.linear_a_p, m.linear_a_g, m.linear_b_p, m.linear_b_g, m.linear_g, m.linear_z
-    return pair.trimul(m, (m.layer_norm_in, m.layer_norm_out), linears, not m._outgoing)
+def _transition(m: Any, _: Options) -> Options:
+    return dict(norm=m.layernorm1, a=m.linear_no_bias_a, b=m.linear_no_bias_b, out=m.linear_no_bias)
 
 
-def _fused_transition(m: Any) -> Fused | Keep:
-    linears = m.linear_no_bias_a, m.linear_no_bias_b, m.linear_no_bias
-    return pair.transition(m, m.layernorm1, linears)
-
-
-def _triangle_attention(call: Call) -> Any:
-    layer = _fused_attention(call.module)
-    return pair.update(call, layer, call.options["x"], call.options.get("mask"))
-
-
-def _trimul(call: Call) -> Any:
-    options, layer = call.options, _fused_trimul(call.module)
-    adding = options.get("inplace_safe", False) and options.get("_add_with_inplace", False)
-    return pair.update(call, layer, options["z"], options.get("mask"), adding, adding)
-
-
-def _transition(call: Call) -> Any:
-    return pair.update(call, _fused_transition(call.module), call.options["x"], None)
-
-
-def _pair_layers(m: Any) -> tuple[Fused | Keep, ...]:
-    return (
-        _fused_trimul(m.tri_mul_out),
-        _fused_trimul(m.tri_mul_in),
-        _fused_attention(m.tri_att_start),
-        _fused_attention(m.tri_att_end, transposed=True),
-        _fused_transition(m.pair_transition),
-    )
+_STEPS = (
+    Step("tri_mul_out", "trimul", layouts.trimul),
+    Step("tri_mul_in", "trimul", layouts.trimul),
+    Step("tri_att_start", "triangle_attention", layouts.triangle_attention),
+    Step("tri_att_end", "triangle_attention", layouts.triangle_attention, is_turned=True),
+    Step("pair_transition", "transition", _transition),
+)
 
 
 def _single_layers(m: Any) -> single.Layers | None:
@@ -139,10 +121,10 @@ def _own_single(m: Any, s: Tensor, z: Tensor, mask: None) -> Any:
     return s + m.single_transition(s)
 
 
-def _block(call: Call) -> Any:
+def block(call: Call) -> Any:
     m, options = call.module, call.options
     s, in_place = options["s"], options.get("inplace_safe", False)
-    z = pair.block(call, lambda: _pair_layers(m), options["z"], in_place)
+    z = pair.block(call, lambda: mapping.layers_of(call, _STEPS), options["z"], in_place)
     if isinstance(z, Keep):
         return z
     return (_update_single(call, s=s, z=z, mask=None) if m.c_s > 0 else s), z
@@ -255,35 +237,24 @@ REPLACEMENTS = (
         )
         for module, run in ((_CORE, _triangle_core), (_PRIMITIVES, _attention))
     ),
-    Replacement(
-        "triangle attention",
-        Role.PAIR,
-        f"{_TRIANGLE}.TriangleAttention.forward",
-        _triangle_attention,
-        (_CORE,),
-        _ATTENTION_SKIPS,
-    ),
-    Replacement(
-        "trimul",
-        Role.PAIR,
-        f"{_TRIANGLE}.TriangleMultiplicativeUpdate.forward",
-        _trimul,
-        (_CORE,),
-        _TRIMUL_SKIPS,
-    ),
-    Replacement(
-        "transition",
-        Role.PAIR,
-        f"{_PRIMITIVES}.Transition.forward",
-        _transition,
-        (_CORE,),
-        TRANSITION_SKIPS,
+    *(
+        mapping.layer(cls, operation, to_arguments, reads=(_CORE,), skips=skips)
+        for cls, operation, to_arguments, skips in (
+            (
+                f"{_TRIANGLE}.TriangleAttention",
+                "triangle_attention",
+                layouts.triangle_attention,
+                _ATTENTION_SKIPS,
+            ),
+            (f"{_TRIANGLE}.TriangleMultiplicativeUpdate", "trimul", _trimul, _TRIMUL_SKIPS),
+            (f"{_PRIMITIVES}.Transition", "transition", _transition, TRANSITION_SKIPS),
+        )
     ),
     Replacement(
         "pair block",
         Role.BLOCK,
         f"{_PAIRFORMER}.PairformerBlock.forward",
-        _block,
+        block,
         (_CORE, _TRIANGLE, _PRIMITIVES),
         _BLOCK_SKIPS,
     ),

@@ -16,15 +16,9 @@ def _triangle_attention(m: Any, _: Options) -> Options:
 
 
 def _trimul(m: Any, call: Options) -> Options:
-    factors = layouts.halves("a", "b", m.p_in) | layouts.halves("a_gate", "b_gate", m.g_in)
-    return factors | {
-        "b_weight": factors["b_weight"].float() / call["pair"].shape[-2],  # it takes a mean
-        "norm": m.norm_in,
-        "out_norm": m.norm_out,
-        "gate": m.g_out,
-        "out": m.p_out,
-        "incoming": m.direction == "incoming",
-    }
+    named = layouts.stacked_trimul(m, call, incoming=m.direction == "incoming")
+    named["b_weight"] = named["b_weight"].float() / call["pair"].shape[-2]  # it takes a mean
+    return named
 
 
 def _transition(m: Any, _: Options) -> Options:

@@ -1,4 +1,7 @@
-"""The arguments of the pair layers, for the forms in which several models hold their weights."""
+"""The arguments of the pair layers, for the forms in which several models hold their weights.
+
+PyTorch 2.4 compiles those of the main models, and cannot trace a `|` of dicts.
+"""
 
 from typing import Any
 
@@ -15,13 +18,14 @@ def gated_attention(cls: str) -> Replacement:
     return Replacement("attention", Role.ATTENTION, f"{cls}.forward", attend)
 
 
-def triangle_attention(m: Any, call: Options) -> Options:
+def triangle_attention(m: Any, call: Options, bias: str = "linear") -> Options:
     """OpenFold's."""
     mha = m.mha
     return {
+        "x": call.get("x"),
         "mask": call.get("mask"),
         "norm": m.layer_norm,
-        "bias": m.linear,
+        "bias": getattr(m, bias),
         "q": mha.linear_q,
         "k": mha.linear_k,
         "v": mha.linear_v,
@@ -34,20 +38,25 @@ def triangle_attention(m: Any, call: Options) -> Options:
 
 def halves(first: str, second: str, linear: Any) -> Options:
     """Two projections that one linear layer holds, one after the other."""
-    named = dict(zip((f"{first}_weight", f"{second}_weight"), linear.weight.chunk(2), strict=True))
+    if linear.__dict__.get("precision") is not None:
+        return {first: linear}  # which the mapping refuses
+    weights = linear.weight.chunk(2)
+    named = {f"{first}_weight": weights[0], f"{second}_weight": weights[1]}
     if linear.bias is not None:
-        named |= zip((f"{first}_offset", f"{second}_offset"), linear.bias.chunk(2), strict=True)
+        named[f"{first}_offset"], named[f"{second}_offset"] = linear.bias.chunk(2)
     return named
 
 
 def trimul(m: Any, call: Options) -> Options:
     """OpenFold's, in either of its forms. With `inplace_safe` it writes over its input."""
     if hasattr(m, "linear_ab_p"):
-        factors = halves("a", "b", m.linear_ab_p) | halves("a_gate", "b_gate", m.linear_ab_g)
+        factors = {**halves("a", "b", m.linear_ab_p), **halves("a_gate", "b_gate", m.linear_ab_g)}
     else:
         factors = dict(a=m.linear_a_p, a_gate=m.linear_a_g, b=m.linear_b_p, b_gate=m.linear_b_g)
     in_place = call.get("inplace_safe", False)
-    return factors | {
+    return {
+        **factors,
+        "x": call.get("z"),
         "mask": call.get("mask"),
         "norm": m.layer_norm_in,
         "out_norm": m.layer_norm_out,
@@ -56,6 +65,21 @@ def trimul(m: Any, call: Options) -> Options:
         "incoming": not m._outgoing,
         "inplace": in_place,
         "residual": in_place and call.get("_add_with_inplace", False),
+    }
+
+
+def stacked_trimul(m: Any, call: Options, incoming: bool) -> Options:
+    """Boltz's, which holds both factors in one matrix, and their gates in another."""
+    return {
+        **halves("a", "b", m.p_in),
+        **halves("a_gate", "b_gate", m.g_in),
+        "x": call.get("x"),
+        "mask": call.get("mask"),
+        "norm": m.norm_in,
+        "out_norm": m.norm_out,
+        "gate": m.g_out,
+        "out": m.p_out,
+        "incoming": incoming,
     }
 
 

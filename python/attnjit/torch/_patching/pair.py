@@ -12,7 +12,8 @@ from attnjit.torch import _attention, _launch, _operators, _pair
 from attnjit.torch._patching import held
 from attnjit.torch._patching.replacement import Call, Keep
 
-_WIDEST_TRANSITION = 256
+MISSING_SUBMODULE = Keep("a submodule of it is missing")
+UNUSUAL_PROJECTION = Keep("a projection has a bias or a precision of its own")
 
 
 @dataclasses.dataclass
@@ -40,67 +41,10 @@ class Fused:
 
 def inner_objection(linears: Sequence[Any], *norms: Any) -> Keep | None:
     if any(part is None for part in (*linears, *norms)):
-        return Keep("a submodule of it is missing")
+        return MISSING_SUBMODULE
     if any(m.bias is not None or m.__dict__.get("precision") is not None for m in linears):
-        return Keep("a projection has a bias or a precision of its own")
+        return UNUSUAL_PROJECTION
     return None
-
-
-def triangle_attention(
-    module: Any, bias_linear: Any, ending: bool, transpose_bias: bool = False
-) -> Fused | Keep:
-    mha, norm = module.mha, module.layer_norm
-    linears = mha.linear_q, mha.linear_k, mha.linear_v, bias_linear, mha.linear_g, mha.linear_o
-    if (keep := inner_objection(linears, norm)) is not None:
-        return keep
-    sizes = {
-        "channels": bias_linear.weight.shape[-1],
-        "heads": mha.no_heads,
-        "head_dim": mha.c_hidden,
-    }
-    if reason := _operators.size_refusal("triangle_attention", **sizes):
-        return Keep(reason)
-    weights = norm.weight, norm.bias, *(linear.weight for linear in linears)
-    return Fused(
-        module, "triangle_attention", weights, norm.eps, (ending, transpose_bias, module.inf)
-    )
-
-
-def trimul(
-    module: Any, norms: tuple[Any, Any], linears: Sequence[Any], incoming: bool
-) -> Fused | Keep:
-    """`linears` end in the gate and the output.
-
-    Before those come a, its gate, b and its gate, or else a and b as one and their gates as one.
-    """
-    first, second = norms
-    if (keep := inner_objection(linears, first, second)) is not None:
-        return keep
-    matrices = [linear.weight for linear in linears]
-    if len(matrices) == 4:
-        (a, b), (a_gate, b_gate) = matrices[0].chunk(2), matrices[1].chunk(2)
-        matrices[:2] = a, a_gate, b, b_gate
-    hidden, channels = matrices[0].shape
-    if reason := _operators.size_refusal("trimul", channels=channels, hidden=hidden):
-        return Keep(reason)
-    if first.eps != second.eps:
-        return Keep("its two norms differ in epsilon")
-    weights = first.weight, first.bias, *matrices, second.weight, second.bias
-    return Fused(module, "trimul", weights, first.eps, (incoming,))
-
-
-def transition(module: Any, norm: Any, linears: Sequence[Any]) -> Fused | Keep:
-    if (keep := inner_objection(linears, norm)) is not None:
-        return keep
-    a, b, out = (linear.weight for linear in linears)
-    hidden, channels = a.shape
-    if channels > _WIDEST_TRANSITION:  # the single representation's, which BLAS serves well
-        return Keep(None)
-    if reason := _operators.size_refusal("transition", channels=channels, hidden=hidden):
-        return Keep(reason)
-    if out.shape[0] != channels:
-        return Keep(f"it has {channels}, {hidden} and {out.shape[0]} channels")
-    return Fused(module, "transition", (norm.weight, norm.bias, a, b, out), norm.eps)
 
 
 def tensor_objection(x: Tensor, *others: Tensor | None) -> Keep | None:

@@ -216,7 +216,7 @@ def modules_of(owner: nn.Module) -> list[nn.Module]:
         for child in module._modules.values():
             if id(child) not in seen:
                 seen.add(id(child))
-                found.append(child)  # type: ignore[arg-type]
+                found.append(child)
     return found
 
 
