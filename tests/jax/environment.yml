@@ -23,7 +23,6 @@ dependencies:
   - pip:
       - jax==0.11.2
       - jaxlib==0.11.2
-      - jax-rocm7-plugin==0.11.2
       - alphafold-colabfold==2.3.20
       - alphafold3-colabfold==3.1.21
       - colabfold==1.6.3

@@ -81,10 +81,9 @@ def relative_error(found: Any, expected: Any) -> float:
     """The largest among the arrays of two results. NaN if either is not finite."""
 
     def of_arrays(found: Array, expected: Array) -> float:
-        found, expected = (np.asarray(x).astype(np.float32) for x in (found, expected))
-        difference, size = (
-            np.square(x).sum(dtype=np.float64) for x in (found - expected, expected)
-        )
+        found, expected = (np.asarray(x).astype(np.float32).ravel() for x in (found, expected))
+        vectors = found - expected, expected
+        difference, size = (np.einsum("i,i", x, x, dtype=np.float64) for x in vectors)
         return math.sqrt(difference / size) if size else math.inf if difference else 0.0
 
     return float(np.max(jax.tree.leaves(jax.tree.map(of_arrays, found, expected))))
