@@ -3,11 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 
-// What a handler needs of XLA's foreign function interface, versions 0.1 to 0.4. The layouts are
+// What a handler needs of XLA's foreign function interface, versions 0.1 to 0.6. The layouts are
 // those of xla/ffi/api/c_api.h, and tests/jax/mock_platform.cpp compares them with jaxlib's copy.
 namespace attnjit::xla {
 
-constexpr int kMajorVersion = 0, kOldestMinorVersion = 1, kNewestMinorVersion = 4;
+constexpr int kMajorVersion = 0, kOldestMinorVersion = 1, kNewestMinorVersion = 6;
 
 constexpr int kMetadataExtension = 1;
 constexpr int kExecuteStage = 3;

@@ -128,14 +128,14 @@ Failure* failure(const Api& api, int code, const char* message) {
   return api.new_failure(&arguments);
 }
 
-// XLA asks this as a handler is registered, and refuses a version that it no longer serves.
-Failure* introduce(const Api& api, Metadata& metadata) {
-  if (api.version.major != kMajorVersion || api.version.minor < kOldestMinorVersion ||
-      api.struct_size < sizeof api) {
-    return failure(api, kFailedPrecondition, "attnjit does not know this version of XLA's FFI");
-  }
+// XLA asks this as a handler is registered, and refuses a version that it does not serve. At its
+// oldest it gives no `api` here.
+Failure* introduce(const Api* api, Metadata& metadata) {
+  const int minor = api != nullptr ? api->version.minor : kOldestMinorVersion;
+  if (api != nullptr && api->version.major != kMajorVersion)
+    return failure(*api, kFailedPrecondition, "attnjit does not know this version of XLA's FFI");
   metadata.version = {sizeof(Version), nullptr, kMajorVersion,
-                      std::min(api.version.minor, kNewestMinorVersion)};
+                      std::clamp(minor, kOldestMinorVersion, kNewestMinorVersion)};
   // Not for command buffers: a call's launches may change, and graphs are not safe on ROCm.
   metadata.traits = 0;
   return nullptr;
@@ -143,10 +143,12 @@ Failure* introduce(const Api& api, Metadata& metadata) {
 
 template <DLDeviceType kPlatform>
 Failure* handle(const Frame* frame) noexcept {
+  if (Extension* asked = frame->extensions; asked != nullptr && asked->type == kMetadataExtension)
+    return introduce(frame->api, *reinterpret_cast<MetadataExtension*>(asked)->metadata);
   const Api& api = *frame->api;
-  if (frame->extensions != nullptr && frame->extensions->type == kMetadataExtension)
-    return introduce(api, *reinterpret_cast<MetadataExtension*>(frame->extensions)->metadata);
-  if (frame->struct_size < sizeof *frame || frame->stage != kExecuteStage)
+  if (api.struct_size < sizeof api || frame->struct_size < sizeof *frame)
+    return failure(api, kFailedPrecondition, "attnjit needs a newer XLA, as of JAX 0.6");
+  if (frame->stage != kExecuteStage)
     return failure(api, kFailedPrecondition, "attnjit's handler is for XLA's execute stage");
 
   Query<void*> stream{sizeof stream, nullptr, frame->context};

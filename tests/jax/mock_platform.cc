@@ -71,6 +71,7 @@ XLA_FFI_Error* mock_handler(XLA_FFI_CallFrame* frame) {
   static std::mutex one_at_a_time;  // as the simulator needs
   static const XLA_FFI_Api* real_api;
   const std::lock_guard lock(one_at_a_time);
+  if (frame->api == nullptr) return real_handler(frame);
   XLA_FFI_Api api = *(real_api = frame->api);
   api.api_version.major_version = major_version;
   api.XLA_FFI_Stream_Get = [](XLA_FFI_Stream_Get_Args* stream) {

@@ -120,6 +120,15 @@ def test_an_unknown_version_of_the_interface_is_refused(mock_gpu, monkeypatch):
     assert "does not take attnjit's handler" in _gpus._obstacle.__wrapped__(_gpus.find())
 
 
+def test_the_oldest_xla_asks_for_the_version_with_no_table_of_functions(mock_gpu):
+    words = ctypes.c_int64 * 32
+    metadata = words(40)
+    extension = words(32, 1, 0, ctypes.addressof(metadata))
+    frame = words(256, ctypes.addressof(extension))
+    assert mock_gpu.xla.mock_handler(frame) == 0
+    assert divmod(metadata[3], 2**32) == (1, 0)  # the minor and the major version
+
+
 def test_a_handler_that_a_plugin_drops_in_silence_is_noticed(mock_gpu, monkeypatch):
     monkeypatch.setattr(jax.ffi, "register_ffi_target", lambda *_, **__: None)
     monkeypatch.setattr(_gpus, "TARGET", "attnjit_dropped")

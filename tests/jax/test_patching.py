@@ -110,7 +110,10 @@ def test_with_no_gpu_or_an_interceptor_the_model_runs_as_it_is(ledger, stock, re
         request.getfixturevalue("plain_gpu")
         with hk.intercept_methods(lambda method, args, kwargs, _: method(*args, **kwargs)):
             assert trace(stock) == expected
-    assert list(ledger.kept["transition"]) == ["JAX has no GPU", "hk.intercept_methods is in use"]
+    assert list(ledger.kept["transition"]) == [
+        "JAX runs it on no GPU",
+        "hk.intercept_methods is in use",
+    ]
     assert not ledger.warned_of
 
 

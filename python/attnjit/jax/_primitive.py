@@ -92,7 +92,7 @@ def is_ready(call: Call, given: Arrays) -> bool:
 
 def _abstract_eval(*operands: Any, call: Call, results: tuple[_kernels.Shape, ...]) -> list[Any]:
     first = operands[0]
-    whole = first.sharding.update(spec=jax.sharding.PartitionSpec())
+    whole = jax.sharding.NamedSharding(first.sharding.mesh, jax.sharding.PartitionSpec())
     return [first.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
 
 

@@ -76,8 +76,10 @@ def _steps_of(jaxpr: Any) -> Iterator[object]:
             elif jnp.issubdtype(operand.aval.dtype, jnp.floating):
                 yield np.asarray(operand.val).tolist()
         places |= {result: len(places) + n for n, result in enumerate(step.outvars)}
-        for inner in core.jaxprs_in_params(step.params):
-            yield list(_steps_of(inner))
+        for value in step.params.values():
+            for inner in value if isinstance(value, tuple) else (value,):
+                if isinstance(inner, core.Jaxpr | core.ClosedJaxpr):
+                    yield list(_steps_of(getattr(inner, "jaxpr", inner)))
 
 
 def _on_cpu() -> contextlib.AbstractContextManager[Any]:

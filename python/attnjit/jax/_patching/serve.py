@@ -28,14 +28,19 @@ def _note_gpus(settings: Settings, gpus: _gpus.Gpus) -> None:
         _report.announce(settings.model)  # again, now that JAX has loaded its toolchain
 
 
+def _is_default(gpus: _gpus.Gpus) -> bool:
+    device = jax.config.jax_default_device or jax.default_backend()
+    return getattr(device, "platform", device) == gpus.devices[0].platform
+
+
 def _attempt(replacement: Replacement, call: Call, settings: Settings) -> Any:
     """Raises unless the result is ours, and every kernel that it needs is loaded."""
     if not settings.keep.isdisjoint((replacement.part, *replacement.contains)):
         raise Keep(_ledger.ASKED)
-    if gpus := _gpus.find():
+    if (gpus := _gpus.find()) and _is_default(gpus):
         _note_gpus(settings, gpus)
     elif not _calls.defaults().plain:
-        raise Keep("JAX has no GPU")
+        raise Keep("JAX runs it on no GPU")
     if getattr(haiku_module, "interceptor_stack", None):
         raise Keep("hk.intercept_methods is in use")
 
