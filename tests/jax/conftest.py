@@ -12,8 +12,8 @@ os.environ["XLA_FLAGS"] = (
 )
 
 import jax
-import mock_xla
 
+import mock_xla
 from attnjit import _ledger, _models
 from attnjit.jax import _calls
 

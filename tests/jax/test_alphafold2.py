@@ -5,10 +5,10 @@ import copy
 import jax
 import jax.numpy as jnp
 import pytest
-from alphafold2_layers import EVOFORMER, evoformer, pair_layer
-from operation_cases import error
 
+from alphafold2_layers import EVOFORMER, evoformer, pair_layer
 from attnjit import _patch
+from operation_cases import error
 
 PARTS = {"attention": 2, "triangle attention": 2, "trimul": 2, "transition": 2}
 

@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.sharding import Mesh, PartitionSpec
-from operation_cases import error
 
 import attnjit
 from attnjit.jax import _attention, _calls, _plain, attention
+from operation_cases import error
 
 SHAPES = {"q": (2, 2, 5, 8), "k": (2, 2, 7, 8), "v": (2, 2, 7, 8), "bias": (2, 5, 7)}
 SHAPES["gate"] = SHAPES["q"]

@@ -8,11 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from operation_cases import CASES, arguments_of, error, operation_of
 
 import attnjit
 from attnjit._schemas import SCHEMAS
 from attnjit.jax import _calls, _plain, ops
+from operation_cases import CASES, arguments_of, error, operation_of
 
 TF32_BOUND = 2e-3
 

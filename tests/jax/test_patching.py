@@ -9,13 +9,13 @@ import jax
 import jax.numpy as jnp
 import pytest
 from alphafold.model import modules as original
-from alphafold2_layers import EVOFORMER, pair_layer
-from operation_cases import error
 
 import attnjit
+from alphafold2_layers import EVOFORMER, pair_layer
 from attnjit import _ledger, _patch
 from attnjit.jax import _primitive
 from attnjit.jax._patching import recognition, verify
+from operation_cases import error
 
 RELU = "name='transition1'), jax.nn.relu,"
 

@@ -8,6 +8,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import pytest
+
 from mock_xla import BUILD
 
 # Traces each of AlphaFold2's stacks at its real widths, on a mock GPU. ColabFold pads 30 to 40.
@@ -43,7 +44,7 @@ def node(cli):
 
 
 def test_after_a_prewarm_the_job_compiles_nothing(node):
-    node("prewarm", "jobs.fasta", "--preset=alphafold2", "--buckets=colabfold", "--arch=gfx942")
+    node("prewarm", "jobs.fasta", "--preset=alphafold2", "--buckets=40,55", "--arch=gfx942")
     options = "--strict", "--keep=trimul", "--report=report.json"
     result = node(
         "run", *options, "--", sys.executable, "-c", JOB, env={"ATTNJIT_ON_MISS": "block"}
