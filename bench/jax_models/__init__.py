@@ -1,0 +1,1 @@
+"""AlphaFold3 with random weights, as stock and on attnjit."""
