@@ -54,7 +54,7 @@ def test_wide_text_with_no_mark_may_begin_with_a_greek_name(cli, encoding):
 @pytest.mark.parametrize("name", COMPLEX)
 def test_the_content_tells_the_format(cli, name):
     report = cli.json("prewarm", "-", "--dry-run", input=COMPLEX[name])
-    assert report["lengths"] == [COMPLEX_TOKENS]
+    assert [job["tokens"] for job in report["jobs"]] == [COMPLEX_TOKENS]
 
 
 @pytest.mark.parametrize(

@@ -256,6 +256,39 @@ def test_plain_fasta_records_are_jobs_unless_told_otherwise(cli):
     assert tokens(cli, "a.fasta", text, "--fasta", "chains") == [11]
 
 
+def test_only_alphafold3s_jobs_are_padded_unasked(cli):
+    write(cli, "a.json", alphafold3({"protein": {"id": "A", "sequence": "A" * 130}}))
+    write(cli, "b.fasta", ">A|protein\n" + "A" * 70)
+
+    def lengths(*words):
+        return cli.json("prewarm", *words, "--dry-run")["lengths"]
+
+    assert lengths("a.json") == [256]
+    assert lengths("a.json", "b.fasta") == [70, 256]
+    assert lengths("a.json", "--buckets", "100,200") == [200]
+    assert lengths("a.json", "--preset", "openfold3") == [130]
+    assert lengths("--preset", "alphafold3", "--lengths", "300,6000") == [384, 6000]
+
+
+@pytest.mark.parametrize(
+    "buckets, padded",
+    [
+        ("colabfold", [60, 71, 100]),
+        ("colabfold:0", [50, 55, 60, 61, 95, 100]),
+        ("colabfold:45", [95, 100]),
+    ],
+)
+def test_colabfold_pads_a_job_for_the_next_ones(cli, buckets, padded):
+    write(cli, "n.txt", "100 55 61 50 95 60")
+    assert cli.json("prewarm", "n.txt", "--buckets", buckets, "--dry-run")["lengths"] == padded
+
+
+@pytest.mark.parametrize("padding", ["", "-1", "1.1", "999999999999"])
+def test_colabfolds_padding_is_a_count(cli, padding):
+    result = cli("prewarm", "--lengths", "9", "--buckets", f"colabfold:{padding}", status=2)
+    assert "padding is a number" in result.stderr
+
+
 def test_buckets_pad_lengths_and_leave_counts(cli):
     write(cli, "n.txt", "76 256 257 590 5000 6000")
     report = cli.json("prewarm", "n.txt", "--buckets", "alphafold3", "--dry-run")

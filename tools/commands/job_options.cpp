@@ -15,8 +15,8 @@ void JobOptions::define(CLI::App& command) {
   add_value(command, "--lengths,--length", "LIST", lengths,
             "Token counts, such as 76,256..1024:64");
   add_value(command, "--buckets", "LIST", buckets,
-            "The lengths that the model pads to, or alphafold3")
-      ->check(suggest({"alphafold3"}));
+            "The lengths that the model pads to, alphafold3 or colabfold")
+      ->check(suggest({"alphafold3", "colabfold"}));
   add_value(command, "--token-rule", "NAME", token_rule,
             fmt::format("How to count tokens: {} (default: the preset's)",
                         fmt::join(jobs::token_rule_names(), ", ")))

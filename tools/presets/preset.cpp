@@ -173,8 +173,9 @@ Call at_length(Call call, int tokens) {
 Preset parse(std::string_view text, std::string_view source) {
   const auto document = jobs::Document::from_yaml(text, source);
   const Node& root = document.root();
-  allow_fields(root, "a preset",
-               {"description", "token_rule", "dtypes", "precisions", "lengths", "calls"});
+  allow_fields(
+      root, "a preset",
+      {"description", "token_rule", "dtypes", "precisions", "lengths", "buckets", "calls"});
   Preset preset;
   if (const Node* rule = root.find("token_rule")) {
     preset.token_rule = jobs::parse_token_rule(rule->text("'token_rule'"), rule->where);
@@ -194,6 +195,17 @@ Preset parse(std::string_view text, std::string_view source) {
         fail_at(item->where, "over the limit of {} lengths", jobs::kMaxLengths);
       }
     }
+  }
+  if (const Node* buckets = root.find("buckets")) {
+    for (const Node* item : buckets->one_or_many()) {
+      const std::vector<int> some = jobs::parse_buckets(item->text("a bucket"), item->where);
+      if (some.empty()) fail_at(item->where, "this names no fixed length");
+      preset.buckets.insert(preset.buckets.end(), some.begin(), some.end());
+      if (std::ssize(preset.buckets) > jobs::kMaxLengths) {
+        fail_at(item->where, "over the limit of {} buckets", jobs::kMaxLengths);
+      }
+    }
+    std::ranges::sort(preset.buckets);
   }
   preset.calls = read_each(root.at("calls"), "'calls'", read_call);
   return preset;

@@ -71,24 +71,43 @@ LengthsByModel collect_lengths(const JobSources& sources, Plan& plan) {
   LengthsByModel lengths;
   for (const jobs::CountedJob& job : plan.jobs) {
     std::set<int>& own = lengths[job.model];
-    if (job.count.tokens > 0) own.insert(plan.length_of(job));
+    if (job.count.tokens > 0) own.insert(static_cast<int>(job.count.tokens));
   }
   for (const std::string& text : sources.lengths) {
     const std::vector<int> given = jobs::parse_lengths(text, {"--lengths"});
     if (given.empty()) jobs::fail_at({"--lengths"}, "the value is empty");
     check_thousands("--lengths", text, plan);
-    for (const int length : given) lengths[{}].insert(jobs::pad_to_bucket(length, plan.buckets));
-  }
-  if (sources.files.empty() && sources.lengths.empty()) {
-    lengths[{}].insert(plan.buckets.begin(), plan.buckets.end());
+    lengths[{}].insert(given.begin(), given.end());
   }
   return lengths;
 }
 
-// AlphaFold3 has no preset, and OpenFold3 has its shapes.
+std::set<int> all_of(const LengthsByModel& lengths) {
+  std::set<int> all;
+  for (const auto& [model, own] : lengths) all.insert(own.begin(), own.end());
+  return all;
+}
+
+std::set<int> padded(const std::set<int>& lengths, const std::vector<int>& buckets) {
+  std::set<int> result;
+  for (const int length : lengths) result.insert(jobs::pad_to_bucket(length, buckets));
+  return result;
+}
+
+// Where the user names no buckets, each model pads its own jobs as its preset says.
+void pad_by_presets(Plan& plan) {
+  plan.lengths.clear();
+  for (ModelLengths& model : plan.models) {
+    model.lengths = padded(model.lengths, model.preset.buckets);
+    plan.lengths.insert(model.lengths.begin(), model.lengths.end());
+  }
+  if (plan.models.size() == 1) plan.buckets = plan.models.front().preset.buckets;
+}
+
 std::string preset_for(TokenRule model) {
   if (jobs::same_model(model, TokenRule::kBoltz2)) return "boltz";
   if (model == TokenRule::kProtenix) return "protenix";
+  if (model == TokenRule::kAlphaFold3) return "alphafold3";
   return model == TokenRule::kResidues ? "openfold" : "openfold3";
 }
 
@@ -135,12 +154,17 @@ int Plan::length_of(const jobs::CountedJob& job) const {
 }
 
 Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& named) {
-  Plan plan{read_files(sources, named), jobs::parse_buckets(sources.buckets, {"--buckets"})};
+  Plan plan{read_files(sources, named)};
   for (const std::string& line : sources.calls) plan.calls.push_back(parse_call(line));
   add_notes_of_jobs(plan);
   check_thousands("--buckets", sources.buckets, plan);
   LengthsByModel lengths = collect_lengths(sources, plan);
-  for (const auto& [model, own] : lengths) plan.lengths.insert(own.begin(), own.end());
+  plan.buckets = jobs::parse_buckets(sources.buckets, {"--buckets"}, all_of(lengths));
+  for (auto& [model, own] : lengths) own = padded(own, plan.buckets);
+  if (sources.files.empty() && sources.lengths.empty()) {
+    lengths[{}].insert(plan.buckets.begin(), plan.buckets.end());
+  }
+  plan.lengths = all_of(lengths);
   if (plan.lengths.empty()) {
     // A record says all that its job needs.
     if (named.empty() && !(plan.calls.empty() && plan.source_lines.empty())) return plan;
@@ -156,6 +180,7 @@ Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& na
          plan.lengths.size(), jobs::kMaxLengths);
   }
   plan.models = named.empty() ? models_by_format(lengths) : named_models(named, lengths);
+  if (sources.buckets.empty()) pad_by_presets(plan);
   return plan;
 }
 
