@@ -1,5 +1,5 @@
-// Marks a run of products that reads kOperands from shared memory, for kProducts calls of mma()
-// each. Only AMD's compiler is told.
+// Marks a run of products that reads kOperands from shared memory, and calls mma() kProducts
+// times. Only AMD's compiler is told.
 #include <arch/intrinsics>
 
 DEVICE void begin_products() {}

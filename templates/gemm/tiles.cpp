@@ -1,6 +1,7 @@
 // How a product's blocks divide their work.
 #include <algorithm>
 #include <limits>
+#include <tuple>
 
 #include "templates/gemm/variants.hpp"
 
@@ -52,6 +53,7 @@ bool fits(const Variant& variant) {
   const auto kind = variant.signature.as<ProductKind>();
   const Config c = config_of(variant);
   const Tiling& t = c.tile;
+  if (c.arch.async_copies && (t.as_launched | t.stages_ahead | t.hints) != 0) return false;
   if (t.rows % (t.row_waves * c.arch.mma_m) != 0 ||
       t.columns % (t.column_waves * kGroup * kind.factors) != 0) {
     return false;
@@ -75,7 +77,7 @@ bool fits(const Variant& variant) {
          (!reads || sums <= 128);
 }
 
-std::vector<Tile> candidates(const Variant& variant) {
+std::vector<Tile> neighbours(const Variant& variant) {
   const Target& target = *variant.target;
   std::vector<Tile> tiles;
   const auto add = [&](const Tiling& tile) {
@@ -89,6 +91,38 @@ std::vector<Tile> candidates(const Variant& variant) {
   for (const int more : {-kGroup, kGroup, own.columns})
     add({own.rows, own.columns + more, own.row_waves, own.column_waves, own.teams});
   return tiles;
+}
+
+// Nobody has timed these. A stage's products are shorter than a load from memory, so first come the
+// tiles that have more loads under way, then those that load less.
+std::vector<Tile> amd_candidates(const Variant& variant) {
+  const Target& target = *variant.target;
+  const auto own = variant.tile.as<Tiling>();
+  Changes<Tiling> list{variant.tile};
+  const auto add_shape = [&](int rows, int columns, int row_waves, int column_waves, int line) {
+    Tiling t = own;
+    std::tie(t.rows, t.columns, t.row_waves, t.column_waves, t.line) =
+        std::tie(rows, columns, row_waves, column_waves, line);
+    list.tiles.push_back(Tile::of(kTilings, completed(t, target)));
+  };
+  list.add({{&Tiling::stages_ahead, 2 - own.stages_ahead}});
+  if ((own.blocks + 1) * config_of(variant).shared_bytes() <= target.max_shared_bytes)
+    list.add({{&Tiling::blocks, own.blocks + 1}});
+  add_shape(own.rows, own.columns, own.row_waves, own.column_waves, 96 - own.line);
+  add_shape(own.rows * 2, own.columns, own.row_waves * 2, own.column_waves, own.line);
+  if (target.family.arch.matrix_cores) {
+    list.add({{&Tiling::hints, own.hints ^ kernels::kReadAhead}});
+    list.add({{&Tiling::hints, own.hints ^ kernels::kRaisePriority}});
+  }
+  for (const Tiling& t : usual_tiles(target.family.arch))
+    add_shape(t.rows, t.columns, t.row_waves, t.column_waves, own.line);
+  if (chiplets_of(target, 0) > 1) list.add({{&Tiling::as_launched, 1 - own.as_launched}});
+  add_shape(own.rows, own.columns, own.row_waves, 3 - own.column_waves, own.line);
+  return list.tiles;
+}
+
+std::vector<Tile> candidates(const Variant& variant) {
+  return (variant.target->vendor == Vendor::kAmd ? amd_candidates : neighbours)(variant);
 }
 
 // In cycles, roughly, as fitted to an H200. A stage takes as long as its products or its copies,
@@ -136,7 +170,10 @@ const TileParameter kParameters[] = {{'m', "rows", {32, 64, 128, 192, 256}},
                                      {'t', "teams", {1, 2}},
                                      {'k', "depth of a stage", {32, 64}},
                                      {'s', "stages"},
-                                     {'b', "blocks on a compute unit", {1, 2, 3, 4}}};
+                                     {'b', "blocks on a compute unit", {1, 2, 3, 4}},
+                                     {'o', "blocks in the order of their launch", {1}, true},
+                                     kAheadParameter,
+                                     kHintsParameter};
 
 }  // namespace
 

@@ -70,13 +70,15 @@ Source product_source(const Variant& variant) {
     .arch = kArch, .type = {}, .terms = {}, .a_transposed = {}, .b_transposed = {},
     .out_type = {}, .aligned = {},
     .tile = {{.rows = {}, .columns = {}, .row_waves = {}, .column_waves = {},
-             .teams = {}, .line = {}, .stages = {}, .blocks = {}}}}};
+             .teams = {}, .line = {}, .stages = {}, .blocks = {}, .as_launched = {}}}}};
 #define EPILOGUE {}
 )",
               c.type, c.terms, c.a_transposed, c.b_transposed, c.out_type, c.aligned, t.rows,
               t.columns, t.row_waves, t.column_waves, t.teams, t.line, t.stages, t.blocks,
-              epilogue_of(variant.signature.as<ProductKind>()).type),
-          .parameter_bytes = sizeof(ProductArgs)};
+              t.as_launched, epilogue_of(variant.signature.as<ProductKind>()).type),
+          .parameter_bytes = sizeof(ProductArgs),
+          .hints = t.hints,
+          .stages_ahead = t.stages_ahead};
 }
 
 Resources product_resources(const Variant& variant) {

@@ -18,7 +18,8 @@ struct OperandCopy {
   const char* data;      // at the tile's first position, and the next stage's depth
   u32 depth_bytes;       // from one depth to the next
   u32 offsets[kRounds];  // positions past the last repeat an earlier one
-  Words<4> held[kRounds][kReads];
+
+  Words<4> held[STAGES_AHEAD][kRounds][kReads];  // the next stage to commit is the first
 
   // Threads past the end read too: behind a branch, the compiler would wait for the load at once.
   static DEVICE u32 item_of(int round) {
@@ -52,7 +53,8 @@ struct OperandCopy {
       if constexpr (kArch.async_copies) {
         if (has_item(round)) copy_async(tile + Tile::place_of(item_of(round)), from, inside);
       } else {
-        load_global(held[round][read], from);
+        if constexpr (STAGES_AHEAD == 2) held[0][round][read].assign(held[1][round][read]);
+        load_global(held[STAGES_AHEAD - 1][round][read], from);
       }
     }
     if (left > kTile.line) data += kTile.line * depth_bytes;
@@ -62,14 +64,14 @@ struct OperandCopy {
 #pragma unroll
     for (int i = 0; i < kRounds * kReads * 4; ++i) {
       const int round = i / 4 / kReads, read = i / 4 % kReads;
-      if (Tile::depth_of(item_of(round)) + read >= left) held[round][read].words[i % 4] = 0;
+      if (Tile::depth_of(item_of(round)) + read >= left) held[0][round][read].words[i % 4] = 0;
     }
   }
 
   DEVICE void commit(char* tile) const {
 #pragma unroll
     for (int round = 0; round < kRounds; ++round) {
-      if (has_item(round)) Tile::store(tile, item_of(round), held[round]);
+      if (has_item(round)) Tile::store(tile, item_of(round), held[0][round]);
     }
   }
 };
@@ -86,7 +88,9 @@ struct OperandStages {
   DEVICE OperandStages(const ProductArgs& args, const Place& tile, int first, int depth)
       : a(args.a, tile.entry, tile.row, args.rows, first),
         b(args.b, tile.entry, tile.column, args.columns, first),
-        left(depth) {}
+        left(depth) {
+    if constexpr (STAGES_AHEAD == 2) fetch(nullptr);  // and the ring fetches the second
+  }
 
   DEVICE void fetch(char* stage) {
     if (kAsync && left <= 0) return;
@@ -99,9 +103,9 @@ struct OperandStages {
   }
 
   DEVICE void commit(char* stage) {
-    if (left < 0) {
-      a.clear_from(left + kTile.line);
-      b.clear_from(left + kTile.line);
+    if (left + (STAGES_AHEAD - 1) * kTile.line < 0) {
+      a.clear_from(left + STAGES_AHEAD * kTile.line);
+      b.clear_from(left + STAGES_AHEAD * kTile.line);
     }
     a.commit(stage);
     b.commit(stage + kConfig.b_offset());
@@ -110,6 +114,7 @@ struct OperandStages {
 
 DEVICE void multiply_stage(WaveSums& sums, const char* stage, int wave) {
   constexpr int kTerms = kConfig.terms, kPieces = kConfig.wave_tiles();
+  begin_products();
 #pragma unroll
   for (int depth = 0; depth < kTile.line; depth += kTerms * kMmaK) {
     Operand a[kPieces][kTerms];
@@ -132,6 +137,9 @@ DEVICE void multiply_stage(WaveSums& sums, const char* stage, int wave) {
       }
     }
   }
+  constexpr int kFragments = WaveSums::Part::kFragments;
+  end_products<kTile.line / kMmaK*(kPieces + kFragments),
+               kTile.line / kMmaK / kTerms * kPieces * kFragments * (2 * kTerms - 1)>();
 }
 
 template <typename Epilogue, typename OwnArgs>
@@ -139,12 +147,17 @@ DEVICE void mainloop(const OwnArgs& args) {
   SHARED_MEMORY(shared, kConfig.shared_bytes());
   const u32 tiles = tile_count(args);
   if (block_index() >= tiles) return;
-  const Place tile = nth_tile(args, chiplet_order(block_index(), tiles, args.chiplets));
+  const Place tile =
+      nth_tile(args, chiplet_order(block_index(), tiles, kTile.as_launched ? 1 : args.chiplets));
   const int first = tile.split * args.split_depth, wave = wave_index();
   const int depth = smaller(args.split_depth, args.depth - first);
   Ring<OperandStages, kTile.stages> ring(shared, args, tile, first, depth);
   WaveSums sums = {};
 #pragma unroll 1
-  for (int done = 0; done < depth; done += kTile.line) multiply_stage(sums, ring.next(), wave);
+  for (int done = 0; done < depth; done += STAGES_AHEAD * kTile.line) {
+    multiply_stage(sums, ring.next(), wave);
+    // Two stages take turns with their registers, so none is moved. One past the end has zeros.
+    if constexpr (STAGES_AHEAD == 2) multiply_stage(sums, ring.next(), wave);
+  }
   sums.finish<Epilogue>(args, tile, wave);
 }

@@ -50,7 +50,8 @@ DEVICE void multiply_tiles(Sums& sums, const Owned& a, Load streamed) {
       }
     }
   }
-  end_products<Owned::kChunks * Sums::kFragments * kTermCount, kCount*(kTermCount + 1) / 2>();
+  constexpr int kOperands = Owned::kChunks * Sums::kFragments * kTermCount;
+  end_products<kOperands, kOperands * kCount*(kTermCount + 1) / 2>();
 }
 
 // sums = a b^T, or sums += a b^T: the dot products of owned and streamed positions.

@@ -1,6 +1,8 @@
-// Marks a run of products that reads kOperands from shared memory, for kProducts calls of mma()
-// each. The generator defines HINTS as a set of Hint. None changes a value.
+// Marks a run of products that reads kOperands from shared memory, and calls mma() kProducts
+// times. The generator defines HINTS as a set of Hint. None changes a value.
 #include <arch/layout>
+
+constexpr int kOperandsAhead = 2, kReadsOfOperand = sizeof(Operand) / 16;
 
 DEVICE void begin_products() {
   if constexpr ((HINTS & kRaisePriority) != 0) __builtin_amdgcn_s_setprio(1);
@@ -15,15 +17,24 @@ DEVICE void schedule_next() {
     __builtin_amdgcn_sched_group_barrier(kMatrixClass, kInstructions, 0);
 }
 
+// Spreads the instructions evenly over the operands that are left to read.
+template <int kOperands, int kInstructions>
+DEVICE void schedule_in_turns() {
+  if constexpr (kOperands > 0) {
+    constexpr int kShare = kInstructions / (kOperands + kOperandsAhead);
+    schedule_next<kReadsOfOperand, kShare>();
+    schedule_in_turns<kOperands - 1, kInstructions - kShare>();
+  } else {
+    schedule_next<0, kInstructions>();
+  }
+}
+
 template <int kOperands, int kProducts>
 DEVICE void end_products() {
   if constexpr ((HINTS & kReadAhead) != 0) {
-    constexpr int kAhead = kOperands < 2 ? kOperands : 2, kReads = sizeof(Operand) / 16;
-    constexpr int kInstructions = kProducts * kInstructionsOfMma;
-    schedule_next<kAhead * kReads, 0>();
-#pragma unroll
-    for (int i = kAhead; i < kOperands; ++i) schedule_next<kReads, kInstructions>();
-    schedule_next<0, kAhead * kInstructions>();
+    constexpr int kFirst = kOperands < kOperandsAhead ? kOperands : kOperandsAhead;
+    schedule_next<kFirst * kReadsOfOperand, 0>();
+    schedule_in_turns<kOperands - kFirst, kProducts * kInstructionsOfMma>();
   }
   if constexpr ((HINTS & kRaisePriority) != 0) __builtin_amdgcn_s_setprio(0);
 }

@@ -97,6 +97,10 @@ struct Tiling {
   int line;    // the depth of a stage
   int stages;  // in shared memory
   int blocks;  // that must fit one compute unit
+
+  // The others are for AMD, and may be 0.
+  int as_launched;          // blocks are not renumbered for chiplets
+  int stages_ahead, hints;  // see templates::Source
 };
 
 struct Config {

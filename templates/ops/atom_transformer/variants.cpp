@@ -17,8 +17,9 @@ std::string file_of(const Variant& variant) {
 // ---- project and finish ----
 
 struct RowTiling {
-  int strips;  // in a block
-  int blocks;  // that must fit one compute unit; caps the registers
+  int strips;               // in a block
+  int blocks;               // that must fit one compute unit; caps the registers
+  int stages_ahead, hints;  // on AMD; see Source
 };
 
 RowConfig row_config(const Variant& variant) {
@@ -42,12 +43,32 @@ RowConfig row_config(const Variant& variant) {
 // Hopper's ring needs a slot for each wave, and fetches half of its slots ahead.
 bool takes_row_tile(const Variant& variant) {
   const RowConfig config = row_config(variant);
+  const auto tiling = variant.tile.as<RowTiling>();
+  if (variant.target->vendor != Vendor::kAmd && (tiling.stages_ahead | tiling.hints) != 0)
+    return false;
   if (config.arch.warpgroup_waves == 1) return true;
   return config.threads() * config.blocks <= 512 && (config.resident || config.slots >= 16);
 }
 
-constexpr TileParameter kRowParameters[] = {{'s', "strips", {1, 2, 3, 4}}, {'b', "blocks", {1, 2}}};
-constexpr TuningSpace kRowSpace = {kRowParameters, takes_row_tile};
+std::vector<Tile> row_candidates(const Variant& variant) {
+  const auto own = variant.tile.as<RowTiling>();
+  const RowConfig config = row_config(variant);
+  Changes<RowTiling> list{variant.tile};
+  if (config.arch.matrix_cores) {
+    list.add({{&RowTiling::hints, own.hints ^ kernels::kReadAhead}});
+    if (!config.resident) list.add({{&RowTiling::stages_ahead, 2 - own.stages_ahead}});
+    list.add({{&RowTiling::hints, own.hints ^ kernels::kRaisePriority}});
+  }
+  for (const int blocks : {1, 2}) {
+    for (const int strips : {4, 2, 3, 1})
+      list.add({{&RowTiling::strips, strips}, {&RowTiling::blocks, blocks}});
+  }
+  return list.tiles;
+}
+
+constexpr TileParameter kRowParameters[] = {
+    {'s', "strips", {1, 2, 3, 4}}, {'b', "blocks", {1, 2}}, kAheadParameter, kHintsParameter};
+constexpr TuningSpace kRowSpace = {kRowParameters, takes_row_tile, row_candidates};
 
 // A lane needs most of 256 registers. These fill a compute unit with such waves. Two terms of
 // doubled operands take a larger block, in which a lane holds less of the next panel.
@@ -69,7 +90,9 @@ Source row_source(const Variant& variant) {
 )",
                           c.counts.channels, c.counts.hidden, c.counts.terms, c.counts.factors,
                           c.key_norm, c.waves, c.blocks, c.slots, c.resident),
-          .parameter_bytes = sizeof(RowArgs)};
+          .parameter_bytes = sizeof(RowArgs),
+          .hints = variant.tile.as<RowTiling>().hints,
+          .stages_ahead = variant.tile.as<RowTiling>().stages_ahead};
 }
 
 Resources row_resources(const Variant& variant) {
@@ -106,9 +129,23 @@ bool takes_window_tile(const Variant& variant) {
   return config.heads % config.block_heads == 0 && shared_bytes <= variant.target->max_shared_bytes;
 }
 
+// More waves on a compute unit or fewer, then about as many in other blocks.
+std::vector<Tile> window_candidates(const Variant& variant) {
+  const auto own = variant.tile.as<WindowTiling>();
+  Changes<WindowTiling> list{variant.tile};
+  for (const int blocks : {own.blocks * 2, own.blocks + 1, own.blocks - 1, own.blocks / 2})
+    list.add({{&WindowTiling::blocks, blocks}});
+  const int heads_on_unit = own.heads * own.blocks;
+  for (const int heads : {1, 2, 4}) {
+    for (const int blocks : {kernels::ceil_div(heads_on_unit, heads), heads_on_unit / heads})
+      list.add({{&WindowTiling::heads, heads}, {&WindowTiling::blocks, blocks}});
+  }
+  return list.tiles;
+}
+
 constexpr TileParameter kWindowParameters[] = {{'h', "heads", {1, 2, 4}},
                                                {'b', "blocks", {1, 2, 3, 4, 6, 8}}};
-constexpr TuningSpace kWindowSpace = {kWindowParameters, takes_window_tile};
+constexpr TuningSpace kWindowSpace = {kWindowParameters, takes_window_tile, window_candidates};
 
 Source window_source(const Variant& variant) {
   const WindowConfig c = window_config(variant);
