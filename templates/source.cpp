@@ -128,6 +128,8 @@ std::string source(const Variant& variant) {
   const bool amd = variant.target->vendor == Vendor::kAmd;
   // AMD bounds registers by the waves on one SIMD, of which a compute unit has four.
   const int waves = block.blocks * block.threads / source.family.arch.wave_size;
+  const int on_simd = kernels::ceil_div(waves, 4);
+  const int amd_occupancy = source.family.split_registers ? std::max(on_simd / 2, 1) : on_simd;
   const std::string vendor = fmt::format("#define AMD {:d}\n", amd);
   const std::string head = fmt::format("{}#define HINTS {}\n#define STAGES_AHEAD {}\n", vendor,
                                        source.hints, std::max(source.stages_ahead, 1));
@@ -138,7 +140,7 @@ std::string source(const Variant& variant) {
       "#define PARAMETER_BYTES {}\n",
       variant.generic() ? "" : "\n// ---- attnjit: a unit of its own ----\n", vendor,
       kernel_name(variant), fmt::join(source.fixed_sizes, ", "), block.threads,
-      amd ? kernels::ceil_div(waves, 4) : block.blocks, source.parameter_bytes);
+      amd ? amd_occupancy : block.blocks, source.parameter_bytes);
   return Joiner(source, head, source.configuration, entry).text;
 }
 

@@ -16,6 +16,8 @@ constexpr int kKiB = 1024;
 
 constexpr Family kCdna2 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .flushes_f16 = true},
                            "cdna3 amd"};
+// Nobody has seen whether it flushes, and kernels that expect it are right either way.
+constexpr Family kCdna1 = {kCdna2.arch, "cdna1 amd", /*split_registers=*/true};
 constexpr Family kCdna3 = {{64, 32, 32}, "cdna3 amd"};
 constexpr Family kCdna4 = {{.wave_size = 64, .mma_m = 32, .mma_n = 32, .packs_bf16 = true},
                            "cdna4 amd"};
@@ -62,7 +64,7 @@ constexpr Target compiled_as(std::string_view arch, Target target) {
 }
 
 constexpr Target kTargets[] = {
-    amd("gfx908", vector(64), 120, 64, "mi100"),
+    amd("gfx908", kCdna1, 120, 64, "mi100"),
     amd("gfx90a", kCdna2, 104, 64, "mi210 mi250 mi250x"),
     amd("gfx942", kCdna3, 304, 64, "mi300 mi300a mi300x mi308x mi325x"),
     amd("gfx950", kCdna4, 256, 160, "mi350x mi355x"),

@@ -14,6 +14,7 @@ enum class Vendor : uint8_t { kAmd, kNvidia };
 struct Family {
   kernels::Arch arch;
   std::string_view folders;
+  bool split_registers = false;  // half of a SIMD's registers hold only the sums of products
 };
 
 constexpr int kMaxThreads = 1024;  // in a block

@@ -5,15 +5,17 @@ import pytest
 CALL = "--heads", 2, "--head-dim", 16
 
 
-@pytest.mark.parametrize(("unlisted", "listed"), [("gfx941", "gfx908"), ("gfx1010", "gfx1030")])
-def test_an_unlisted_target_gets_the_vector_layer_and_one_warning(cli, unlisted, listed):
+@pytest.mark.parametrize(("unlisted", "wave_size"), [("gfx941", 64), ("gfx1010", 32)])
+def test_an_unlisted_target_gets_the_vector_layer_and_one_warning(cli, unlisted, wave_size):
     result = cli("prewarm", *CALL, "--arch", f"{unlisted},{unlisted.upper()}")
     assert result.stderr.count(f"{unlisted} is not a listed target") == 1
 
     inspect = "inspect", *CALL, "--length", 76, "--generic", "--arch"
-    vector = cli(*inspect, listed, "--source")
+    vector = cli(*inspect, "gfx1030", "--source")
     assert vector.stderr == ""
-    assert cli(*inspect, unlisted, "--source").stdout == vector.stdout
+    source = cli(*inspect, unlisted, "--source").stdout
+    assert f"#define WAVE_SIZE {wave_size}" in source
+    assert (source == vector.stdout) == (wave_size == 32)
     assembly = cli(*inspect, unlisted, "--asm").stdout
     assert "v_exp_f32" in assembly and "v_mfma" not in assembly
 

@@ -172,7 +172,8 @@ TEST_CASE("the library on CDNA4") { check_library("gfx950"); }
 TEST_CASE("the library on RDNA3") { check_library("gfx1100"); }
 TEST_CASE("the library on RDNA4") { check_library("gfx1201"); }
 TEST_CASE("the library without matrix cores, in waves of 32") { check_library("gfx1030"); }
-TEST_CASE("the library without matrix cores, in waves of 64") { check_library("gfx908"); }
+TEST_CASE("the library without matrix cores, in waves of 64") { check_library("gfx906"); }
+TEST_CASE("the library on CDNA1") { check_library("gfx908"); }
 TEST_CASE("the library on sm_80") { check_library("sm_80"); }
 TEST_CASE("the library on sm_90") { check_library("sm_90"); }
 

@@ -72,3 +72,10 @@ SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32, kWmmaRdna3, false
 SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_f16_w32_gfx12, kWmmaRdna4, true, _Float16, 8,
                   8)
 SIMULATED_PRODUCT(__builtin_amdgcn_wmma_f32_16x16x16_bf16_w32_gfx12, kWmmaRdna4, false, short, 8, 8)
+
+// CDNA1's product has the lanes of the one that is 8 deep, each with two depths in place of four.
+inline auto __builtin_amdgcn_mfma_f32_32x32x4bf16(Registers<short, 2> a, Registers<short, 2> b,
+                                                  Registers<float, 16> d, int, int, int) {
+  using Line = Registers<short, 4>;
+  return __builtin_amdgcn_mfma_f32_32x32x8bf16_1k(Line{a[0], a[1]}, Line{b[0], b[1]}, d);
+}
