@@ -26,9 +26,11 @@ endforeach()
 
 simulated(gfx1030 "vector path"
   length/17 length/76 dtype/fp16 dim/20 gate/fp32 fully-masked/bf16/-1e+09 --skip many-rows)
-simulated(gfx908 "vector path in waves of 64" length/65 --skip many-rows)
+simulated(gfx906 "vector path in waves of 64" length/65 --skip many-rows)
+simulated(gfx908 "its own product" length/65 dtype/fp32 transition/tokens/1 --skip many-rows)
+# candidates_test.cpp has AMD's tiles.
+simulated(sm_90 "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)
 foreach(target gfx942 sm_90)
-  simulated(${target} "every tuned tile gives the same bits" --tiles length/65/many-rows --skip backward)
   simulated(${target} "offsets past 2^31" --tier large far-rows far-keys --skip many-rows)
 endforeach()
 simulated(gfx950 "its own product" length/76 length/65/many-rows dtype/fp16 dtype/fp32 padding/many-rows)
@@ -44,10 +46,7 @@ simulated(gfx1030 "pair layers" tokens/17)
 simulated(gfx950 "pair layers" tokens/17 width/64x128)
 simulated(gfx90a "pair layers" values/outlier values/small-weights)
 simulated(sm_90 "pair layers with NVRTC before 12.5" --old-nvrtc tokens/17)
-foreach(target gfx942 sm_90)
-  simulated(${target} "every tuned tile of a pair layer gives the same bits"
-    --tiles transition/tokens/17)
-endforeach()
+simulated(sm_90 "every tuned tile of a pair layer gives the same bits" --tiles transition/tokens/17)
 foreach(target gfx950 gfx1030)
   simulated(${target} "projections of rows" pair_bias/blocks outer_product_mean/tf32/large
     pair_weighted_average/tf32/large)
@@ -60,10 +59,8 @@ simulated(gfx950 "products" gemm/plain gemm/full/linear diffusion_transformer/tf
 simulated(gfx90a "products with subnormal float16 flushed" gemm/full gemm/tf32/outlier
   diffusion_transformer/tf32/small-weights diffusion_transformer/full)
 simulated(gfx1030 "products" gemm/plain/tn gemm/full/tiny)
-foreach(target gfx942 sm_90)
-  simulated(${target} "every tuned tile of a product gives the same bits"
-    --tiles gemm/plain/nt gemm/full/linear)
-endforeach()
+simulated(sm_90 "every tuned tile of a product gives the same bits"
+  --tiles gemm/plain/nt gemm/full/linear)
 simulated(sm_90 "persistent blocks" --tier default --variants exact persistent/shifted persistent/fp16
   persistent/bf16)
 simulated(gfx1201 "persistent blocks" --tier default persistent/bf16)
@@ -83,6 +80,7 @@ function(compiled target)
 endfunction()
 
 compiled(gfx942 openfold3 --every 5 --backward --dtype bf16)
+compiled(gfx942 ${CMAKE_CURRENT_SOURCE_DIR}/candidates.yaml --candidates --kernel trimul_factors)
 foreach(target gfx90a gfx1100 gfx1201)
   compiled(${target} openfold3 --every 5)
 endforeach()
