@@ -6,6 +6,7 @@ import pytest
 
 os.environ["JAX_PLATFORMS"] = "cpu"
 os.environ["JAX_NUM_CPU_DEVICES"] = "2"
+os.environ["ATTNJIT_MAX_MODULES"] = "0"  # generic kernels, of which fewer have to be simulated
 # Compiling takes most of these tests' time.
 os.environ["XLA_FLAGS"] = (
     "--xla_backend_optimization_level=0 --xla_disable_hlo_passes=constant_folding"

@@ -1,6 +1,7 @@
 """attnjit.jax.attention beside NumPy, and under JAX's transformations."""
 
 import ast
+import functools
 import inspect
 from pathlib import Path
 
@@ -159,6 +160,16 @@ def test_either_axis_of_a_grid_needs_no_copy(simulated_gpu, axis):
     assert not {"transpose", "copy", "fusion"} & {
         word.partition("(")[0] for word in compiled.as_text().split()
     }
+
+
+def test_the_gradient_along_columns_is_that_of_plain_jax(simulated_gpu):
+    grid = inputs(**dict.fromkeys(("q", "k", "v", "gate"), (5, 7, 2, 8)), bias=(2, 5, 5))
+
+    def gradients(**defaults):
+        with _calls.changed_defaults(**defaults):
+            return jax.jit(gradient(functools.partial(_attention.attention_along, 0, "full")))(grid)
+
+    assert max(jax.tree.map(error, gradients(), gradients(plain=True)).values()) < BOUND
 
 
 def test_a_program_for_another_backend_gets_plain_jax(mock_gpu):
