@@ -151,10 +151,14 @@ struct Tiling {
   int waves;   // in a block
   int blocks;  // that must fit one compute unit; caps the registers
 
-  // The others are for AMD, and may be 0.
+  // These are for AMD, and may be 0.
   int stages_ahead, hints;  // see Source
   int touches;              // the next strip is fetched into the cache
   int planar;               // positions in an access to trimul's planes, if not the usual number
+
+  // These are for Hopper, and may be 0.
+  int x_copies;  // of a strip of x in shared memory
+  int buffered;  // trimul's planes or attention's results pass through it too
 };
 
 // Whether the fused kernels have a layer's widths, and whether they serve all of its call. Others

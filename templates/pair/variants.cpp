@@ -19,6 +19,15 @@ constexpr int kUsualPlanar = 4;
 
 bool has_planes(const Variant& variant) { return variant.signature.operation->name == "trimul"; }
 
+// For one strip. The factors take turns in two buffers of half a panel. 0 if there is nothing to
+// buffer.
+int other_bytes(const Variant& variant) {
+  const int width = variant.role() == "update"    ? variant.signature.as<Fields>().width()
+                    : variant.role() == "factors" ? kernels::kPanel
+                                                  : 0;
+  return kStrip * width * 2;
+}
+
 Config config_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
@@ -31,12 +40,14 @@ Config config_of(const Variant& variant) {
                    .blocks = tiling.blocks,
                    .slots = 1,
                    .norm_width = kMaxWidth,
-                   .touches = tiling.touches != 0};
-  if (target.vendor == Vendor::kAmd) {
-    // With the widest norms, three blocks would not fit 64 KiB.
+                   .touches = tiling.touches != 0,
+                   .x_copies = tiling.x_copies,
+                   .other_bytes = tiling.buffered * other_bytes(variant)};
+  // With the widest norms, three blocks would not fit AMD's 64 KiB, nor Hopper's buffers.
+  if (target.vendor == Vendor::kAmd || tiling.x_copies != 0)
     config.norm_width = has_planes(variant) ? std::max(s.channels, s.hidden) : s.channels;
+  if (target.vendor == Vendor::kAmd)
     config.planar = tiling.planar != 0 ? tiling.planar : kUsualPlanar;
-  }
   const int room = target.max_shared_bytes / config.blocks - 1024 - int{sizeof(Constants)};
   const int fitting = room / config.constants_offset();
   config.resident = s.panels <= fitting;
@@ -52,6 +63,10 @@ bool takes_tile(const Variant& variant) {
     return false;
   if ((t.planar != 0 && !has_planes(variant)) || (t.stages_ahead != 0 && config.resident))
     return false;
+  const bool can_buffer = config.arch.warpgroup_waves > 1 && config.resident;
+  if (((t.x_copies | t.buffered) != 0 && !can_buffer) ||
+      (t.buffered != 0 && config.other_bytes == 0))
+    return false;
   const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
   return config.waves * config.arch.mma_m % kStrip == 0 &&
          (!bulk || config.slots >= kFewestBulkSlots) &&
@@ -60,14 +75,15 @@ bool takes_tile(const Variant& variant) {
 
 // A strip more or fewer, or twice as many, with one block on a compute unit or two.
 std::vector<Tile> neighbours(const Variant& variant) {
-  const int waves = variant.tile.as<Tiling>().waves;
+  const auto own = variant.tile.as<Tiling>();
   const int strip = kStrip / variant.target->family.arch.mma_m;
-  std::vector<Tile> tiles;
-  for (const int other : {waves - strip, waves, waves + strip, 2 * waves}) {
-    for (const int blocks : {1, 2})
-      tiles.push_back(Tile::of(*variant.tile.space, Tiling{other, blocks}));
+  Changes<Tiling> list{variant.tile};
+  for (const int waves : {own.waves + strip, own.waves, own.waves - strip, 2 * own.waves}) {
+    for (const int blocks : {1, 2}) list.add({{&Tiling::waves, waves}, {&Tiling::blocks, blocks}});
+    // Copies of x may be what keeps more waves out.
+    if (waves >= own.waves) list.add({{&Tiling::waves, waves}, {&Tiling::x_copies, 0}});
   }
-  return tiles;
+  return list.tiles;
 }
 
 // Nobody has timed these. Waves wait for panels and for x, so first come the tiles that wait less,
@@ -102,8 +118,27 @@ constexpr TileParameter kParameters[] = {{'w', "waves"},
                                          kAheadParameter,
                                          kHintsParameter,
                                          {'f', "fetch the next strip", {1}, true},
-                                         {'v', "positions in a planar access", {1, 2, 8}, true}};
+                                         {'v', "positions in a planar access", {1, 2, 8}, true},
+                                         {'x', "copies of x in shared memory", {1, 2}, true},
+                                         {'u', "buffer the other tensor", {1}, true}};
 constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, candidates};
+
+// Hopper's fastest tile that fits, if the weights stay in shared memory. An update gains most from
+// a second copy of x, which gives it the residual. The other kernels gain more from waves.
+Tile buffered_tile(Variant variant) {
+  const Tile plain = variant.tile;
+  const int waves = plain.as<Tiling>().waves, buffered = other_bytes(variant) != 0;
+  const bool updates = variant.role() == "update";
+  const std::pair<int, int> choices[] = {{waves, updates ? 2 : 1},
+                                         {updates ? 8 : waves, updates ? 2 : 0}};
+  for (const auto& [count, copies] : choices) {
+    variant.tile =
+        Tile::of(kTuningSpace,
+                 Tiling{.waves = count, .blocks = 1, .x_copies = copies, .buffered = buffered});
+    if (tile_fits(variant)) return variant.tile;
+  }
+  return plain;
+}
 
 // Hopper's were timed. The others follow from registers.
 Tile default_tile(const Target& target, const Fields& s, bool many_registers) {
@@ -139,8 +174,12 @@ Variant make_variant(const Target& target, const Signature& signature, int kerne
   s.tokens = 0;
   s.precision = s.dtype == DType::kF32 ? Precision::kTF32 : Precision::kFull;
   s.panels = panels;
-  return {&target, Signature::of(*signature.operation, s), default_tile(target, s, many_registers),
-          kernel};
+  Variant variant = {&target, Signature::of(*signature.operation, s),
+                     default_tile(target, s, many_registers), kernel};
+  if (target.family.arch.warpgroup_waves > 1 && std::max(s.channels, s.width()) <= 128) {
+    variant.tile = buffered_tile(variant);
+  }
+  return variant;
 }
 
 bool has_fused_widths(const Signature& signature) {
@@ -192,13 +231,14 @@ Source source_of(const Variant& variant, size_t parameter_bytes) {
                    .parameter_bytes = packs ? sizeof(weights::Args) : parameter_bytes};
   if (packs || variant.tile == Tile{}) return source;
   const Config c = config_of(variant);
-  source.configuration = fmt::format(R"(constexpr Config kConfig = {{
+  source.configuration =
+      fmt::format(R"(constexpr Config kConfig = {{
     .arch = kArch, .storage = {}, .channels = {}, .hidden = {},
     .waves = {}, .blocks = {}, .slots = {}, .resident = {},
-    .norm_width = {}, .planar = {}, .touches = {}}};
+    .norm_width = {}, .planar = {}, .touches = {}, .x_copies = {}, .other_bytes = {}}};
 )",
-                                     c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots,
-                                     c.resident, c.norm_width, c.planar, c.touches);
+                  c.storage, c.channels, c.hidden, c.waves, c.blocks, c.slots, c.resident,
+                  c.norm_width, c.planar, c.touches, c.x_copies, c.other_bytes);
   source.hints = variant.tile.as<Tiling>().hints;
   source.stages_ahead = variant.tile.as<Tiling>().stages_ahead;
   return source;

@@ -16,6 +16,25 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
   int count, slot = 0;
 
   DEVICE PanelRing(char* memory, const PanelSequence& from) : shared(memory), count(from.count) {
+    if constexpr (kArch.async_copies) {
+      copy_at_once(memory, from.panels);
+    } else {
+      copy_through_registers(memory, from.panels);
+    }
+    publish_stage();
+    barrier();
+  }
+
+  template <typename Byte>
+  DEVICE void copy_at_once(Byte* memory, const char* panels) const {
+#pragma unroll 4
+    for (int unit = thread_index(); unit < count * kPanelUnits; unit += kThreadCount)
+      copy_async(memory + unit * 16, panels + unit * 16, true);
+    commit_copies();
+    wait_for_copies<0>();
+  }
+
+  DEVICE void copy_through_registers(char* memory, const char* panels) const {
     constexpr int kBatch = 8;  // loads in flight
     const int last = count * kPanelUnits - 1;
 #pragma unroll 1
@@ -23,7 +42,7 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
       Words<4> units[kBatch];
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        load_global(units[i], from.panels + smaller(first + i * kThreadCount, last) * 16);
+        load_global(units[i], panels + smaller(first + i * kThreadCount, last) * 16);
       }
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
@@ -31,8 +50,6 @@ struct PanelRing<kSlots, kThreadCount, Feed::kResident> {
         if (unit <= last) reinterpret_cast<Words<4>*>(memory)[unit].assign(units[i]);
       }
     }
-    publish_stage();
-    barrier();
   }
 
   DEVICE const char* next() {

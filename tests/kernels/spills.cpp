@@ -105,7 +105,9 @@ int check(const Options& options) {
     const jit::KernelInfo info = jit::read_kernels(code.bytes()).at(0);
     if (!options.asm_folder.empty())
       write_file(options.asm_folder + "/" + info.name + ".s", jit::disassemble(code.bytes()));
-    const int shared = static_cast<int>(info.lds_bytes + dynamic_shared_bytes(variant));
+    // NVIDIA's kernels declare none. A cubin counts the driver's own KiB, which the limit does not.
+    const uint32_t dynamic = dynamic_shared_bytes(variant);
+    const int shared = static_cast<int>(dynamic != 0 ? dynamic : info.lds_bytes);
     // AMD's scalar registers spill into lanes of a vector register, and never reach memory. A cubin
     // shows a spill only as scratch.
     const bool spills =

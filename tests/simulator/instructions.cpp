@@ -191,6 +191,24 @@ void load_lines(Lanes lanes) {
   }
 }
 
+struct MatrixStore {
+  char* line;
+  const unsigned* words;
+};
+
+// Element r of line c of matrix m is half c % 2 of word m in lane 4r + c / 2.
+void store_lines_transposed(Lanes lanes) {
+  require_whole_wave(lanes, 32);
+  const auto of = [&](int lane) { return static_cast<const MatrixStore*>(lanes[lane]); };
+  for (int lane = 0; lane < 32; ++lane) {
+    const int m = lane / 8, c = lane % 8;
+    uint16_t line[8];
+    for (int r = 0; r < 8; ++r) line[r] = of(4 * r + c / 2)->words[m] >> c % 2 * 16;
+    require_shared_line(of(lane)->line, "stmatrix");
+    std::memcpy(of(lane)->line, line, 16);
+  }
+}
+
 struct Exchange {
   unsigned value, source;
   unsigned long long result;
@@ -277,6 +295,11 @@ void matrix_product(MatrixInstruction instruction, bool f16, const void* a, cons
 void load_four_matrices(unsigned* words, const char* line, bool transposed) {
   MatrixLoad operands{words, line};
   join_wave(transposed ? load_lines<true> : load_lines<false>, &operands);
+}
+
+void store_four_matrices_transposed(char* line, const unsigned* words) {
+  MatrixStore operands{line, words};
+  join_wave(store_lines_transposed, &operands);
 }
 
 void start_copy(char* to, const void* from, bool read) {

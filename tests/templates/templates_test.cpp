@@ -244,7 +244,9 @@ TEST_CASE("the forward pass's workspace is one copy of the bias and one of the m
   c.mask = DType::kF32;
   const size_t bias = size_t{4} * 1024 * 1024 * 2, mask = size_t{1024} * 1024 * 4;
   for (const Target& target : targets()) {
-    CHECK(dry_plan(target, make_case(c), 0).workspace_bytes <= bias + mask + 4096);
+    // Hopper's copy is float32, and comes with 8 bytes for each row and one for 512 of the bias.
+    const size_t staging = target.name == "sm_90" ? bias + 1024 * 8 + bias / 2 / 512 : 0;
+    CHECK(dry_plan(target, make_case(c), 0).workspace_bytes <= bias + mask + staging + 4096);
   }
 }
 

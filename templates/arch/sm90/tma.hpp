@@ -1,6 +1,17 @@
 // Hopper's tensor memory accelerator, with maps that a kernel builds.
 #include "templates/arch/sm90/barriers.hpp"
 
+#ifndef ATTNJIT_SIMULATOR
+// Starts to copy a multiple of 16 bytes, which count towards `barrier`.
+DEVICE void copy_bulk(char* to, const void* from, int bytes, Barrier* barrier) {
+  asm volatile(
+      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
+          "r"(shared_address(to)),
+      "l"(from), "r"(bytes), "r"(shared_address(barrier))
+      : "memory");
+}
+#endif
+
 // NVRTC before 12.5 cannot build tensor maps in a kernel.
 #if __CUDACC_VER_MAJOR__ * 100 + __CUDACC_VER_MINOR__ >= 1205
 #define TMA
@@ -47,15 +58,6 @@ DEVICE void copy_box(char* to, const void* map, int dim, int position, int unit,
       "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
       " [%0], [%1, {%2, %3, %4}], [%5];" ::"r"(shared_address(to)),
       "l"(map), "r"(dim), "r"(position), "r"(unit), "r"(shared_address(barrier))
-      : "memory");
-}
-
-// Starts to copy a multiple of 16 bytes, which count towards `barrier`.
-DEVICE void copy_bulk(char* to, const void* from, int bytes, Barrier* barrier) {
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::
-          "r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(barrier))
       : "memory");
 }
 #endif

@@ -25,6 +25,21 @@ DEVICE bool any_in_warpgroup(bool x) {
   return any_lane(any != 0);  // which tells the compiler that no wave diverges
 }
 
+DEVICE void wave_barrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
+
+// For any number of warpgroups.
+DEVICE void warpgroup_barrier() {
+  asm volatile("bar.sync %0, 128;" ::"r"(thread_index() / 128 + 1) : "memory");
+}
+
+// The inverse of load_matrices_transposed().
+DEVICE void store_matrices_transposed(char* line, const u32* words) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(line)),
+               "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
+}
+
 // Keeps the compiler from moving a use of `x` across a fence or a wait.
 DEVICE void pin(float& x) { asm volatile("" : "+f"(x)::"memory"); }
 DEVICE void pin(u32& x) { asm volatile("" : "+r"(x)::"memory"); }

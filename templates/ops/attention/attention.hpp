@@ -116,6 +116,9 @@ constexpr bool is_tiled(int kernel) {
 // Whether a forward pass works on float16 copies of k and v.
 bool converts(const Target& target, const Fields& call);
 
+// Whether a forward pass takes forward_staged.hpp, if enough rows share its bias.
+bool can_be_staged(const Target& target, const Fields& call);
+
 // The variant as its kernel sees it.
 const Family& family_of(const Variant& variant);
 Config config_of(const Variant& variant);

@@ -17,7 +17,7 @@ using kernels::round_up;
 using kernels::View;
 
 // A packed bias up to this size stays in the last-level cache while all its heads are in use.
-constexpr int64_t kResidentBiasBytes = 12 << 20;
+constexpr int64_t kResidentBiasBytes = 12 << 20, kResidentStagedBytes = 20 << 20;
 
 // The partial sums of the bias gradient may take this much, or three quarters of the size of q.
 constexpr int64_t kPartialBytes = 64 << 20;
@@ -125,6 +125,48 @@ void plan_key_mask(Plan& plan, Args& args, DType source) {
   plan.reserve(args.packed_mask.by_query, count(shape) * padded * 4);
 }
 
+// The copies of the bias and the mask that staging.hpp writes. They are larger than the usual ones,
+// so a call whose tensors turn out to be unaligned takes them too, and uses the room for those.
+void plan_staging(Plan& plan, Args& args, const Problem& problem, const kernels::Arch& arch,
+                  bool aligned) {
+  const int waves = kHelperThreads / arch.wave_size;
+  const int tiles = round_up(ceil_div(args.queries, arch.mma_m), arch.warpgroup_waves);
+  const PairArray bias{distinct_matrices(args, args.bias), tiles, arch.mma_m, args.keys};
+  const BatchShape masks = distinct_matrices(args, args.mask);
+  const Plan::Scratch scratch(plan);
+  const Tensor bias_copy = plan.take(DType::kF32, {bias.elements() + bias.overrun()}),
+               mask_copy = plan.take(DType::kF32, {count(masks), round_up(args.keys, kStep)}),
+               flags = plan.take(DType::kU8, {bias.blocks(), waves}),
+               spans = plan.take(DType::kU8, {count(masks), int64_t{sizeof(KeySpan)}}),
+               counter = plan.take(DType::kU8, {4});
+  if (!aligned) return;
+  args.packed_bias = {.shape = bias.shape,
+                      .query_tiles = tiles,
+                      .source_type = static_cast<int>(problem.tensors[kBias].dtype),
+                      .query_blocks = bias.blocks()};
+  args.packed_mask = {
+      .shape = masks,
+      .source_type = static_cast<int>(problem.tensors[kMask].dtype),
+      .query_blocks = static_cast<uint32_t>(ceil_div<int64_t>(count(masks), waves))};
+  plan.bind(args.packed_bias.by_query, bias_copy);
+  plan.bind(args.packed_mask.by_query, mask_copy);
+  plan.bind(args.outstanding_bias, flags);
+  plan.bind(args.key_spans, spans);
+  plan.bind(args.tasks_taken, counter);
+}
+
+void plan_terms(Plan& plan, Args& args, const Problem& problem, int owned) {
+  const auto& t = problem.tensors;
+  const DType bias = t[kBias].dtype;
+  if (t[kBias])
+    plan_pairs(plan, args, args.bias, bias, bias, owned, args.packed_bias, t[kPackedBias]);
+  if (plan.signature.as<Fields>().pair_mask) {
+    plan_pairs(plan, args, args.mask, t[kMask].dtype, DType::kF32, owned, args.packed_mask);
+  } else {
+    plan_key_mask(plan, args, t[kMask].dtype);
+  }
+}
+
 // Splits the rows so that the blocks end soonest. That follows from the target and the problem
 // alone, so that no tile changes the order of the sum.
 void plan_bias_gradient(Plan& plan, Args& args, const Variant& summing, int own_rows, DType dtype) {
@@ -169,32 +211,30 @@ void plan_tensors(const Target& target, const Problem& problem, Plan& plan) {
   if (!lay_out(problem, plan, args)) return;
   const Fields s = fields_of(problem, args);
   plan.signature = s.signature();
-  const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0;
+  Fields if_aligned = s;
+  if_aligned.aligned = s.can_be_aligned();
+  // A staged pass needs a copy of its own of the bias, with a line for each query.
+  const bool resists_staging = t[kPackedBias] || (args.bias.position == 0 && args.queries > 1);
+  const bool many_rows = s.shared_bias && args.rows >= kManyRows && args.grad_bias.row == 0 &&
+                         !(resists_staging && can_be_staged(target, if_aligned));
   const size_t first = plan.variants().size();
   for (const int kernel : kernels_of(s)) plan.add(make_variant(target, s, kernel, many_rows, true));
   const std::span<const Variant> launches = plan.variants().subspan(first);
   set_scale(args, problem.scalars[kScale], config_of(launches[0]).converts());
 
-  const int owned = target.family.arch.mma_m;
-  const Tensor& held = t[kPackedBias];
-  if (t[kBias]) plan_pairs(plan, args, args.bias, s.bias, s.bias, owned, args.packed_bias, held);
-  args.heads_adjacent =
-      int64_t{args.heads} * args.queries * args.keys * size_of(s.bias) <= kResidentBiasBytes ||
-      !t[kBias] || !s.shared_bias;
+  const bool staged = many_rows && can_be_staged(target, s);
+  const int64_t bias_bytes =
+      int64_t{args.heads} * args.queries * args.keys * (staged ? 4 : size_of(s.bias));
+  args.heads_adjacent = bias_bytes <= (staged ? kResidentStagedBytes : kResidentBiasBytes) ||
+                        !t[kBias] || !s.shared_bias;
+  args.compute_units = problem.compute_units != 0 ? problem.compute_units : target.compute_units;
   args.chiplets = chiplets_of(target, problem.compute_units);
   // A persistent block reads one bias for all its rows.
   const int single_rows = ceil_div(kSingleRowBlocks, args.heads * ceil_div(args.queries, 128));
   args.persistent_rows = args.bias.row != 0 ? 0 : std::max(args.rows - single_rows, 0);
   args.iterations = kIterations;
-  if (s.pair_mask) {
-    plan_pairs(plan, args, args.mask, t[kMask].dtype, DType::kF32, owned, args.packed_mask);
-  } else {
-    plan_key_mask(plan, args, t[kMask].dtype);
-  }
   if (s.backward) plan_backward(plan, args, s);
   // What follows is taken even if unused, so that the workspace's size depends on no address.
-  Fields if_aligned = s;
-  if_aligned.aligned = s.can_be_aligned();
   if (s.bias_gradient) {
     const Variant summing = make_variant(target, if_aligned, kBackwardQuery, many_rows, false);
     plan_bias_gradient(plan, args, summing, launches[2].tile.as<Tiling>().rows, t[kGradBias].dtype);
@@ -207,6 +247,9 @@ void plan_tensors(const Target& target, const Problem& problem, Plan& plan) {
   const Tensor maps = plan.take(DType::kU8, {int64_t{kMapCount} * kernels::kMapBytes});
   if (config_of(launches[s.backward ? 2 : 1]).stage().uses_tensor_maps())
     plan.bind(args.tensor_maps, maps);
+  if (many_rows && can_be_staged(target, if_aligned))
+    plan_staging(plan, args, problem, target.family.arch, s.aligned);
+  if (!staged) plan_terms(plan, args, problem, target.family.arch.mma_m);
 }
 
 }  // namespace
@@ -239,6 +282,11 @@ double block_count(const Variant& variant, Parameter parameter) {
                        config.arch.mma_m, args.keys}
           .blocks();
     default:
+      if (config.staged) {
+        const double tasks = batches * args.heads * ceil_div(args.rows, config.block_rows()) *
+                             ceil_div(args.queries, config.block_owned());
+        return std::min<double>(checked_blocks(tasks), args.compute_units);
+      }
       const int owned = variant.kernel == kBackwardKey ? args.keys : args.queries;
       const BlockOrder order =
           config.block_order(args, ceil_div(owned, config.block_owned()), args.heads);

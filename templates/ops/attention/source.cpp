@@ -23,17 +23,18 @@ Source source_of(const Variant& variant) {
   const auto s = variant.signature.as<Fields>();
   const Config c = config_of(variant);
   return {family_of(variant),
-          fmt::format("templates/ops/attention/kernels/{}.hpp", variant.role()),
+          fmt::format("templates/ops/attention/kernels/{}.hpp",
+                      c.staged ? "forward_staged" : variant.role()),
           fmt::format(R"(using namespace attnjit::kernels::attention;
 constexpr Config kConfig = {{
     .arch = kArch, .kernel = {}, .storage = {}, .type = {}, .terms = {}, .bias = {},
-    .pair_mask = {}, .aligned = {}, .bias_gradient = {}, .head_dim = {},
+    .pair_mask = {}, .aligned = {}, .bias_gradient = {}, .staged = {}, .head_dim = {},
     .waves = {}, .row_groups = {}, .rows = {}, .tiles = {}, .steps = {}, .stages = {}, .blocks = {},
     .order = {}}};
 )",
                       c.kernel, c.storage, c.type, c.terms, c.bias, c.pair_mask, c.aligned,
-                      c.bias_gradient, c.head_dim, c.waves, c.row_groups, c.rows, c.tiles, c.steps,
-                      c.stages, c.blocks, c.order),
+                      c.bias_gradient, c.staged, c.head_dim, c.waves, c.row_groups, c.rows, c.tiles,
+                      c.steps, c.stages, c.blocks, c.order),
           {s.heads, s.queries, s.keys},
           sizeof(Args),
           variant.tile.as<Tiling>().hints};

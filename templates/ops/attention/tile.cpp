@@ -45,10 +45,21 @@ Tiling warpgroup_tile(const Config& config, bool many_rows, int keys) {
   if (config.kernel == kBackwardKey && keys > 1000) return tile_of(8, 1, 1, 8, 2, 2);
   if (!forward) return tile_of(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
   if (config.converts()) return tile_of(8, many_rows ? 2 : 1, 1, 4, 3, 2);
-  if (config.head_dim <= 16 || config.bias == kernels::kNone) return tile_of(8, 1, 1, 4, 3, 3);
-  // Two rows halve the bias's traffic and its unpacking. With few keys a third block gains more, as
-  // it hides the others' first and last steps.
-  return many_rows && keys > 512 ? tile_of(8, 2, 1, 4, 3, 2) : tile_of(8, 1, 1, 4, 3, 3);
+  return tile_of(8, 1, 1, 4, 3, 3);
+}
+
+// A stage is one box of keys, and a wave has one tile of one row.
+constexpr Tiling staged_tile(int waves, int row_groups, int stages) {
+  return {waves, row_groups, 1, 1, kernels::kBoxPositions / kStep, stages, 1, 0, 0};
+}
+constexpr Tiling kStagedTiles[] = {staged_tile(8, 3, 3), staged_tile(4, 6, 3),
+                                   staged_tile(12, 2, 3), staged_tile(8, 2, 4),
+                                   staged_tile(4, 5, 3)};
+
+std::vector<Tile> staged_tiles() {
+  std::vector<Tile> tiles;
+  for (const Tiling& tiling : kStagedTiles) tiles.push_back(Tile::of(kTuningSpace, tiling));
+  return tiles;
 }
 
 Tiling async_tile(const Config& config, bool many_rows) {
@@ -81,6 +92,7 @@ bool takes_tile(const Variant& variant) {
   const auto tiling = variant.tile.as<Tiling>();
   if (variant.target->vendor != Vendor::kAmd && (tiling.order != 0 || tiling.hints != 0))
     return false;
+  if (config.staged) return std::ranges::count(staged_tiles(), variant.tile) != 0;
   // The rows of a wave decide the order in which the bias gradient is summed.
   if (config.bias_gradient &&
       (config.row_groups != 1 || config.rows != default_tile(variant).as<Tiling>().rows))
@@ -143,6 +155,7 @@ std::vector<Tile> amd_candidates(const Variant& variant) {
 }
 
 std::vector<Tile> candidates(const Variant& variant) {
+  if (config_of(variant).staged) return staged_tiles();
   return (variant.target->vendor == Vendor::kAmd ? amd_candidates : neighbours)(variant);
 }
 
@@ -162,6 +175,10 @@ Tile default_tile(Variant variant) {
   const auto s = variant.signature.as<Fields>();
   const Target& target = *variant.target;
   const int group = config.arch.warpgroup_waves;
+  if (config.staged) {
+    const bool one_group = !variant.generic() && s.queries <= group * config.arch.mma_m;
+    return Tile::of(kTuningSpace, kStagedTiles[one_group ? 1 : 0]);
+  }
   Tiling t = group > 1                  ? warpgroup_tile(config, s.shared_bias, s.keys)
              : config.arch.async_copies ? async_tile(config, s.shared_bias)
                                         : plain_tile(config, s.shared_bias);

@@ -34,6 +34,8 @@ Variant make_variant(const Target& target, const Fields& call, int kernel, bool 
     s.keys = call.keys;
   }
   s.shared_bias = many_rows && call.bias != DType::kNone;
+  // A staged pass reads a float32 copy of any bias.
+  if (s.shared_bias && can_be_staged(target, s)) s.bias = DType::kF32;
   const Tile tile = default_tile({&target, s.signature(), {}, kernel});
   // Where the tile has one row anyway, one kernel serves both classes.
   const auto tiling = tile.as<Tiling>();
@@ -45,6 +47,12 @@ Variant make_variant(const Target& target, const Fields& call, int kernel, bool 
 bool converts(const Target& target, const Fields& call) {
   return call.dtype == DType::kF32 && call.precision == Precision::kTF32 && call.aligned &&
          !call.pair_mask && !call.backward && !call.stats && !target.family.arch.flushes_f16;
+}
+
+bool can_be_staged(const Target& target, const Fields& call) {
+  return target.family.arch.warpgroup_waves > 1 && call.dtype != DType::kF32 && call.aligned &&
+         call.head_dim <= kStagedHeadDim && call.bias != DType::kNone && !call.pair_mask &&
+         !call.backward;
 }
 
 // A warpgroup needs 64 queries to fill it, and masks of pairs come with 32.
@@ -75,6 +83,7 @@ Config config_of(const Variant& variant) {
           .pair_mask = s.pair_mask != 0,
           .aligned = s.aligned != 0,
           .bias_gradient = s.bias_gradient != 0,
+          .staged = s.shared_bias && can_be_staged(*variant.target, s),
           .head_dim = s.head_dim,
           .waves = t.waves,
           .row_groups = t.row_groups,
@@ -88,8 +97,7 @@ Config config_of(const Variant& variant) {
 
 Resources resources_of(const Variant& variant) {
   const Config config = config_of(variant);
-  if (is_tiled(variant.kernel))
-    return {config.threads(), config.stage().shared_bytes(), config.blocks};
+  if (is_tiled(variant.kernel)) return {config.threads(), config.shared_bytes(), config.blocks};
   return {kernels::kHelperThreads, config.converts() ? kMaxHeadDim * 4 : 0};
 }
 

@@ -69,14 +69,25 @@ struct Config {
   int norm_width;     // of the constants in shared memory
   int planar;         // positions in an access to trimul's planes; 0 for those that a lane owns
   bool touches;       // the next strip's lines, to bring them into the cache
+  int x_copies;       // of a strip in shared memory; see LineBuffer
+  int other_bytes;    // there, for a strip of the kernel's other tensor; 0 if that is not buffered
 
   constexpr int threads() const { return waves * arch.wave_size; }
   constexpr int block_strips() const { return waves * arch.mma_m / kStrip; }
 
   // Each slot has two barriers, after the last.
   constexpr int constants_offset() const { return slots * (panel_shape(arch).term_bytes() + 16); }
-  constexpr int shared_bytes() const {
+  constexpr int constants_end() const {
     return constants_offset() + int{sizeof(Constants)} - 16 * (kMaxWidth - norm_width);
+  }
+
+  // Then come the buffers of each of the block's strips.
+  constexpr int x_bytes() const { return x_copies * kStrip * channels * (storage == kF32 ? 4 : 2); }
+  constexpr int buffers_offset(int strip) const {
+    return round_up(constants_end(), 128) + strip * (x_bytes() + other_bytes);
+  }
+  constexpr int shared_bytes() const {
+    return x_bytes() + other_bytes == 0 ? constants_end() : buffers_offset(block_strips());
   }
 
   // Blocks are persistent, so that each copies its weights once, or keeps its ring full.

@@ -1,4 +1,6 @@
 // A persistent block of a pair layer: its weights, its strips, the norm and the residual.
+#include <arch/strip_buffers>
+
 #include "templates/pair/kernels/strip.hpp"
 #include "templates/tile/reductions.hpp"
 
@@ -8,6 +10,7 @@
 constexpr int kStorage = kConfig.storage, kChannels = kConfig.channels, kHidden = kConfig.hidden;
 constexpr int kChannelPanels = kChannels / kPanel, kHiddenPanels = kHidden / kPanel;
 constexpr int kSharedBytes = kConfig.shared_bytes();
+constexpr bool kBuffersOther = kConfig.other_bytes != 0;
 
 // kGateGain x sigmoid(gate), where `unit` is what gate_unit() gives for the gate's matrix. A tanh
 // is half of the work, and its 11 bits are lost in a result of bfloat16.
@@ -21,12 +24,17 @@ DEVICE float gated(float x, float gate, float unit) {
 struct Block {
   using Ring = PanelRing<kConfig.slots, kConfig.threads(), feed_for(kConfig.resident)>;
   static constexpr int kStrips = kConfig.block_strips();
+  using InputBuffer = LineBuffer<kStorage, kChannels, kConfig.x_copies>;
   using OwnConstants = NormsAndUnits<kConfig.norm_width>;
 
   const LayerArgs& args;
-  const OwnConstants& constants;
   int blocks;
+  InputBuffer x_buffer;
+  char* other_buffer;
+  const OwnConstants& constants;
   Ring ring;
+
+  static DEVICE int strip_in_block() { return wave_index() / (kStrip / kMmaM); }
 
   static DEVICE const OwnConstants& copy_constants(const LayerArgs& args, char* shared) {
     char* to = shared + kConfig.constants_offset();
@@ -40,9 +48,18 @@ struct Block {
 
   DEVICE Block(const LayerArgs& given, char* shared)
       : args(given),
-        constants(copy_constants(given, shared)),
         blocks(kConfig.block_count(given)),
+        x_buffer(start_input(shared + kConfig.buffers_offset(strip_in_block()))),
+        other_buffer(shared + kConfig.buffers_offset(strip_in_block()) + kConfig.x_bytes()),
+        constants(copy_constants(given, shared)),
         ring(shared, {given.panels, given.panel_count, rounds()}) {}
+
+  // The first strip arrives while the weights do.
+  DEVICE InputBuffer start_input(char* memory) const {
+    const InputBuffer buffer(memory);
+    if constexpr (kConfig.x_copies > 0) buffer.start(strip_at(first_number()), args.x);
+    return buffer;
+  }
 
   DEVICE int rounds() const {
     return ceil_div(args.strips() - static_cast<int>(block_index()), blocks * kStrips);
@@ -52,17 +69,22 @@ struct Block {
     return unit(matrix) * (kGatesByTanh ? 0.5f : -kLog2E);
   }
 
+  DEVICE int first_number() const {
+    return strip_in_block() * blocks + static_cast<int>(block_index());
+  }
+  DEVICE Strip strip_at(int number) const { return {args, number, kBuffersOther ? 8 : 1}; }
+
   // Calls visit(strip, the next one). The last round's strips are spread over all blocks.
   template <typename Visit>
   DEVICE void for_each_strip(Visit visit) {
-    int number = wave_index() / (kStrip / kMmaM) * blocks + static_cast<int>(block_index());
-    Strip next(args, number);
+    int number = first_number();
+    Strip next = strip_at(number);
 #pragma unroll 1
     for (int left = rounds(); left > 0 && (next.real || !kConfig.resident); --left) {
       Strip strip = next;
       complete(strip.first);
       number += blocks * kStrips;
-      next = Strip(args, number);
+      next = strip_at(number);
       visit(strip, next);
     }
   }
@@ -96,8 +118,21 @@ struct Block {
   }
 
   // The first norm's result.
-  DEVICE void read_input(PanelOperand (&y)[kChannelPanels], const Strip& strip,
-                         const Strip& next) const {
+  DEVICE void read_input(PanelOperand (&y)[kChannelPanels], const Strip& strip, const Strip& next) {
+    if constexpr (kConfig.x_copies > 0) {
+      StoredFragment<kStorage> arrays[kChannelPanels];
+      x_buffer.receive();
+#pragma unroll
+      for (int p = 0; p < kChannelPanels; ++p) x_buffer.load(arrays[p], p * kPanel);
+      x_buffer.start(next, args.x);
+      normalise(y, arrays, 0, args.eps);
+    } else {
+      read_unbuffered(y, strip, next);
+    }
+  }
+
+  DEVICE void read_unbuffered(PanelOperand (&y)[kChannelPanels], const Strip& strip,
+                              const Strip& next) const {
     StoredFragment<kStorage> arrays[kChannelPanels];
 #pragma unroll
     for (int p = 0; p < kChannelPanels; ++p) strip.load(arrays[p], args.x, p * kPanel);
@@ -114,7 +149,12 @@ struct Block {
 
   DEVICE StoredFragment<kStorage> residual(const Strip& strip, int channel) const {
     StoredFragment<kStorage> arrays = {};
-    if (args.residual != 0) strip.load(arrays, args.x, channel);
+    if (args.residual == 0) return arrays;
+    if constexpr (kConfig.x_copies == 2) {
+      x_buffer.load(arrays, channel);
+    } else {
+      strip.load(arrays, args.x, channel);
+    }
     return arrays;
   }
 

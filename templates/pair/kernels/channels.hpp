@@ -6,7 +6,6 @@
 //   channels      0..7    8..15    ...
 //   lane in row   0       1        ...   and from the first again
 //
-// Where a lane has two positions, they are neighbours.
 #include <arch/layout>
 
 #include "templates/pair/kernels/args.hpp"

@@ -39,21 +39,23 @@ struct Strip {
 
   BatchIndex batch;
   int first;   // the lane's position
+  int step;    // to its second: direct planar accesses need 1, and a PlaneBuffer 8
   int length;  // of the row
   bool real;   // else it repeats the last strip, and nothing is stored
 
-  DEVICE Strip(const LayerArgs& args, int number)
+  DEVICE Strip(const LayerArgs& args, int number, int row_step = 1)
       : batch(nth_matrix(smaller(number, args.strips() - 1), args, true)),
         first(batch.head * kStrip + wave_index() % (kStrip / kMmaM) * kMmaM +
-              owned_index(lane_index(), 0) * kRowsPerLane),
+              owned_index(lane_index(), 0) * (row_step == 1 ? kRowsPerLane : 1)),
+        step(row_step),
         length(args.length),
         real(number < args.strips()) {
     batch.head = 0;
   }
 
   // Positions past the end read as the last one.
-  DEVICE bool has(int lane_row) const { return first + lane_row < length; }
-  DEVICE int position(int lane_row) const { return smaller(first + lane_row, length - 1); }
+  DEVICE bool has(int lane_row) const { return first + lane_row * step < length; }
+  DEVICE int position(int lane_row) const { return smaller(first + lane_row * step, length - 1); }
 
   template <int kType>
   DEVICE void load(StoredFragment<kType>& to, const View& view, int channel) const {
@@ -70,7 +72,7 @@ struct Strip {
       float values[8];
 #pragma unroll
       for (int i = 0; i < 8; ++i) values[i] = value(element_of(o, r, i));
-      if (real && has(o)) lines.store(first + o, channel + first_channel(r), values);
+      if (real && has(o)) lines.store(first + o * step, channel + first_channel(r), values);
     });
   }
 

@@ -42,6 +42,9 @@ void matrix_product(MatrixInstruction instruction, bool f16, const void* a, cons
 // ldmatrix.x4
 void load_four_matrices(unsigned* words, const char* line, bool transposed);
 
+// stmatrix.x4.trans
+void store_four_matrices_transposed(char* line, const unsigned* words);
+
 // ---- cp.async. The destination is poison from the start of a copy until the wait for it. ----
 
 void start_copy(char* to, const void* from, bool read);

@@ -80,6 +80,9 @@ void wait_for_copies() {
 
 // Those of wgmma.hpp. The fences order accesses and change no value.
 inline unsigned shared_address(const char* address) { return sim::shared_offset(address); }
+inline void wave_barrier() { sim::ballot(true); }
+inline void warpgroup_barrier() { sim::warpgroup_vote(false); }
+#define store_matrices_transposed sim::store_four_matrices_transposed
 inline void wgmma_fence() {}
 inline void async_proxy_fence() {}
 inline void pin(float&) {}
@@ -146,6 +149,13 @@ inline void acquire_tensor_map(const void*) {}
 #define wait_for_phase sim::wait_for_parity
 inline void arrive(void* barrier) { sim::arrive_at(barrier, 0); }
 inline void arrive_expecting(void* barrier, int bytes) { sim::arrive_at(barrier, bytes); }
+
+inline unsigned count_round(unsigned* counter, unsigned period) {
+  const unsigned before = *counter;
+  *counter = before + 1 >= period ? 0 : before + 1;
+  return before;
+}
+inline unsigned from_first_lane(unsigned x) { return sim::read_lane(x, 0); }
 
 // Not lane 0, which a kernel may not count on.
 inline bool elect() { return sim::ballot(true) != 0 && sim::thread_x() % 32 == 7; }

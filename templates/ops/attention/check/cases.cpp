@@ -281,6 +281,20 @@ void add_padding(Catalogue& list) {
   list.add(many_rows(c), "padding/many-rows");
   c.masking = Masking::kTerraced;
   list.add(c, "padding/two-depths");
+  if (list.backward) return;
+
+  // As in a padded pair tensor: whole sets of rows are masked, and the same keys in the others.
+  c = {.rows = kManyRows,
+       .heads = 1,
+       .queries = 140,
+       .keys = 200,
+       .masking = Masking::kPaddedTokens,
+       .gate = true,
+       .lse = true,
+       .compute_units = 3};
+  list.add(c, "padding/tokens");
+  c.logits = Logits::kBiasHoles;
+  list.add(c, "padding/tokens/bias-of-minus-inf");
 }
 
 void add_options(Catalogue& list) {
@@ -315,13 +329,17 @@ void add_persistent(Catalogue& list) {
   c.queries = 140;
   c.dim = 48;
   list.add(c, "persistent/idle-waves");
-  // Long enough for tiles of two rows.
+  c = base;
+  c.rows = kManyRows;
+  c.heads = 48;
+  c.masking = Masking::kPaddedTokens;
+  list.add(c, "persistent/padded-tokens");
   c = base;
   c.rows = 23;
   c.keys = 1030;
   c.logits = Logits::kShiftedByQuery;
   c.sampled = true;
-  list.add(c, "persistent/two-rows");
+  list.add(c, "persistent/long");
 }
 
 void add_nans(Catalogue& list) {

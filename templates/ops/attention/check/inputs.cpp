@@ -67,6 +67,8 @@ void draw_mask(const Spec& c, const Index& index, Random& random, std::span<floa
     bool off = mixed[c.masking == Masking::kScattered ? 0 : variety % 4];
     if (c.masking == Masking::kFullRows && variety % 3 == 1) off = true;
     if (c.masking == Masking::kPadding) off = key >= c.keys - std::min(20, c.keys / 4);
+    if (c.masking == Masking::kPaddedTokens)
+      off = key >= c.keys * 3 / 5 || index[kRow] >= c.rows * 3 / 5;
     if (c.mask == DType::kBool) {
       line[key] = off ? 0 : 1;
     } else if (c.masking == Masking::kTerraced) {

@@ -37,12 +37,13 @@ constexpr Spread kPairMask{.batch = true, .sample = true, .row = true, .query = 
 
 // Which keys the mask turns off.
 enum class Masking : uint8_t {
-  kMixed,      // by turns: 30% at random, the last fifth, none, and the first three quarters
-  kFullRows,   // as kMixed, and every third row or query has no key left
-  kTerraced,   // all, and the last two thirds ten times as deeply
-  kPadding,    // the last 20, or the last quarter if that is less
-  kScattered,  // 30% at random
-  kSoft,       // none, but each gets a small value of either sign
+  kMixed,         // by turns: 30% at random, the last fifth, none, and the first three quarters
+  kFullRows,      // as kMixed, and every third row or query has no key left
+  kTerraced,      // all, and the last two thirds ten times as deeply
+  kPadding,       // the last 20, or the last quarter if that is less
+  kPaddedTokens,  // the last two fifths, and all in the last two fifths of the rows
+  kScattered,     // 30% at random
+  kSoft,          // none, but each gets a small value of either sign
 };
 
 // What the scores look like. Most kinds affect only some of the queries.
@@ -90,7 +91,8 @@ struct Spec {
   bool transposed_gradient = false;  // the head dimension of grad_out is not innermost
   float gradient_size = 1;
 
-  bool sampled = false;  // only a few rows are compared with the reference
+  int compute_units = 0;  // to plan for, in place of the device's: with few, a block has many tasks
+  bool sampled = false;   // only a few rows are compared with the reference
   uint64_t seed = 1;
 
   int64_t all_rows() const { return int64_t{batch} * samples * rows; }

@@ -15,6 +15,12 @@ struct Packed {
   unsigned query_blocks, key_blocks;  // of the pack kernel, for each copy
 };
 
+// Which keys of a row matter. Those before `unmasked` have no mask, and the mask absorbs the scores
+// of those from `live` on. A row is *flat* if `live` is 0: all its keys have one such mask.
+struct KeySpan {
+  int unmasked, live;
+};
+
 // Scores are kept in the units of the product q k, with a sign that makes the scale positive.
 struct Args : BatchShape {
   int queries, keys, head_dim;
@@ -31,6 +37,12 @@ struct Args : BatchShape {
   Packed packed_bias, packed_mask;
   char* tensor_maps;  // for the pack kernel to build; null if no kernel uses them
 
+  // Null unless the forward pass is staged.
+  unsigned* tasks_taken;  // beyond each block's first; back at 0 when the pass ends
+  KeySpan* key_spans;     // for each row of the packed mask
+  unsigned char*
+      outstanding_bias;  // for each wave that packs the bias, whether its part stands out
+
   View grad_out, grad_q;
   union {
     View grad_k, converted_k;  // see convert.hpp
@@ -46,8 +58,8 @@ struct Args : BatchShape {
   BatchShape grad_bias_shape;
   int splits;
   int grad_bias_type;
-  int gradients_aligned;  // the prepare kernel may move 16 bytes at a time
-  int chiplets;           // of the GPU
+  int gradients_aligned;        // the prepare kernel may move 16 bytes at a time
+  int chiplets, compute_units;  // of the GPU
 };
 
 }  // namespace attnjit::kernels::attention

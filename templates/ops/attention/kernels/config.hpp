@@ -17,6 +17,7 @@ enum KernelCode {
 enum FixedSize { kFixedHeads, kFixedQueries, kFixedKeys };
 enum MapIndex { kMapK, kMapV, kMapQ, kMapGrad, kMapCount };
 
+constexpr int kStagedHeadDim = kAtomDims;  // the largest of a staged pass
 constexpr int kStep = 32;  // streamed positions that are padded, masked and skipped together
 constexpr int kMaxPosition = 1 << 21;  // above any in a block, even past the end
 
@@ -25,6 +26,13 @@ enum Statistic { kLogSum, kMinusDelta, kStatCount };
 
 // A mask this low absorbs any usual score in float32. bfloat16 rounds -1e9 to just below it.
 constexpr float kAbsorbingMask = -9e8f;
+
+// A bias *stands out*, so that such a mask may not absorb it, if a lane's part of a step sums to
+// this.
+constexpr float kOutstandingBias = 0x1p20f;
+
+// Of the staged forward pass: the registers of its producer's threads, and its barriers and tasks.
+constexpr int kProducerRegisters = 24, kTaskRingBytes = 1024;
 
 // In which order blocks take their work. NVIDIA's is always kAsLaunched.
 enum Order { kInBands, kAsLaunched, kInWholeRows, kInNarrowBands };
@@ -44,6 +52,7 @@ struct Config {
   int type, terms;  // of the products' operands
   int bias;         // the type of the packed bias
   bool pair_mask, aligned, bias_gradient;
+  bool staged;  // see forward_staged.hpp
   int head_dim;
   int waves, row_groups, rows, tiles, steps, stages, blocks, order;  // see attention::Tiling
 
@@ -51,7 +60,10 @@ struct Config {
   constexpr bool converts() const { return storage == kF32 && type == kF16; }
   constexpr bool sums_by_mma() const { return arch.sums_by_mma && terms == 1; }
 
-  constexpr int threads() const { return waves * row_groups * arch.wave_size; }
+  // A staged pass has one more warpgroup, for its producer.
+  constexpr int threads() const {
+    return (waves * row_groups + (staged ? arch.warpgroup_waves : 0)) * arch.wave_size;
+  }
   constexpr int block_rows() const { return row_groups * rows; }
   constexpr int block_owned() const { return waves * tiles * arch.mma_m; }
 
@@ -76,6 +88,24 @@ struct Config {
             .rows = block_rows(),
             .stages = stages,
             .threads = threads()};
+  }
+
+  // A staged pass has an area beside each stage, for its warpgroups' queries or for their bias.
+  constexpr int area_bytes() const {
+    const int queries = row_groups * kAtomDims * 2, floats = steps * kStep * 4;
+    return block_owned() * (queries > floats ? queries : floats);
+  }
+  constexpr int shared_bytes() const {
+    return staged ? stages * (stage().stage_bytes() + area_bytes()) + kTaskRingBytes
+                  : stage().shared_bytes();
+  }
+
+  // What the producer's warpgroup gives up of an even share goes to the others.
+  constexpr int consumer_registers() const {
+    constexpr int kRegisters = 1 << 16, kGranule = 8;
+    const int share = kRegisters / threads() / kGranule * kGranule;
+    const int consumers = waves * row_groups / arch.warpgroup_waves;
+    return share + (share - kProducerRegisters) / consumers / kGranule * kGranule;
   }
 
   // A persistent block shares the cost of its start between several sets of rows, and the first

@@ -6,6 +6,7 @@
 #include <configuration>
 
 constexpr int kStorage = kConfig.storage, kTerms = kConfig.terms, kHeadDim = kConfig.head_dim;
+constexpr int kHelperWaves = kHelperThreads / kWaveSize;
 constexpr bool kConverts = kConfig.converts();
 
 // A matrix of q, or of a tensor like it.

@@ -3,24 +3,7 @@
 #include <arch/tma>
 
 #include "templates/ops/attention/kernels/convert.hpp"
-#include "templates/ops/attention/kernels/pairs.hpp"
-
-DEVICE u32 load_bits(const void* data, Offset index, int type) {
-  if (type == kF32) return static_cast<const u32*>(data)[index];
-  if (type == kBool) return static_cast<const unsigned char*>(data)[index];
-  return static_cast<const u16*>(data)[index];
-}
-
-// In the units of the scores. The lowest mask is finite, so a row with every key masked still has a
-// softmax. Only keys past the end get -infinity.
-DEVICE float mask_value(const Args& args, u32 bits, int type) {
-  const float lowest = larger(-0x1p100f * kLn2 * args.to_units, -0x1p126f);
-  if (type == kBool) return bits != 0 ? 0 : lowest;
-  const float value = type == kF32   ? as_float(bits)
-                      : type == kF16 ? widen<kF16>(bits, 0)
-                                     : widen<kBF16>(bits, 0);
-  return value * args.to_units < lowest ? lowest : tame_nan(value * args.to_units);
-}
+#include "templates/ops/attention/kernels/staging.hpp"
 
 DEVICE void pack_key_mask(const Args& args, u32 block) {
   const Packed& packed = args.packed_mask;
@@ -46,29 +29,8 @@ DEVICE void pack_pairs(const Args& args, const View& view, const Packed& packed,
                     by_key ? args.queries : args.keys);
   if (piece.batch.outer >= packed.shape.outers) return;
 
-  // Positions past the end repeat the last one, so that all loads are in flight at once.
-  const int last_owned = (by_key ? args.keys : args.queries) - 1;
-  const int last_streamed = (by_key ? args.queries : args.keys) - 1;
-  const Offset owned_stride = by_key ? view.column : view.position;
-  const Offset streamed_stride = by_key ? view.position : view.column;
   u32 bits[Piece::kElements];
-  const auto load_all = [&](int type) LAMBDA {
-#pragma unroll
-    for (int i = 0; i < Piece::kElements; ++i) {
-      const Offset line = matrix_offset(view, piece.batch) +
-                          times(smaller(piece.owned(i), last_owned), owned_stride);
-      bits[i] =
-          load_bits(view.data,
-                    line + times(smaller(piece.streamed(i), last_streamed), streamed_stride), type);
-    }
-  };
-  if (packed.source_type == kF32) {
-    load_all(kF32);
-  } else if (kIsMask && packed.source_type == kBool) {
-    load_all(kBool);
-  } else {
-    load_all(kBF16);
-  }
+  load_piece<kIsMask>(bits, args, view, packed.source_type, piece, by_key);
 
   auto* units = static_cast<Words<4>*>(by_key ? packed.by_key : packed.by_query);
   if (kIsMask || packed.source_type == kF32) {
@@ -113,6 +75,14 @@ DEVICE void run_kernel(const Args& args) {
     const u32 matrices = 2U * args.outers * args.inners * args.rows * args.heads;
     if (block < matrices) return convert(args, block);
     block -= matrices;
+  }
+  if (kWarpgroupWaves > 1 && args.key_spans != nullptr) {
+    if (block == 0 && thread_index() == 0) *args.tasks_taken = 0;
+    // The masks' waves take longest, so they start first.
+    const u32 mask_blocks = args.packed_mask.query_blocks;
+    if (block < mask_blocks) return stage_mask(args, block);
+    if (block - mask_blocks < args.packed_bias.query_blocks) stage_bias(args, block - mask_blocks);
+    return;
   }
   const u32 bias_blocks = args.packed_bias.query_blocks + args.packed_bias.key_blocks;
   if (block < bias_blocks) {

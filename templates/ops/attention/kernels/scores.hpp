@@ -50,9 +50,10 @@ struct BiasStream {
   static constexpr bool kReadsAhead = kPresent && (kTerms == 1 || !kArch.doubled_operands);
 
   // The bias can be the product's starting value, unless several terms would each round it. wgmma
-  // overwrites that, so there it pays only if the bias needs a factor for each row anyway.
+  // overwrites that, so there it pays only if the bias needs a factor for each row anyway. But
+  // the scores must round as those of a staged pass do.
   static constexpr bool kStartsProduct =
-      kPresent && kTerms == 1 && (kWarpgroupWaves == 1 || kConverts);
+      kPresent && kTerms == 1 && (kWarpgroupWaves == 1 || kConverts || kHeadDim <= kStagedHeadDim);
 
   // Where steps may be skipped, loads at a step's end would stand in several branches, and the
   // compiler for AMD would wait for them where those meet.

@@ -6,7 +6,7 @@
 
 constexpr int kWaves = kConfig.waves, kRows = kConfig.rows, kTiles = kConfig.tiles;
 constexpr int kBlockRows = kConfig.block_rows(), kBlockOwned = kConfig.block_owned();
-constexpr int kBlockStreamed = kConfig.steps * kStep, kSharedBytes = kConfig.stage().shared_bytes();
+constexpr int kBlockStreamed = kConfig.steps * kStep, kSharedBytes = kConfig.shared_bytes();
 constexpr int kWarpgroups = kWaves * kConfig.row_groups / kWarpgroupWaves;
 constexpr bool kOwnsKeys = kConfig.kernel == kBackwardKey, kPersistent = kConfig.persistent();
 

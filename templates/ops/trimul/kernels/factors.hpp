@@ -13,18 +13,28 @@ DEVICE void run_kernel(const Args& args) {
     block.read_input(y, strip, next);
     float factors[kRowsPerLane];
 #pragma unroll
-    for (int o = 0; o < kRowsPerLane; ++o) factors[o] = mask[o] * (args.shrink / kGateGain);
+    for (int o = 0; o < kRowsPerLane; ++o) {
+      const bool is_padding = kBuffersOther && !strip.has(o);
+      factors[o] = is_padding ? 0 : mask[o] * (args.shrink / kGateGain);
+    }
     constexpr int kCopies = AMD ? 1 : 2;
 #pragma unroll kCopies
     for (int i = 0; i < WeightLayout::kGroupProducts * args.groups; ++i) {
       const float gate_unit = block.gate_unit(i % 2 == 0 ? kMatrixAGate : kMatrixBGate);
       PanelSums both;  // the projection, then its gate
       project(block.ring, both, y);
-      strip.store_planar<kConfig.planar, kGroup>(
-          i % 2 == 0 ? args.a : args.b, i / 2 * kGroup, [&](int e) LAMBDA {
-            return gated(both.get(0, e) * factors[lane_row_of(e)],
-                         both.get(0, kPanelElements / 2 + e), gate_unit);
-          });
+      const View& planes = i % 2 == 0 ? args.a : args.b;
+      const auto factor = [&](int e) LAMBDA {
+        return gated(both.get(0, e) * factors[lane_row_of(e)], both.get(0, kPanelElements / 2 + e),
+                     gate_unit);
+      };
+      if constexpr (kBuffersOther) {
+        using Buffer = PlaneBuffer<kGroup>;
+        Buffer{block.other_buffer + i % 2 * Buffer::kBytes}.store(strip, planes, i / 2 * kGroup,
+                                                                  factor);
+      } else {
+        strip.store_planar<kConfig.planar, kGroup>(planes, i / 2 * kGroup, factor);
+      }
     }
   });
 }
