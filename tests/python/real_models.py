@@ -22,7 +22,8 @@ PACKAGES = {"openfold3": "openfold3", "boltz2": "boltz", "protenix": "protenix",
 @functools.cache
 def load(name, device):
     pytest.importorskip(PACKAGES[name.removesuffix("-v2")])
-    return models.load(name, device, small=True)
+    with torch.inference_mode(False):  # whichever test is first, PyTorch counts the weights' writes
+        return models.load(name, device, small=True)
 
 
 def hard_job(model, tokens=18, padding=3):

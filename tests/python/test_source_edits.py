@@ -205,9 +205,8 @@ def test_a_model_with_other_line_ends_in_every_file_is_replaced(name):
         with unknown(lambda _: True), _patch.patch_model(PACKAGES[name], "tf32"):
             found = model.predict(features, recycles=0).tensors()
     assert relative_error(found, expected) < SAME
-    assert {"transition", "pair block", "single block", "diffusion"} <= set(
-        _ledger.entries.replaced
-    )
+    blocks = {"trimul", "attention"} if name == "boltz1" else {"pair block", "single block"}
+    assert {"transition", "diffusion", *blocks} <= set(_ledger.entries.replaced)
     reasons = [reason for kept in _ledger.entries.kept.values() for reason in kept]
     assert not [
         reason for reason in reasons if not re.search("is not that of|its argument", reason)

@@ -48,9 +48,10 @@ def matmul_precision(operand: Tensor) -> Precision:
 
 def asked_dtype(x: Tensor) -> torch.dtype:
     """That of a linear layer's operands. Autocast may ask for float32 too, as OpenFold3's does."""
-    device = x.device.type
-    if x.dtype != torch.float64 and _launch.may_autocast() and torch.is_autocast_enabled(device):
-        return torch.get_autocast_dtype(device)
+    if _launch.may_autocast() and x.dtype != torch.float64:
+        device = "cuda" if x.is_cuda else x.device.type  # which makes two objects
+        if torch.is_autocast_enabled(device):
+            return torch.get_autocast_dtype(device)
     return x.dtype
 
 

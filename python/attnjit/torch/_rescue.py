@@ -53,11 +53,9 @@ def reason_for(error: Exception) -> str:
     pass_on_interruption(error)
     if _is_device_error(error):
         raise error
-    message = str(error).strip()
-    if not isinstance(error, Error):
-        return f"{type(error).__name__}: " + message.partition("\n")[0].partition(". ")[0]
-    # A missing kernel's message ends in the command that makes it, and a compiler's in its log.
-    return " ".join((message if error.status == "not_cached" else message.split("\n")[0]).split())
+    if isinstance(error, Error):
+        return error.reason
+    return f"{type(error).__name__}: " + str(error).strip().partition("\n")[0].partition(". ")[0]
 
 
 def topic_of(error: Exception) -> str:
