@@ -145,6 +145,7 @@ def test_only_what_follows_from_the_arguments_stays_in_a_hoisted_function():
     def rest_of(weights):
         def function(x):
             jax.debug.callback(lambda: None)
+            jax.pure_callback(np.float32, np.float32(0))
             return jnp.sin(x * jnp.exp(weights)) + jnp.tanh(weights)
 
         return hoisted(function, weights)
@@ -152,7 +153,7 @@ def test_only_what_follows_from_the_arguments_stays_in_a_hoisted_function():
     x, weights = normal(3), jnp.arange(3.0)
     rest = rest_of(weights)
     steps = [equation.primitive.name for equation in jax.make_jaxpr(rest)(x).eqns]
-    assert steps == ["debug_callback", "mul", "sin", "add"]
+    assert steps == ["debug_callback", "pure_callback", "mul", "sin", "add"]
     assert error(rest(x), np.sin(x * np.exp(weights)) + np.tanh(weights)) < 1e-6
 
 

@@ -18,7 +18,9 @@ def hoisted(function: Callable[..., Array], *examples: Any) -> Callable[..., Arr
     changing = set(whole.invars)
     once, each_time = [], []
     for equation in whole.eqns:
-        if equation.effects or changing.intersection(_variables(equation.invars)):
+        # --verify asks the host in each step whether it still wants that step's arrays.
+        must_stay = equation.effects or equation.primitive.name == "pure_callback"
+        if must_stay or changing.intersection(_variables(equation.invars)):
             changing.update(equation.outvars)
             each_time.append(equation)
         else:
