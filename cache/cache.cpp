@@ -92,7 +92,8 @@ std::optional<Hit> Cache::find(const Key& key, const Accept& accept) {
   const auto look = [&](Tier tier, const auto& search) -> std::optional<Hit> {
     std::shared_ptr<const Entry> entry = locked(search);
     if (!entry || (accept && !accept(*entry))) return std::nullopt;
-    if (tier != Tier::kMemory) locked([&] { memory_.put(entry); });
+    if (tier != Tier::kMemory && entry->description.kind == Kind::kCode)
+      locked([&] { memory_.put(entry); });
     return Hit{std::move(entry), tier};
   };
   const auto in_store = [&](const std::unique_ptr<Store>& store, const auto& hidden) {
@@ -124,7 +125,8 @@ bool Cache::put(Entry entry, bool more_follow) {
       store.put(std::move(*record), more_follow);
       unerasable_.erase(shared->key);
     });
-    memory_.put(shared);
+    const bool is_value = shared->description.kind == Kind::kValue;
+    is_value&& stored ? memory_.erase(shared->key) : memory_.put(shared);
     return stored;
   });
 }

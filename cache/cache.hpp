@@ -27,7 +27,8 @@ struct Hit {
   Tier tier;
 };
 
-// Bytes under a key, in three tiers: memory, the local store, and read-only bundles.
+// Bytes under a key, in three tiers: memory, the local store, and read-only bundles. Other
+// processes replace values, so memory has only those that the store could not take.
 //
 // A fault of the storage is a miss plus one warning: nothing here throws for it, unless
 // Options::must_store is set. Any thread may call any method. The process may fork at any time, and

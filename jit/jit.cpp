@@ -243,7 +243,8 @@ Code Jit::get(const Request& request, WithoutWorker fallback) {
   cache_.check_bundles_fit(request.target, version);
   if (log_enabled(LogLevel::kInfo)) log_message(LogLevel::kInfo, explain_miss(request));
 
-  const cache::Key key = make_key(content, version);
+  cache::Key key = make_key(content, version);
+  if (options_.low_priority) key = cache::Hasher().add(key).add("low priority").finish();
   const cache::KeyLock lock = cache_.lock(key, options_.timeout, [this] { return cancelled(); });
   if (auto code = find(request, content)) return *code;
   return compile_and_store(request, content, fallback);

@@ -29,6 +29,9 @@ struct Options {
   int workers = 1;                                              // at most, for each platform
   std::chrono::milliseconds timeout = std::chrono::minutes(5);  // for one compile
   bool may_compile = true;  // false: no process is ever started, and a miss is Error(kNotCached)
+  // For compiles that nobody waits for. The workers take only CPU time that is left over, and
+  // hold up no other Jit that wants the same key.
+  bool low_priority = false;
   // Other nodes' versions, to look their entries up. Those platforms' compilers are not used.
   std::vector<RuntimeVersion> assumed_runtimes;
 
@@ -86,7 +89,8 @@ class Jit {
   // Why find() gives nothing, in one sentence. Slow: it reads the whole cache's descriptions.
   std::string explain_miss(const Request& request);
 
-  // A small value that belongs to a request, such as a tuning result. Bundles carry it.
+  // A small value that belongs to a request, such as a tuning result. Bundles carry it. Another
+  // process may replace it, so it is read from the store each time.
   std::optional<std::string> find_value(const Request& request, std::string_view label);
   void put_value(const Request& request, std::string_view label, std::string value);
 

@@ -159,6 +159,7 @@ std::unique_ptr<WorkerPool::Worker> WorkerPool::acquire(bool fresh) {
     try {
       if (fresh || idle_.empty()) {
         idle_.push_back(std::make_unique<Worker>(program_, toolchain_));
+        if (context_.options.low_priority) idle_.back()->process.lower_priority();
         ++context_.workers_started;
         log(LogLevel::kDebug, "started {}", program_.string());
       }

@@ -2,6 +2,8 @@ include(Guest)
 
 # The internals, which the command-line program links too.
 attnjit_layer(runtime USES attnjit_jit attnjit_templates)
+file(GLOB tuning CONFIGURE_DEPENDS tuning/*.cpp)
+target_sources(attnjit_runtime PRIVATE ${tuning})
 
 # libattnjit.so, which exports the C API alone.
 add_library(attnjit SHARED api/api.cpp api/compile.cpp api/log_callback.cpp api/recent_calls.cpp

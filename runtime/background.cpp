@@ -76,6 +76,11 @@ void Background::stop() {
   if (thread.joinable()) thread.join();
 }
 
+bool Background::is_busy() const {
+  const std::lock_guard lock(mutex_);
+  return !stopped_ && (running_ || !tasks_.empty());
+}
+
 jit::Counters Background::counters() const {
   const std::lock_guard lock(mutex_);
   return jit_ ? jit_->counters() : jit::Counters{};
@@ -91,9 +96,11 @@ void Background::work() try {
     if (stopped_) return;
     const Task task = std::move(tasks_.back());
     tasks_.pop_back();
+    running_ = true;
     lock.unlock();
     task(*jit_);
     lock.lock();
+    running_ = false;
   }
 } catch (const std::exception& error) {
   log(LogLevel::kWarn, "compiles in the background have stopped: {}", error.what());

@@ -29,6 +29,9 @@ class Background {
   // Drops the queued tasks and cancels the running one.
   void stop();
 
+  // Whether a task is queued or running.
+  bool is_busy() const;
+
   jit::Counters counters() const;
 
  private:
@@ -39,6 +42,7 @@ class Background {
   std::unique_ptr<jit::Jit> jit_;  // made by the thread
   std::condition_variable changed_;
   std::vector<Task> tasks_;
+  bool running_ = false;
   bool stopped_ = false;
   std::thread thread_;
 };

@@ -7,6 +7,7 @@
 #include "runtime/advice.hpp"
 #include "runtime/usage.hpp"
 #include "support/env.hpp"
+#include "support/limits.hpp"
 #include "support/log.hpp"
 #include "templates/operation.hpp"
 #include "templates/overlap.hpp"
@@ -77,6 +78,17 @@ void refuse_overlap(const templates::Problem& problem, const Plan& plan, void* w
   check({workspace, templates::DType::kU8, 1, {bytes}, {1}}, "the workspace", -1);
 }
 
+int64_t size_of_call(const templates::Problem& problem, const Plan& plan) {
+  int64_t largest = 1;
+  for (size_t i = 0; i < problem.operation->tensors.size(); ++i) {
+    if (!plan.outputs[i]) continue;
+    int64_t elements = 1;
+    for (const int64_t extent : shape_of(problem.tensors[i])) elements *= extent;
+    largest = std::max(largest, elements);
+  }
+  return largest;
+}
+
 }  // namespace
 
 Settings Settings::from_environment(const std::filesystem::path& cache_dir,
@@ -86,6 +98,8 @@ Settings Settings::from_environment(const std::filesystem::path& cache_dir,
                     .record = get_env_path("ATTNJIT_RECORD")};
   settings.max_exact_modules = get_env_integer(
       "ATTNJIT_MAX_MODULES", static_cast<long long>(settings.max_exact_modules), 0, 1 << 16);
+  // Under a quota of one core, a compiler takes the job's own time, however low its priority.
+  settings.tunes = get_env_integer("ATTNJIT_TUNE", 1, 0, 1) != 0 && cpu_quota() != 1;
   // Each worker holds a compiler, and every rank of a job has its own.
   settings.jit.workers = std::min(settings.jit.workers, 4);
   return settings;
@@ -95,9 +109,14 @@ Dispatcher::Dispatcher(Settings settings)
     : settings_(complete(std::move(settings))),
       jit_(settings_.jit),
       recorder_(settings_.record.empty() ? nullptr : std::make_unique<Recorder>(settings_.record)),
-      background_(settings_.jit) {}
+      background_(settings_.jit) {
+  if (!settings_.tunes || settings_.on_miss == OnMiss::kNever) return;
+  tuner_ = std::make_unique<Tuner>(settings_.jit,
+                                   [this] { return loading_ > 0 || background_.is_busy(); });
+}
 
 Dispatcher::~Dispatcher() {
+  tuner_.reset();
   background_.stop();
   for (std::atomic<Loader*>& loader : loaders_) delete loader.load();
 }
@@ -117,7 +136,7 @@ Loader& Dispatcher::loader_for(const Device& device, std::span<const Variant> va
   }
 
   if (driver.platform() == jit::Platform::kCuda) jit_.set_cuda_driver_major(driver.major_version());
-  const std::string version = version_to_borrow(jit_, variants);
+  const std::string version = version_to_borrow(jit_, variants, device.model());
   const std::lock_guard lock(adding_loader_);
   for (Loader* loader = newest; loader != nullptr; loader = loader->older.get()) {
     if (loader->version() == version) return *loader;
@@ -131,6 +150,9 @@ Loader& Dispatcher::loader_for(const Device& device, std::span<const Variant> va
 void Dispatcher::load(Loader& loader, const templates::Signature& call,
                       std::span<const Variant> variants, OnMiss policy) try {
   const auto start = std::chrono::steady_clock::now();
+  ++loading_;
+  const auto leave = [](std::atomic<int>* count) { --*count; };
+  const std::unique_ptr<std::atomic<int>, decltype(leave)> counted(&loading_, leave);
   loader.load(variants, policy);
   nanoseconds_waited_ += std::chrono::nanoseconds(std::chrono::steady_clock::now() - start).count();
 } catch (const Error& error) {
@@ -149,8 +171,7 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
   for (const Variant& variant : own) {
     if (std::ranges::count(family, variant) == 0) family.push_back(variant);
   }
-  const bool can_compile = settings_.on_miss != OnMiss::kNever &&
-                           !jit_.toolchain(device.driver().platform()).compiler.empty();
+  const bool can_compile = settings_.on_miss != OnMiss::kNever && loader.has_compiler();
   if (can_compile) return load(loader, plan.signature, family, OnMiss::kBlock);
 
   load(loader, plan.signature, own, OnMiss::kNever);
@@ -162,6 +183,16 @@ void Dispatcher::prepare(const Device& device, const templates::Problem& problem
       log_message(LogLevel::kInfo, error.what());
     }
   }
+}
+
+void Dispatcher::load(const Device& device, const templates::Problem& problem) {
+  const Plan plan = make_plan(device.target(), problem, nullptr);
+  std::vector<Variant> missing = plan.distinct_variants();
+  if (missing.empty()) return;
+  if (recorder_) recorder_->note(plan.signature);
+  Loader& loader = loader_for(device, missing);
+  std::erase_if(missing, [&](const Variant& variant) { return loader.find(variant) != nullptr; });
+  if (!missing.empty()) load(loader, plan.signature, missing, settings_.on_miss);
 }
 
 ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& problem,
@@ -194,12 +225,19 @@ ReadyCall Dispatcher::get_ready(const Device& device, const templates::Problem& 
   call.outputs = plan.outputs;
   call.loader = &loader;
   call.arrivals = loader.arrivals();
+  call.revision = loader.revision();
+  call.size = size_of_call(problem, plan);
   call.launches.reserve(variants.size());
   for (size_t i = 0; i < variants.size(); ++i) {
     const Kernel& kernel = *loader.find(variants[i]);
-    call.stands_in |= kernel.variant.generic() != variants[i].generic();
-    call.launches.push_back({&kernel.module, launch_shape(kernel.variant, plan.parameter(i)),
-                             static_cast<uint32_t>(plan.parameter_number(i))});
+    const bool stands_in = kernel.variant.generic() != variants[i].generic();
+    call.stands_in |= stands_in;
+    ReadyCall::Launch launch{&kernel.module, launch_shape(kernel.variant, plan.parameter(i)),
+                             static_cast<uint32_t>(plan.parameter_number(i))};
+    if (tuner_ && loader.has_compiler() && !stands_in)
+      launch.tuning = tuner_->entry_for(jit_, loader, variants[i], call.size);
+    if (launch.tuning != nullptr) launch.work = plan.arguments.hash_of_sizes(launch.parameter);
+    call.launches.push_back(launch);
   }
   return call;
 }
@@ -212,10 +250,12 @@ void Dispatcher::launch(const ReadyCall& call, void* stream, size_t part) {
   const size_t end = part > 0 && part <= ends.size() ? ends[part - 1] : call.launches.size();
   if (first != end) {
     const Device::Scope scope(*call.device);
-    for (const auto& [module, shape, parameter] :
+    for (const auto& [module, shape, number, tuning, work] :
          std::span(call.launches).subspan(first, end - first)) {
-      call.device->launch(scope, *module, shape.grid, shape.threads,
-                          call.arguments.at(parameter).bytes, stream);
+      const templates::Parameter parameter = call.arguments.at(number);
+      if (tuning != nullptr && tuner_->launch(*tuning, scope, parameter, call.size, work, stream))
+        continue;
+      call.device->launch(scope, *module, shape.grid, shape.threads, parameter.bytes, stream);
     }
   }
   calls_.fetch_add(1, std::memory_order_relaxed);
@@ -252,6 +292,11 @@ Counters Dispatcher::counters() const {
   counters.jit.compiles += background.compiles;
   counters.jit.compile_failures += background.compile_failures;
   counters.jit.workers_started += background.workers_started;
+  if (tuner_) {
+    counters.timed_launches = tuner_->counters().timed_launches;
+    counters.tiles_improved = tuner_->counters().improvements;
+    counters.kernels_tuning = tuner_->running_contests();
+  }
   for (const std::atomic<Loader*>& slot : loaders_) {
     for (const Loader* loader = slot; loader != nullptr; loader = loader->older.get()) {
       counters.loaded_modules += loader->loaded_modules();

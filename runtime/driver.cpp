@@ -13,7 +13,7 @@ namespace {
 std::atomic<bool> exiting;
 
 // Statuses of both drivers. HIP and CUDA number them alike.
-constexpr int kInvalidValue = 1, kOutOfMemory = 2;
+constexpr int kInvalidValue = 1, kOutOfMemory = 2, kNotReady = 600;
 
 // Invalid value, image, kernel file or source; no binary for the GPU; no PTX compiler, or too old a
 // one; failed link; missing symbol; not supported.
@@ -49,7 +49,10 @@ Device::Scope::~Scope() {
 }
 
 Device::Device(const Driver& driver, int ordinal, DeviceInfo info)
-    : driver_(driver), ordinal_(ordinal), info_(std::move(info)) {
+    : driver_(driver),
+      ordinal_(ordinal),
+      info_(std::move(info)),
+      model_(fmt::format("{}, {} compute units", info_.name, info_.compute_units)) {
   // Only using an unknown GPU is an error; the others in the machine may be fine.
   suppress<Error>([this] { target_ = &templates::find_target(info_.arch); });
 }
@@ -115,14 +118,46 @@ void Device::synchronize(void* stream) const {
   driver_.check(driver_.api_.stream_synchronize(stream), "finish the stream's work");
 }
 
+bool Device::is_capturing(const Scope& /*current*/, void* stream) const {
+  int capture = 0;
+  if (driver_.api_.stream_is_capturing(stream, &capture) == 0) return capture != 0;
+  driver_.forget_error();
+  return true;
+}
+
+Handle Device::create_event() const {
+  // Without hipEventDisableSystemFence, an event writes back and empties the GPU's caches.
+  const unsigned flags = driver_.api_.hip ? 0x20000000 : 0;
+  const Scope scope(*this);
+  const RelaxedCapture relaxed(driver_.api_);
+  void* event = nullptr;
+  driver_.check(driver_.api_.event_create(&event, flags), "create an event");
+  return own(event, driver_.api_.event_destroy);
+}
+
+bool Device::record(const Scope& /*current*/, const Handle& event, void* stream) const {
+  if (driver_.api_.event_record(event.get(), stream) == 0) return true;
+  driver_.forget_error();
+  return false;
+}
+
+// It does not call hipEventQuery, which can spoil a capture whatever this thread's mode.
+std::optional<double> Device::elapsed(const Handle& start, const Handle& stop) const {
+  const Scope scope(*this);
+  const RelaxedCapture relaxed(driver_.api_);
+  float milliseconds = 0;
+  const int status = driver_.api_.event_elapsed(&milliseconds, start.get(), stop.get());
+  if (status == kNotReady) {
+    driver_.forget_error();
+    return std::nullopt;
+  }
+  driver_.check(status, "read the time");
+  return milliseconds;
+}
+
 double Device::time(void* stream, const std::function<void()>& enqueue) const {
   const Scope scope(*this);
   const DriverApi& api = driver_.api_;
-  const auto create_event = [&] {
-    void* event = nullptr;
-    driver_.check(api.event_create(&event, 0), "create an event");
-    return own(event, api.event_destroy);
-  };
   const Handle start = create_event(), stop = create_event();
   driver_.check(api.event_record(start.get(), stream), "record an event");
   enqueue();

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -53,6 +54,9 @@ class Device {
   int ordinal() const { return ordinal_; }
   const DeviceInfo& info() const { return info_; }
 
+  // "AMD Instinct MI300X, 304 compute units". A partition of a GPU has the same name and fewer.
+  const std::string& model() const { return model_; }
+
   // Throws Error(kUnsupported) for a GPU that is not in the table of targets.
   const templates::Target& target() const;
 
@@ -92,12 +96,22 @@ class Device {
   void launch(const Scope& current, const Module& module, const std::array<uint32_t, 3>& grid,
               uint32_t threads, const void* argument, void* stream) const;
 
+  // Also true if the driver cannot tell.
+  bool is_capturing(const Scope& current, void* stream) const;
+
+  // Events that only serve for timing. None of these waits, or spoils another thread's capture.
+  // record() says whether it succeeded, and elapsed() gives milliseconds once both have happened.
+  Handle create_event() const;
+  bool record(const Scope& current, const Handle& event, void* stream) const;
+  std::optional<double> elapsed(const Handle& start, const Handle& stop) const;
+
  private:
   Handle own(void* object, int (*release)(void*)) const;
 
   const Driver& driver_;
   int ordinal_;
   DeviceInfo info_;
+  std::string model_;
   const templates::Target* target_ = nullptr;
 };
 
@@ -131,6 +145,9 @@ class Driver {
   virtual int prepare_function(void* function, uint32_t dynamic_shared_bytes) const = 0;
   virtual int launch(int ordinal, const Module& module, const std::array<uint32_t, 3>& grid,
                      uint32_t threads, void** parameters, void* stream) const;
+
+  // For a failure that is not reported. The host must not find it as its thread's last error.
+  virtual void forget_error() const noexcept {}
 
   // Throws unless `status` is success.
   void check(int status, std::string_view action) const;

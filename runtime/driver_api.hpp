@@ -28,6 +28,8 @@ struct DriverApi {
                                                                "cuStreamCreate");
   int (*stream_destroy)(void* stream) = symbol("hipStreamDestroy", "cuStreamDestroy_v2");
   int (*stream_synchronize)(void* stream) = symbol("hipStreamSynchronize", "cuStreamSynchronize");
+  int (*stream_is_capturing)(void* stream, int* status) = symbol("hipStreamIsCapturing",
+                                                                 "cuStreamIsCapturing");
   int (*exchange_capture_mode)(int* mode) = symbol("hipThreadExchangeStreamCaptureMode",
                                                    "cuThreadExchangeStreamCaptureMode");
 

@@ -53,8 +53,10 @@ class HipDriver final : public Driver {
   // AMD kernels may use all of the LDS without asking.
   int prepare_function(void*, uint32_t) const override { return 0; }
 
+  void forget_error() const noexcept override { take_last_error_(); }
+
   std::string describe(int status) const override {
-    take_last_error_();  // or the host would take our error for one of its own
+    forget_error();
     return fmt::format("{} ({})", error_name_(status), status);
   }
 

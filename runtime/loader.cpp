@@ -1,10 +1,12 @@
 #include "runtime/loader.hpp"
 
+#include <algorithm>
 #include <future>
 
 #include "runtime/usage.hpp"
 #include "support/log.hpp"
 #include "templates/plan.hpp"
+#include "templates/source.hpp"
 
 namespace attnjit::runtime {
 namespace {
@@ -37,13 +39,23 @@ void in_parallel(size_t count, const Work& work) {
 
 }  // namespace
 
+bool spills_more(std::string_view code_object, const Kernel& than) {
+  const uint32_t bytes = scratch_bytes(code_object);
+  return bytes > 0 && bytes > scratch_bytes({than.module.image.data(), than.module.image.size()});
+}
+
 Loader::Loader(const Device& device, std::string version, jit::Jit& jit, Background& background,
                size_t max_exact)
     : device_(device),
       version_(std::move(version)),
       jit_(jit),
       background_(background),
-      max_exact_(max_exact) {}
+      max_exact_(max_exact),
+      has_compiler_(!jit.toolchain(device.driver().platform()).compiler.empty()) {}
+
+Resolved Loader::tuned(jit::Jit& jit, const Variant& variant) const {
+  return resolve(jit, variant, device_.model(), version_);
+}
 
 bool Loader::full() const {
   return exact_modules_.load(std::memory_order_relaxed) >= max_exact_ || slots_.size() >= kMaxSlots;
@@ -81,7 +93,7 @@ bool Loader::load_without_waiting(const Variant& variant, OnMiss policy) {
   // The compile explains its own miss.
   if (policy == OnMiss::kNever && !full() && log_enabled(LogLevel::kInfo)) {
     log(LogLevel::kInfo, "{}; the generic variant serves",
-        jit_.explain_miss(resolve(jit_, variant, version_).request));
+        jit_.explain_miss(tuned(jit_, variant).request));
   }
   stand_in(variant, *generic, policy == OnMiss::kBackground);
   return true;
@@ -102,7 +114,7 @@ void Loader::stand_in(const Variant& exact, const Kernel& generic, bool compile_
   if (full()) return;
   const Kernel* none = nullptr;
   if (!slots_.insert(exact).first.serving.compare_exchange_strong(none, &generic)) return;
-  if (!compile_later || jit_.toolchain(device_.driver().platform()).compiler.empty()) return;
+  if (!compile_later || !has_compiler_) return;
   try {
     background_.add([this, exact](jit::Jit& jit) {
       if (const std::string failure = try_exact(jit, exact); !failure.empty()) warn_once(failure);
@@ -125,20 +137,44 @@ std::string Loader::try_exact(jit::Jit& jit, const Variant& exact) {
 const Kernel* Loader::load_cached(const Variant& variant, OnMiss policy) {
   if (const Kernel* kernel = find_own(variant)) return kernel;
   if (!variant.generic() && full()) return nullptr;
-  Resolved resolved = resolve(jit_, variant, version_);
-  std::optional<jit::Code> code = jit_.find(resolved.request);
-  // A bundle may hold a tuning result without its kernel, which this node cannot make.
-  if (!code && resolved.variant != variant &&
-      (policy == OnMiss::kNever || jit_.toolchain(device_.driver().platform()).compiler.empty())) {
-    resolved = {variant, request_for(variant, version_)};
-    code = jit_.find(resolved.request);
-  }
+  const Resolved resolved = tuned(jit_, variant);
+  const std::optional<jit::Code> code = jit_.find(resolved.request);
+  const bool is_tuned = resolved.variant != variant;
   try {
+    // The tile may have won at another length of its range, or on another node.
+    if (is_tuned && (!code || scratch_bytes(code->bytes()) > 0)) {
+      const bool may_compile = policy != OnMiss::kNever && has_compiler_;
+      const Resolved built_in{variant, request_for(variant, version_)};
+      const std::optional<jit::Code> other = jit_.find(built_in.request);
+      if (!other && may_compile) return nullptr;
+      if (other && (!code || scratch_bytes(other->bytes()) < scratch_bytes(code->bytes()))) {
+        const Kernel* kernel = install(variant, built_in, *other);
+        if (kernel != nullptr && !code && may_compile) bring_tuned_tile(variant, resolved);
+        return kernel;
+      }
+    }
     return code ? install(variant, resolved, *code) : nullptr;
-  } catch (const RejectedCode& rejection) {
-    log_message(LogLevel::kInfo, rejection.what());
+  } catch (const Error& error) {
+    const bool is_rejection = error.code() == ErrorCode::kCompiler ||
+                              (is_tuned && error.code() == ErrorCode::kUnsupported);
+    if (!is_rejection) throw;
+    log_message(LogLevel::kInfo, error.what());
     return nullptr;  // compile_and_install() deals with it
   }
+}
+
+// The built-in tile serves meanwhile, so a failure costs only speed.
+void Loader::bring_tuned_tile(const Variant& variant, const Resolved& tuned) {
+  const auto bring = [this, variant, tuned](jit::Jit& jit) {
+    try {
+      const jit::Code code = jit.get(tuned.request);
+      if (spills_more(code.bytes(), *find(variant))) return;
+      serve(variant, load_tile(variant, tuned.variant.tile, code), code);
+    } catch (const std::exception& error) {
+      log_message(LogLevel::kInfo, error.what());
+    }
+  };
+  suppress<std::system_error>([&] { background_.add(bring); });
 }
 
 const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
@@ -155,7 +191,7 @@ const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
     // The dispatcher adds advice to a miss, since only it knows the call.
     const std::string cause = error.code() == ErrorCode::kCompiler
                                   ? error.what()
-                                  : jit.explain_miss(resolve(jit, variant, version_).request);
+                                  : jit.explain_miss(tuned(jit, variant).request);
     const std::lock_guard lock(slot.loading);
     slot.failure.emplace(error.code(), cause);
     slot.next_compile =
@@ -165,11 +201,28 @@ const Kernel* Loader::load_compiled(jit::Jit& jit, const Variant& variant) {
 }
 
 const Kernel* Loader::compile_and_install(jit::Jit& jit, const Variant& variant) {
-  const Resolved resolved = resolve(jit, variant, version_);
   // Only a kernel that nothing can stand in for is worth running a compiler in the host for.
-  jit::Code code =
-      jit.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
-                                                  : jit::WithoutWorker::kFail);
+  const auto get = [&](const Resolved& resolved) {
+    return jit.get(resolved.request, variant.generic() ? jit::WithoutWorker::kCompileInProcess
+                                                       : jit::WithoutWorker::kFail);
+  };
+  const Resolved resolved = tuned(jit, variant), built_in{variant, request_for(variant, version_)};
+  if (resolved.variant != variant) {
+    try {
+      const jit::Code code = get(resolved);
+      const uint32_t scratch = scratch_bytes(code.bytes());
+      if (scratch == 0 || scratch <= scratch_bytes(get(built_in).bytes()))
+        return install_or_replace(jit, variant, resolved, code);
+    } catch (const Error& error) {
+      if (error.code() == ErrorCode::kDevice || jit.cancelled()) throw;
+      log(LogLevel::kInfo, "going back to the built-in tile: {}", error.what());
+    }
+  }
+  return install_or_replace(jit, variant, built_in, get(built_in));
+}
+
+const Kernel* Loader::install_or_replace(jit::Jit& jit, const Variant& variant,
+                                         const Resolved& resolved, jit::Code code) {
   std::string first_rejection;
   try {
     return install(variant, resolved, code);
@@ -197,7 +250,7 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
                               const jit::Code& code) {
   Slot& slot = slots_.insert(variant).first;
   const std::lock_guard lock(slot.loading);
-  if (slot.own) return &*slot.own;
+  if (!slot.own.empty()) return slot.serving;
   Kernel kernel{resolved.variant,
                 device_.load(code.bytes(), resolved.request.name, resolved.variant)};
   if (!variant.generic()) {
@@ -208,11 +261,30 @@ const Kernel* Loader::install(const Variant& variant, const Resolved& resolved,
     }
   }
   note_use(code);
-  slot.own = std::move(kernel);
+  const Kernel* own = &slot.own.emplace_back(std::move(kernel));
   ++loaded_modules_;
-  slot.serving.store(&*slot.own, std::memory_order_release);
+  slot.serving.store(own, std::memory_order_release);
   ++arrivals_;
-  return &*slot.own;
+  return own;
+}
+
+const Kernel& Loader::load_tile(const Variant& variant, const templates::Tile& tile,
+                                const jit::Code& code) {
+  Variant other = variant;
+  other.tile = tile;
+  Slot& slot = slots_.insert(variant).first;
+  const std::lock_guard lock(slot.loading);
+  const auto loaded = std::ranges::find(slot.own, other, &Kernel::variant);
+  if (loaded != slot.own.end()) return *loaded;
+  slot.own.push_back({other, device_.load(code.bytes(), kernel_name(other), other)});
+  ++loaded_modules_;
+  return slot.own.back();
+}
+
+void Loader::serve(const Variant& variant, const Kernel& kernel, const jit::Code& code) {
+  note_use(code);
+  slots_.insert(variant).first.serving.store(&kernel, std::memory_order_release);
+  revise();
 }
 
 void Loader::warn_once(std::string_view cause) {

@@ -2,6 +2,7 @@
 
 #include <atomic>
 #include <chrono>
+#include <list>
 #include <mutex>
 #include <optional>
 #include <span>
@@ -21,6 +22,8 @@ struct Kernel {
   Module module;
 };
 
+bool spills_more(std::string_view code_object, const Kernel& than);
+
 // The kernels that are loaded on one device, and the miss policy that gets more.
 //
 // A kernel is never unloaded before the loader goes: a graph that holds it can be replayed at any
@@ -38,6 +41,18 @@ class Loader {
   // Makes find() succeed for each variant. Compiles, where it must wait for several, run at once.
   void load(std::span<const templates::Variant> variants, OnMiss policy);
 
+  // Loads the code of another tile for a variant whose own kernel is loaded. Throws as
+  // Device::load(). After serve(), find() gives it.
+  const Kernel& load_tile(const templates::Variant& variant, const templates::Tile& tile,
+                          const jit::Code& code);
+  void serve(const templates::Variant& variant, const Kernel& kernel, const jit::Code& code);
+
+  // Grows when calls that are ready should be made ready again, as after serve().
+  uint64_t revision() const { return revision_.load(std::memory_order_acquire); }
+  void revise() { ++revision_; }
+
+  bool has_compiler() const { return has_compiler_; }
+  const Device& device() const { return device_; }
   const std::string& version() const { return version_; }
   size_t loaded_modules() const { return loaded_modules_; }
 
@@ -50,14 +65,15 @@ class Loader {
   using Clock = std::chrono::steady_clock;
 
   struct Slot {
-    std::atomic<const Kernel*> serving = nullptr;  // `own`, or a generic variant's for now
+    std::atomic<const Kernel*> serving = nullptr;  // one of `own`, or a generic variant's for now
     std::mutex loading;                            // guards the rest
-    std::optional<Kernel> own;
+    std::list<Kernel> own;                         // each with another tile
     std::optional<Error> failure;  // of the last compile, which is the answer until `next_compile`
     Clock::time_point next_compile;
   };
 
   bool full() const;
+  Resolved tuned(jit::Jit& jit, const templates::Variant& variant) const;
   const Kernel* find_own(const templates::Variant& variant);
 
   bool load_without_waiting(const templates::Variant& variant, OnMiss policy);
@@ -68,6 +84,9 @@ class Loader {
   const Kernel* load_cached(const templates::Variant& variant, OnMiss policy);
   const Kernel* load_compiled(jit::Jit& jit, const templates::Variant& variant);
   const Kernel* compile_and_install(jit::Jit& jit, const templates::Variant& variant);
+  const Kernel* install_or_replace(jit::Jit& jit, const templates::Variant& variant,
+                                   const Resolved& resolved, jit::Code code);
+  void bring_tuned_tile(const templates::Variant& variant, const Resolved& tuned);
   const Kernel* install(const templates::Variant& variant, const Resolved& resolved,
                         const jit::Code& code);
 
@@ -78,10 +97,12 @@ class Loader {
   jit::Jit& jit_;
   Background& background_;
   const size_t max_exact_;
+  const bool has_compiler_;
   VariantTable<Slot> slots_;
   std::atomic<size_t> loaded_modules_ = 0;
   std::atomic<size_t> exact_modules_ = 0;
   std::atomic<uint64_t> arrivals_ = 0;
+  std::atomic<uint64_t> revision_ = 0;
   std::atomic<bool> warned_ = false;
 };
 

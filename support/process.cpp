@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <poll.h>
 #include <spawn.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -103,6 +104,11 @@ ChildProcess::ChildProcess(const std::vector<std::string>& command,
   channel_ = std::move(channel);
   output_ = std::move(output);
   shutdown(output_.descriptor(), SHUT_WR);  // the child's stdin is empty
+}
+
+void ChildProcess::lower_priority() const {
+  constexpr int kNicest = 19;
+  setpriority(PRIO_PGRP, pid_, kNicest);  // a group's holds for all its threads
 }
 
 ChildProcess::~ChildProcess() {

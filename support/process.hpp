@@ -21,6 +21,9 @@ class ChildProcess {
                const std::vector<std::string>& environment);
   ~ChildProcess();
 
+  // From now on, the child gets little CPU time that any other process wants.
+  void lower_priority() const;
+
   enum class Outcome { kReplied, kEnded, kTimedOut, kCancelled };
 
   struct Exchange {

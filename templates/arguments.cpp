@@ -1,5 +1,6 @@
 #include "templates/arguments.hpp"
 
+#include <bit>
 #include <cstring>
 #include <ranges>
 
@@ -16,6 +17,18 @@ void Arguments::note_at(const std::byte* member, int source) {
     return;
   }
   fail(ErrorCode::kInternal, "a plan notes a pointer that is in none of its parameters");
+}
+
+uint64_t Arguments::hash_of_sizes(size_t number) const {
+  const Stored& stored = parameters_[number];
+  uint64_t hash = 0;
+  for (size_t at = 0; at < stored.size; at += sizeof(void*)) {
+    if (stored.sources[at / sizeof(void*)] != kNoSource) continue;
+    uint64_t word;
+    std::memcpy(&word, &stored.bytes[at], sizeof word);
+    hash = (std::rotl(hash, 23) ^ word) * 0x9e3779b97f4a7c15;
+  }
+  return hash;
 }
 
 void MovableArguments::reserve(size_t parameters) {

@@ -53,6 +53,9 @@ class Arguments {
   size_t size() const { return parameters_.size(); }
   Parameter at(size_t number) const { return {parameters_[number].bytes.data()}; }
 
+  // A hash of all in a parameter but its noted pointers.
+  uint64_t hash_of_sizes(size_t number) const;
+
   // Notes that `member` of a parameter points into `source`, in place of any earlier note. For an
   // absent tensor it notes nothing.
   template <typename T>

@@ -86,6 +86,9 @@ class CountersStruct(Structure):
         ("compile_failures", c_uint64),
         ("loaded_modules", c_uint64),
         ("seconds_waited", c_double),
+        ("timed_launches", c_uint64),
+        ("tiles_improved", c_uint64),
+        ("kernels_tuning", c_uint64),
     )
 
 
@@ -152,6 +155,7 @@ runtime_create = _declare("attnjit_runtime_create", POINTER(OptionsStruct), POIN
 get_counters = _declare("attnjit_get_counters", c_void_p, POINTER(CountersStruct))
 workspace_size = _declare("attnjit_call_workspace_size", c_void_p, c_void_p, POINTER(c_size_t))
 prepare = _declare("attnjit_call_prepare", c_void_p, c_void_p)
+load_call = _declare("attnjit_call_load", c_void_p, c_void_p)
 run = _declare("attnjit_call_run", c_void_p, c_void_p, c_void_p, c_size_t, c_void_p)
 products = _declare("attnjit_call_products", c_void_p, c_void_p, c_size_t, POINTER(c_size_t))
 schema = _declare("attnjit_schema", c_char_p, POINTER(c_char_p))

@@ -19,6 +19,8 @@ _POLICIES = {None: 0, "background": 1, "block": 2, "never": 3}
 # use its kernels. Threads that race to the first call create one each, which is harmless.
 _runtimes: list[ctypes.c_void_p] = []
 
+_tunes = False  # whether the one in use does
+
 on_configure: list[Callable[[], None]] = []
 
 
@@ -33,6 +35,7 @@ def configure(
     An argument left out comes from ATTNJIT_CACHE_DIR, ATTNJIT_BUNDLES or ATTNJIT_ON_MISS.
     Kernels that earlier calls loaded stay loaded.
     """
+    global _tunes
     if on_miss not in _POLICIES:
         raise ValueError(f"on_miss is {on_miss!r}; it must be 'background', 'block' or 'never'")
     if isinstance(bundles, str | os.PathLike):
@@ -47,6 +50,8 @@ def configure(
     handle = ctypes.c_void_p()
     check(_library.runtime_create(options, handle))
     _runtimes.append(handle)
+    policy = on_miss or os.environ.get("ATTNJIT_ON_MISS")
+    _tunes = policy != "never" and int(os.environ.get("ATTNJIT_TUNE") or 1) != 0
     for listener in on_configure:
         listener()
 
@@ -55,6 +60,12 @@ def _runtime() -> ctypes.c_void_p:
     if not _runtimes:
         configure()
     return _runtimes[-1]
+
+
+def tunes() -> bool:
+    """Whether a job may spend time on finding out what is fastest."""
+    _runtime()
+    return _tunes
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +83,11 @@ class Counters:
     loaded_modules: int
     seconds_waited: float
     """Host time that calls spent waiting for kernels."""
+    timed_launches: int = 0
+    tiles_improved: int = 0
+    """How often tuning has found a faster tile."""
+    kernels_tuning: int = 0
+    """The kernels whose tuning is going on now."""
 
 
 def counters() -> Counters:
@@ -159,6 +175,9 @@ class Call(Question):
 
     def prepare(self) -> None:
         check(_library.prepare(_runtime(), self._address))
+
+    def load(self) -> None:
+        check(_library.load_call(_runtime(), self._address))
 
     def run(self, workspace: int, workspace_bytes: int, stream: int) -> None:
         if status := _library.run(_runtimes[-1], self._address, workspace, workspace_bytes, stream):

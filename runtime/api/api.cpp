@@ -138,7 +138,10 @@ attnjit_status attnjit_get_counters(attnjit_runtime* runtime, attnjit_counters* 
                                  .compiles = now.jit.compiles,
                                  .compile_failures = now.jit.compile_failures,
                                  .loaded_modules = now.loaded_modules,
-                                 .seconds_waited = now.seconds_waited};
+                                 .seconds_waited = now.seconds_waited,
+                                 .timed_launches = now.timed_launches,
+                                 .tiles_improved = now.tiles_improved,
+                                 .kernels_tuning = now.kernels_tuning};
     std::memset(counters, 0, size);
     std::memcpy(counters, &known, std::min(size, sizeof known));
   });
@@ -151,6 +154,15 @@ attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime, const attnj
 
 attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call) {
   return guarded([&] { prepare(runtime, given_call(call)); });
+}
+
+attnjit_status attnjit_call_load(attnjit_runtime* runtime, const attnjit_call* call) {
+  return guarded([&] {
+    templates::Problem problem;
+    const GivenCall given = given_call(call);
+    const Device& device = read_call(given, Data::kOptional, problem);
+    dispatcher_of(runtime).load(device, problem);
+  });
 }
 
 attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call, void* workspace,

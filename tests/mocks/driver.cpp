@@ -5,7 +5,8 @@
 //
 // A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name. A forward
 // kernel copies $MOCK_COPY bytes from v to out, which is attention on one key, unless $MOCK_IDLE is
-// in its name.
+// in its name. An event happens only once the host has waited for some stream or event, so tuning
+// in a job gets no times, and compiles nothing, unless a test does that.
 
 #include "driver.hpp"
 
@@ -23,7 +24,7 @@
 namespace {
 
 constexpr int kInvalidValue = 1, kInvalidImage = 200, kNoContext = 201, kInvalidHandle = 400,
-              kNotFound = 500, kLaunchFailure = 719, kCaptureUnsupported = 900;
+              kNotFound = 500, kNotReady = 600, kLaunchFailure = 719, kCaptureUnsupported = 900;
 constexpr int kDevices = 2;
 constexpr int kRelaxedCapture = 2;
 
@@ -41,6 +42,11 @@ struct Module {
   std::atomic<bool> loaded = true;
 };
 
+struct Event {
+  double microseconds = 0;
+  int synchronizations = 0;  // before it was recorded
+};
+
 attnjit::mocks::DriverState state;
 std::atomic<Module*> newest_module;
 int contexts[kDevices];
@@ -50,7 +56,7 @@ thread_local int hip_device = 0;
 thread_local int* context_stack[8];
 thread_local int context_depth = 0;
 thread_local int capture_mode = 0;
-thread_local long microseconds = 0;
+thread_local double microseconds = 0;
 
 int cuda_device() {
   const int* context = context_stack[context_depth];
@@ -59,12 +65,15 @@ int cuda_device() {
 
 bool take_one(std::atomic<int>& count) { return count > 0 && count.fetch_sub(1) > 0; }
 
+bool spoils_capture() {
+  const bool spoils = state.capturing && capture_mode != kRelaxedCapture;
+  state.spoiled_captures += spoils;
+  return spoils;
+}
+
 int load(int device, Module** module, const char* image) {
   if (device < 0) return kNoContext;
-  if (state.capturing && capture_mode != kRelaxedCapture) {
-    ++state.spoiled_captures;
-    return kCaptureUnsupported;
-  }
+  if (spoils_capture()) return kCaptureUnsupported;
   if (state.hold_loads) ++state.loads_held;
   while (state.hold_loads) usleep(1000);
   const bool mock = std::memcmp(image, "MOCK", 4) == 0;
@@ -109,14 +118,6 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
     return kInvalidValue;
   }
   if (take_one(state.fail_launches)) return kLaunchFailure;
-  ++state.launches;
-  microseconds += function->microseconds;
-  if (function->copied_bytes != 0) {
-    const auto* args = static_cast<const attnjit::templates::attention::Args*>(parameters[0]);
-    std::memcpy(args->out.data, args->v.data, function->copied_bytes);
-  }
-  state.last_device = device;
-  state.last_stream = stream;
   const attnjit::mocks::Launch launch{function->kernel.c_str(),
                                       function->text.c_str(),
                                       parameters[0],
@@ -126,6 +127,17 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
                                       blocks_y,
                                       threads,
                                       shared_bytes};
+  const double time =
+      state.milliseconds != nullptr ? 1000 * state.milliseconds(&launch) : function->microseconds;
+  if (time < 0) return kInvalidValue;
+  ++state.launches;
+  microseconds += time;
+  if (function->copied_bytes != 0) {
+    const auto* args = static_cast<const attnjit::templates::attention::Args*>(parameters[0]);
+    std::memcpy(args->out.data, args->v.data, function->copied_bytes);
+  }
+  state.last_device = device;
+  state.last_stream = stream;
   if (state.observe != nullptr) state.observe(&launch);
   if (shared_bytes > state.most_shared_bytes) state.most_shared_bytes = shared_bytes;
   if (function->forward) {
@@ -144,6 +156,19 @@ int give(T* result, U value) {
 int copy(void* to, const void* from, size_t bytes) {
   std::memcpy(to, from, bytes);
   return 0;
+}
+
+int record(Event* event) {
+  ++state.events_recorded;
+  return spoils_capture() ? kCaptureUnsupported
+                          : give(event, Event{microseconds, state.synchronizations});
+}
+
+int elapsed(int device, float* milliseconds, const Event& start, const Event& stop) {
+  if (device < 0) return kNoContext;
+  if (spoils_capture()) return kCaptureUnsupported;
+  if (stop.synchronizations == state.synchronizations) return kNotReady;
+  return give(milliseconds, static_cast<float>((stop.microseconds - start.microseconds) / 1000));
 }
 
 int exchange_capture_mode(int* mode) {
@@ -178,15 +203,16 @@ BOTH(hipMemcpyHtoD, cuMemcpyHtoD_v2, (void* to, const void* from, size_t n), cop
 BOTH(hipMemcpyDtoH, cuMemcpyDtoH_v2, (void* to, const void* from, size_t n), copy(to, from, n))
 BOTH(hipStreamCreateWithFlags, cuStreamCreate, (void** stream, unsigned), give(stream, &state))
 BOTH(hipStreamDestroy, cuStreamDestroy_v2, (void*), 0)
-BOTH(hipStreamSynchronize, cuStreamSynchronize, (void*), 0)
+BOTH(hipStreamSynchronize, cuStreamSynchronize, (void*), (++state.synchronizations, 0))
+BOTH(hipStreamIsCapturing, cuStreamIsCapturing, (void*, int* status), give(status, +state.capturing))
 BOTH(hipThreadExchangeStreamCaptureMode, cuThreadExchangeStreamCaptureMode, (int* mode),
      exchange_capture_mode(mode))
-BOTH(hipEventCreateWithFlags, cuEventCreate, (long** event, unsigned), give(event, new long))
-BOTH(hipEventDestroy, cuEventDestroy_v2, (long* event), (delete event, 0))
-BOTH(hipEventRecord, cuEventRecord, (long* event, void*), give(event, microseconds))
-BOTH(hipEventSynchronize, cuEventSynchronize, (void*), 0)
-BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* time, const long* start, const long* stop),
-     give(time, static_cast<float>(*stop - *start) / 1000))
+BOTH(hipEventCreateWithFlags, cuEventCreate, (Event** event, unsigned), give(event, new Event))
+BOTH(hipEventDestroy, cuEventDestroy_v2, (Event* event), (delete event, 0))
+BOTH(hipEventRecord, cuEventRecord, (Event* event, void*), record(event))
+BOTH(hipEventSynchronize, cuEventSynchronize, (void*), (++state.synchronizations, 0))
+BOTH(hipEventElapsedTime, cuEventElapsedTime, (float* time, const Event* start, const Event* stop),
+     elapsed(device(), time, *start, *stop))
 BOTH(hipModuleLoadData, cuModuleLoadData, (Module** module, const char* image),
      load(device(), module, image))
 BOTH(hipModuleUnload, cuModuleUnload, (Module* module), unload(module))

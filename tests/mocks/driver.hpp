@@ -20,6 +20,7 @@ struct DriverState {
   std::atomic<bool> hold_loads;
   std::atomic<bool> capturing;  // some stream is being captured, in the global mode
   void (*observe)(const Launch*);
+  double (*milliseconds)(const Launch*);  // a launch's made-up time; if negative, it is refused
 
   std::atomic<int> loads_held;
   std::atomic<int> loads;
@@ -29,6 +30,8 @@ struct DriverState {
   std::atomic<int> generic_forward_launches;
   std::atomic<int> exact_forward_launches;
   std::atomic<int> spoiled_captures;
+  std::atomic<int> events_recorded;
+  std::atomic<int> synchronizations;
   std::atomic<int> last_device;
   std::atomic<void*> last_stream;
   std::atomic<const char*> last_forward_kernel;

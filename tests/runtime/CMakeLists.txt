@@ -1,7 +1,15 @@
-attnjit_test(runtime USES attnjit::attnjit attnjit_runtime attnjit_mocks)
-# The library hides these, and one test runs an operation of its own through them.
-target_sources(runtime_test PRIVATE
+# The library hides these, and some tests run calls through them on a dispatcher of their own.
+add_library(recent_calls OBJECT
   ${PROJECT_SOURCE_DIR}/runtime/api/recent_calls.cpp ${PROJECT_SOURCE_DIR}/runtime/api/tensors.cpp)
+target_link_libraries(recent_calls PUBLIC attnjit::attnjit attnjit_runtime attnjit_mocks)
+target_compile_options(recent_calls PRIVATE -O0)
+
+attnjit_test(runtime USES recent_calls)
+
+add_executable(tuning_job tuning_job.cpp)
+target_compile_options(tuning_job PRIVATE -O0)
+target_include_directories(tuning_job PRIVATE ${PROJECT_SOURCE_DIR}/tests)
+target_link_libraries(tuning_job PRIVATE recent_calls)
 
 include(Pytest)
 attnjit_pytest(runtime)

@@ -235,6 +235,7 @@ TEST_CASE_METHOD(Host, "warm calls of long plans allocate nothing, also on gener
     stacks.push_back(templates::stack::shapes(target, 24, layers));
   runtime::Settings settings = runtime::Settings::from_environment();
   settings.max_exact_modules = 0;
+  settings.tunes = false;  // test_tuning.py counts them once tuning has ended
   runtime::Dispatcher dispatcher(settings);
   const auto recent = std::make_unique<runtime::RecentCalls>();
   const auto run_all = [&](uintptr_t base) {

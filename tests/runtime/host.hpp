@@ -102,6 +102,7 @@ struct Host {
   ScopedVariable nvrtc{"ATTNJIT_CUDA_PATH", tools.prefix()};
   ScopedVariable no_bundles{"ATTNJIT_BUNDLES", std::nullopt};
   ScopedVariable no_policy{"ATTNJIT_ON_MISS", std::nullopt};
+  ScopedVariable usual_tuning{"ATTNJIT_TUNE", std::nullopt};
   ScopedVariable no_log{"ATTNJIT_LOG", std::nullopt};
 };
 

@@ -194,6 +194,21 @@ TEST_CASE_METHOD(Host, "after prepare, no row count loads anything") {
   CHECK(runtime.counters().generic_launches == 0);
 }
 
+TEST_CASE_METHOD(Host, "attnjit_call_load waits only for what a run would") {
+  prewarm();
+  tools.set("hold");
+  Runtime runtime = create();
+  const Call given(590);
+  const attnjit_tensor tensors[] = {
+      {"q", given.q}, {"k", given.k}, {"v", given.v}, {"bias", given.bias}, {"out", given.out}};
+  const attnjit_call call = {sizeof call, "attention", tensors, std::size(tensors)};
+  REQUIRE(attnjit_call_load(runtime.get(), &call) == ATTNJIT_OK);
+  CHECK((compile_started() && hip.launches == 0));
+  const int loads = hip.loads;
+  run(runtime, given);
+  CHECK((hip.loads == loads && hip.generic_forward_launches == 1));
+}
+
 TEST_CASE_METHOD(Host, "loads on any thread leave a graph capture unspoiled") {
   hip.capturing = cuda.capturing = true;
   Runtime runtime = create();
@@ -284,21 +299,6 @@ TEST_CASE_METHOD(Host, "a host at its process limit, with nothing cached, still 
   INFO(errors.text());
   CHECK(status == 0);
   CHECK(errors.messages() == 1);
-}
-
-TEST_CASE_METHOD(Host, "a tuned tile is used, and one that does not fit is not") {
-  const templates::Variant untuned = variants("gfx942", 590)[0];
-  const templates::Tile tuned = tile_candidates(untuned).back();
-  REQUIRE(tuned != untuned.tile);
-  templates::Tile huge = tuned;
-  huge.values[0] = 64;
-  for (const auto& [stored, used] : {std::pair(tuned, tuned), std::pair(huge, untuned.tile)}) {
-    jit::Jit jit(jit::Options::from_environment());
-    runtime::store_tuned_tile(jit, untuned, stored);
-    Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
-    run(runtime, Call(590));
-    CHECK_THAT(hip.last_forward_kernel.load(), ContainsSubstring(to_string(used)));
-  }
 }
 
 TEST_CASE("only the source of an exact variant asks the compiler to link it") {

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "bench_report.hpp"
 #include "device_options.hpp"
 #include "frame/output.hpp"
 
@@ -9,10 +10,12 @@ using gpu::Kernels;
 using harness::ModelCall;
 using templates::Variant;
 
+const Words kUsualCalls = {"triangle", "template",           "single", "diffusion",
+                           "msa-row",  "triangle-attention", "trimul", "transition"};
+
 struct Options {
   DeviceOptions device;
-  CallOptions calls{.calls = {"triangle", "template", "single", "diffusion", "msa-row"},
-                    .lengths = {"256", "384", "590", "737", "1024"}};
+  CallOptions calls{.calls = kUsualCalls, .lengths = {"256", "384", "590", "737", "1024"}};
 };
 
 class Bench {
@@ -20,17 +23,19 @@ class Bench {
   Bench(const runtime::Device& device, const Kernels& kernels, double budget)
       : device_(device), kernels_(kernels), executor_(device, kernels), budget_(budget) {}
 
+  // A kernel that does not compile or run is what a report is most needed for.
   void run(const ModelCall& call) {
     const harness::Case c = selftest::case_of(call);
-    if (const std::string reason = refusal(device_, c); !reason.empty()) {
-      return print_warning(fmt::format("{} at {} {}", c.name, call.tokens, reason));
+    try {
+      run(call, c);
+    } catch (const Error& error) {
+      failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, error.what()));
     }
-    harness::Trial trial(executor_, c, /*guards=*/true);
-    for (int pass = 0; pass < c.passes(); ++pass) measure(call, c, trial, pass);
   }
 
   bool passed() const { return !results_.empty() && failures_.empty(); }
   const Json& results() const { return results_; }
+  const Words& failures() const { return failures_; }
 
   void print() const {
     call_table_.print();
@@ -40,6 +45,14 @@ class Bench {
   }
 
  private:
+  void run(const ModelCall& call, const harness::Case& c) {
+    if (const std::string reason = refusal(device_, c); !reason.empty()) {
+      return print_warning(fmt::format("{} at {} {}", c.name, call.tokens, reason));
+    }
+    harness::Trial trial(executor_, c, /*guards=*/true);
+    for (int pass = 0; pass < c.passes(); ++pass) measure(call, c, trial, pass);
+  }
+
   void measure(const ModelCall& call, const harness::Case& c, harness::Trial& trial, int pass) {
     const std::span<const Variant> exact = trial.plan(pass).variants();
     std::vector<Variant> generic;
@@ -101,6 +114,7 @@ class Bench {
                        fmt::format("{:.4f}", ms), std::to_string(info.vgprs),
                        std::to_string(shared), std::to_string(info.scratch_bytes)});
     return Json::object({{"kernel", info.name},
+                         {"role", role_of(variant.role())},
                          {"tile", to_string(compiled.tile)},
                          {"tuned", compiled.tile != variant.tile},
                          {"milliseconds", ms},
@@ -121,10 +135,10 @@ class Bench {
 };
 
 int run(const Options& options, const Context& context) {
-  const std::vector<ModelCall> calls = options.calls.select();
+  const std::vector<ModelCall> calls = options.calls.select(kUsualCalls);
   const runtime::Device& device = options.device.open();
   jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
-  Kernels kernels(jit, gpu::Tiles::kTuned);
+  Kernels kernels(jit, gpu::Tiles::kTuned, device.model());
   std::vector<Variant> variants;
   for (const auto& call : calls) {
     std::ranges::copy(
@@ -148,13 +162,17 @@ int run(const Options& options, const Context& context) {
                              {"dtype", o.dtype},
                              {"precision", o.precision},
                              {"mask", o.mask},
-                             {"results", bench.results()}}));
+                             {"results", bench.results()},
+                             {"failures", bench.failures()}}));
   } else {
+    const std::string settings =
+        fmt::format("dtype {}, precision {}, mask {}", o.dtype, o.precision, o.mask);
     print_line("attnjit {} on {}", ATTNJIT_VERSION, describe(device));
-    print_line("dtype {}, precision {}, mask {}; median times, with every helper kernel", o.dtype,
-               o.precision, o.mask);
+    print_line("{}; median times, with every helper kernel", settings);
     print_text("");
     bench.print();
+    print_text("");
+    print_bench_report(device, jit, settings, bench.results(), bench.failures());
   }
   return bench.passed() ? kExitDone : kExitFailed;
 }

@@ -13,6 +13,8 @@ namespace attnjit::cli {
 
 using templates::Variant;
 
+constexpr std::string_view kPairLayerCalls[] = {"triangle-attention", "trimul", "transition"};
+
 void DeviceOptions::define(CLI::App& command) {
   add_value(command, "--device", "N", device, "Which GPU to use, counted from 0")
       ->check(CLI::Range(0, 1023));
@@ -89,32 +91,44 @@ void CallOptions::define(CLI::App& command) {
       ->check(CLI::Range(0.0, 60'000.0));
 }
 
-std::vector<harness::ModelCall> CallOptions::select() const {
-  const std::vector<int> counts =
-      jobs::parse_lengths(fmt::to_string(fmt::join(lengths, ",")), {"--lengths"});
+std::vector<int> CallOptions::token_counts() const {
+  return jobs::parse_lengths(fmt::to_string(fmt::join(lengths, ",")), {"--lengths"});
+}
+
+std::vector<harness::ModelCall> CallOptions::select(const Words& usual) const {
+  std::vector<harness::ModelCall> selected;
+  for (const std::string& name : calls) {
+    try {
+      std::ranges::copy(select_one(name), std::back_inserter(selected));
+    } catch (const Error&) {
+      if (calls != usual || std::ranges::count(kPairLayerCalls, name) == 0) throw;
+    }
+  }
+  return selected;
+}
+
+std::vector<harness::ModelCall> CallOptions::select_one(const std::string& name) const {
   std::string fields;
   if (heads > 0) fields += fmt::format(" heads={}", heads);
   if (head_dim > 0) fields += fmt::format(" head_dim={}", head_dim);
   std::vector<harness::ModelCall> selected;
-  for (const std::string& name : calls) {
-    for (const int tokens : counts) {
-      const std::vector<harness::ModelCall> known = selftest::model_calls(tokens);
-      const auto found = std::ranges::find(known, name, &harness::ModelCall::name);
-      if (found == known.end()) {
-        fail(ErrorCode::kInvalidArgument, "--calls: {} is none of {}", name,
-             fmt::join(known | std::views::transform(&harness::ModelCall::name), ", "));
-      }
-      harness::ModelCall& call = selected.emplace_back(*found);
-      for (const templates::Field& field : call.signature.operation->fields) {
-        if (field.name == "dtype") set_fields(call.signature, "dtype=" + dtype);
-        if (field.name == "precision") set_fields(call.signature, "precision=" + precision);
-      }
-      set_fields(call.signature, fields);
-      validate(call.signature);
-      call.mask = mask;
-      call.backward = backward;
-      if (rows > 0) call.rows = rows;
+  for (const int tokens : token_counts()) {
+    const std::vector<harness::ModelCall> known = selftest::model_calls(tokens);
+    const auto found = std::ranges::find(known, name, &harness::ModelCall::name);
+    if (found == known.end()) {
+      fail(ErrorCode::kInvalidArgument, "--calls: {} is none of {}", name,
+           fmt::join(known | std::views::transform(&harness::ModelCall::name), ", "));
     }
+    harness::ModelCall& call = selected.emplace_back(*found);
+    for (const templates::Field& field : call.signature.operation->fields) {
+      if (field.name == "dtype") set_fields(call.signature, "dtype=" + dtype);
+      if (field.name == "precision") set_fields(call.signature, "precision=" + precision);
+    }
+    set_fields(call.signature, fields);
+    validate(call.signature);
+    call.mask = mask;
+    call.backward = backward;
+    if (rows > 0) call.rows = rows;
   }
   return selected;
 }

@@ -34,7 +34,14 @@ struct CallOptions {
   double milliseconds = 100;
 
   void define(CLI::App& command);
-  std::vector<harness::ModelCall> select() const;
+  std::vector<int> token_counts() const;
+
+  // If `calls` are the command's `usual` ones, a pair layer is left out where the options ask for
+  // what it does not have.
+  std::vector<harness::ModelCall> select(const Words& usual) const;
+
+ private:
+  std::vector<harness::ModelCall> select_one(const std::string& name) const;
 };
 
 // "forward", "backward-key"

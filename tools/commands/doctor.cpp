@@ -171,13 +171,13 @@ Json check_kernels(const Target& target, const Calls& calls, jit::Jit& jit, Repo
   Words misses;
   try {
     for (const templates::Variant& kernel : kernels) {
-      const jit::Request request = runtime::resolve(jit, kernel).request;
-      if (jit.is_cached(request)) {
+      if (runtime::find_code(jit, kernel)) {
         ++cached;
         continue;
       }
       generic_missing |= kernel.generic();
-      if (misses.size() < kExplainedMisses) misses.push_back(jit.explain_miss(request));
+      if (misses.size() < kExplainedMisses)
+        misses.push_back(jit.explain_miss(runtime::resolve(jit, kernel).request));
     }
     const jit::Toolchain& toolchain = jit.toolchain(jit::platform_of(target.name));
     if (generic_missing && toolchain.compiler.empty()) {

@@ -172,12 +172,14 @@ Result carry_out(const Options& options, const Context& context, const Work& wor
   }
   if (compiles) {
     const InterruptScope interrupts([&jit] { jit.cancel(); });
-    const std::vector<Variant> missing = prewarm::find_missing(jit, work.kernels);
+    const std::vector<Variant> missing =
+        prewarm::find_missing(jit, work.kernels, prewarm::Tiles::kTuned);
     result.tally = compile(jit, missing, work.sources, options.threads);
     result.tally.cached += std::ssize(work.kernels) - std::ssize(missing);
     result.interrupted = jit.cancelled();
   } else {
-    result.missing = prewarm::find_missing(jit, work.kernels);
+    result.missing = prewarm::find_missing(
+        jit, work.kernels, options.check ? prewarm::Tiles::kAny : prewarm::Tiles::kTuned);
     result.tally.cached = std::ssize(work.kernels) - std::ssize(result.missing);
     for (const jit::Platform platform : {jit::Platform::kHip, jit::Platform::kCuda}) {
       const auto is_its = [&](const Variant& kernel) {

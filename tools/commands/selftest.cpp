@@ -150,7 +150,7 @@ int run(const Options& options, const Context& context) {
   };
   const runtime::Device& device = options.device.open();
   jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
-  gpu::Kernels kernels(jit, gpu::Tiles::kTuned);
+  gpu::Kernels kernels(jit, gpu::Tiles::kTuned, device.model());
   options.device.compile(kernels, variants_of(cases, device.target(), options.lengths()));
   print_status(fmt::format("compiled {} in {}", count_of(jit.counters().compiles, "kernel"),
                            format_seconds(seconds())));

@@ -1,10 +1,10 @@
 #include "gpu/executor.hpp"
 
 #include <algorithm>
+#include <array>
 #include <mutex>
 
 #include "runtime/requests.hpp"
-#include "runtime/tuner.hpp"
 #include "support/error.hpp"
 #include "support/limits.hpp"
 #include "templates/check/parallel.hpp"
@@ -25,7 +25,8 @@ void Kernels::compile(std::span<const Variant> variants, int jobs,
   harness::parallel_for(wanted.size(), affordable_compiles(jobs), [&](size_t i) {
     Kernel& kernel = *wanted[i];
     try {
-      if (tiles_ == Tiles::kTuned) kernel.variant = runtime::resolve(jit_, kernel.variant).variant;
+      if (tiles_ == Tiles::kTuned)
+        kernel.variant = runtime::resolve(jit_, kernel.variant, model_).variant;
       const jit::Request request = runtime::request_for(kernel.variant);
       kernel.name = request.name;
       kernel.code = jit_.get(request).bytes();
@@ -76,7 +77,21 @@ void DeviceExecutor::launch(const Variant& variant, templates::Parameter paramet
 }
 
 double DeviceExecutor::time(const std::function<void()>& enqueue, double budget) const {
-  return runtime::median_time(device_, nullptr, enqueue, budget);
+  constexpr int kSamples = 5;
+  const auto mean_of = [&](int repeats) {
+    const auto enqueue_all = [&] {
+      for (int i = 0; i < repeats; ++i) enqueue();
+    };
+    return device_.time(nullptr, enqueue_all) / repeats;
+  };
+  enqueue();
+  const double guess = std::max(mean_of(1), 1e-3);
+  const auto repeats = static_cast<int>(std::clamp(budget / (kSamples + 1) / guess, 1.0, 1000.0));
+  if (repeats > 1) mean_of(repeats);  // lets the clocks rise
+  std::array<double, kSamples> samples;
+  for (double& sample : samples) sample = mean_of(repeats);
+  std::ranges::sort(samples);
+  return samples[kSamples / 2];
 }
 
 }  // namespace attnjit::gpu

@@ -15,7 +15,7 @@
 // Runs selftest's cases on a GPU.
 namespace attnjit::gpu {
 
-// Whether a variant runs with the tile that it names, or with the one that `tune` stored for it.
+// Whether a variant runs with the tile that it names, or with the one that tuning stored for it.
 enum class Tiles { kAsGiven, kTuned };
 
 // Compiled kernels by variant.
@@ -27,7 +27,9 @@ class Kernels {
     std::string error;  // why there is no code
   };
 
-  Kernels(jit::Jit& jit, Tiles tiles) : jit_(jit), tiles_(tiles) {}
+  // `model` is that of the GPU, if there is one.
+  Kernels(jit::Jit& jit, Tiles tiles, std::string model = {})
+      : jit_(jit), tiles_(tiles), model_(std::move(model)) {}
 
   // Finds or compiles, `jobs` at a time. One thread at a time calls progress(done, total).
   void compile(std::span<const templates::Variant> variants, int jobs,
@@ -40,6 +42,7 @@ class Kernels {
  private:
   jit::Jit& jit_;
   Tiles tiles_;
+  std::string model_;
   std::unordered_map<templates::Variant, Kernel, templates::VariantHash> kernels_;
 };
 

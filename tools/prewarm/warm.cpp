@@ -35,7 +35,7 @@ class Warmer {
       Queue::Group* group = nullptr;
       while (const Variant* kernel = jit_.cancelled() ? nullptr : queue.take(group)) {
         if (skip(*kernel)) continue;
-        compile([&] { return runtime::resolve(jit_, *kernel).request; },
+        compile([&] { return request_with_fallback(*kernel); },
                 [&] { failures_in_a_row_[kernel->target] = 0; },
                 [&](const char* message) { report(*kernel, message); });
       }
@@ -54,6 +54,15 @@ class Warmer {
   Tally tally;
 
  private:
+  // The tuned tile's. Another model of GPU takes the built-in one, and has nothing to stand in for
+  // that of a generic kernel.
+  jit::Request request_with_fallback(const Variant& kernel) {
+    runtime::Resolved resolved = runtime::resolve(jit_, kernel);
+    if (kernel.generic() && resolved.variant != kernel)
+      runtime::note_use(jit_.get(runtime::request_for(kernel)));
+    return std::move(resolved.request);
+  }
+
   // The first exception cancels the other threads' compiles, and is thrown when all have stopped.
   void on_threads(int64_t most, const std::function<void()>& work) {
     std::exception_ptr fatal;
@@ -116,19 +125,28 @@ class Warmer {
   std::set<std::string> messages_;
 };
 
+bool is_at_hand(jit::Jit& jit, const Variant& kernel, Tiles wanted) {
+  const auto has = [](const std::optional<jit::Code>& code) {
+    if (code) runtime::note_use(*code);
+    return code.has_value();
+  };
+  if (wanted == Tiles::kAny) return has(runtime::find_code(jit, kernel));
+  const runtime::Resolved resolved = runtime::resolve(jit, kernel);
+  const bool has_fallback = kernel.generic() && resolved.variant != kernel;
+  return has(jit.find(resolved.request)) &&
+         (!has_fallback || has(jit.find(runtime::request_for(kernel))));
+}
+
 }  // namespace
 
-std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& kernels) {
+std::vector<Variant> find_missing(jit::Jit& jit, const std::vector<Variant>& kernels,
+                                  Tiles wanted) {
   std::vector<Variant> missing;
   std::set<const Target*> without_toolchain;
   for (const Variant& kernel : kernels) {
     try {
       const bool known = !jit.cancelled() && !without_toolchain.contains(kernel.target);
-      if (const auto code =
-              known ? jit.find(runtime::resolve(jit, kernel).request) : std::nullopt) {
-        runtime::note_use(*code);
-        continue;
-      }
+      if (known && is_at_hand(jit, kernel, wanted)) continue;
     } catch (const Error& error) {
       // With no runtime there is no key. Whoever wants the kernel next is told why.
       if (error.code() != ErrorCode::kCompiler) throw;

@@ -30,9 +30,14 @@ struct Listener {
 Tally warm(jit::Jit& jit, const std::vector<templates::Variant>& kernels, const Sources& sources,
            int threads, const Listener& listener);
 
+// Whether a kernel that has a tuned tile counts as cached with its built-in one, as it does for a
+// job.
+enum class Tiles { kTuned, kAny };
+
 // The kernels that the cache lacks.
 std::vector<templates::Variant> find_missing(jit::Jit& jit,
-                                             const std::vector<templates::Variant>& kernels);
+                                             const std::vector<templates::Variant>& kernels,
+                                             Tiles wanted);
 
 // Why this node cannot tell whether a platform's kernels are cached, or nothing if it can.
 std::optional<std::string> why_unknown(jit::Jit& jit, jit::Platform platform);

@@ -86,6 +86,10 @@ typedef struct attnjit_counters {
   uint64_t compile_failures;
   uint64_t loaded_modules;
   double seconds_waited; /* host time that calls spent waiting for kernels */
+  /* Tuning, whose compiles and look-ups are not counted above. $ATTNJIT_TUNE=0 turns it off. */
+  uint64_t timed_launches;
+  uint64_t tiles_improved; /* how often a faster tile has won */
+  uint64_t kernels_tuning; /* whose search is going on now */
 } attnjit_counters;
 
 ATTNJIT_API attnjit_status attnjit_get_counters(attnjit_runtime* runtime,
@@ -174,6 +178,10 @@ ATTNJIT_API attnjit_status attnjit_call_workspace_size(attnjit_runtime* runtime,
 ATTNJIT_API attnjit_status attnjit_call_prepare(attnjit_runtime* runtime, const attnjit_call* call);
 ATTNJIT_API attnjit_status attnjit_call_run(attnjit_runtime* runtime, const attnjit_call* call,
                                             void* workspace, size_t workspace_bytes, void* stream);
+
+/* Gets the call's own kernels as running it would, and launches nothing. Unlike
+ * attnjit_call_prepare, it waits for no exact kernel that a generic one may stand in for. */
+ATTNJIT_API attnjit_status attnjit_call_load(attnjit_runtime* runtime, const attnjit_call* call);
 
 /* For each matrix, c = a b^T with sums in float32. The three are dense, at these offsets in bytes
  * from the workspace's start: [matrices, m, k], [matrices, n, k] and [matrices, m, n]. */
