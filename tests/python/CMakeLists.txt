@@ -19,7 +19,7 @@ function(torch_tests label folder version)
   add_test(NAME "${label}: torch" COMMAND ${pytest}
     --ignore test_package.py --ignore test_wheel.py --ignore-glob "*/test_mock_*" .)
   # The mock drivers stay loaded, so each of these files has a process to itself.
-  foreach(name IN ITEMS launches models fallbacks simulated operators)
+  foreach(name IN ITEMS launches models fallbacks simulated operators products)
     add_test(NAME "${label}: mock ${name}" COMMAND
       ${CMAKE_COMMAND} -E env ATTNJIT_TEST_MOCKS=${PROJECT_BINARY_DIR}/mocks
       ${pytest} test_mock_${name}.py)

@@ -15,6 +15,8 @@ from torch import Tensor
 
 from attnjit._library import DataType, DeviceStruct, DLTensor, ProductStruct
 from attnjit._runtime import Call, Scalars
+from attnjit._schemas import SCHEMAS
+from attnjit.torch import _products
 
 Prepared = TypeVar("Prepared")
 
@@ -110,12 +112,17 @@ class _Product:
 
 
 class Entry:
-    """The call for one layout."""
+    """The call for one layout. `blas` says who computes its plain products, if that is settled."""
 
     result: tuple[tuple[int, ...], tuple[int, ...], torch.dtype]  # only for try_eager
 
     def __init__(
-        self, operation: str, tensors: Mapping[str, Tensor | None], scalars: Scalars, precision: str
+        self,
+        operation: str,
+        tensors: Mapping[str, Tensor | None],
+        scalars: Scalars,
+        precision: str,
+        blas: bool | None = None,
     ) -> None:
         present = {name: tensor for name, tensor in tensors.items() if tensor is not None}
         first_name, first = next(iter(present.items()))
@@ -126,7 +133,12 @@ class Entry:
         self.words: Any = (ctypes.c_uint64 * (len(present) * _VIEW_WORDS)).from_buffer(views)
         named = dict(zip(present, views, strict=True))
         self.call = Call(operation, named, scalars, precision, own_blas=True)
-        if 0 < sum(p.matrices * p.m * p.n * p.k for p in self.call.products) <= _SMALL_PRODUCTS:
+        if (products := self.call.products) and blas is None:
+            usual = _products.size_of(products) > _SMALL_PRODUCTS
+            trial = functools.partial(_trial_call, operation, present, scalars, precision)
+            place = first.device, device_of(first)
+            blas = _products.blas_serves(operation, products, usual, trial, *place)
+        if products and not blas:
             self.call = Call(operation, named, scalars, precision)
         self.products = [_Product(product) for product in self.call.products]
         self.device = first.get_device()
@@ -145,6 +157,12 @@ class Entry:
         finally:
             _free(workspace)
 
+    def run_on_its_device(self, addresses: list[int]) -> None:
+        if self.device == _current_device():
+            return self.run(addresses)
+        with torch.cuda.device(self.device):
+            self.run(addresses)
+
     def _run_in_parts(self, size: int, stream: int) -> None:
         memory = _empty((size + _PARTS_ALIGNMENT,), (1,), torch.uint8)
         start = -memory.data_ptr() % _PARTS_ALIGNMENT
@@ -153,6 +171,18 @@ class Entry:
             self.call.run_part(part, workspace, stream)
             product.run(memory, start)
         self.call.run_part(len(self.products), workspace, stream)
+
+
+def _trial_call(
+    operation: str, tensors: Mapping[str, Tensor], scalars: Scalars, precision: str, blas: bool
+) -> Callable[[], None]:
+    """The call with its kernels loaded, on outputs of its own, since it may work in place."""
+    written = {spec.name for spec in SCHEMAS[operation].tensors if spec.is_written}
+    own = {name: torch.empty_like(t) if name in written else t for name, t in tensors.items()}
+    entry = Entry(operation, own, scalars, precision, blas)
+    entry.words[::_VIEW_WORDS] = [tensor.data_ptr() for tensor in own.values()]
+    entry.call.load()
+    return lambda: entry.run_on_its_device([tensor.data_ptr() for tensor in own.values()])
 
 
 class _Layouts(threading.local):
@@ -194,11 +224,8 @@ def launch(
     if load_only:
         entry.words[::_VIEW_WORDS] = addresses
         entry.call.prepare()
-    elif entry.device == _current_device():
-        entry.run(addresses)
     else:
-        with torch.cuda.device(entry.device):
-            entry.run(addresses)
+        entry.run_on_its_device(addresses)
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype) -> Tensor:
