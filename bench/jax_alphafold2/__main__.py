@@ -4,7 +4,8 @@
 
 A prediction is ColabFold's of one chain, with a full MSA: its default, its fast kernels, and
 attnjit. A design step is ColabDesign's pass with gradients. Each has a process of its own. They
-compile side by side, and are then timed one at a time.
+compile side by side, and are then timed one at a time. The errors are against a contender `fp32`,
+at the shortest length.
 """
 
 import argparse
@@ -39,7 +40,7 @@ def _write_weights(folder: Path, tasks: list[str]) -> None:
 
 
 def _start(options: argparse.Namespace, run: Run) -> "subprocess.Popen[str]":
-    arguments = options.folder, *run, options.recycles, options.repeats
+    arguments = options.folder, options.xla_flags, *run, options.recycles, options.repeats
     # The processes share the GPU, so none may take most of its memory ahead.
     shared = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "XLA_PYTHON_CLIENT_MEM_FRACTION": "0.9"}
     return subprocess.Popen(
@@ -86,7 +87,8 @@ def main() -> int:
     parser.add_argument("folder", type=Path, help="for the weights and results")
     for task in CONTENDERS:
         parser.add_argument(f"--{task}", type=int, nargs="+", default=[], metavar="LENGTH")
-    parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="fp32 gives the errors")
+    parser.add_argument("--skip", nargs="+", default=[], metavar="[TASK:]CONTENDER")
+    parser.add_argument("--xla-flags", default="", help="for all, beside the models' own")
     parser.add_argument("--recycles", type=int, default=3)
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--wait-for", type=Path, help="time nothing until this file exists")
@@ -95,8 +97,11 @@ def main() -> int:
     lengths = {task: getattr(options, task) for task in CONTENDERS if getattr(options, task)}
     runs = [(task, "fp32", min(own)) for task, own in lengths.items()]
     runs += [(task, c, n) for task, own in lengths.items() for n in own for c in CONTENDERS[task]]
+    runs = [run for run in runs if {run[1], f"{run[0]}:{run[1]}"}.isdisjoint(options.skip)]
+    workers = {run: _start(options, run) for run in runs}
     _write_weights(options.folder, list(lengths))
-    workers = {run: _start(options, run) for run in runs if run[1] in (options.only or run)}
+    for worker in workers.values():
+        print("compile", file=worker.stdin, flush=True)
     compiled = {run: _next_figures(worker) for run, worker in workers.items()}
     print("compiled", flush=True)
     while options.wait_for and not options.wait_for.exists():
@@ -105,7 +110,7 @@ def main() -> int:
     for run, worker in workers.items():
         figures = compiled[run]
         if figures and run[1] != "fp32":
-            print("go", file=worker.stdin, flush=True)
+            print("time", file=worker.stdin, flush=True)
             figures = _next_figures(worker)
         worker.communicate()
         errors = _errors(options.folder, run)

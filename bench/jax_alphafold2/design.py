@@ -64,10 +64,9 @@ def write_weights(folder: Path) -> None:
 class Design:
     def __init__(self, folder: Path, length: int, contender: str) -> None:
         self._model = model = _model(folder, length, use_bfloat16=contender != "fp32")
-        model._model_params = jax.device_put(model._model_params)
         self._step = model._model["grad_fn"]
-        inputs = jax.tree.map(lambda leaf: leaf, model._inputs)
-        self._arguments = model._params, model._model_params[0], inputs, jax.random.PRNGKey(0)
+        key = jax.random.PRNGKey(0)
+        self._arguments = jax.device_put((model._params, model._model_params[0], model._inputs, key))
 
     def compile(self) -> Any:
         return self._step.lower(*self._arguments).compile()

@@ -4,6 +4,7 @@
 #include <array>
 #include <atomic>
 #include <charconv>
+#include <cstdio>
 #include <string_view>
 
 #include "ffi.hpp"
@@ -163,7 +164,7 @@ Failure* handle(const Frame* frame) noexcept {
   const attnjit_status status = read != ATTNJIT_OK ? read : ran;
   if (status == ATTNJIT_OK) return nullptr;
   std::array<char, 2048> message{};
-  fmt::format_to_n(message.data(), message.size() - 1, "attnjit: {}", attnjit_last_error());
+  std::snprintf(message.data(), message.size(), "attnjit: %s", attnjit_last_error());
   return failure(api, status == ATTNJIT_INVALID_ARGUMENT ? kInvalidArgument : kInternal,
                  message.data());
 }
