@@ -9,6 +9,7 @@ at the shortest length.
 """
 
 import argparse
+import contextlib
 import json
 import os
 import subprocess
@@ -50,6 +51,11 @@ def _start(options: argparse.Namespace, run: Run) -> "subprocess.Popen[str]":
         stdout=subprocess.PIPE,
         text=True,
     )
+
+
+def _go_on(worker: "subprocess.Popen[str]") -> None:
+    with contextlib.suppress(BrokenPipeError):  # it then counts as failed
+        print(file=worker.stdin, flush=True)
 
 
 def _next_figures(worker: "subprocess.Popen[str]") -> dict[str, Any] | None:
@@ -101,7 +107,7 @@ def main() -> int:
     workers = {run: _start(options, run) for run in runs}
     _write_weights(options.folder, list(lengths))
     for worker in workers.values():
-        print("compile", file=worker.stdin, flush=True)
+        _go_on(worker)
     compiled = {run: _next_figures(worker) for run, worker in workers.items()}
     print("compiled", flush=True)
     while options.wait_for and not options.wait_for.exists():
@@ -110,7 +116,7 @@ def main() -> int:
     for run, worker in workers.items():
         figures = compiled[run]
         if figures and run[1] != "fp32":
-            print("time", file=worker.stdin, flush=True)
+            _go_on(worker)
             figures = _next_figures(worker)
         worker.communicate()
         errors = _errors(options.folder, run)

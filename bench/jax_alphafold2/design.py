@@ -66,7 +66,9 @@ class Design:
         self._model = model = _model(folder, length, use_bfloat16=contender != "fp32")
         self._step = model._model["grad_fn"]
         key = jax.random.PRNGKey(0)
-        self._arguments = jax.device_put((model._params, model._model_params[0], model._inputs, key))
+        self._arguments = jax.device_put(
+            (model._params, model._model_params[0], model._inputs, key)
+        )
 
     def compile(self) -> Any:
         return self._step.lower(*self._arguments).compile()

@@ -13,7 +13,10 @@ import numpy as np
 
 from jax_alphafold2 import design, prediction
 
-_IMPORTS = {"prediction": ("colabfold.batch", "alphafold.model.model"), "design": ("colabdesign.af",)}
+_IMPORTS = {
+    "prediction": ("colabfold.batch", "alphafold.model.model"),
+    "design": ("colabdesign.af",),
+}
 
 
 def _note(event: str) -> None:

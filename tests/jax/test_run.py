@@ -44,7 +44,7 @@ def node(cli):
 
 
 def test_after_a_prewarm_the_job_compiles_nothing(node):
-    node("prewarm", "jobs.fasta", "--preset=alphafold2", "--buckets=40,55", "--arch=gfx942")
+    node("prewarm", "jobs.fasta", "--preset=alphafold2", "--buckets=colabfold", "--arch=gfx942")
     options = "--strict", "--keep=trimul", "--report=report.json"
     result = node(
         "run", *options, "--", sys.executable, "-c", JOB, env={"ATTNJIT_ON_MISS": "block"}
