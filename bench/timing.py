@@ -2,11 +2,15 @@
 
 import dataclasses
 import math
+import os
 import statistics
 import time
 from collections.abc import Callable
 
 import torch
+
+# A kernel is timed with its built-in tile, and not while other tiles are being tried.
+os.environ.setdefault("ATTNJIT_TUNE", "0")
 
 _CLOCK_HZ = 2.2e9  # above any GPU's clock, so a spin lasts at least as long as asked
 _SAMPLE_SECONDS = 1e-3

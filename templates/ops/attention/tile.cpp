@@ -54,7 +54,7 @@ constexpr Tiling staged_tile(int waves, int row_groups, int stages) {
 }
 constexpr Tiling kStagedTiles[] = {staged_tile(8, 3, 3), staged_tile(4, 6, 3),
                                    staged_tile(12, 2, 3), staged_tile(8, 2, 4),
-                                   staged_tile(4, 5, 3)};
+                                   staged_tile(4, 3, 4)};
 
 std::vector<Tile> staged_tiles() {
   std::vector<Tile> tiles;
