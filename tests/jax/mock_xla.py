@@ -41,7 +41,7 @@ class MockPlatform:
         shutil.copy(folder / "lib/libhiprtc.so.6", folder / "lib/libnvrtc.so.13.1.7")
         names = "libamdhip64.so.6", "libcuda.so.1", "libnvrtc.so.13.1.7"
         self.hip, self.cuda, _ = (ctypes.CDLL(str(folder / "lib" / name)) for name in names)
-        self.cache_dir = folder / "cache"
+        self.folder, self.cache_dir = folder, folder / "cache"
         attnjit.configure(cache_dir=self.cache_dir)
 
         command = [os.environ.get("CXX", "c++"), "-std=c++20", "-shared", "-fPIC"]

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.sharding import Mesh, PartitionSpec
+from jax.sharding import AxisType, Mesh, PartitionSpec
 
 import attnjit
 from attnjit.jax import _attention, _calls, _plain, attention
@@ -144,6 +144,15 @@ def test_shard_map_runs_each_shard_on_its_own_device_and_stream(simulated_gpu, m
     assert_same(sharded, inputs())
     places = {(x.device, x.stream - simulated_gpu.streams) for x in simulated_gpu.launches}
     assert places == {(0, 0), (1, 1)}
+
+
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+def test_sharded_inputs_are_gathered(simulated_gpu, monkeypatch, kind):
+    simulated_gpu.stand_in(monkeypatch, devices=2)
+    with jax.set_mesh(jax.make_mesh((2,), ("rows",), axis_types=(kind,))):
+        rows = {name: PartitionSpec(None if name == "bias" else "rows") for name in SHAPES}
+        found = jax.jit(gradient(ours))(jax.device_put(inputs(), rows))
+    assert max(jax.tree.map(error, found, jax.jit(gradient(theirs))(inputs())).values()) < BOUND
 
 
 @pytest.mark.parametrize("axis", [0, 1])

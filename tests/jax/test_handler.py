@@ -44,6 +44,21 @@ def test_a_missing_kernel_is_an_error_of_the_trace(reconfigured, tmp_path):
     assert caught.value.status == "not_cached"
 
 
+def test_tracing_waits_for_no_exact_kernel(mock_gpu, reconfigured, monkeypatch):
+    jax.eval_shape(lambda q: self_attention(q), Q)
+    (hold := mock_gpu.folder / "lib/hold").touch()  # the compiler waits while it is there
+    try:
+        with monkeypatch.context() as briefly:
+            briefly.delenv("ATTNJIT_MAX_MODULES")
+            briefly.setenv("ATTNJIT_COMPILE_TIMEOUT", "30")
+            reconfigured(cache_dir=mock_gpu.cache_dir)
+        jax.jit(lambda q: self_attention(q))(Q).block_until_ready()
+        counters = attnjit.counters()
+    finally:
+        hold.unlink()
+    assert (counters.generic_launches, counters.compiles, counters.compile_failures) == (1, 0, 0)
+
+
 def test_a_model_whose_backward_kernels_are_missing_gets_plain_jax(
     simulated_gpu, reconfigured, tmp_path, ledger
 ):

@@ -79,7 +79,7 @@ def _plan_on(device: tuple[int, int], call: Call, operands: tuple[Shape, ...]) -
     results = {name: _result(call, name, views, operands) for name in call.outputs}
     views |= {name: _describe(call, name, result, device) for name, result in results.items()}
     checked = _runtime.Call(call.operation, views, call.scalars, call.precision)
-    checked.prepare()
+    checked.load()
     return Plan(tuple(results.values()), checked.workspace_bytes)
 
 

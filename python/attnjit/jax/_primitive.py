@@ -54,7 +54,7 @@ def _varying_axes(array: Array) -> frozenset[Any]:
     return kind.mat.varying if hasattr(kind, "mat") else getattr(kind, "vma", frozenset())
 
 
-def varying_alike(arrays: Sequence[Array]) -> list[Array]:
+def _varying_alike(arrays: Sequence[Array]) -> list[Array]:
     """So results vary over a mesh as any input does, and a shared input's gradient is summed."""
     axes = frozenset().union(*map(_varying_axes, arrays))
 
@@ -68,8 +68,18 @@ def varying_alike(arrays: Sequence[Array]) -> list[Array]:
     return list(map(vary, arrays))
 
 
+def _whole(sharding: Any) -> Any:
+    return jax.sharding.NamedSharding(sharding.mesh, jax.sharding.PartitionSpec())
+
+
+def _gathered(array: Array) -> Array:
+    """XLA would do this itself, but with explicit axes a gradient's type must say so too."""
+    sharding = jax.typeof(array).sharding
+    return jax.sharding.reshard(array, _whole(sharding)) if any(sharding.spec) else array
+
+
 def bind(call: Call, given: Arrays) -> list[Array]:
-    operands = varying_alike([given[name] for name in call.inputs])
+    operands = _varying_alike([_gathered(given[name]) for name in call.inputs])
     return call_p.bind(*operands, call=call, results=results_of(call, operands))
 
 
@@ -92,7 +102,7 @@ def is_ready(call: Call, given: Arrays) -> bool:
 
 def _abstract_eval(*operands: Any, call: Call, results: tuple[_kernels.Shape, ...]) -> list[Any]:
     first = operands[0]
-    whole = jax.sharding.NamedSharding(first.sharding.mesh, jax.sharding.PartitionSpec())
+    whole = _whole(first.sharding)
     return [first.update(r.shape, r.dtype, weak_type=False, sharding=whole) for r in results]
 
 
