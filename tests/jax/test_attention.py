@@ -130,6 +130,11 @@ def test_transformations_compose(simulated_gpu, transform):
     assert simulated_gpu.kernels()
 
 
+def test_vmap_of_grad_is_one_call_each_way(mock_gpu):
+    program = str(jax.make_jaxpr(for_each_example(ours))(inputs()))
+    assert program.count("attnjit[") == 2 and "scan" not in program
+
+
 def test_shard_map_runs_each_shard_on_its_own_device_and_stream(simulated_gpu, monkeypatch):
     simulated_gpu.stand_in(monkeypatch, devices=2)
     rows, mesh = PartitionSpec("rows"), Mesh(jax.devices(), ("rows",))
