@@ -203,6 +203,13 @@ calls:
     assert kernels(cli, "--preset", "mine.yaml", "--backward") == expected
 
 
+def test_a_presets_buckets_pad_its_lengths(cli):
+    (cli.folder / "mine.yaml").write_text("""
+{buckets: [100, 20..80:20], calls: [{heads: 2, head_dim: 8}]}""")
+    expected = recorded(cli, call(2, 8, "bf16", 80, 80), call(2, 8, "bf16", 101, 101))
+    assert kernels(cli, "--preset", "mine.yaml", "--lengths", "61,76,101") == expected
+
+
 def test_a_presets_precisions_hold_for_its_fp32_calls_unless_the_user_names_one(cli):
     (cli.folder / "mine.yaml").write_text("""
 {dtypes: [fp16, fp32], precisions: [bf16, full], lengths: 76, calls: [{heads: 2, head_dim: 8}]}""")
@@ -222,6 +229,7 @@ def test_a_presets_precisions_hold_for_its_fp32_calls_unless_the_user_names_one(
         ),
         ("calls:\n- {heads: 2}", "mine.yaml:2: 'head_dim' is missing"),
         ("calls:\n\n- {heads: 2, head_dim: 999}", "mine.yaml:3: 'head_dim' must be"),
+        ("buckets: [64, colabfold]", "mine.yaml:1: this names no fixed length"),
         ("calls: []", "mine.yaml:1: 'calls' is empty"),
     ],
 )

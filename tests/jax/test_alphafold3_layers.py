@@ -1,6 +1,8 @@
 """Each of AlphaFold3's layers beside the model's own code."""
 
-import alphafold3_model as af3
+import alphafold3_model as af3  # gives AlphaFold3 the dictionary that its imports read
+
+# isort: split
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -9,8 +11,8 @@ import pytest
 from alphafold3.model.atom_layout import atom_layout
 from alphafold3.model.components import utils
 from alphafold3.model.network import diffusion_transformer, modules
-from alphafold3_model import apply, error, network, patched, widened
 
+from alphafold3_model import apply, error, network, patched, widened
 from attnjit._models.alphafold3 import denoiser, probes, stacks
 from attnjit._models.alphafold3.hoisting import hoisted
 from attnjit.jax._patching import recognition
@@ -57,7 +59,9 @@ def test_a_padded_block_on_the_kernels_is_as_accurate_as_the_models_own(
     assert error(found, exact) < 1.5 * error(own, exact) < 0.02
 
 
-def test_the_layers_of_a_kept_block_are_replaced_and_checked(plain_gpu, ledger):
+def test_the_layers_of_a_kept_block_are_replaced_and_checked(plain_gpu, ledger, monkeypatch):
+    monkeypatch.setattr(recognition, "_check_full_size", lambda *_, **__: None)  # as this is one
+
     def block(msa, z, msa_mask, pair_mask):
         config = network.configuration().evoformer.msa_stack
         layer = modules.EvoformerIteration(config, af3.global_config())
