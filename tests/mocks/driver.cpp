@@ -3,16 +3,19 @@
 // grid, or with more shared memory than the function was allowed. A file named "version" beside it
 // sets HIP's version, unless $MOCK_LOADED_VERSION does, which workers do not get.
 //
-// A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name. A forward
-// kernel copies $MOCK_COPY bytes from v to out, which is attention on one key, unless $MOCK_IDLE is
-// in its name. An event happens only once the host has waited for some stream or event, so tuning
-// in a job gets no times, and compiles nothing, unless a test does that.
+// A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name, and ever
+// longer if $MOCK_SLOWING is. A forward kernel copies $MOCK_COPY bytes from v to out, which is
+// attention on one key, unless $MOCK_IDLE is in its name.
+//
+// An event happens only once the host has waited for some stream or event. So tuning in a job gets
+// no times, and compiles nothing, unless a test does that.
 
 #include "driver.hpp"
 
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <cmath>
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
@@ -37,6 +40,7 @@ struct Module {
   bool forward = false;
   bool generic = false;
   int microseconds = 0;
+  double slowing = 1;
   size_t copied_bytes = 0;
   unsigned allowed_shared_bytes = 48 << 10;
   std::atomic<bool> loaded = true;
@@ -102,6 +106,7 @@ int get_function(Module** function, Module* module, const char* name) {
     return part != nullptr && std::strstr(name, part) != nullptr;
   };
   module->microseconds = named_by("MOCK_FAST") ? 500 : 1000;
+  module->slowing = named_by("MOCK_SLOWING") ? 1.02 : 1;
   const char* bytes = std::getenv("MOCK_COPY");
   if (bytes != nullptr && module->forward && !named_by("MOCK_IDLE")) {
     module->copied_bytes = std::stoul(bytes);
@@ -130,8 +135,7 @@ int launch(int device, const Module* function, unsigned blocks_x, unsigned block
   const double time =
       state.milliseconds != nullptr ? 1000 * state.milliseconds(&launch) : function->microseconds;
   if (time < 0) return kInvalidValue;
-  ++state.launches;
-  microseconds += time;
+  microseconds += time * std::pow(function->slowing, state.launches++);
   if (function->copied_bytes != 0) {
     const auto* args = static_cast<const attnjit::templates::attention::Args*>(parameters[0]);
     std::memcpy(args->out.data, args->v.data, function->copied_bytes);

@@ -63,6 +63,47 @@ def test_the_fastest_tile_is_stored_and_then_used(gpu):
     assert (tuned["tile"], tuned["milliseconds"]) == (fast, 0.5)
 
 
+def test_tune_goes_on_from_a_winner(gpu):
+    first = tiles(gpu)
+    result = tune(gpu, env={"MOCK_FAST": first[2]})
+    tried = [candidate["tile"] for candidate in result["candidates"]]
+    assert tried[: len(first)] == first and len(set(tried)) == len(tried) > len(first)
+    assert (result["best"], result["finished"]) == (first[2], True)
+
+
+def test_tune_stores_nothing_if_times_are_noisy(gpu):
+    done = gpu("tune", *CALL, env={"MOCK_SLOWING": "forward", "MOCK_FAST": tiles(gpu)[1]})
+    assert "too noisy" in done.stderr and "stored" not in done.stdout
+    assert "tuning of" not in gpu("cache", "list").stdout
+
+
+def test_a_preset_is_tuned_from_where_it_was_left(gpu):
+    built_in, other, *rest = tiles(gpu)
+    (gpu.folder / "mine.yaml").write_text("calls: [{heads: 16, head_dim: 24, bias: per-row}]")
+    command = "tune", "--preset", "mine.yaml", *CALL[2:]
+    assert gpu.json(*command, "--seconds", 0)["open"] == 1
+    assert gpu.json(*command, "--tiles", other)["open"] == 1
+    (result,) = gpu.json(*command)["results"]
+    assert [candidate["tile"] for candidate in result["candidates"]] == [built_in, *rest]
+    last = gpu.json(*command)
+    assert (last["results"], last["finished"], last["open"]) == ([], 1, 0)
+
+
+def test_a_tile_to_start_from_is_stored_untimed(gpu):
+    other = tiles(gpu)[1]
+    gpu("tune", *CALL, "--start-from", other, "--seconds", 0)
+    assert gpu.json(*INSPECT)["tile"] == other
+
+
+def test_bench_ends_in_a_report(gpu):
+    other = tiles(gpu)[1]
+    gpu("tune", *CALL, "--start-from", other, "--seconds", 0)
+    _, report, end = gpu("bench", *CALL).stdout.split("```")
+    assert end == "\n" and "Mock AMD GPU (gfx942" in report and "HIP 6.3.42134" in report
+    (kernel,) = [line.split() for line in report.splitlines() if other in line]
+    assert kernel[:5] == ["single", "1", "forward", other, "1.000"] and kernel[-1] == "tuned"
+
+
 def test_a_fast_tile_with_a_wrong_result_is_reported_and_loses(gpu):
     built_in, wrong, *_ = tiles(gpu)
     result = tune(gpu, env={"MOCK_FAST": wrong, "MOCK_IDLE": wrong}, status=1)

@@ -186,3 +186,17 @@ def test_a_candidate_that_spills_is_never_launched(cli):
     report = Node(cli).job(**CORE, env={"CANDIDATES_CODE": cli.folder / "spills.co"})
     assert report["timed_launches"] > 0
     assert report["other_tiles"] == report["kernels_tuning"] == 0
+
+
+def test_tune_keeps_its_time_limit_with_a_compiler_that_hangs(node):
+    (node.lib / "hold").touch()
+    report = node.cli.json("tune", "--preset", "boltz", "--lengths", 64, "--seconds", 1)
+    assert report["finished"] == 0 < report["open"] and node.values() == []
+
+
+def test_the_report_of_bench_has_a_compilers_failure_but_not_its_path(node):
+    (node.lib / "crash").touch()
+    done = node.cli("bench", "--lengths", 8, "--calls", "single", status=1)
+    text, report, _ = done.stdout.split("```")
+    assert str(node.lib) in text
+    assert "FAIL single at 8: cannot compile" in report and "/" not in report

@@ -6,6 +6,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cmath>
 #include <random>
+#include <thread>
 
 #include "host.hpp"
 #include "runtime/tuning/stored.hpp"
@@ -199,6 +200,36 @@ TEST_CASE_METHOD(Tuned, "candidates compile behind the job's own kernels, at the
   REQUIRE(eventually([&] { return launch_some(), tools.compiles().size() > 1; }));
   CHECK(getpriority(PRIO_PROCESS, tools.compiles().at(1)) == 19);
   CHECK(runtime.counters().compiles == 1);
+}
+
+TEST_CASE_METHOD(Tuned, "threads launch on both platforms while faster tiles take over") {
+  if (!runtime::Settings::from_environment().tunes) SKIP("this process has a quota of one core");
+  static std::string built_in[2];
+  built_in[0] = built_in_text;
+  built_in[1] = to_string(variants("sm_90", 590)[0].tile);
+  hip.milliseconds = cuda.milliseconds = [](const Launch* launch) {
+    const std::string_view name = launch->kernel;
+    return name.ends_with(built_in[0]) || name.ends_with(built_in[1]) ? 20.0 : 10.0;
+  };
+  Runtime runtime = create(ATTNJIT_ON_MISS_BLOCK);
+  std::atomic<int> calls = 0;
+  {
+    std::vector<std::jthread> threads;
+    for (const DLDevice device : {kMi300, kMi300, kH100, kH100}) {
+      threads.emplace_back([&, device](const std::stop_token& stop) {
+        for (; !stop.stop_requested(); ++calls, usleep(500)) run(runtime, Call(590, device));
+      });
+    }
+    CHECK(eventually([&] {
+      ++hip.synchronizations, ++cuda.synchronizations;
+      const Counters counters = runtime.counters();
+      return counters.tiles_improved >= 2 && counters.kernels_tuning == 0;
+    }));
+  }
+  CHECK(hip.exact_forward_launches + cuda.exact_forward_launches == calls);
+  for (const DLDevice device : {kMi300, kH100}) run(runtime, Call(590, device));
+  CHECK_THAT(hip.last_forward_kernel.load(), !EndsWith(built_in[0]));
+  CHECK_THAT(cuda.last_forward_kernel.load(), !EndsWith(built_in[1]));
 }
 
 }  // namespace attnjit::tuning_test
