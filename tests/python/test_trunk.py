@@ -55,9 +55,16 @@ def test_a_hook_on_any_submodule_counts(package, part):
     layer, call = build(package, part)
     leaves = [module for module in layer.modules() if not list(module.children())]
     # A long stack's other layers are those of the pair block.
-    for leaf in leaves if len(leaves) < 30 else leaves[:11] + leaves[-15:]:
+    leaves = leaves if len(leaves) < 30 else leaves[:11] + leaves[-15:]
+
+    def hooked(leaf):
         with leaf.register_forward_hook(lambda _, x, out: out / 2):
-            assert patched_error(package, call) < 1e-5
+            return outcome(call)
+
+    expected = list(map(hooked, leaves))
+    with _patch.patch_model(package, "tf32"):
+        for leaf, own in zip(leaves, expected, strict=True):
+            assert relative_error(hooked(leaf), own) < 1e-5, leaf
 
 
 @each_layer
