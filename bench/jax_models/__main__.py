@@ -4,8 +4,8 @@
     python bench/jax_models --tokens 256 --modes default,attnjit
 
 A job is one protein with a ligand and an MSA, a sixteenth short of its bucket. The weights are
-random, and the settings are the defaults: 10 recycles, 200 steps and 5 samples. `xla` is
-`--flash_attention_implementation=xla`. Nothing is downloaded.
+random, and the settings are the defaults: 10 recycles, 200 steps and 5 samples. `xla` has none of
+tokamax's kernels, for attention or gated units, as on ROCm. Nothing is downloaded.
 
 All programs are compiled side by side, so compare their compile times only with each other. Then
 each runs alone, once, and again if that took under 10 s. Errors are relative, against the same

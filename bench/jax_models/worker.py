@@ -4,6 +4,7 @@ A program is compiled in one process and run in another, whose peak memory is th
 """
 
 import argparse
+import functools
 import json
 import pickle
 import sys
@@ -34,8 +35,13 @@ def write_checkpoint(folder: Path, row: Row, small: bool) -> None:
 
 
 def compile_program(folder: Path, row: Row, small: bool) -> dict[str, float]:
+    import tokamax
+
     from jax_models import network
 
+    if _attention(row) == "xla":  # its flag would leave these to Triton, on NVIDIA alone
+        unit = tokamax.gated_linear_unit
+        tokamax.gated_linear_unit = functools.partial(unit, implementation="xla")
     batch = network.features(row.job(folder), row.tokens)
     weights = _weights(folder, row, lambda array: jax.ShapeDtypeStruct(array.shape, array.dtype))
     config = network.configuration(_attention(row), row.mode == "fp32", small)
