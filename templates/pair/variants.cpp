@@ -43,11 +43,11 @@ Config config_of(const Variant& variant) {
                    .touches = tiling.touches != 0,
                    .x_copies = tiling.x_copies,
                    .other_bytes = tiling.buffered * other_bytes(variant)};
-  // With the widest norms, three blocks would not fit AMD's 64 KiB, nor Hopper's buffers.
-  if (target.vendor == Vendor::kAmd || tiling.x_copies != 0)
+  if (target.vendor == Vendor::kAmd) {
+    // With the widest norms, three blocks would not fit 64 KiB.
     config.norm_width = has_planes(variant) ? std::max(s.channels, s.hidden) : s.channels;
-  if (target.vendor == Vendor::kAmd)
     config.planar = tiling.planar != 0 ? tiling.planar : kUsualPlanar;
+  }
   const int room = target.max_shared_bytes / config.blocks - 1024 - int{sizeof(Constants)};
   const int fitting = room / config.constants_offset();
   config.resident = s.panels <= fitting;
@@ -67,6 +67,7 @@ bool takes_tile(const Variant& variant) {
   if (((t.x_copies | t.buffered) != 0 && !can_buffer) ||
       (t.buffered != 0 && config.other_bytes == 0))
     return false;
+  if (t.x_copies != 0 && config.storage == kernels::kF32) return false;
   const bool bulk = !config.resident && config.arch.warpgroup_waves > 1;
   return config.waves * config.arch.mma_m % kStrip == 0 &&
          (!bulk || config.slots >= kFewestBulkSlots) &&
@@ -123,21 +124,20 @@ constexpr TileParameter kParameters[] = {{'w', "waves"},
                                          {'u', "buffer the other tensor", {1}, true}};
 constexpr TuningSpace kTuningSpace = {kParameters, takes_tile, candidates};
 
-// Hopper's fastest tile that fits, if the weights stay in shared memory. An update gains most from
-// a second copy of x, which gives it the residual. The other kernels gain more from waves.
+// Hopper's fastest tile, if the weights stay in shared memory. An update gains most from a second
+// copy of x, which gives it the residual. Copies of float32 were timed too, and lost.
 Tile buffered_tile(Variant variant) {
   const Tile plain = variant.tile;
-  const int waves = plain.as<Tiling>().waves, buffered = other_bytes(variant) != 0;
+  auto tiling = plain.as<Tiling>();
   const bool updates = variant.role() == "update";
-  const std::pair<int, int> choices[] = {{waves, updates ? 2 : 1},
-                                         {updates ? 8 : waves, updates ? 2 : 0}};
-  for (const auto& [count, copies] : choices) {
-    variant.tile =
-        Tile::of(kTuningSpace,
-                 Tiling{.waves = count, .blocks = 1, .x_copies = copies, .buffered = buffered});
-    if (tile_fits(variant)) return variant.tile;
+  tiling.buffered = other_bytes(variant) != 0;
+  if (variant.signature.as<Fields>().dtype != DType::kF32) {
+    tiling.x_copies = updates ? 2 : 1;
+  } else if (updates) {
+    tiling.waves = 8;
   }
-  return plain;
+  variant.tile = Tile::of(kTuningSpace, tiling);
+  return tile_fits(variant) ? variant.tile : plain;
 }
 
 // Hopper's were timed. The others follow from registers.

@@ -2,41 +2,31 @@
 // is waited for.
 #include "templates/pair/kernels/strip.hpp"
 
-// For a tensor with its channels side by side. Each thread finds its own elements there, in units
-// of 16 bytes. With a second copy, a strip stays readable while the next one arrives.
+// For a 16-bit tensor with its channels side by side. Each thread has its own elements there, and so
+// needs no barrier. With a second copy, a strip stays readable while the next one arrives.
 template <int kType, int kWidth, int kCopies>
 struct LineBuffer {
-  static constexpr int kBytes = kStrip * kWidth * Strip::Lines<kType>::kElementBytes;
-  static constexpr int kUnits = kType == kF32 ? 2 : 1;  // in an access
+  static constexpr int kBytes = kStrip * kWidth * 2;
 
-  char* memory;
-  int thread = thread_index() % kStripThreads;
+  char* own;
   int current = 0, filling = 0;  // offsets of copies
 
-  DEVICE explicit LineBuffer(char* given) : memory(given) {}
+  DEVICE explicit LineBuffer(char* memory) : own(memory + thread_index() % kStripThreads * 16) {}
 
-  // The second units lie in other banks than the first.
-  DEVICE char* unit(int channel, int lane_row, int access, int u, int owner) const {
+  DEVICE char* place(int channel, int lane_row, int access) const {
     const int number = (channel / kPanel * kPanelAccesses + access) * kRowsPerLane + lane_row;
-    return memory + ((number * kUnits + u) * kStripThreads + (owner ^ 2 * u)) * 16;
+    return own + number * kStripThreads * 16;
   }
 
-  // The lanes of a row copy neighbouring units, whoever owns them: a copy reads whole sectors.
   DEVICE void start(const Strip& strip, const View& view) const {
-    wave_barrier();
+    static_assert(kType != kF32 || kCopies == 0);
     if (!strip.real) return;
+    asm volatile("" ::: "memory");  // the compiler must not put off a read of the buffer
     const Strip::Lines<kType> lines(view, strip.batch);
-    const int lane = lane_in_row();
 #pragma unroll
     for (int channel = 0; channel < kWidth; channel += kPanel) {
       for_each_channel_access([&](int o, int r) {
-        const char* from = lines.address(strip.position(o), channel + r * kLanesPerRow * 8);
-#pragma unroll
-        for (int i = 0; i < kUnits; ++i) {
-          const int number = i * kLanesPerRow + lane, owner = thread - lane + number / kUnits;
-          copy_async(unit(channel, o, r, number % kUnits, owner) + filling, from + number * 16,
-                     true);
-        }
+        copy_async(place(channel, o, r) + filling, lines.address(strip.position(o), channel + first_channel(r)), true);
       });
     }
     commit_copies();
@@ -45,20 +35,13 @@ struct LineBuffer {
   // Makes the strip that was started last the one that load() reads.
   DEVICE void receive() {
     wait_for_copies<0>();
-    wave_barrier();
     current = filling;
     if (kCopies == 2) filling = kBytes - filling;
   }
 
   DEVICE void load(StoredFragment<kType>& to, int channel) const {
     for_each_channel_access([&](int o, int r) {
-#pragma unroll
-      for (int u = 0; u < kUnits; ++u) {
-        const auto four =
-            *reinterpret_cast<const Words<4>*>(unit(channel, o, r, u, thread) + current);
-#pragma unroll
-        for (int w = 0; w < 4; ++w) to.arrays[o][r].words[4 * u + w] = four.words[w];
-      }
+      to.arrays[o][r] = *reinterpret_cast<const AlignedArray<kType, 8>*>(place(channel, o, r) + current);
     });
   }
 };

@@ -25,8 +25,6 @@ DEVICE bool any_in_warpgroup(bool x) {
   return any_lane(any != 0);  // which tells the compiler that no wave diverges
 }
 
-DEVICE void wave_barrier() { asm volatile("bar.warp.sync 0xffffffff;" ::: "memory"); }
-
 // For any number of warpgroups.
 DEVICE void warpgroup_barrier() {
   asm volatile("bar.sync %0, 128;" ::"r"(thread_index() / 128 + 1) : "memory");

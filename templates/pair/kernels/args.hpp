@@ -82,7 +82,7 @@ struct Config {
   }
 
   // Then come the buffers of each of the block's strips.
-  constexpr int x_bytes() const { return x_copies * kStrip * channels * (storage == kF32 ? 4 : 2); }
+  constexpr int x_bytes() const { return x_copies * kStrip * channels * 2; }
   constexpr int buffers_offset(int strip) const {
     return round_up(constants_end(), 128) + strip * (x_bytes() + other_bytes);
   }

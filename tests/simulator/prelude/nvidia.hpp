@@ -80,7 +80,6 @@ void wait_for_copies() {
 
 // Those of wgmma.hpp. The fences order accesses and change no value.
 inline unsigned shared_address(const char* address) { return sim::shared_offset(address); }
-inline void wave_barrier() { sim::ballot(true); }
 inline void warpgroup_barrier() { sim::warpgroup_vote(false); }
 #define store_matrices_transposed sim::store_four_matrices_transposed
 inline void wgmma_fence() {}
