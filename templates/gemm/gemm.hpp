@@ -67,6 +67,7 @@ struct Epilogue {
     kRelu,
     kSaturate,  // to the range of float16
     kSigmoid,   // of the first `sigmoid_columns`, which are whole groups
+    kGlu,       // in place of a SwiGLU: the first of two factors, times the sigmoid of the second
   };
 
   bool adds_bias = false;
@@ -103,7 +104,8 @@ class Planner {
 
   // The SwiGLU of a `b` of two factors, with one term and no bias, as the next product's operand.
   // That product's weights must be scaled by the product of the two factors' units.
-  void multiply_into_operand(const Operand& a, const Operand& b, const Operand& out);
+  void multiply_into_operand(const Operand& a, const Operand& b, const Operand& out,
+                             bool one_tile = false);
 
  private:
   const Target& target_;

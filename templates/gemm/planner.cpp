@@ -232,7 +232,7 @@ Operand Planner::take_weights(std::initializer_list<Tensor> factors, const Tenso
 void Planner::multiply(const Operand& a, const Operand& b, const Tensor& out,
                        const Epilogue& epilogue) {
   constexpr int kActivations[] = {0, ProductKind::kRelu, ProductKind::kSaturate,
-                                  ProductKind::kSigmoid};
+                                  ProductKind::kSigmoid, ProductKind::kGlu};
   const int steps = (b.units ? ProductKind::kScale : 0) |
                     (epilogue.adds_bias ? ProductKind::kBias : 0) |
                     kActivations[epilogue.activation] | (epilogue.gate ? ProductKind::kGate : 0) |
@@ -240,9 +240,11 @@ void Planner::multiply(const Operand& a, const Operand& b, const Tensor& out,
   Product(target_, plan_, compute_units_, a, b, out).launch(epilogue, steps);
 }
 
-void Planner::multiply_into_operand(const Operand& a, const Operand& b, const Operand& out) {
+void Planner::multiply_into_operand(const Operand& a, const Operand& b, const Operand& out,
+                                    bool one_tile) {
   Product product(target_, plan_, compute_units_, a, b, out.numbers);
-  bind(plan_, product.launch({}, ProductKind::kSwigluOperand).out_units, out.units);
+  bind(plan_, product.launch({.one_tile = one_tile}, ProductKind::kSwigluOperand).out_units,
+       out.units);
 }
 
 }  // namespace attnjit::templates::gemm

@@ -35,8 +35,9 @@ Composition epilogue_of(const ProductKind& kind) {
   Composition epilogue =
       has(ProductKind::kScale) ? Composition{"Scale", "_scale"} : Composition{"Store"};
   epilogue.wrap_if(has(ProductKind::kBias), "Bias<", "bias");
-  epilogue.wrap_if(kind.factors > 1, fmt::format("Swiglu<{}, ", kind.factors),
-                   fmt::format("swiglu{}", kind.factors));
+  epilogue.wrap_if(has(ProductKind::kGlu), "Glu<", "glu");
+  epilogue.wrap_if(kind.factors > 1 && !has(ProductKind::kGlu),
+                   fmt::format("Swiglu<{}, ", kind.factors), fmt::format("swiglu{}", kind.factors));
   epilogue.wrap_if(has(ProductKind::kRelu), "Relu<", "relu");
   epilogue.wrap_if(has(ProductKind::kSaturate), "Saturate<", "saturate");
   epilogue.wrap_if(has(ProductKind::kSigmoid), "Sigmoid<", "sigmoid");

@@ -21,7 +21,7 @@ struct PrepareKind {
 };
 
 struct ProductKind {
-  enum Step : uint8_t {
+  enum Step : uint16_t {
     kScale = 1 << 0,
     kBias = 1 << 1,
     kRelu = 1 << 2,
@@ -30,6 +30,7 @@ struct ProductKind {
     kGate = 1 << 5,
     kResidual = 1 << 6,
     kSwigluOperand = 1 << 7,
+    kGlu = 1 << 8,
   };
 
   DType type;

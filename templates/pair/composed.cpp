@@ -117,7 +117,8 @@ Operand Composer::take(int64_t rows, int64_t depth) {
 }
 
 // Dense copies in float32 come first, so that no kernel depends on the weights' types and strides.
-Operand Composer::weights(std::initializer_list<Linear> linears, Order order) {
+Operand Composer::weights(std::initializer_list<Linear> linears, Order order,
+                          const Tensor& input_units) {
   const Tensor& like = problem_.tensors[linears.begin()->weight];
   const int64_t count = std::ssize(linears), each = like.shape[0], depth = like.shape[1];
   const int64_t rows = ceil_div<int64_t>(count * each, kGroup) * kGroup;
@@ -145,8 +146,23 @@ Operand Composer::weights(std::initializer_list<Linear> linears, Order order) {
     }
     ++number;
   }
-  planner_.prepare_weights(matrices, {}, offsets, operand);
+  planner_.prepare_weights(matrices, input_units, offsets, operand);
   return operand;
+}
+
+Tensor Composer::calibrate(const Operand& weights, Calibration kind, int width) {
+  if (terms_ != 1) return {};
+  const Tensor units = plan_.take(DType::kF32, {width});
+  CalibrationArgs& args = add_calibration(target_, plan_);
+  plan_.bind(args.units, weights.units);
+  plan_.bind(args.bias, weights.bias);
+  plan_.bind(args.norm_weight, first_norm_.scale);
+  plan_.bind(args.norm_bias, first_norm_.shift);
+  plan_.bind(args.result_units, units);
+  args.kind = kind;
+  args.channels = static_cast<int>(first_norm_.scale.shape[0]);
+  args.width = width;
+  return units;
 }
 
 Tensor Composer::vector(const Tensor& given, int64_t width, double usual) {
@@ -174,15 +190,20 @@ Operand Composer::prepared(const Tensor& rows, const gemm::Prologue& prologue) {
 }
 
 Tensor Composer::product(const Operand& rows, const Operand& weights,
-                         gemm::Epilogue::Activation activation) {
+                         gemm::Epilogue::Activation activation, DType dtype) {
   const int64_t columns = weights.numbers.shape[2] / weights.factors;
-  const Tensor out = plan_.take(DType::kF32, {rows.numbers.shape[2], columns});
+  const Tensor out = plan_.take(dtype, {rows.numbers.shape[2], columns});
   planner_.multiply(rows, weights, out,
                     {.adds_bias = true,
                      .activation = activation,
                      .sigmoid_columns = static_cast<int>(columns),
                      .one_tile = true});
   return out;
+}
+
+Operand Composer::as_operand(const Tensor& rows) {
+  return {.numbers = rows,
+          .units = strided(vector({}, rows.shape[0], 1), {{rows.shape[0], 1}, {1, 1}})};
 }
 
 void Composer::write(const Part& part, const Operand& rows, const Operand& weights,

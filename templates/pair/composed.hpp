@@ -1,10 +1,12 @@
-// A pair layer as a sequence of the GEMM's kernels, with float32 between them. This serves full
-// precision, and the widths, offsets, norm and activation that the fused kernels lack.
+// A pair layer as a sequence of the GEMM's kernels, with float32 between them at full precision and
+// mostly float16 otherwise. This serves full precision, and the widths, offsets, norm and
+// activation that the fused kernels lack.
 #pragma once
 
 #include <functional>
 
 #include "templates/gemm/gemm.hpp"
+#include "templates/pair/kernels/calibrate_args.hpp"
 #include "templates/pair/pair.hpp"
 
 namespace attnjit::templates::pair {
@@ -41,6 +43,7 @@ struct Copy {
 };
 void add_scaling(const Target& target, Plan& plan, const Copy& copy);
 void add_turn(const Target& target, Plan& plan, const Copy& copy);
+CalibrationArgs& add_calibration(const Target& target, Plan& plan);
 
 // The steps that the layers share. Each takes what it needs of the workspace.
 class Composer {
@@ -63,9 +66,14 @@ class Composer {
   };
 
   // Some of one shape as one operand: one below the other, or in turns of gemm::kGroup rows. Its
-  // rows are padded to such groups.
+  // rows are padded to such groups. `input_units` is what calibrate() gave for its input, if any.
   enum class Order : uint8_t { kStacked, kAlternating };
-  gemm::Operand weights(std::initializer_list<Linear> linears, Order order = Order::kStacked);
+  gemm::Operand weights(std::initializer_list<Linear> linears, Order order = Order::kStacked,
+                        const Tensor& input_units = {});
+
+  // Scales weights that multiply the first norm's result, so that their sums fit float16. Gives a
+  // unit for each of the `width` channels that the layer makes of them; or nothing, with two terms.
+  Tensor calibrate(const gemm::Operand& weights, Calibration kind, int width);
 
   // The norm whose weight has this role, and whose bias has the next.
   gemm::Prologue norm(int weight_role, int width);
@@ -77,7 +85,11 @@ class Composer {
   gemm::Operand normalised(const Part& part);
   gemm::Operand prepared(const Tensor& rows, const gemm::Prologue& prologue = {});
   Tensor product(const gemm::Operand& rows, const gemm::Operand& weights,
-                 gemm::Epilogue::Activation activation = gemm::Epilogue::kNone);
+                 gemm::Epilogue::Activation activation = gemm::Epilogue::kNone,
+                 DType dtype = DType::kF32);
+
+  // Float16 rows as an operand, as they are.
+  gemm::Operand as_operand(const Tensor& rows);
 
   // out = x + gate * (rows weights^T + their offset), where the call asks for x and there is a
   // gate.
@@ -86,6 +98,7 @@ class Composer {
 
   gemm::Planner& planner() { return planner_; }
   int terms() const { return terms_; }
+  DType calibrated_type() const { return terms_ == 1 ? DType::kF16 : DType::kF32; }
 
  private:
   Tensor vector(const Tensor& given, int64_t width, double usual);

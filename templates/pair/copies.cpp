@@ -1,4 +1,4 @@
-// The launches of the composed layers' own two kernels.
+// The launches of the composed layers' own kernels.
 #include <fmt/format.h>
 
 #include <cmath>
@@ -9,10 +9,13 @@
 namespace attnjit::templates::pair {
 namespace {
 
+enum CopyKernel : uint8_t { kScale, kTurn, kTurnHalves, kCalibrate };
+
 Source copy_source(const Variant& variant) {
-  return {.family = variant.target->family,
-          .file = fmt::format("templates/pair/kernels/{}.hpp", variant.role()),
-          .parameter_bytes = sizeof(CopyArgs)};
+  return {
+      .family = variant.target->family,
+      .file = fmt::format("templates/pair/kernels/{}.hpp", variant.role()),
+      .parameter_bytes = variant.kernel == kCalibrate ? sizeof(CalibrationArgs) : sizeof(CopyArgs)};
 }
 
 double matrices_of(const CopyArgs& args) {
@@ -30,7 +33,6 @@ double turning_blocks(const Variant& /*variant*/, Parameter parameter) {
          kernels::ceil_div(args.columns, kTurnColumns);
 }
 
-enum CopyKernel : uint8_t { kScale, kTurn };
 constexpr KernelSpec kCopyKernels[] = {
     {"scale", copy_source, [](const Variant&) { return Resources{kernels::kHelperThreads}; },
      scaling_blocks},
@@ -38,7 +40,14 @@ constexpr KernelSpec kCopyKernels[] = {
      [](const Variant&) {
        return Resources{kernels::kHelperThreads, kTurnPositions * (kTurnColumns + 1) * 4};
      },
-     turning_blocks}};
+     turning_blocks},
+    {"turn_halves", copy_source,
+     [](const Variant&) {
+       return Resources{kernels::kHelperThreads, kTurnColumns * (kTurnPositions + 2) * 2};
+     },
+     turning_blocks},
+    {"calibrate", copy_source, [](const Variant&) { return Resources{kernels::kHelperThreads}; },
+     [](const Variant&, Parameter) { return 1.0; }}};
 
 // No call names it. It owns the kernels, so that all layers share them in the cache.
 constexpr Operation kCopies = {.name = "pair", .kernels = kCopyKernels};
@@ -86,7 +95,11 @@ void add_scaling(const Target& target, Plan& plan, const Copy& copy) {
   add_copy(target, plan, copy, kScale);
 }
 void add_turn(const Target& target, Plan& plan, const Copy& copy) {
-  add_copy(target, plan, copy, kTurn);
+  add_copy(target, plan, copy, copy.to.dtype == DType::kF16 ? kTurnHalves : kTurn);
+}
+
+CalibrationArgs& add_calibration(const Target& target, Plan& plan) {
+  return plan.launch<CalibrationArgs>({&target, {&kCopies}, {}, kCalibrate});
 }
 
 }  // namespace attnjit::templates::pair

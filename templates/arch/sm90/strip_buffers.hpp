@@ -2,8 +2,8 @@
 // is waited for.
 #include "templates/pair/kernels/strip.hpp"
 
-// For a 16-bit tensor with its channels side by side. Each thread has its own elements there, and so
-// needs no barrier. With a second copy, a strip stays readable while the next one arrives.
+// For a 16-bit tensor with its channels side by side. Each thread has its own elements there, and
+// so needs no barrier. With a second copy, a strip stays readable while the next one arrives.
 template <int kType, int kWidth, int kCopies>
 struct LineBuffer {
   static constexpr int kBytes = kStrip * kWidth * 2;
@@ -26,7 +26,8 @@ struct LineBuffer {
 #pragma unroll
     for (int channel = 0; channel < kWidth; channel += kPanel) {
       for_each_channel_access([&](int o, int r) {
-        copy_async(place(channel, o, r) + filling, lines.address(strip.position(o), channel + first_channel(r)), true);
+        copy_async(place(channel, o, r) + filling,
+                   lines.address(strip.position(o), channel + first_channel(r)), true);
       });
     }
     commit_copies();
@@ -41,7 +42,8 @@ struct LineBuffer {
 
   DEVICE void load(StoredFragment<kType>& to, int channel) const {
     for_each_channel_access([&](int o, int r) {
-      to.arrays[o][r] = *reinterpret_cast<const AlignedArray<kType, 8>*>(place(channel, o, r) + current);
+      to.arrays[o][r] =
+          *reinterpret_cast<const AlignedArray<kType, 8>*>(place(channel, o, r) + current);
     });
   }
 };

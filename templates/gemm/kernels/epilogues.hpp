@@ -196,6 +196,23 @@ struct Swiglu {
   }
 };
 
+// The first of two factors, times the sigmoid of the second.
+template <typename Inner>
+struct Glu {
+  static constexpr int kFactors = 2;
+
+  template <int kColumns>
+  static DEVICE auto apply(const ProductArgs& args, const Place& at, Piece<kColumns> y) {
+    y = Inner::apply(args, at, y);
+    Piece<kColumns / kFactors> out = {};
+    out.map(0, [&](float /*zero*/, int e) LAMBDA {
+      const int first = first_factor<kFactors>(e);
+      return y.get(0, first) * sigmoid(y.get(0, first + kGroupElements));
+    });
+    return out;
+  }
+};
+
 // A SwiGLU of two factors with no bias, written as the next product's operand. Its numbers leave
 // out the two factors' column units, which that product's weights must hold instead.
 struct SwigluOperand {

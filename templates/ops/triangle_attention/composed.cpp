@@ -1,4 +1,4 @@
-// Triangle attention from the GEMM's kernels and a float32 call of attention, for some rows at a
+// Triangle attention from the GEMM's kernels and a call of attention, for some rows at a
 // time. The bias needs all rows, so it has a pass of its own.
 #include "templates/pair/composed.hpp"
 
@@ -25,7 +25,9 @@ class ComposedLayer {
       composer_.divide(batch, Part::kRows, [&](const Part& part, int64_t /*first*/) {
         const Tensor mixed =
             attend(part, problem_.scalars[kTransposeBias] != 0 ? transposed(bias, 2, 3) : bias);
-        composer_.write(part, composer_.prepared(mixed), out_weights_);
+        composer_.write(part,
+                        mixed_units_ ? composer_.as_operand(mixed) : composer_.prepared(mixed),
+                        out_weights_);
       });
     });
   }
@@ -42,9 +44,12 @@ class ComposedLayer {
   // Gives the gated result, with a row for each position.
   Tensor attend(const Part& part, const Tensor& bias) {
     const int64_t entries = part.extent(Part::kBatch), rows = part.extent(Part::kRows);
-    const Tensor mixed = plan_.take(DType::kF32, {part.size(), s_.width()});
+    const DType dtype = composer_.calibrated_type();
+    const Tensor mixed = plan_.take(dtype, {part.size(), s_.width()});
     const Plan::Scratch scratch(plan_);
-    const Tensor projections = composer_.product(composer_.normalised(part), projection_weights_);
+    const Tensor projections =
+        composer_.product(composer_.normalised(part), projection_weights_,
+                          mixed_units_ ? gemm::Epilogue::kSaturate : gemm::Epilogue::kNone, dtype);
     const auto by_heads = [&](const Tensor& flat, int64_t which) {
       const int64_t position = flat.strides[0];
       return strided(narrowed(flat, 1, which * s_.width(), s_.width()),
@@ -61,9 +66,7 @@ class ComposedLayer {
                  .offset = -1,
                  .gain = problem_.scalars[kInf]});
 
-    Problem call{.operation = &attention::kOperation,
-                 .precision = composer_.terms() == 2 ? Precision::kFull : Precision::kTF32,
-                 .compute_units = problem_.compute_units};
+    Problem call{.operation = &attention::kOperation, .compute_units = problem_.compute_units};
     for (int which = 0;
          const int role : {attention::kQ, attention::kK, attention::kV, attention::kGate})
       call.tensors[role] = by_heads(projections, which++);
@@ -84,11 +87,14 @@ class ComposedLayer {
   Plan& plan_;
   Fields s_ = plan_.signature.as<Fields>();
   int64_t n_ = s_.tokens;
-  Composer composer_{target_, problem_, plan_, /*square=*/true, s_.channels + 5 * s_.width()};
+  Composer composer_{target_, problem_, plan_, /*square=*/true,
+                     (s_.channels + 5 * s_.width()) / (s_.is_full_fp32() ? 1 : 2)};
   Operand projection_weights_ =
       composer_.weights({{kQWeight}, {kKWeight}, {kVWeight}, {kGateWeight, kGateOffset}});
+  Tensor mixed_units_ = composer_.calibrate(projection_weights_, kProjections, s_.width());
   Operand bias_weights_ = composer_.weights({{kBiasWeight}}),
-          out_weights_ = composer_.weights({{kOutWeight, kOutOffset}});
+          out_weights_ = composer_.weights({{kOutWeight, kOutOffset}}, Composer::Order::kStacked,
+                                           mixed_units_);
 };
 
 }  // namespace

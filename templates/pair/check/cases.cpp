@@ -111,6 +111,15 @@ void add_composed(Catalogue& list, const Checks& layer) {
   add("one-token", 1, DType::kF32, narrow).mask = Masking::kNone;
   for (const auto& [name, values] : kHardValues)
     add(name, 35, DType::kF32, layer.widths[0]).values = values;
+  // With one term, these pass through float16.
+  for (const auto& [name, values] : kHardValues) {
+    Spec& spec = add(fmt::format("tf32/{}", name), 18, DType::kF32, narrow);
+    spec.values = values;
+    spec.full = false;
+    spec.in_parts = values == Values::kLargeWeights;
+    if (values == Values::kLargeWeights || values == Values::kSmallWeights)
+      spec.tier = Tier::kSmall;
+  }
   Spec& model = add("model", 301, DType::kF32, layer.widths[0]);
   model.sampled = true;
   model.mask = Masking::kPadding;

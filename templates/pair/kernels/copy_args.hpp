@@ -1,4 +1,4 @@
-// The parameter of the two kernels that the composed layers need beside the GEMM's. The host and
+// The parameter of the kernels that copy tensors for the composed layers. The host and
 // the device both compile this file.
 #pragma once
 
@@ -7,7 +7,7 @@
 namespace attnjit::kernels::pair {
 
 // to = from * sigmoid(gate) * (factor + offset) * gain. An absent tensor is left out, and an absent
-// factor is 1. Only the factor may have another type than float32.
+// factor is 1. The factor may have any type. The others are float32, or float16 for `turn_halves`.
 struct CopyArgs {
   View from, gate, factor, to;
   BatchShape shape;
