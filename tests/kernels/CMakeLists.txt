@@ -46,7 +46,7 @@ simulated(gfx1030 "pair layers" tokens/17)
 simulated(gfx950 "pair layers" tokens/17 width/64x128)
 simulated(gfx90a "pair layers" values/outlier values/small-weights)
 simulated(sm_90 "pair layers with NVRTC before 12.5" --old-nvrtc tokens/17)
-simulated(sm_90 "every tuned tile of a pair layer gives the same bits" --tiles transition/tokens/17)
+simulated(sm_90 "every tuned tile of a pair layer gives the same bits" --tiles in-place/bf16)
 foreach(target gfx950 gfx1030)
   simulated(${target} "projections of rows" pair_bias/blocks outer_product_mean/tf32/large
     pair_weighted_average/tf32/large)

@@ -84,6 +84,19 @@ Options parse(std::vector<std::string> words) {
   return options;
 }
 
+// A search climbs from candidate to candidate, so one tile that lies some steps away comes last.
+std::vector<templates::Tile> tiles_to_check(templates::Variant variant, uint64_t seed) {
+  constexpr int kSteps = 5;
+  std::vector<templates::Tile> tiles = tile_candidates(variant);
+  harness::Random random(seed);
+  for (int step = 0; step < kSteps; ++step) {
+    const std::vector<templates::Tile> next = tile_candidates(variant);
+    variant.tile = next[random.bits() % next.size()];
+  }
+  if (std::ranges::count(tiles, variant.tile) == 0) tiles.push_back(variant.tile);
+  return tiles;
+}
+
 // Every tile that `tune` may choose must give the bits of the built-in one.
 harness::Result run_tiles(Simulator& simulator, const Case& c) {
   harness::Trial trial(simulator, c, /*guards=*/false);
@@ -94,7 +107,7 @@ harness::Result run_tiles(Simulator& simulator, const Case& c) {
     if (pass + 1 != c.passes()) continue;
     for (size_t slot = 0; slot < planned.size() && result.passed(); ++slot) {
       std::vector<templates::Variant> variants(planned.begin(), planned.end());
-      for (const templates::Tile& tile : tile_candidates(planned[slot])) {
+      for (const templates::Tile& tile : tiles_to_check(planned[slot], c.seed + slot)) {
         variants[slot].tile = tile;
         trial.check(pass, variants, result);
         if (result.passed()) continue;

@@ -45,7 +45,7 @@ Tiling warpgroup_tile(const Config& config, bool many_rows, int keys) {
   if (config.kernel == kBackwardKey && keys > 1000) return tile_of(8, 1, 1, 8, 2, 2);
   if (!forward) return tile_of(4, 1, 1, 4, 2, config.bias_gradient ? 3 : 4);
   if (config.converts()) return tile_of(8, many_rows ? 2 : 1, 1, 4, 3, 2);
-  return tile_of(8, 1, 1, 4, 3, 3);
+  return tile_of(8, 1, 1, 4, 3, config.bias == kernels::kF32 ? 2 : 3);
 }
 
 // A stage is one box of keys, and a wave has one tile of one row.
