@@ -79,6 +79,17 @@ TEST_CASE("a bias that was packed earlier gives the same bits, and is not read a
   check_packed_run(executor, make_case(c), "packed_bias");
 }
 
+// A call whose bias is packed takes the usual pass.
+TEST_CASE("Hopper's staged pass gives the bits of the usual one") {
+  simulator::Simulator executor(find_target("sm_90"));
+  const Spec c{.rows = kManyRows,
+               .heads = 1,
+               .queries = 70,
+               .keys = 150,
+               .masking = GENERATE(Masking::kPaddedTokens, Masking::kFullRows)};
+  check_packed_run(executor, make_case(c), "packed_bias");
+}
+
 TEST_CASE("weights that were packed earlier give the same bits, and are not read again") {
   simulator::Simulator executor(find_target(GENERATE("gfx942", "sm_90")));
   int count = 0;
