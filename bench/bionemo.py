@@ -95,11 +95,11 @@ def build() -> Any:
     return model
 
 
-def predict(model: Any, batch: dict[str, Tensor]) -> float:
+def predict(model: Any, batch: dict[str, Tensor], **effort: int) -> float:
     """Gives the seconds. Reading the result waits for the GPU."""
     began = time.perf_counter()
     with torch.inference_mode():
-        coordinates = model(dict(batch), **EFFORT)["atom_positions_predicted"]
+        coordinates = model(dict(batch), **(EFFORT | effort))["atom_positions_predicted"]
     if not coordinates.isfinite().all():
         raise ArithmeticError("the result is not finite")
     return time.perf_counter() - began
@@ -118,8 +118,11 @@ def main() -> None:
 
     fallbacks = count_fallbacks()
     model = build()
-    print("built", flush=True)
-    if options.pause:
+    if options.pause:  # so that it compiles while others use the GPU
+        for tokens in options.tokens:
+            predict(model, features(tokens, "cuda"), recycling_steps=0, num_sampling_steps=4)
+        torch.cuda.empty_cache()
+        print("ready", flush=True)
         sys.stdin.readline()
     for tokens in options.tokens:
         batch = features(tokens, "cuda")
