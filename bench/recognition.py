@@ -7,6 +7,8 @@ length is one job, all in this process. A second run on the same cache shows a n
 jobs. The same command on the release gives the baseline, since known source has checks too.
 
 The GPU is idle as a probe or one of the model's own steps begins and ends, so those count in full.
+The rest is the host's time, which a job loses only where the GPU has no work queued. That of "each
+step" comes after the step's launches.
 """
 
 import argparse
@@ -60,8 +62,8 @@ def measured(wait: Callable[[], None]) -> Iterator[Stopwatch]:
     watch = Stopwatch(wait)
     with (
         watch.around(serve, "_objection", "each call"),
-        watch.around(fingerprint.Fingerprint, "is_current", "each call"),
         watch.around(rollout.Rollout, "of", "each call"),
+        watch.around(rollout.Rollout, "_settings_have_changed", "each step"),
         watch.around(fingerprint.Fingerprint, "__init__", "fingerprints"),
         watch.around(lengths, "program_of", "traces"),
         watch.around(probes, "exactly", "probes", uses_gpu=True),

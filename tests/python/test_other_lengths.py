@@ -7,9 +7,10 @@ import pytest
 
 torch = pytest.importorskip("torch")
 
+import attnjit
 import plain_kernels
 from attnjit import _ledger, _patch
-from attnjit.torch import patch_layer
+from attnjit.torch import _operators, patch_layer
 from attnjit.torch._measure import relative_error
 from attnjit.torch._recognition import hollow, lengths, probes
 from real_models import pair_block, pair_inputs, randomised, reasons
@@ -167,6 +168,19 @@ def test_a_long_first_job_is_probed_at_a_shorter_length(probed, monkeypatch):
     assert probed() == [("transition", SHORT)] and _ledger.entries.replaced == {"transition": 1}
 
 
+def test_a_job_whose_kernels_serve_its_own_length_alone_is_probed_there(probed, monkeypatch):
+    def only_long(operation, given, precision):
+        if given["x"].shape[1] != LONG:
+            raise attnjit.Error("no such kernel", "not_cached")
+        return run(operation, given, precision)
+
+    run = _operators.run
+    monkeypatch.setattr(_operators, "run", only_long)
+    monkeypatch.setattr(lengths, "_SHORT_LENGTHS", (SHORT,))
+    run_jobs(in_pieces, (LONG,))
+    assert probed()[-1] == ("transition", LONG) and _ledger.entries.replaced == {"transition": 1}
+
+
 def test_a_mapping_that_is_wrong_only_for_a_long_input_keeps_the_layer_there(probed):
     def to_arguments(layer, call):
         return arguments(layer, call) | {"residual": call["z"].shape[1] > 20}
@@ -186,6 +200,8 @@ def test_a_mapping_that_is_wrong_only_for_a_long_input_keeps_the_layer_there(pro
         (torch.softmax, [(7, 5)], (-1,)),
         (torch.sum, [(7, 5, 7)], (0,)),
         (torch.std, [(7, 5)], ()),
+        (torch.Tensor.new_zeros, [(7, 5)], ((3, 4),)),
+        (torch.Tensor.new_ones, [(7, 5)], (3, 4)),
         (torch.Tensor.repeat_interleave, [(7, 5)], (3, 0)),
         (nn.functional.scaled_dot_product_attention, [(2, 4, 7, 8), *[(2, 4, 9, 8)] * 2], ()),
     ],

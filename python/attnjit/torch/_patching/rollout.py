@@ -208,7 +208,7 @@ class Rollout:
         fixed = self._fixed_in(call)
         if len(fixed) != len(self._fixed) or not all(map(operator.is_, fixed, self._fixed)):
             return self._stop("its arguments change from step to step")
-        if self._unknown and not self._unknown.is_current():
+        if self._settings_have_changed():
             return self._stop("its settings change from step to step")
         # A check may wait for the GPU. What writes in every step has done so by the second.
         thorough = self._check is not None and self._steps == 1
@@ -219,6 +219,9 @@ class Rollout:
         if self._check is not None:
             self._check.note(call, result)
         return result
+
+    def _settings_have_changed(self) -> bool:
+        return self._unknown is not None and not self._unknown.is_current()
 
     def _stop(self, reason: str) -> Keep:
         """The steps so far were right, but the model's own code can no longer repeat them."""

@@ -4,7 +4,8 @@ A result's shape and dtype are PyTorch's own answers, under the job's autocast. 
 know neither the device nor autocast, and their first use imports much of the compiler.
 """
 
-from collections.abc import Callable, Sequence
+import functools
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import torch
@@ -44,12 +45,19 @@ _ASSIGNMENTS = _names("__setitem__ __iadd__ __isub__ __imul__ __idiv__ __itruedi
 _REFUSE_EMPTY = _names("std var")
 
 
+_answers: dict[Hashable, tuple[torch.Size, torch.dtype, torch.device]] = {}
+
+
+def _new(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> Tensor:
+    return torch.empty_strided(shape, (0,) * len(shape), dtype=dtype, device=device)
+
+
 def like(tensor: Tensor, shape: Sequence[int] | None = None) -> Tensor:
     """It takes the memory of one element."""
-    shape = tensor.shape if shape is None else shape
-    return torch.empty_strided(shape, (0,) * len(shape), dtype=tensor.dtype, device=tensor.device)
+    return _new(tensor.shape if shape is None else shape, tensor.dtype, tensor.device)
 
 
+@functools.cache
 def is_in_place(name: str) -> bool:
     return name in _ASSIGNMENTS or (name.endswith("_") and not name.endswith("__"))
 
@@ -61,21 +69,56 @@ def written_by(name: str, arguments: Any, options: Any) -> Tensor | None:
 
 
 def _on_small_tensors(
-    function: Callable[..., Any], arguments: Any, options: Any, first: int
-) -> Any:
-    """Gives each size a small one of its own. If the `first` is 0, there is nothing to compute."""
-    small = {1: 1}
+    function: Callable[..., Any], arguments: Any, options: Any, first: int, last_stays: bool
+) -> Tensor:
+    """Gives each size a small one of its own. If the `first` is 0, there is nothing to compute.
 
-    def shrunk(tensor: Tensor) -> Tensor:
+    With `last_stays`, only the first tensor shrinks, and keeps its last size. The small call is the
+    same at any length, so its answer is remembered.
+    """
+    leaves = _nested.leaves((*arguments, *options.values()))
+    tensors = [leaf for leaf in leaves if isinstance(leaf, Tensor)]
+    small, shapes = {1: 1}, {}
+    for tensor in tensors[:1] if last_stays else tensors:
         for size in tensor.shape:
             if size not in small:
                 small[size] = first if len(small) == 1 else len(small) + 1
-        return like(tensor, [small[size] for size in tensor.shape])
+        shapes[id(tensor)] = (
+            (0, tensor.shape[-1]) if last_stays else tuple(small[n] for n in tensor.shape)
+        )
 
-    arguments, options = _nested.replace(Tensor, shrunk, (arguments, options))
-    result = function(*arguments, **options)
+    def described(t: Tensor) -> Hashable:
+        return shapes.get(id(t), t.shape), t.dtype, t.device
+
+    def shrunk(t: Tensor) -> Tensor:
+        return like(t, shapes[id(t)]) if id(t) in shapes else t
+
+    kind = "cuda" if tensors[0].is_cuda else tensors[0].device.type
+    autocast = torch.is_autocast_enabled(kind) and torch.get_autocast_dtype(kind)
+    given = [described(x) if isinstance(x, Tensor) else (type(x), x) for x in leaves]
+    if (key := (function, autocast, *options, *given)) not in _answers:
+        arguments, options = _nested.replace(Tensor, shrunk, (arguments, options))
+        result = function(*arguments, **options)
+        _answers[key] = result.shape, result.dtype, result.device
+    shape, dtype, device = _answers[key]
+    if last_stays:
+        return _new((*tensors[0].shape[:-1], shape[-1]), dtype, device)
     real = {own: size for size, own in small.items()}
-    return like(result, [real[size] for size in result.shape])
+    return _new([real[size] for size in shape], dtype, device)
+
+
+def _made(function: Callable[..., Any], name: str, arguments: Any, options: Any) -> Tensor:
+    """The result of a factory that takes sizes."""
+    source = arguments[:1] if name.startswith("new_") else ()
+    others = {name: value for name, value in options.items() if name not in ("size", "generator")}
+    sizes = _nested.leaves((arguments[len(source) :], options.get("size", ())))
+    return like((torch.empty if name == "rand" else function)(*source, (0,), **others), sizes)
+
+
+def _repeated(x: Tensor, repeats: int, dim: int) -> Tensor:
+    shape = list(x.shape)
+    shape[dim] *= int.__index__(repeats)  # a tensor of counts raises
+    return like(x, shape)
 
 
 def run(function: Callable[..., Any], name: str, arguments: Any, options: Any) -> Any:
@@ -85,12 +128,11 @@ def run(function: Callable[..., Any], name: str, arguments: Any, options: Any) -
     name = name.strip("_")
     if name in VIEWS:
         return function(*arguments, **options)
-    if name in _ON_ROWS:
-        x, *others = arguments
-        no_rows = function(like(x, (0, x.shape[-1])), *others, **options)
-        return like(no_rows, (*x.shape[:-1], no_rows.shape[-1]))
-    if name == "rand":
-        return like(torch.empty(*arguments, **options))
-    if name in _JOINS or (name in FACTORIES and not name.endswith("_like")):
+    if name in FACTORIES and not name.endswith("_like"):
+        return _made(function, name, arguments, options)
+    if name == "repeat_interleave":
+        return _repeated(*arguments, **options)
+    if name in _JOINS:
         return like(function(*arguments, **options))
-    return _on_small_tensors(function, arguments, options, first=2 if name in _REFUSE_EMPTY else 0)
+    first = 2 if name in _REFUSE_EMPTY else 0
+    return _on_small_tensors(function, arguments, options, first, last_stays=name in _ON_ROWS)

@@ -90,7 +90,7 @@ def _examine(
     replacement: Replacement, call: Call, mark: Fingerprint, setting: Hashable, arguments: Hashable
 ) -> Keep | None:
     """A pass is stored for these very shapes, and for all at which the layer does the same."""
-    keys = [_key(setting, arguments)]
+    keys, calls = [_key(setting, arguments)], [call]
     if _find(call, keys[0]) is not None:
         return None
     with trials.unnoticed(call.tensors[0].device), torch.no_grad():
@@ -100,8 +100,13 @@ def _examine(
                 return None
             short = lengths.shortened(replacement, call)
             if short and lengths.program_of(replacement, short, mark) == program:
-                call = short
-        keep = _probe(replacement, call, mark)
+                calls.insert(0, short)
+        try:
+            keep = _probe(replacement, calls[0], mark)
+        except _library.Error as error:  # a cache may have kernels for the job's length alone
+            if error.status != "not_cached" or len(calls) == 1:
+                raise
+            keep = _probe(replacement, call, mark)
     for key in keys if keep is None else ():
         _store(call, key, set())
     return keep

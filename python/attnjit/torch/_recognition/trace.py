@@ -23,7 +23,7 @@ _QUESTIONS_NAMES = """
     get_device result_type is_floating_point is_inference
 """
 _QUESTIONS = frozenset(_QUESTIONS_NAMES.split())
-_CONSTANTS = type(None), type(...), bool, int, float, str, torch.dtype, torch.device
+_SPELT_OUT = frozenset((type(None), type(...), bool, int, str, torch.dtype))
 _DIVISIONS = frozenset(("div", "idiv", "truediv", "itruediv"))
 
 
@@ -65,8 +65,6 @@ class _Content(enum.Enum):
 def _is_mean(name: str, operands: list[Any]) -> bool:
     """Whether a count only becomes a divisor. `operands` has a `_Content` for each tensor."""
     first, *others = operands
-    if name in hollow.VIEWS or (name in hollow.CASTS and name != "bool"):
-        return True
     if name in _DIVISIONS:
         return first is _Content.DATA
     are_small = all(
@@ -119,17 +117,20 @@ class Trace(TorchFunctionMode):
         return self._tensors[id(tensor)]
 
     def _text(self, value: Any) -> str:
+        kind = type(value)
+        if kind in _SPELT_OUT:
+            return str(value)
+        if kind is _Size:
+            return str(value.origin)
         if isinstance(value, Tensor):
             return self._known(value)[1]
-        if type(value) is _Size:
-            return value.origin
         if isinstance(value, list | tuple):
-            return f"[{','.join([self._text(item) for item in value])}]"
+            return f"[{','.join(map(self._text, value))}]"
         if isinstance(value, dict):
             return self._text(list(value.items()))
         if type(value) is float and value in self._lengths:
             return f"length{sorted(self._lengths).index(int(value))}"
-        if not isinstance(value, _CONSTANTS):
+        if not isinstance(value, float | torch.device):
             raise self._fail(f"a {type(value).__name__}")
         return value.type if isinstance(value, torch.device) else repr(value)
 
@@ -199,15 +200,16 @@ class Trace(TorchFunctionMode):
     def _content(self, name: str, arguments: Any, options: Any) -> _Content:
         if name in hollow.FACTORIES:
             return _Content.MASK
+        if name in hollow.VIEWS or (name in hollow.CASTS and name != "bool"):
+            return self._known(arguments[0])[2]
         operands = []
-        for leaf in _nested.leaves((arguments, {**options, "out": None})):
+        named = [value for key, value in options.items() if key != "out"]
+        for leaf in _nested.leaves((*arguments, *named)):
             if isinstance(leaf, Tensor):
                 operands.append(self._known(leaf)[2])
             elif name in hollow.ELEMENTWISE and type(leaf) in (int, float, _Size):
                 is_length = type(leaf) is _Size or (type(leaf) is float and leaf in self._lengths)
                 operands.append(_Content.COUNT if is_length else leaf)
-        if name in hollow.VIEWS or name in hollow.CASTS:
-            operands = operands[:1]
         if _Content.COUNT in operands:
             has_maximum = name == "clamp" and (len(arguments) > 2 or options.get("max") is not None)
             if has_maximum or not _is_mean(name, operands):
@@ -247,7 +249,7 @@ class Trace(TorchFunctionMode):
         if self.is_muted:
             return hollow.run(function, full_name, arguments, options)
 
-        given = [*arguments, options]
+        given = [*arguments, options] if options else [*arguments]
         if name in ("getitem", "setitem"):
             given[1] = self._index(arguments[0], arguments[1])
         content = self._content(name, arguments, options)
