@@ -216,7 +216,7 @@ std::optional<Variant> Contest::take_compile() {
 void Contest::deliver(const Tile& tile, std::optional<jit::Code> code) {
   Entrant& one = entrant(tile);
   one.stage = code ? Entrant::kCompiled : Entrant::kFailed;
-  one.code = std::move(code);
+  if (code) one.code = std::make_unique<jit::Code>(*std::move(code));
 }
 
 void Contest::close(std::string_view reason) {

@@ -72,7 +72,7 @@ class Contest {
 
     templates::Tile tile;
     Stage stage = kUncompiled;
-    std::optional<jit::Code> code;
+    std::unique_ptr<jit::Code> code;
     bool is_vetted = false;  // for spills
     const Kernel* kernel = nullptr;
     std::vector<Sample> samples;

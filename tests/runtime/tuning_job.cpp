@@ -138,8 +138,10 @@ double made_up_time(const Launch* launch) {
   const auto found = kernels.find(name.substr(0, name.rfind('_')));
   if (found == kernels.end()) return 0.005;
   const MadeUpKernel& kernel = found->second;
-  const Tile tile =
-      parse_tile(*kernel.untuned.tile.space, name.substr(name.rfind('_') + 1)).value();
+  const std::optional<Tile> named =
+      parse_tile(*kernel.untuned.tile.space, name.substr(name.rfind('_') + 1));
+  if (!named) std::abort();
+  const Tile& tile = *named;
   if (refused != 0 && kernel.ms(tile) > kernel.ms(kernel.untuned.tile)) return -1;
 
   double work = 1;

@@ -133,7 +133,7 @@ class Entry:
         self.words: Any = (ctypes.c_uint64 * (len(present) * _VIEW_WORDS)).from_buffer(views)
         named = dict(zip(present, views, strict=True))
         self.call = Call(operation, named, scalars, precision, own_blas=True)
-        if (products := self.call.products) and blas is None:
+        if (products := list(self.call.products)) and blas is None:
             usual = _products.size_of(products) > _SMALL_PRODUCTS
             trial = functools.partial(_trial_call, operation, present, scalars, precision)
             place = first.device, device_of(first)
