@@ -198,7 +198,7 @@ CASES = {
         ("opendde==2.0.1",),
         "opendde.model.opendde",
         lambda channels: protenix_block(channels, "opendde"),
-        ("pair block",),
+        ("pair block", "pair bias"),
         channels=384,
         trunk=opendde_trunk,
     ),

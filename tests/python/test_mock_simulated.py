@@ -17,7 +17,7 @@ from attnjit import _ledger, _patch, _runtime
 from attnjit.torch import _operators
 from attnjit.torch._diffusion import token_transformer
 from attnjit.torch._measure import relative_error
-from attnjit.torch._patching import pair
+from attnjit.torch._patching import pair, projections
 from attnjit.torch._patching.step_check import StepCheck
 from attnjit.torch._recognition import layers, probes
 from denoisers import first_step
@@ -173,6 +173,14 @@ def test_a_transition_with_a_relu_and_offsets():
     given |= {"out_weight": down.weight, "out_offset": down.bias}
     for transition in attnjit.torch.ops.transition, _operators.PLAIN["transition"]:
         assert relative_error(transition(**given), expected) < 2e-6
+
+
+def test_a_pair_bias_of_more_channels_than_its_kernel_has():
+    norm, linear = randomised(torch.nn.LayerNorm(384)), torch.nn.Linear(384, 16, bias=False)
+    z = (torch.randn(5, 5, 384) + 1).bfloat16()
+    found = projections.wide_pair_bias(mock.Mock(precision=None), norm, linear, z)
+    assert found.dtype == z.dtype
+    assert relative_error(found, linear(norm(z.float())).movedim(-1, 0)) < 3e-3
 
 
 def test_a_transition_with_an_rms_norm():

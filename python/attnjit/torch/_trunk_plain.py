@@ -34,6 +34,18 @@ def pair_bias(
     return bias + (weight.float() * norm_bias.unsqueeze(-2)).sum(-1)[:, None, :, None, None]
 
 
+def normed_product(
+    a: Tensor,
+    b: Tensor,
+    norm: bool,
+    norm_weight: Tensor | None = None,
+    norm_bias: Tensor | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """`gemm`, as far as a trunk uses it."""
+    return _linear(_norm(a, norm_weight, norm_bias, eps) if norm else a.float(), b.T).to(a.dtype)
+
+
 def outer_product_mean(
     m: Tensor,
     a_weight: Tensor,
@@ -115,6 +127,7 @@ def single_block(
 BY_OPERATION: dict[str, Callable[..., Tensor]] = {
     "single_block": single_block,
     "pair_bias": pair_bias,
+    "gemm": normed_product,
     "outer_product_mean": outer_product_mean,
     "pair_weighted_average": pair_weighted_average,
 }

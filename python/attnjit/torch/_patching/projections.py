@@ -87,6 +87,17 @@ def pair_bias(call: Call, norm: Any, linear: Any, z: Tensor) -> Tensor | Keep:
     return bias.view(*z.shape[:-3], *bias.shape[2:]).to(asked_dtype(z))
 
 
+def wide_pair_bias(call: Call, norm: Any, linear: Any, z: Tensor) -> Tensor | Keep:
+    """As `pair_bias`, for more channels than that has. It takes two passes over z."""
+    sizes = {"k": z.shape[-1], "n": len(linear.weight)}
+    keep = pair.inner_objection([linear], norm) or _objection("gemm", sizes, z, linear.weight)
+    if keep is not None:
+        return keep
+    arguments = {"a": z.flatten(0, -2), "b": linear.weight.T, "norm": True, "eps": norm.eps}
+    bias = _run(call, "gemm", z, {**arguments, "norm_weight": norm.weight, "norm_bias": norm.bias})
+    return bias.unflatten(0, z.shape[:-1]).movedim(-1, -3).to(asked_dtype(z))
+
+
 def outer_product_mean(
     call: Call,
     norm: Any,
