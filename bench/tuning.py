@@ -11,6 +11,7 @@ import argparse
 import hashlib
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -24,7 +25,6 @@ BLOCKS = 48
 CHANNELS = 128
 CALLS = "triangle-attention,trimul,transition"
 JOBS = 5
-SLOW = 1.4  # a kernel starts from the first tile that takes this many times as long as its best
 
 
 def make_block(tokens: int) -> tuple[Any, Callable[[], None]]:
@@ -154,6 +154,8 @@ class Bench:
         self.tune("compiled", CALLS, "--dry-run", "--milliseconds=5")
 
     def store_slow_tiles(self, results: list[Any]) -> None:
+        """Each kernel starts from its slowest candidate, with only four waves if that fits."""
+
         def store(result: Any) -> None:
             timed = [c for c in result["candidates"] if "milliseconds" in c]
             times = {
@@ -161,16 +163,15 @@ class Bench:
                 for c in timed
                 if c["scratch_bytes"] <= timed[0]["scratch_bytes"]
             }
-            best = times[result["best"]]
-            order = sorted(times, key=times.__getitem__)
-            slow = next((tile for tile in order if times[tile] >= SLOW * best), order[-1])
+            slowest = max(times, key=times.__getitem__)
+            tiles = re.sub(r"^w\d+", "w4", slowest) + "," + slowest
             print(
-                f"{result['call']} {result['kernel']}: best {result['best']} {best:.3f} ms, "
-                f"built-in {timed[0]['tile']} {timed[0]['milliseconds']:.3f}, "
-                f"slow {slow} {times[slow]:.3f}, of {len(result['candidates'])} tiles"
+                f"{result['call']} {result['kernel']}: built-in {timed[0]['milliseconds']:.3f} ms, "
+                f"best {result['best']} {times[result['best']]:.3f} ms; starting from {tiles}\n",
+                end="",
             )
             only = "--kernels", result["kernel"]
-            self.tune("jobs", result["call"], *only, "--start-from", slow, "--seconds=0")
+            self.tune("jobs", result["call"], *only, "--start-from", tiles, "--seconds=0")
 
         with ThreadPoolExecutor() as pool:
             list(pool.map(store, results))
@@ -192,6 +193,7 @@ class Bench:
             self.start(f"on {number}", "on", passes)
         self.await_all_ready()
 
+        seconds = {name: self.run(name)["seconds"] for name in ("off 1", "on 1", "on 2", "off 2")}
         tuned = self.tune("tuned", CALLS, "--milliseconds=20")
         print(f"tune took {tuned['seconds']:.1f} s")
         (self.folder / "tune.json").write_text(json.dumps(tuned))
@@ -199,10 +201,9 @@ class Bench:
         slow = self.run("slow tiles")["last_pass_ms"]
         for number in range(1, JOBS + 1):
             self.run(f"job {number}")
-        self.cli("second", "bundle", "pull", self.remote)
+        self.cli("second", "bundle", "pull", "--all", self.remote)
         reached = self.run("second node")["last_pass_ms"]
         best = self.run("tune's result")["last_pass_ms"]
-        seconds = {name: self.run(name)["seconds"] for name in ("off 1", "on 1", "on 2", "off 2")}
         cost = max(seconds["on 1"], seconds["on 2"]) / ((seconds["off 1"] + seconds["off 2"]) / 2)
         bits = {word for report in self.reports.values() for word in report["bits"]}
         finite = all(report["finite"] for report in self.reports.values())
@@ -223,7 +224,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for caches and logs")
     parser.add_argument("--tokens", type=int, default=768)
-    parser.add_argument("--passes", type=int, default=12, help="of a job; a prediction has 4 to 10")
+    parser.add_argument("--passes", type=int, default=20, help="a prediction has 4 to 10")
     parser.add_argument("--prepare", action="store_true")
     parser.add_argument("--job", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()

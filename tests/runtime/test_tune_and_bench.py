@@ -83,7 +83,9 @@ def test_a_preset_is_tuned_from_where_it_was_left(gpu):
     command = "tune", "--preset", "mine.yaml", *CALL[2:]
     assert gpu.json(*command, "--seconds", 0)["open"] == 1
     assert gpu.json(*command, "--tiles", other)["open"] == 1
-    (result,) = gpu.json(*command)["results"]
+    wrong = {"MOCK_FAST": rest[0], "MOCK_IDLE": rest[0]}
+    (result,) = gpu.json(*command, env=wrong, status=1)["results"]
+    assert result["best"] == built_in
     assert [candidate["tile"] for candidate in result["candidates"]] == [built_in, *rest]
     last = gpu.json(*command)
     assert (last["results"], last["finished"], last["open"]) == ([], 1, 0)

@@ -200,3 +200,8 @@ def test_the_report_of_bench_has_a_compilers_failure_but_not_its_path(node):
     text, report, _ = done.stdout.split("```")
     assert str(node.lib) in text
     assert "FAIL single at 8: cannot compile" in report and "/" not in report
+
+
+def test_tune_knows_the_kernel_of_products_by_name(node):
+    words = "--calls", "trimul", "--lengths", 64, "--kernels", "product", "--seconds", 0
+    assert node.cli.json("tune", *words)["open"] == 1

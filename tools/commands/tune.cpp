@@ -2,6 +2,7 @@
 #include <condition_variable>
 #include <cstdio>
 #include <mutex>
+#include <set>
 #include <thread>
 
 #include "device_options.hpp"
@@ -9,6 +10,7 @@
 #include "gpu/tuner.hpp"
 #include "presets/preset.hpp"
 #include "support/error.hpp"
+#include "templates/gemm/variants.hpp"
 
 namespace attnjit::cli::tune_command {
 
@@ -98,33 +100,28 @@ std::vector<harness::ModelCall> calls_of_preset(const Options& options) {
                        .backward = given.backward});
     }
   }
+  // The time may run out, and a preset lists its trunk first.
+  std::ranges::stable_sort(calls, std::greater(), &harness::ModelCall::tokens);
   return calls;
 }
 
-// Of a preset's calls the costliest come first, since the time may run out.
 Work find_work(std::span<const harness::ModelCall> calls, const runtime::Device& device,
                bool is_preset) {
-  std::vector<std::pair<harness::Case, int>> found;
+  Work work;
   for (const harness::ModelCall& call : calls) {
     std::string reason;
     try {
       harness::Case c = selftest::case_of(call);
       reason = refusal(device, c);
-      if (reason.empty()) found.emplace_back(std::move(c), call.tokens);
+      if (reason.empty()) {
+        work.cases.push_back(std::move(c));
+        work.lengths.push_back(call.tokens);
+      }
     } catch (const Error& error) {
       if (!is_preset || error.code() == ErrorCode::kDevice) throw;
       reason = fmt::format("is left to jobs: {}", error.what());
     }
     if (!reason.empty()) print_warning(fmt::format("{} at {} {}", call.name, call.tokens, reason));
-  }
-  if (is_preset) {
-    std::ranges::stable_sort(found, std::greater(),
-                             [](const auto& entry) { return entry.first.flops.back(); });
-  }
-  Work work;
-  for (auto& [c, tokens] : found) {
-    work.cases.push_back(std::move(c));
-    work.lengths.push_back(tokens);
   }
   return work;
 }
@@ -149,6 +146,7 @@ gpu::Tuner::Options tuner_options(const Options& options) {
                                                 ? kPresetMilliseconds
                                                 : options.calls.milliseconds,
                             .resumes = is_preset,
+                            .checks_losers = !is_preset,
                             .stores = !options.dry_run,
                             .compile = std::bind_front(&DeviceOptions::compile, &options.device)};
   for (std::string& role : asked.roles) std::ranges::replace(role, '-', '_');
@@ -215,12 +213,14 @@ int run(const Options& options, const Context& context) {
 }
 
 Words kernel_roles() {
-  Words roles;
-  for (const templates::Operation* operation : templates::operations()) {
+  std::set<std::string> roles;
+  const auto add = [&](const templates::Operation* operation) {
     for (const templates::KernelSpec& kernel : operation->kernels)
-      roles.push_back(role_of(kernel.name));
-  }
-  return roles;
+      roles.insert(role_of(kernel.name));
+  };
+  std::ranges::for_each(templates::operations(), add);
+  add(&templates::gemm::kProducts);  // which the others' plans launch
+  return {roles.begin(), roles.end()};
 }
 
 void define(CLI::App& command) {

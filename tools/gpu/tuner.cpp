@@ -16,7 +16,7 @@ using templates::Variant;
 // The fastest tile of a round must win by this factor in each of a few more turns. Nothing is
 // decided if the incumbent's own times differ by the second factor.
 constexpr double kMargin = 1.02, kNoisyFactor = 1.15;
-constexpr int kTurns = 3;
+constexpr int kTurns = 3, kAttempts = 3;
 
 Variant with_tile(Variant variant, const Tile& tile) {
   variant.tile = tile;
@@ -145,13 +145,10 @@ std::vector<Tuning> Tuner::tune(const harness::Case& c) {
     options_.compile(kernels_, std::exchange(needed, {}));
     if (jit_.cancelled()) break;
     if (!trial) trial.emplace(executor_, c, /*guards=*/true);
-    for (int pass = 0; pass < c.passes(); ++pass) {
-      run_built_in_tiles(*trial, c, pass);
-      for (Task* task : own) {
-        if (task->pass != pass || task->is_over || jit_.cancelled()) continue;
-        run_round(*trial, *task, next_tiles(*task));
-        run_built_in_tiles(*trial, c, pass);
-      }
+    for (Task* task : own) {
+      if (task->is_over || jit_.cancelled()) continue;
+      for (int pass = 0; pass <= task->pass; ++pass) run_built_in_tiles(*trial, c, pass);
+      run_round(*trial, *task, next_tiles(*task));
     }
   }
   std::vector<Tuning> all;
@@ -165,7 +162,8 @@ std::vector<Tuning> Tuner::tune(const harness::Case& c) {
 void Tuner::run_round(harness::Trial& trial, Task& task, std::span<const Tile> tiles) {
   auto& [variant, search, timings, stored, too_noisy] = task.tuning;
   if (std::ranges::count(timings, search.best, &Timing::tile) == 0)
-    timings.push_back(check_and_time(trial, task, search.best));
+    timings.push_back(
+        try_tile(trial, task, search.best, search.best == variant.tile ? 0 : HUGE_VAL));
   const Timing incumbent = *std::ranges::find(timings, search.best, &Timing::tile);
   task.is_over = !incumbent.ms;
   if (task.is_over) return;
@@ -174,7 +172,7 @@ void Tuner::run_round(harness::Trial& trial, Task& task, std::span<const Tile> t
   Timing leader = incumbent;
   for (const Tile& tile : tiles) {
     if (jit_.cancelled()) break;
-    Timing timing = check_and_time(trial, task, tile);
+    Timing timing = try_tile(trial, task, tile, *leader.ms);
     if (timing.ms && timing.info.scratch_bytes > incumbent.info.scratch_bytes) {
       timing.note = "spills";
     } else if (timing.ms && *timing.ms < *leader.ms) {
@@ -184,43 +182,59 @@ void Tuner::run_round(harness::Trial& trial, Task& task, std::span<const Tile> t
     tried.push_back(tile);
   }
 
-  std::array<double, kTurns> turns;
-  double speedup = leader.tile == incumbent.tile ? 1 : HUGE_VAL;
-  for (double& ms : turns) {
-    ms = time(trial, task, incumbent.tile);
-    if (speedup >= kMargin) speedup = std::min(speedup, ms / time(trial, task, leader.tile));
-  }
-  task.is_over = too_noisy = std::ranges::max(turns) > kNoisyFactor * std::ranges::min(turns);
-  if (too_noisy) return;
+  const std::optional<double> speedup = confirm(trial, task, leader.tile);
+  task.is_over = too_noisy = !speedup;
+  if (!speedup) return;
   for (const Tile& tile : tried) search.reject(tile);
-  if (speedup >= kMargin) search.promote(leader.tile, speedup);
+  if (*speedup >= kMargin) search.promote(leader.tile, *speedup);
   search.finished = search.candidates(variant).empty();
   store(task.tuning);
   task.is_over =
       search.finished || next_tiles(task).empty() || !tile_fits(with_tile(variant, search.best));
 }
 
-Timing Tuner::check_and_time(harness::Trial& trial, const Task& task, const Tile& tile) {
+// The leader's least speed-up in a few turns beside the incumbent, or nothing if there is noise.
+std::optional<double> Tuner::confirm(harness::Trial& trial, const Task& task, const Tile& leader) {
+  const Tile& incumbent = task.tuning.search.best;
+  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+    std::array<double, kTurns> turns;
+    double speedup = leader == incumbent ? 1 : HUGE_VAL;
+    for (double& ms : turns) {
+      ms = time(trial, task, incumbent);
+      if (speedup >= kMargin) speedup = std::min(speedup, ms / time(trial, task, leader));
+    }
+    if (std::ranges::max(turns) <= kNoisyFactor * std::ranges::min(turns)) return speedup;
+    if (jit_.cancelled()) break;
+  }
+  return std::nullopt;
+}
+
+Timing Tuner::try_tile(harness::Trial& trial, const Task& task, const Tile& tile, double to_beat) {
   const Variant& planned = task.tuning.variant;
   const Variant candidate = with_tile(planned, tile);
   if (!tile_fits(candidate)) return {.tile = tile, .note = "does not fit"};
   Timing timing{.tile = tile};
-  harness::Result result;
+  double ms = 0;
   try {
-    kernels_.at(candidate);
-    // The registers are only shown, so a tile can do without them.
-    suppress<Error>([&] { timing.info = kernels_.info(candidate); });
-    std::vector<Variant> launches;
-    std::ranges::replace_copy(trial.plan(task.pass).variants(), std::back_inserter(launches),
-                              planned, candidate);
-    trial.check(task.pass, launches, result);
+    ms = time(trial, task, tile);
   } catch (const Error& error) {
     if (error.code() == ErrorCode::kDevice) throw;
     return {.tile = tile, .note = error.what()};
   }
-  if (!result.passed())
-    return {.tile = tile, .note = "WRONG: " + result.failures.back(), .wrong = true};
-  timing.ms = time(trial, task, tile);
+  // The registers are only shown, so a tile can do without them.
+  suppress<Error>([&] { timing.info = kernels_.info(candidate); });
+  if (options_.checks_losers || ms < to_beat) {
+    std::vector<Variant> launches;
+    std::ranges::replace_copy(trial.plan(task.pass).variants(), std::back_inserter(launches),
+                              planned, candidate);
+    harness::Result result;
+    trial.check(task.pass, launches, result);
+    if (!result.passed()) {
+      run_built_in_tiles(trial, *task.on, task.pass);
+      return {.tile = tile, .note = "WRONG: " + result.failures.back(), .wrong = true};
+    }
+  }
+  timing.ms = ms;
   return timing;
 }
 

@@ -25,7 +25,7 @@ struct Tuning {
 };
 
 // Carries on the searches that jobs do, but on selftest's cases. It can wait for the device, so it
-// repeats launches at will, and checks the result of every tile.
+// repeats launches at will, and checks the tiles' results.
 class Tuner {
  public:
   struct Options {
@@ -34,6 +34,7 @@ class Tuner {
     std::vector<std::string> roles;        // if empty, every kernel that has a tile
     double milliseconds = 0;               // for each measurement
     bool resumes = false;                  // a stored search, rather than beginning anew
+    bool checks_losers = true;             // which takes longer than timing them
     bool stores = false;
     std::function<void(Kernels&, std::span<const templates::Variant>)> compile;
   };
@@ -62,7 +63,11 @@ class Tuner {
   void begin(Task& task);
   std::vector<templates::Tile> next_tiles(const Task& task) const;
   void run_round(harness::Trial& trial, Task& task, std::span<const templates::Tile> tiles);
-  Timing check_and_time(harness::Trial& trial, const Task& task, const templates::Tile& tile);
+  // A tile that takes `to_beat` milliseconds or more is a loser.
+  Timing try_tile(harness::Trial& trial, const Task& task, const templates::Tile& tile,
+                  double to_beat);
+  std::optional<double> confirm(harness::Trial& trial, const Task& task,
+                                const templates::Tile& leader);
   double time(harness::Trial& trial, const Task& task, const templates::Tile& tile);
   void store(Tuning& tuning);
 
