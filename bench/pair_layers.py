@@ -1,11 +1,14 @@
 """Times the five pair layers of a Pairformer block beside their peers, in one run.
 
-Every path adds its update to the pair tensor, except cuEquivariance's, which only makes it. Errors
-are of the update, against OpenFold3's plain float32 path, and include the rounding of that sum.
+Every path adds its update to the pair tensor, except cuEquivariance's and `attnjit-update`, which
+only make it. `attnjit` reads float32 weights in each call, as under `attnjit run`. The peers get
+theirs in their own form beforehand, and so does `attnjit-packed`. Errors are of the update, against
+OpenFold3's plain float32 path, and include the rounding of that sum.
 """
 
 import argparse
 import contextlib
+import functools
 import json
 import warnings
 from collections.abc import Callable
@@ -18,6 +21,7 @@ from torch import Tensor
 
 import attnjit
 import timing
+from attnjit.torch import ops
 
 DEVICE = "cuda"
 LAYERS = {
@@ -56,24 +60,36 @@ def openfold3(name: str, m: Any, mask: Tensor) -> Run:
     return attend
 
 
-def ours(name: str, m: Any, mask: Tensor) -> Run:
-    options: dict[str, Any] = {"residual": True, "inplace": True}
+def _describe(name: str, m: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
+    """The layer's operation, its weights and its flags."""
     norm = m.layer_norm_in if name in ("outgoing", "incoming") else m.layer_norm
+    weights, flags = {"norm_weight": norm.weight, "norm_bias": norm.bias}, {}
     if name == "transition":
-        function: Any = attnjit.torch.transition
+        operation = "transition"
         linears = {"a": m.swiglu.linear_a, "b": m.swiglu.linear_b, "out": m.linear_out}
     elif name in ("outgoing", "incoming"):
-        function = attnjit.torch.trimul
+        operation, flags = "trimul", {"incoming": name == "incoming"}
         names = ("a", "a_gate", "b", "b_gate", "gate", "out", "out_norm")
         linears = dict(zip(names, [*_trimul_matrices(m), m.layer_norm_out], strict=True))
-        options |= {"incoming": name == "incoming", "out_norm_bias": m.layer_norm_out.bias}
+        weights["out_norm_bias"] = m.layer_norm_out.bias
     else:
-        function = attnjit.torch.triangle_attention_layer
+        operation, flags = "triangle_attention", {"ending": name == "ending"}
         linears = {n: getattr(m.mha, f"linear_{n}") for n in "qkv"}
         linears |= {"bias": m.linear_z, "gate": m.mha.linear_g, "out": m.mha.linear_o}
-        options["ending"] = name == "ending"
-    options |= {f"{n}_weight": linear.weight for n, linear in linears.items()}
-    return lambda z: function(z, mask, norm_weight=norm.weight, norm_bias=norm.bias, **options)
+    weights |= {f"{n}_weight": linear.weight for n, linear in linears.items()}
+    return operation, weights, flags
+
+
+def ours(name: str, m: Any, mask: Tensor, adds: bool = True) -> Run:
+    operation, weights, flags = _describe(name, m)
+    function = getattr(attnjit.torch, operation.replace("attention", "attention_layer"))
+    return lambda z: function(z, mask, **weights, **flags, residual=adds, inplace=adds)
+
+
+def ours_packed(name: str, m: Any, mask: Tensor) -> Run:
+    operation, weights, flags = _describe(name, m)
+    function, packed = getattr(ops, operation), getattr(ops, f"pack_{operation}")(**weights)
+    return lambda z: function(x=z, mask=mask, packed_weights=packed, **flags, residual=True, out=z)
 
 
 def miniworld(name: str, m: Any, mask: Tensor) -> Run:
@@ -110,12 +126,15 @@ def cuequivariance(name: str, m: Any, mask: Tensor) -> Run:
     return lambda z: triangle_multiplicative_update(z, name, mask, **weights)
 
 
-PEERS = {
+PEERS: dict[str, Callable[[str, Any, Tensor], Run]] = {
     "attnjit": ours,
+    "attnjit-packed": ours_packed,
+    "attnjit-update": functools.partial(ours, adds=False),
     "miniworld": miniworld,
     "cuequivariance": cuequivariance,
     "openfold3": openfold3,
 }
+WITHOUT_RESIDUAL = "attnjit-update", "cuequivariance"  # trimul alone
 
 
 def _runs(peer: str, name: str, tokens: int, dtype: str) -> bool:
@@ -123,7 +142,7 @@ def _runs(peer: str, name: str, tokens: int, dtype: str) -> bool:
         return True
     if dtype != "bf16" or tokens % 128 != 0:
         return False
-    return peer != "cuequivariance" or name in ("outgoing", "incoming")
+    return peer not in WITHOUT_RESIDUAL or name in ("outgoing", "incoming")
 
 
 def _exact_update(name: str, m: Any, z: Tensor, mask: Tensor) -> Tensor:
@@ -155,7 +174,7 @@ def compare(block: Any, tokens: int, options: argparse.Namespace) -> list[dict[s
             if not _runs(peer, name, tokens, dtype):
                 continue
             row: dict[str, Any] = {"tokens": tokens, "layer": name, "peer": peer, "dtype": dtype}
-            given, adds = z if dtype == "bf16" else z.float(), peer != "cuequivariance"
+            given, adds = z if dtype == "bf16" else z.float(), peer not in WITHOUT_RESIDUAL
             mixed = torch.autocast(DEVICE, torch.bfloat16)
             try:
                 with mixed if peer == "openfold3" else contextlib.nullcontext():
