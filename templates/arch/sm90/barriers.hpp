@@ -46,7 +46,7 @@ DEVICE void wait_for_phase(Barrier* barrier, int parity) {
 
 // Counts in global memory from 0 to period - 1 and round again. Returns the count before.
 DEVICE u32 count_round(u32* counter, u32 period) { return atomicInc(counter, period - 1); }
-DEVICE u32 from_first_lane(u32 x) { return __shfl_sync(~0u, x, 0); }
+DEVICE u32 from_lane(u32 x, int lane) { return __shfl_sync(~0u, x, lane); }
 
 // Waits for all lanes of the wave, and is true in one of them, always the same.
 DEVICE bool elect() {

@@ -154,7 +154,7 @@ inline unsigned count_round(unsigned* counter, unsigned period) {
   *counter = before + 1 >= period ? 0 : before + 1;
   return before;
 }
-inline unsigned from_first_lane(unsigned x) { return sim::read_lane(x, 0); }
+inline unsigned from_lane(unsigned x, int lane) { return sim::read_lane(x, lane); }
 
 // Not lane 0, which a kernel may not count on.
 inline bool elect() { return sim::ballot(true) != 0 && sim::thread_x() % 32 == 7; }

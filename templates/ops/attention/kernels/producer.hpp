@@ -83,6 +83,16 @@ struct Producer {
     return span;
   }
 
+  // A barrier publishes only the writes of the lane that arrives, so that lane writes for all.
+  static DEVICE void write_spans(Task& task, const KeySpan& own) {
+#pragma unroll
+    for (int r = 0; r < kBlockRows; ++r) {
+      const KeySpan span = {static_cast<int>(from_lane(own.unmasked, r)),
+                            static_cast<int>(from_lane(own.live, r))};
+      if (elect()) task.spans[r] = span;
+    }
+  }
+
   DEVICE void send_queries(const BatchIndex& batch, int rows, int first) {
 #pragma unroll
     for (int i = 0; i < kWarpgroups; ++i) {
@@ -147,7 +157,7 @@ struct Producer {
   DEVICE u32 next_number(u32 tasks) const {
     u32 taken = 0;
     if (lane_index() == 0) taken = count_round(args.tasks_taken, tasks);
-    return args.compute_units + from_first_lane(taken);
+    return args.compute_units + from_lane(taken, 0);
   }
 
   // Tasks go in order to whichever block is free, so those of one row run side by side and share
@@ -179,7 +189,7 @@ struct Producer {
       const int unmasked = -uniform(static_cast<int>(wave_max(static_cast<float>(-span.unmasked))));
       open_slot();
       Task& task = ring.task(turn++);
-      if (lane_index() < kBlockRows) task.spans[lane_index()] = span;
+      write_spans(task, span);
       if (elect()) {
         task.batch = batch;
         task.rows = rows;
