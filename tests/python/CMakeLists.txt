@@ -31,6 +31,9 @@ endfunction()
 
 torch_tests("python" torch-env "")
 torch_tests("python, oldest PyTorch" oldest-torch-env 2.4)
+set(oldest_tests ${all_tests})
+list(FILTER oldest_tests INCLUDE REGEX oldest)
+set_tests_properties(${oldest_tests} PROPERTIES LABELS slow)
 
 set(environment
   PYTHONPATH=${PROJECT_BINARY_DIR}/python

@@ -102,7 +102,9 @@ def test_arrays_that_are_not_on_a_gpu_are_refused(tmp_path):
 def test_patch_says_that_no_model_is_installed():
     hide = "sys.modules.update(openfold3=None, boltz=None, protenix=None)"
     result = python(f"import sys, attnjit; {hide}; attnjit.patch()")
-    assert "ImportError: attnjit.patch() needs a working package of boltz or " in result.stderr
+    message = result.stderr.splitlines()[-1]
+    assert message.startswith("ImportError: attnjit.patch() needs a working package of ")
+    assert " or boltz or " in message and message.endswith(": none is installed")
 
 
 @pytest.mark.parametrize(

@@ -33,6 +33,10 @@ class Submodule:
     runs_all: bool = False
     """Whether it runs every submodule that it has, and so may have only those in `skips`."""
 
+    def __post_init__(self) -> None:
+        # The compiler of PyTorch 2.4 fails on a dictionary that it reaches through two objects.
+        object.__setattr__(self, "skips", dict(self.skips))
+
 
 def sequence(*items: Submodule) -> Submodule:
     skips = {str(index): item for index, item in enumerate(items)}
