@@ -23,6 +23,7 @@ foreach(target gfx942 gfx1100 gfx1201 sm_80 sm_90)
   simulated(${target} "random cases" --random ${seed} ${last})
   math(EXPR seed "${last} + 1")
 endforeach()
+set_tests_properties("kernels: sm_80 forward" "kernels: sm_80 backward" PROPERTIES LABELS slow)
 
 simulated(gfx1030 "vector path"
   length/17 length/76 dtype/fp16 dim/20 gate/fp32 fully-masked/bf16/-1e+09 --skip many-rows)
