@@ -25,8 +25,8 @@ auto compilers_and_store() {
                     cache::Options::from_environment().directory);
 }
 
-// Leads our later tasks to the toolchain of the job's framework, and to the job's cache. True if that
-// is a change.
+// Leads our later tasks to the toolchain of the job's framework, and to the job's cache. True if
+// that is a change.
 bool adopt_toolchain_and_cache(const Notice& notice) {
   const auto before = compilers_and_store();
   for (const auto& [name, value] : notice.variables) setenv(name.c_str(), value.c_str(), 1);
@@ -34,8 +34,8 @@ bool adopt_toolchain_and_cache(const Notice& notice) {
 }
 
 // All that happens beside the job. It starts from a guess, made from the command line and our own
-// toolchain, until a process of the job says which model it runs, on what, and with which toolchain.
-// No fault of it may end the job.
+// toolchain, until a process of the job says which model it runs, on what, and with which
+// toolchain. No fault of it may end the job.
 class Supervisor {
  public:
   Supervisor(const Words& command, const std::string& remote) : sharing_(remote) {

@@ -18,7 +18,7 @@ PACKAGES = tuple(folder.name for folder in pkgutil.iter_modules(__path__))
 
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """The `MODEL` of a folder's `__init__.py`, which imports neither a framework nor the package."""
+    """The `MODEL` of a folder's `__init__.py`, which imports no framework and not the package."""
 
     title: str
     versions: str
