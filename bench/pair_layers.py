@@ -60,6 +60,13 @@ def openfold3(name: str, m: Any, mask: Tensor) -> Run:
     return attend
 
 
+FUNCTIONS: dict[str, Callable[..., Tensor]] = {
+    "transition": attnjit.torch.transition,
+    "trimul": attnjit.torch.trimul,
+    "triangle_attention": attnjit.torch.triangle_attention_layer,
+}
+
+
 def _describe(name: str, m: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
     """The layer's operation, its weights and its flags."""
     norm = m.layer_norm_in if name in ("outgoing", "incoming") else m.layer_norm
@@ -82,7 +89,7 @@ def _describe(name: str, m: Any) -> tuple[str, dict[str, Any], dict[str, Any]]:
 
 def ours(name: str, m: Any, mask: Tensor, adds: bool = True) -> Run:
     operation, weights, flags = _describe(name, m)
-    function = getattr(attnjit.torch, operation.replace("attention", "attention_layer"))
+    function = FUNCTIONS[operation]
     return lambda z: function(z, mask, **weights, **flags, residual=adds, inplace=adds)
 
 
