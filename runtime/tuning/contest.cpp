@@ -33,6 +33,9 @@ constexpr double kEventsMs = 0.01, kLoadMs = 0.5, kUntriedExcess = 0.25;
 // challengers. But one that the job's end cuts off is lost.
 constexpr int kMostChallengerLaunches = 48, kMostKindsOfWork = 3;
 
+// A challenger that seems to take so much longer is costly to settle, and unlikely to win.
+constexpr double kFarSlowerExcess = 1;
+
 constexpr int kUndecidedToGiveUp = 2;
 
 // How much longer a challenger's launch takes, as a share of the incumbent's.
@@ -327,10 +330,16 @@ void Contest::send_batch(double& reserve_ms) {
   const Entrant& incumbent = entrant(search_.best);
   if (typical_ms_ == 0) return batch_.send_out(std::vector(kFirstLaunches, incumbent.kernel));
 
+  // The purse is saved up for the first that it cannot pay for, which holds up those behind it.
+  std::vector<Entrant*> queue = challengers();
+  std::ranges::stable_partition(queue, [&](const Entrant* one) {
+    return excess_of(judge(incumbent.samples, one->samples)) < kFarSlowerExcess;
+  });
+
   std::vector<const Kernel*> kernels;
   int incumbent_launches = kIncumbentSamples * std::min(kinds_of_work_, kMostKindsOfWork);
   double cost_ms = incumbent_launches * kEventsMs, slowness_ms = 0;
-  for (Entrant* one : challengers()) {
+  for (Entrant* one : queue) {
     if (!one->is_vetted) continue;
     const Verdict verdict = judge(incumbent.samples, one->samples);
     const int launches = verdict.next_samples;

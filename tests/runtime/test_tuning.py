@@ -1,4 +1,8 @@
-"""Jobs that tune themselves, on the mock driver's gfx942 with tuning_job.cpp's made-up times."""
+"""Jobs that tune themselves, on the mock driver's gfx942 with tuning_job.cpp's made-up times.
+
+The times are seeded. Which launches the tuner's thread gets to time is not, so each job is long
+enough to leave its assertions a wide margin.
+"""
 
 import shutil
 import signal
@@ -69,7 +73,7 @@ def assert_converged(reports):
         {},
         {"noise": 0.04, "stalls": 0.02},
         CORE | {"chunked": 1},
-        CORE | {"masked": 0.3, "blocks": 1440},
+        CORE | {"masked": 0.3, "blocks": 2880},
         CORE | {"threads": 4},
     ],
     ids=["calm", "noisy", "two row counts", "two masks", "four streams"],
@@ -89,6 +93,12 @@ def test_two_processes_at_once_lose_nothing_of_each_other(node):
     assert max(report["first_block_over_fastest"] for report in reports[:2]) >= 1.25
     assert node.job(**CORE)["first_block_over_fastest"] <= 1.03
     assert all(report["job_over_built_in"] <= 1.02 for report in reports)
+
+
+def test_a_far_slower_tile_does_not_hold_up_the_others(node):
+    # With two masks, its first three launches cannot put it out, and six more cost too much.
+    reports = [node.job(**CORE, masked=0.3, sluggish=20, blocks=4800) for _ in range(5)]
+    assert reports[-1]["last_block_over_fastest"] <= 1.03
 
 
 def test_a_kill_loses_no_winner(node):
@@ -120,7 +130,7 @@ def test_a_search_opens_again_for_far_larger_calls(node):
 
 
 def test_times_that_are_too_noisy_store_nothing(node):
-    report = node.job(**CORE, bad=0, noise=1.5, blocks=6400)
+    report = node.job(**CORE, alike=1, noise=1, blocks=32000)
     assert report["other_tiles"] > 0 and report["kernels_tuning"] == 0
     assert node.values() == []
 

@@ -49,6 +49,8 @@ std::map<std::string, double> options = {
     {"layers", 3},                      // 1 for attention's core alone, and 2 for the transition
     {"scale", 1},                       // of all times
     {"bad", 1},                         // 0 makes the built-in tiles the fastest
+    {"alike", 0},                       // 1 gives all tiles the same time
+    {"sluggish", 1},                    // times the time of the tile that is tried first
     {"noise", 0.01},                    // the deviation of a time's logarithm
     {"stalls", 0},                      // the share of launches that another process holds up
     {"masked", 0},                      // every second launch saves this share of its time
@@ -65,10 +67,13 @@ constexpr int kBlocksAhead = 32;
 struct MadeUpKernel {
   Variant untuned;
   Tile fastest;
+  Tile first_tried;
   double fastest_ms;
 
   double ms(const Tile& tile) const {
-    double time = fastest_ms;
+    static const double alike = options["alike"], sluggish = options["sluggish"];
+    if (alike != 0) return fastest_ms;
+    double time = fastest_ms * (tile == first_tried ? sluggish : 1);
     for (size_t i = 0; i < tile.values.size(); ++i) {
       if (tile.values[i] == fastest.values[i]) continue;
       const bool is_built_in = tile.values[i] == untuned.tile.values[i];
@@ -123,6 +128,7 @@ void make_up_times(const runtime::GivenCall& call) {
     const std::string name = kernel_name(variant);
     kernels.emplace(name.substr(0, name.rfind('_')),
                     MadeUpKernel{variant, options["bad"] != 0 ? fastest : variant.tile,
+                                 tile_candidates(variant).at(1),
                                  options["scale"] * (variant.role() == "forward" ? 1 : 0.3)});
   }
 }
