@@ -110,6 +110,14 @@ def test_biases_too_large_to_hold_are_made_for_each_group(mock_gpu, unchecked, l
     assert (launches(1 << 30), launches(1000)) == (1, 3) and not ledger.kept
 
 
+@pytest.mark.parametrize("name", ["XLA_CLIENT_MEM_FRACTION", "XLA_PYTHON_CLIENT_MEM_FRACTION"])
+@pytest.mark.parametrize("fraction, limit, own", [("0.95", 76, 76), ("3.2", 256, 80), ("", 60, 60)])
+def test_unified_memory_is_no_room_for_biases(monkeypatch, name, fraction, limit, own):
+    monkeypatch.setenv(name, fraction)
+    monkeypatch.setattr(jax.Device, "memory_stats", lambda _: {"bytes_limit": limit})
+    assert stacks._device_bytes() == pytest.approx(own)
+
+
 def test_the_groups_keep_the_blocks_order(plain_gpu, unchecked, ledger, monkeypatch):
     monkeypatch.setattr(stacks, "_device_bytes", lambda: 1000)
     assert error(*both(tokens, *TOKEN_ARRAYS)) < 1e-5 and ledger.replaced == {"diffusion": 1}

@@ -3,6 +3,7 @@
 Packing and the biases are equations of their own, so that `hoisting` can take them out of a loop.
 """
 
+import os
 from collections.abc import Callable
 from typing import Any
 
@@ -75,8 +76,11 @@ def _differentiable(
 
 
 def _device_bytes() -> float:
+    """What XLA may use of the GPU's own memory."""
     memory = jax.local_devices()[0].memory_stats() or {}
-    return memory.get("bytes_limit", float("inf"))
+    # With unified memory the fraction is above 1, and the limit takes in some of the host's.
+    fraction = os.getenv("XLA_CLIENT_MEM_FRACTION") or os.getenv("XLA_PYTHON_CLIENT_MEM_FRACTION")
+    return memory.get("bytes_limit", float("inf")) / max(float(fraction or 1), 1)
 
 
 def token_transformer(w: Weights, name: str, x: Array, mask: Array, s: Array, z: Array) -> Array:
