@@ -27,7 +27,7 @@ CALLS = "triangle-attention,trimul,transition"
 JOBS = 5
 
 
-def make_block(tokens: int) -> tuple[Any, Callable[[], None]]:
+def make_block(tokens: int, calls: Sequence[str]) -> tuple[Any, Callable[[], None]]:
     """The pair tensor, and a function that updates it in place."""
     import torch
 
@@ -54,21 +54,24 @@ def make_block(tokens: int) -> tuple[Any, Callable[[], None]]:
     torch.bmm(z[:1], z[:1].mT)  # starts the BLAS
 
     def block() -> None:
-        for second in False, True:
-            trimul(z, mask, **product, incoming=second)
-        for second in False, True:
-            triangle_attention_layer(z, mask, **attention, ending=second)
-        transition(z, mask, **feed_forward)
+        if "trimul" in calls:
+            for second in False, True:
+                trimul(z, mask, **product, incoming=second)
+        if "triangle-attention" in calls:
+            for second in False, True:
+                triangle_attention_layer(z, mask, **attention, ending=second)
+        if "transition" in calls:
+            transition(z, mask, **feed_forward)
 
     return z, block
 
 
-def be_a_job(tokens: int, passes: int) -> None:
+def be_a_job(tokens: int, calls: Sequence[str], passes: int) -> None:
     import torch
 
     import attnjit
 
-    z, block = make_block(tokens)
+    z, block = make_block(tokens, calls)
     start, results, ends = z.clone(), [], []
     torch.cuda.synchronize()
     print("ready", flush=True)
@@ -117,7 +120,7 @@ class Bench:
 
     def start(self, name: str, cache: str, passes: int, shares: bool = False, **env: str) -> None:
         command = [sys.executable, __file__, str(self.folder), "--job", f"--passes={passes}"]
-        command.append(f"--tokens={self.options.tokens}")
+        command += f"--tokens={self.options.tokens}", f"--calls={self.options.calls}"
         if shares:
             command = ["attnjit", "run", "--remote", str(self.remote), "--", *command]
         env = {f"ATTNJIT_{variable}": value for variable, value in env.items()}
@@ -151,7 +154,7 @@ class Bench:
         self.await_all_ready()
         self.run("prepare")
         self.copy_cache("built-in", "compiled")
-        self.tune("compiled", CALLS, "--dry-run", "--milliseconds=5")
+        self.tune("compiled", self.options.calls, "--dry-run", "--milliseconds=5")
 
     def store_slow_tiles(self, results: list[Any]) -> None:
         """Each kernel starts from its slowest candidate, with only four waves if that fits."""
@@ -194,7 +197,7 @@ class Bench:
         self.await_all_ready()
 
         seconds = {name: self.run(name)["seconds"] for name in ("off 1", "on 1", "on 2", "off 2")}
-        tuned = self.tune("tuned", CALLS, "--milliseconds=20")
+        tuned = self.tune("tuned", self.options.calls, "--milliseconds=20")
         print(f"tune took {tuned['seconds']:.1f} s")
         (self.folder / "tune.json").write_text(json.dumps(tuned))
         self.store_slow_tiles(tuned["results"])
@@ -224,12 +227,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for caches and logs")
     parser.add_argument("--tokens", type=int, default=768)
+    parser.add_argument("--calls", default=CALLS, help="a block's layers: %(default)s")
     parser.add_argument("--passes", type=int, default=20, help="a prediction has 4 to 10")
     parser.add_argument("--prepare", action="store_true")
     parser.add_argument("--job", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    calls = options.calls.split(",")
+    if unknown := set(calls) - set(CALLS.split(",")):
+        parser.error(f"unknown call {unknown.pop()!r}")
     if options.job:
-        return be_a_job(options.tokens, options.passes)
+        return be_a_job(options.tokens, calls, options.passes)
     bench = Bench(options)
     if options.prepare or not (bench.folder / "compiled").exists():
         bench.prepare()
