@@ -146,6 +146,12 @@ def test_bench_counts_every_kernel_of_a_call(gpu):
     assert f"forward  {len(kernels):.4f}" in gpu("bench", *CALL).stdout
 
 
+def test_a_gpu_that_slows_down_does_not_count_against_the_generic_kernels(gpu):
+    (result,) = gpu.json("bench", *CALL, env={"MOCK_SLOWING": "attnjit"})["results"]
+    one_call_later = 1.02 ** len(result["kernels"])
+    assert result["generic_milliseconds"] == pytest.approx(one_call_later * result["milliseconds"])
+
+
 def test_bench_fails_if_only_the_generic_kernels_are_wrong(gpu):
     assert (
         "FAIL single at 1: out"

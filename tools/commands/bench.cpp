@@ -69,13 +69,16 @@ class Bench {
       failures_.push_back(fmt::format("{} at {}: {}", c.name, call.tokens, failure));
     }
 
-    const auto time = [&](std::span<const Variant> variants, double budget, size_t first = 0) {
-      return executor_.time([&] { trial.launch(pass, variants, first); }, budget);
+    const auto launch = [&](std::span<const Variant> variants, size_t first = 0) {
+      return [&trial, pass, variants, first] { trial.launch(pass, variants, first); };
     };
-    const double ms = time(exact, budget_), generic_ms = time(generic, budget_);
+    const gpu::DeviceExecutor::Enqueue both[] = {launch(exact), launch(generic)};
+    const std::vector<double> times = executor_.time_in_turns(both, budget_);
+    const double ms = times[0], generic_ms = times[1];
     Json parts = Json::array();
     for (size_t i = 0; i < exact.size(); ++i) {
-      parts.push_back(report_kernel(call, exact[i], time(exact.subspan(i, 1), budget_ / 4, i)));
+      const double part_ms = executor_.time(launch(exact.subspan(i, 1), i), budget_ / 4);
+      parts.push_back(report_kernel(call, exact[i], part_ms));
     }
 
     const char* pass_name = pass == 0 ? "forward" : "backward";

@@ -76,22 +76,43 @@ void DeviceExecutor::launch(const Variant& variant, templates::Parameter paramet
                  parameter.bytes, nullptr);
 }
 
-double DeviceExecutor::time(const std::function<void()>& enqueue, double budget) const {
+std::vector<double> DeviceExecutor::time_in_turns(std::span<const Enqueue> works,
+                                                  double budget) const {
   constexpr int kSamples = 5;
-  const auto mean_of = [&](int repeats) {
-    const auto enqueue_all = [&] {
-      for (int i = 0; i < repeats; ++i) enqueue();
-    };
-    return device_.time(nullptr, enqueue_all) / repeats;
+  struct Series {
+    const Enqueue& enqueue;
+    int repeats = 1;
+    std::array<double, kSamples> samples{};
   };
-  enqueue();
-  const double guess = std::max(mean_of(1), 1e-3);
-  const auto repeats = static_cast<int>(std::clamp(budget / (kSamples + 1) / guess, 1.0, 1000.0));
-  if (repeats > 1) mean_of(repeats);  // lets the clocks rise
-  std::array<double, kSamples> samples;
-  for (double& sample : samples) sample = mean_of(repeats);
-  std::ranges::sort(samples);
-  return samples[kSamples / 2];
+  const auto mean_of = [&](const Series& series) {
+    const auto enqueue_all = [&] {
+      for (int i = 0; i < series.repeats; ++i) series.enqueue();
+    };
+    return device_.time(nullptr, enqueue_all) / series.repeats;
+  };
+
+  std::vector<Series> all;
+  for (const Enqueue& enqueue : works) {
+    Series& series = all.emplace_back(enqueue);
+    enqueue();
+    const double guess = std::max(mean_of(series), 1e-3);
+    series.repeats = static_cast<int>(std::clamp(budget / (kSamples + 1) / guess, 1.0, 1000.0));
+    if (series.repeats > 1) mean_of(series);  // lets the clocks rise
+  }
+  for (int sample = 0; sample < kSamples; ++sample) {
+    for (Series& series : all) series.samples[sample] = mean_of(series);
+  }
+
+  std::vector<double> medians;
+  for (Series& series : all) {
+    std::ranges::sort(series.samples);
+    medians.push_back(series.samples[kSamples / 2]);
+  }
+  return medians;
+}
+
+double DeviceExecutor::time(const Enqueue& enqueue, double budget) const {
+  return time_in_turns({&enqueue, 1}, budget).front();
 }
 
 }  // namespace attnjit::gpu

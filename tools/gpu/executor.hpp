@@ -61,8 +61,13 @@ class DeviceExecutor final : public harness::Executor {
 
   const Kernels& kernels() const { return kernels_; }
 
+  using Enqueue = std::function<void()>;
+
   // The median time of `enqueue` in milliseconds, from about `budget` milliseconds of repeats.
-  double time(const std::function<void()>& enqueue, double budget) const;
+  double time(const Enqueue& enqueue, double budget) const;
+
+  // The same for each of several. They take turns, since a GPU under load lowers its clocks.
+  std::vector<double> time_in_turns(std::span<const Enqueue> works, double budget) const;
 
  private:
   const runtime::Device& device_;
