@@ -13,7 +13,6 @@ class Executor {
   virtual ~Executor() = default;
 
   virtual const templates::Target& target() const = 0;
-  virtual int compute_units() const { return target().compute_units; }
 
   // The memory is aligned to 256 bytes.
   virtual std::byte* allocate(size_t bytes) = 0;

@@ -55,7 +55,6 @@ Trial::Trial(Executor& executor, const Case& c, bool guards)
     const size_t spare = workspace_.size() - dry_plan(executor.target(), c, pass).workspace_bytes;
     templates::Problem problem =
         make_problem(c, pass, [&](int role) { return tensors_[role].allocation().data(); });
-    if (problem.compute_units == 0) problem.compute_units = executor.compute_units();
     if (c.in_place >= 0) problem.tensors[0] = problem.tensors[c.in_place];
     plans_.push_back(make_plan(executor.target(), problem, workspace_.data() + spare / 16 * 16));
   }

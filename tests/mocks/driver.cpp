@@ -1,7 +1,8 @@
 // The HIP runtime and the CUDA driver in one, for tests. It refuses what the real ones refuse: a
 // launch on another device than the module's, with no context, of an unloaded module, with an empty
 // grid, or with more shared memory than the function was allowed. A file named "version" beside it
-// sets HIP's version, unless $MOCK_LOADED_VERSION does, which workers do not get.
+// sets HIP's version, unless $MOCK_LOADED_VERSION does, which workers do not get. An AMD GPU has
+// $MOCK_COMPUTE_UNITS compute units, or does not say.
 //
 // A launch takes 1 ms by its events, or half that if $MOCK_FAST is in the kernel's name, and ever
 // longer if $MOCK_SLOWING is. A forward kernel copies $MOCK_COPY bytes from v to out, which is
@@ -242,6 +243,10 @@ int hipRuntimeGetVersion(int* version) {
 
 int hipGetDevicePropertiesR0600(char* properties, int device) {
   std::strcpy(properties, "Mock AMD GPU");
+  if (const char* units = std::getenv("MOCK_COMPUTE_UNITS")) {
+    const int count = std::stoi(units);
+    std::memcpy(properties + 388, &count, sizeof count);
+  }
   std::strcpy(properties + 1160, device == 0 ? "gfx942:sramecc+:xnack-" : "gfx1100");
   return 0;
 }

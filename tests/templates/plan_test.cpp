@@ -112,13 +112,18 @@ TEST_CASE("a repeated forward pass is the first with another bias, and follows i
 TEST_CASE("what prewarm compiles for a call's signature is all that the call launches") {
   for (const char* name : {"gfx942", "gfx1201", "sm_90"}) {
     const Target& target = find_target(name);
-    for (const harness::Case& c : selftest::cases(harness::Tier::kDefault)) {
+    for (harness::Case& c : selftest::cases(harness::Tier::kDefault)) {
       INFO(name << " " << c.name);
       const Plan plan = dry_plan(target, c, 0);
       if (plan.variants().empty()) continue;
       const auto prewarmed = variants_for(target, parse_signature(to_string(plan.signature)));
-      for (const Variant& variant : plan.distinct_variants())
-        REQUIRE(std::ranges::count(prewarmed, variant) == 1);
+      // Prewarm does not know which product of the target the job will get.
+      for (const int compute_units : {c.problem.compute_units, 20, 114, 228}) {
+        INFO(compute_units << " compute units");
+        c.problem.compute_units = compute_units;
+        for (const Variant& variant : dry_plan(target, c, 0).distinct_variants())
+          REQUIRE(std::ranges::count(prewarmed, variant) == 1);
+      }
     }
   }
 }

@@ -25,7 +25,7 @@ class Bench {
 
   // A kernel that does not compile or run is what a report is most needed for.
   void run(const ModelCall& call) {
-    const harness::Case c = selftest::case_of(call);
+    const harness::Case c = planned_for(device_, selftest::case_of(call));
     try {
       run(call, c);
     } catch (const Error& error) {
@@ -144,9 +144,9 @@ int run(const Options& options, const Context& context) {
   Kernels kernels(jit, gpu::Tiles::kTuned, device.model());
   std::vector<Variant> variants;
   for (const auto& call : calls) {
-    std::ranges::copy(
-        variants_needed(device.target(), selftest::case_of(call), harness::Lengths::kBoth),
-        std::back_inserter(variants));
+    const harness::Case c = planned_for(device, selftest::case_of(call));
+    std::ranges::copy(variants_needed(device.target(), c, harness::Lengths::kBoth),
+                      std::back_inserter(variants));
   }
   options.device.compile(kernels, variants);
 

@@ -45,6 +45,11 @@ void DeviceOptions::compile(gpu::Kernels& kernels, std::span<const Variant> vari
   });
 }
 
+harness::Case planned_for(const runtime::Device& device, harness::Case c) {
+  if (c.problem.compute_units == 0) c.problem.compute_units = device.info().compute_units;
+  return c;
+}
+
 std::string refusal(const runtime::Device& device, const harness::Case& c) {
   const size_t needed = harness::bytes_needed(device.target(), c), available = device.free_memory();
   if (needed <= available / 10 * 9) return {};

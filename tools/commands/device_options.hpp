@@ -18,6 +18,9 @@ struct DeviceOptions {
   void compile(gpu::Kernels& kernels, std::span<const templates::Variant> variants) const;
 };
 
+// The case with the device's compute units, by which a plan picks tiles, unless it names its own.
+harness::Case planned_for(const runtime::Device& device, harness::Case c);
+
 // Why the case does not fit the device's free memory, or nothing.
 std::string refusal(const runtime::Device& device, const harness::Case& c);
 

@@ -6,6 +6,7 @@
 #include "frame/output.hpp"
 #include "prewarm/selection.hpp"
 #include "support/error.hpp"
+#include "templates/gemm/gemm.hpp"
 
 namespace attnjit::cli::selftest_command {
 
@@ -67,7 +68,10 @@ std::vector<templates::Variant> variants_of(const std::vector<Case>& cases,
   for (const Case& c : cases) {
     // The case reports an error when it runs.
     suppress<Error>([&] {
-      std::ranges::copy(variants_needed(target, c, lengths), std::back_inserter(variants));
+      std::vector<templates::Variant> own = variants_needed(target, c, lengths);
+      // With no device at hand, any tile of a product may be the one that it will plan.
+      if (c.problem.compute_units == 0) own = templates::gemm::with_every_tile(std::move(own));
+      std::ranges::copy(own, std::back_inserter(variants));
     });
   }
   return variants;
@@ -140,7 +144,7 @@ class Report {
 };
 
 int run(const Options& options, const Context& context) {
-  const std::vector<Case> cases = select(options);
+  std::vector<Case> cases = select(options);
   if (options.list) return list(cases, context);
   if (!options.compile_for.empty()) return compile_only(cases, options, context);
 
@@ -149,6 +153,7 @@ int run(const Options& options, const Context& context) {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
   };
   const runtime::Device& device = options.device.open();
+  for (Case& c : cases) c = planned_for(device, std::move(c));
   jit::Jit jit(options.device.jit_options(context, /*strict=*/false));
   gpu::Kernels kernels(jit, gpu::Tiles::kTuned, device.model());
   options.device.compile(kernels, variants_of(cases, device.target(), options.lengths()));

@@ -111,7 +111,7 @@ Work find_work(std::span<const harness::ModelCall> calls, const runtime::Device&
   for (const harness::ModelCall& call : calls) {
     std::string reason;
     try {
-      harness::Case c = selftest::case_of(call);
+      harness::Case c = planned_for(device, selftest::case_of(call));
       reason = refusal(device, c);
       if (reason.empty()) {
         work.cases.push_back(std::move(c));

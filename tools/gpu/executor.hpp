@@ -52,7 +52,6 @@ class DeviceExecutor final : public harness::Executor {
       : device_(device), kernels_(kernels) {}
 
   const templates::Target& target() const override { return device_.target(); }
-  int compute_units() const override { return device_.info().compute_units; }
   std::byte* allocate(size_t bytes) override;
   void release(std::byte* memory) noexcept override { memory_.erase(memory); }
   void upload(std::byte* to, const std::byte* from, size_t bytes) override;
