@@ -41,6 +41,7 @@ struct DeviceInfo {
   std::string name;  // "AMD Instinct MI300X"
   std::string arch;  // as the driver reports it: "gfx942:sramecc+:xnack-", "sm_90"
   size_t memory_bytes = 0;
+  // On RDNA, HIP counts pairs of them. Such a pair has the four SIMDs that a tile counts on.
   int compute_units = 0;
 };
 

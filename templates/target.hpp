@@ -25,7 +25,7 @@ struct Target {
   Vendor vendor;
   Family family;
   const Family* wave_family;  // for work too small for a warpgroup, if `family` has those
-  int compute_units;          // of a typical product
+  int compute_units;          // of a typical product; a device reports its own
   int max_shared_bytes;       // in a block
   std::string_view products;  // space-separated product names
 };
