@@ -330,18 +330,18 @@ void Contest::send_batch(double& reserve_ms) {
   const Entrant& incumbent = entrant(search_.best);
   if (typical_ms_ == 0) return batch_.send_out(std::vector(kFirstLaunches, incumbent.kernel));
 
+  std::vector<std::pair<Entrant*, Verdict>> queue;
+  for (Entrant* one : challengers()) {
+    if (one->is_vetted) queue.emplace_back(one, judge(incumbent.samples, one->samples));
+  }
   // The purse is saved up for the first that it cannot pay for, which holds up those behind it.
-  std::vector<Entrant*> queue = challengers();
-  std::ranges::stable_partition(queue, [&](const Entrant* one) {
-    return excess_of(judge(incumbent.samples, one->samples)) < kFarSlowerExcess;
-  });
+  std::ranges::stable_partition(
+      queue, [](const auto& judged) { return excess_of(judged.second) < kFarSlowerExcess; });
 
   std::vector<const Kernel*> kernels;
   int incumbent_launches = kIncumbentSamples * std::min(kinds_of_work_, kMostKindsOfWork);
   double cost_ms = incumbent_launches * kEventsMs, slowness_ms = 0;
-  for (Entrant* one : queue) {
-    if (!one->is_vetted) continue;
-    const Verdict verdict = judge(incumbent.samples, one->samples);
+  for (const auto& [one, verdict] : queue) {
     const int launches = verdict.next_samples;
     const double its_slowness_ms = launches * typical_ms_ * excess_of(verdict);
     const double its_cost_ms =
