@@ -5,6 +5,7 @@
 #include <mutex>
 
 #include "runtime/requests.hpp"
+#include "runtime/tuning/verdict.hpp"
 #include "support/error.hpp"
 #include "support/limits.hpp"
 #include "templates/check/parallel.hpp"
@@ -104,10 +105,8 @@ std::vector<double> DeviceExecutor::time_in_turns(std::span<const Enqueue> works
   }
 
   std::vector<double> medians;
-  for (Series& series : all) {
-    std::ranges::sort(series.samples);
-    medians.push_back(series.samples[kSamples / 2]);
-  }
+  medians.reserve(all.size());
+  for (Series& series : all) medians.push_back(runtime::median_of(series.samples));
   return medians;
 }
 
