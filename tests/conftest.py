@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -19,6 +20,13 @@ class Cli:
         self.cache_dir = folder / "cache"
         self.env = {k: v for k, v in os.environ.items() if not k.startswith("ATTNJIT_")}
         self.env["ATTNJIT_CACHE_DIR"] = str(self.cache_dir)
+
+    def install_mock_rocm(self, name="rocm", version="60400001"):
+        """Has the program use a prefix with the mock HIP runtime and hiprtc. Gives its `lib`."""
+        lib = shutil.copytree(self.program.parent.parent / "mocks", self.folder / name / "lib")
+        (lib / "version").write_text(version)
+        self.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
+        return lib
 
     def start(self, *args, env=None, **options):
         """Starts the program. A variable set to None in `env` is removed."""

@@ -1,7 +1,5 @@
 """selftest, bench and tune, where there is no GPU, and on a mock driver that runs no kernel."""
 
-import shutil
-
 import pytest
 
 TINY_CALL = ["--calls", "single", "--lengths", "8", "--heads", "1", "--milliseconds", "0"]
@@ -10,10 +8,7 @@ TINY_CALL = ["--calls", "single", "--lengths", "8", "--heads", "1", "--milliseco
 @pytest.fixture
 def idle_gpu(cli):
     """The mock's GPU accepts every launch and computes nothing."""
-    lib = cli.folder / "rocm" / "lib"
-    shutil.copytree(cli.program.parent.parent / "mocks", lib)
-    (lib / "version").write_text("60400001")
-    cli.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
+    cli.install_mock_rocm()
 
 
 def names(cli, *args):

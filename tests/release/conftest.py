@@ -8,11 +8,7 @@ import pytest
 @pytest.fixture
 def rocm(cli):
     """The mock HIP runtime and hiprtc, with the version that the files were made under."""
-    lib = cli.folder / "rocm/lib"
-    shutil.copytree(cli.program.parent.parent / "mocks", lib)
-    (lib / "version").write_text("60342134")
-    cli.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
-    return lib
+    return cli.install_mock_rocm(version="60342134")
 
 
 @pytest.fixture(params=["store", "imported bundle"])

@@ -3,8 +3,6 @@
 The mock computes nothing, so a product that gets as far as its launch is found to be wrong.
 """
 
-import shutil
-
 import pytest
 
 GEMM = "--calls", "gemm", "--lengths", 77, "--milliseconds", 0
@@ -13,10 +11,8 @@ CASE = "selftest", "--filter", "gemm/nt/m384", "--variants", "generic"
 
 @pytest.fixture
 def lib(cli):
-    lib = shutil.copytree(cli.program.parent.parent / "mocks", cli.folder / "rocm/lib")
-    (lib / "version").write_text("60400001")
-    cli.env |= {"ATTNJIT_ROCM_PATH": lib.parent, "MOCK_COMPUTE_UNITS": 20}
-    return lib
+    cli.env["MOCK_COMPUTE_UNITS"] = 20
+    return cli.install_mock_rocm()
 
 
 def assert_launched(selftest):

@@ -8,18 +8,9 @@ import pytest
 CALL = ["--heads", "4", "--head-dim", "32", "--arch", "gfx942"]
 
 
-def install(cli, name, version="60400001"):
-    """A prefix with the mock HIP runtime and hiprtc."""
-    lib = cli.folder / name / "lib"
-    shutil.copytree(cli.program.parent.parent / "mocks", lib)
-    (lib / "version").write_text(version)
-    cli.env["ATTNJIT_ROCM_PATH"] = str(lib.parent)
-    return lib
-
-
 @pytest.fixture
 def rocm(cli):
-    lib = install(cli, "rocm")
+    lib = cli.install_mock_rocm("rocm")
     (cli.folder / "cuda").mkdir()
     shutil.copy(lib / "libhiprtc.so.6", cli.folder / "cuda/libnvrtc.so.13.1.7")
     cli.env["ATTNJIT_CUDA_PATH"] = str(cli.folder / "cuda")
@@ -48,7 +39,7 @@ def test_a_miss_is_explained_by_length_and_by_runtime_version(cli, rocm):
     cli("prewarm", *CALL, "--lengths", "590")
     assert "has length 590, not 591" in cli("doctor", *CALL, "--lengths", "591").stdout
     cli("bundle", "export", "old.bundle")
-    install(cli, "newer", "70051831")
+    cli.install_mock_rocm("newer", "70051831")
     env = {"ATTNJIT_BUNDLES": "old.bundle", "ATTNJIT_CACHE_DIR": "empty"}
     assert "HIP 6.4.1, not HIP 7.0.51831" in cli("doctor", *CALL, env=env).stdout
 
@@ -86,7 +77,7 @@ def test_a_target_that_the_real_compiler_does_not_know_is_a_problem(cli):
 
 
 def test_a_toolchain_other_than_pytorchs_gets_a_warning_with_the_cure(cli, rocm):
-    torch = install(cli, "venv/lib/python3.12/site-packages/torch", "70253211")
+    torch = cli.install_mock_rocm("venv/lib/python3.12/site-packages/torch", "70253211")
     env = {"VIRTUAL_ENV": cli.folder / "venv", "ATTNJIT_ROCM_PATH": rocm.parent}
     (warning,) = cli.json("doctor", *CALL, env=env)["warnings"]
     assert str(rocm) in warning and warning.endswith(f"ATTNJIT_ROCM_PATH={torch}")

@@ -24,10 +24,8 @@ extern "C" __global__ void spills(float* data, int index) {
 class Node:
     def __init__(self, cli):
         self.cli = cli
-        self.lib = cli.folder / "rocm/lib"
-        shutil.copytree(cli.program.parent.parent / "mocks", self.lib)
-        (self.lib / "version").write_text("60400001")
-        cli.env |= {"ATTNJIT_ROCM_PATH": str(self.lib.parent), "ATTNJIT_ON_MISS": "block"}
+        self.lib = cli.install_mock_rocm()
+        cli.env["ATTNJIT_ON_MISS"] = "block"
         self.seed = 0
 
     def command(self, **options):
