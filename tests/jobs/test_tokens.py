@@ -267,7 +267,21 @@ def test_only_alphafold3s_jobs_are_padded_unasked(cli):
     assert lengths("a.json", "b.fasta") == [70, 256]
     assert lengths("a.json", "--buckets", "100,200") == [200]
     assert lengths("a.json", "--preset", "openfold3") == [130]
-    assert lengths("--preset", "alphafold3", "--lengths", "300,6000") == [384, 6000]
+    assert lengths("--preset", "alphafold3", "--lengths", "300,6000") == [384, 512, 6000]
+
+
+@pytest.mark.parametrize(
+    "count, on_main, in_release",
+    [(1, 128, 256), (128, 128, 256), (129, 256, 256), (359, 384, 512), (385, 512, 512)],
+)
+def test_alphafold3s_release_and_main_branch_both_get_their_bucket(cli, count, on_main, in_release):
+    write(cli, "a.json", alphafold3({"protein": {"id": "A", "sequence": "A" * count}}))
+    both = sorted({on_main, in_release})
+    for buckets in (), ("--buckets=alphafold3",):
+        report = cli.json("prewarm", "a.json", *buckets, "--dry-run")
+        assert (report["lengths"], report["jobs"][0]["length"]) == (both, on_main)
+    row = cli("prewarm", "a.json", "--dry-run").stdout.splitlines()[1]
+    assert f" {' or '.join(map(str, both))}  a.json" in row
 
 
 @pytest.mark.parametrize(
@@ -293,7 +307,7 @@ def test_buckets_pad_lengths_and_leave_counts(cli):
     write(cli, "n.txt", "76 256 257 590 5000 6000")
     report = cli.json("prewarm", "n.txt", "--buckets", "alphafold3", "--dry-run")
     assert [job["tokens"] for job in report["jobs"]] == [76, 256, 257, 590, 5000, 6000]
-    assert report["lengths"] == [128, 256, 384, 768, 5120, 6000]
+    assert report["lengths"] == [128, 256, 384, 512, 768, 5120, 6000]
     assert cli.json("prewarm", "--buckets", "512,256", "--dry-run")["lengths"] == [
         256,
         512,

@@ -239,11 +239,11 @@ void report_json(const Options& options, const Work& work, const Result& result)
 
 void print_jobs(const Work& work) {
   constexpr int64_t kShown = 50;
-  const bool pads = !work.buckets.empty();
+  const bool pads = !work.buckets.lengths.empty();
   Table table(pads ? Words{"job", "tokens", "padded", "file"} : Words{"job", "tokens", "file"});
   for (const jobs::CountedJob& job : work.jobs | std::views::take(kShown)) {
     Words row = {job.name, std::to_string(job.count.tokens), *job.file};
-    if (pads) row.insert(row.end() - 1, std::to_string(work.length_of(job)));
+    if (pads) row.insert(row.end() - 1, fmt::to_string(fmt::join(work.lengths_of(job), " or ")));
     if (!job.count.notes.exact) row.emplace_back("(may not be exact)");
     table.add(std::move(row));
   }

@@ -52,22 +52,6 @@ std::optional<int64_t> parse_scientific(std::string_view cell) {
   return static_cast<int64_t>(value);
 }
 
-// ColabFold takes its jobs from short to long, and compiles anew when one outgrows the last length.
-std::vector<int> colabfold_buckets(std::string_view padding, const Location& where,
-                                   const std::set<int>& jobs) {
-  const std::optional<int64_t> more = parse_whole_number(padding);
-  if (!more || *more < 0 || *more > kMaxTokens) {
-    fail_at(where, "ColabFold's padding is a number from 0 to {}, not {}", kMaxTokens,
-            quote(padding));
-  }
-  std::vector<int> buckets;
-  for (const int length : jobs) {
-    if (!buckets.empty() && length <= buckets.back()) continue;
-    buckets.push_back(std::min(length + static_cast<int>(*more), *jobs.rbegin()));
-  }
-  return buckets;
-}
-
 }  // namespace
 
 std::vector<int> parse_lengths(std::string_view text, const Location& where) {
@@ -143,22 +127,6 @@ bool is_missing_value(std::string_view cell) {
   constexpr std::string_view kWords[] = {"",    "-",   "na",   "n/a", "#n/a",
                                          "#nv", "nan", "null", "none"};
   return std::ranges::count(kWords, lower_case(cell)) > 0;
-}
-
-std::vector<int> parse_buckets(std::string_view text, const Location& where,
-                               const std::set<int>& jobs) {
-  if (const size_t colon = text.find(':'); lower_case(text.substr(0, colon)) == "colabfold") {
-    return colabfold_buckets(colon == text.npos ? "10" : text.substr(colon + 1), where, jobs);
-  }
-  if (lower_case(text) == "alphafold3") text = "128..512:128,768..1536:256,2048..5120:512";
-  std::vector<int> buckets = parse_lengths(text, where);
-  std::ranges::sort(buckets);
-  return buckets;
-}
-
-int pad_to_bucket(int tokens, const std::vector<int>& buckets) {
-  const auto bucket = std::ranges::lower_bound(buckets, tokens);
-  return bucket == buckets.end() ? tokens : *bucket;
 }
 
 }  // namespace attnjit::jobs

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <set>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -25,13 +24,5 @@ int parse_cell_length(std::string_view cell, const Location& where, bool in_csv)
 
 // Such as "", "n/a", or a spreadsheet's "#REF!".
 bool is_missing_value(std::string_view cell);
-
-// Reads a list of lengths, "alphafold3" for that model's buckets, or "colabfold[:PADDING]" for the
-// lengths to which that pads the `jobs` of one run. The result is sorted.
-std::vector<int> parse_buckets(std::string_view text, const Location& where,
-                               const std::set<int>& jobs = {});
-
-// The smallest bucket that holds `tokens`, or `tokens` if none does.
-int pad_to_bucket(int tokens, const std::vector<int>& buckets);
 
 }  // namespace attnjit::jobs

@@ -198,14 +198,14 @@ Preset parse(std::string_view text, std::string_view source) {
   }
   if (const Node* buckets = root.find("buckets")) {
     for (const Node* item : buckets->one_or_many()) {
-      const std::vector<int> some = jobs::parse_buckets(item->text("a bucket"), item->where);
-      if (some.empty()) fail_at(item->where, "this names no fixed length");
-      preset.buckets.insert(preset.buckets.end(), some.begin(), some.end());
-      if (std::ssize(preset.buckets) > jobs::kMaxLengths) {
+      jobs::Buckets some = jobs::parse_buckets(item->text("a bucket"), item->where);
+      if (some.lengths.empty()) fail_at(item->where, "this names no fixed length");
+      preset.buckets.lengths.merge(some.lengths);
+      preset.buckets.optional.merge(some.optional);
+      if (std::ssize(preset.buckets.lengths) > jobs::kMaxLengths) {
         fail_at(item->where, "over the limit of {} buckets", jobs::kMaxLengths);
       }
     }
-    std::ranges::sort(preset.buckets);
   }
   preset.calls = read_each(root.at("calls"), "'calls'", read_call);
   return preset;

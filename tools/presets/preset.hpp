@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "jobs/buckets.hpp"
 #include "jobs/tokens.hpp"
 #include "templates/signature.hpp"
 
@@ -49,7 +50,7 @@ struct Preset {
   std::vector<templates::DType> dtypes = {templates::DType::kBF16};  // that the model runs in
   std::vector<templates::Precision> precisions = {templates::Precision::kFull};  // of fp32 calls
   std::vector<int> lengths;  // to use when the user gives none
-  std::vector<int> buckets;  // likewise: the lengths that the model pads its jobs to
+  jobs::Buckets buckets;     // likewise: the lengths that the model pads its jobs to
   std::vector<Call> calls;
 };
 

@@ -21,8 +21,8 @@ void format_jobs(const Plan& plan, const std::function<void(std::string_view)>& 
     if (std::exchange(path, job.file.get()) != job.file.get()) file = as_json(*job.file);
     consume(fmt::format(
         R"({{"name": {}, "tokens": {}, "length": {}, "file": {}, "exact": {}, "notes": {}}})",
-        as_json(job.name), job.count.tokens, plan.length_of(job), file, job.count.notes.exact,
-        as_json(job.count.notes.lines)));
+        as_json(job.name), job.count.tokens, plan.lengths_of(job).front(), file,
+        job.count.notes.exact, as_json(job.count.notes.lines)));
   }
   consume(plan.jobs.empty() ? "]" : "\n  ]");
 }

@@ -88,9 +88,12 @@ std::set<int> all_of(const LengthsByModel& lengths) {
   return all;
 }
 
-std::set<int> padded(const std::set<int>& lengths, const std::vector<int>& buckets) {
+std::set<int> padded(const std::set<int>& lengths, const jobs::Buckets& buckets) {
   std::set<int> result;
-  for (const int length : lengths) result.insert(jobs::pad_to_bucket(length, buckets));
+  for (const int length : lengths) {
+    const std::vector<int> own = buckets.lengths_for(length);
+    result.insert(own.begin(), own.end());
+  }
   return result;
 }
 
@@ -149,8 +152,8 @@ std::vector<ModelLengths> named_models(const std::vector<presets::Preset>& named
 
 }  // namespace
 
-int Plan::length_of(const jobs::CountedJob& job) const {
-  return jobs::pad_to_bucket(static_cast<int>(job.count.tokens), buckets);
+std::vector<int> Plan::lengths_of(const jobs::CountedJob& job) const {
+  return buckets.lengths_for(static_cast<int>(job.count.tokens));
 }
 
 Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& named) {
@@ -160,9 +163,10 @@ Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& na
   check_thousands("--buckets", sources.buckets, plan);
   LengthsByModel lengths = collect_lengths(sources, plan);
   plan.buckets = jobs::parse_buckets(sources.buckets, {"--buckets"}, all_of(lengths));
+  const std::set<int>& buckets = plan.buckets.lengths;
   for (auto& [model, own] : lengths) own = padded(own, plan.buckets);
   if (sources.files.empty() && sources.lengths.empty()) {
-    lengths[{}].insert(plan.buckets.begin(), plan.buckets.end());
+    lengths[{}].insert(buckets.begin(), buckets.end());
   }
   plan.lengths = all_of(lengths);
   if (plan.lengths.empty()) {
@@ -171,9 +175,9 @@ Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& na
     for (const auto& preset : named)
       plan.lengths.insert(preset.lengths.begin(), preset.lengths.end());
     lengths[{}] = plan.lengths;
-  } else if (!plan.buckets.empty() && *plan.lengths.rbegin() > plan.buckets.back()) {
+  } else if (!buckets.empty() && *plan.lengths.rbegin() > *buckets.rbegin()) {
     plan.warnings.push_back(
-        fmt::format("lengths above the last bucket, {}, are not padded", plan.buckets.back()));
+        fmt::format("lengths above the last bucket, {}, are not padded", *buckets.rbegin()));
   }
   if (std::ssize(plan.lengths) > jobs::kMaxLengths) {
     fail(ErrorCode::kUnsupported, "{} different lengths are over the limit of {}; try --buckets",

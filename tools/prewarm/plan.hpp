@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "jobs/buckets.hpp"
 #include "jobs/inputs.hpp"
 #include "presets/preset.hpp"
 
@@ -26,11 +27,11 @@ struct ModelLengths {
 
 // `warnings` has the notes of the jobs too, but is cut to a length that a user will read.
 struct Plan : jobs::Inputs {
-  std::vector<int> buckets;
+  jobs::Buckets buckets;
   std::vector<ModelLengths> models;
   std::set<int> lengths;  // of all models
 
-  int length_of(const jobs::CountedJob& job) const;
+  std::vector<int> lengths_of(const jobs::CountedJob& job) const;  // after padding
 };
 
 // Reads the jobs, and gives each to its own model's preset. With no `named` presets, the formats of
