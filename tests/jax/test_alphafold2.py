@@ -4,10 +4,13 @@ import copy
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
+from alphafold.model import config, model
 
 from alphafold2_layers import EVOFORMER, evoformer, pair_layer
 from attnjit import _patch
+from attnjit._models.alphafold import results
 from operation_cases import error
 
 PARTS = {"attention": 2, "triangle attention": 2, "trimul": 2, "transition": 2}
@@ -50,3 +53,51 @@ def test_trimul_reads_both_forms_of_its_weights(plain_gpu, ledger, fused):
     with _patch.patch_model("alphafold"):
         assert error(network.run(), expected) < 1e-5
     assert ledger.replaced == {"trimul": 1}
+
+
+def runner_that_gives(values):
+    """ColabFold's own `predict`, around a network that notes what it is given."""
+    runner = model.RunModel(config.model_config("model_3_ptm"), params={"any": {}})
+    runner.config.model.update({"num_recycle": 1, "stop_at_score": 100.0})
+    runner.recycled = []
+
+    def apply(params, key, batch):
+        runner.recycled.append(batch["prev"]["prev_pair"])
+        pair = jnp.asarray(values).astype(jnp.bfloat16)
+        small = dict.fromkeys(("ranking_confidence", "tol"), jnp.float32(0.1))
+        return {"prev": {"prev_pair": pair}, "head": {"logits": jnp.asarray(values)}, **small}
+
+    runner.apply = apply
+    return runner
+
+
+@pytest.fixture
+def rounded_by_xla(monkeypatch):
+    counts, convert = [], results._to_float16
+    monkeypatch.setattr(results, "_to_float16", lambda a: counts.append(len(a)) or convert(a))
+    return counts
+
+
+@pytest.mark.filterwarnings("ignore:overflow")
+def test_results_that_xla_rounds_have_numpys_bits(rounded_by_xla):
+    halves = np.arange(0x7C00, dtype=np.uint16).view(np.float16).astype(np.float32)
+    ties = (halves[1:] + halves[:-1]) / 2
+    hard = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, np.inf), [65520, 1e30]])
+    runner = runner_that_gives(np.resize(np.concatenate([hard, -hard]), 2**20).astype(np.float32))
+    apply, features = runner.apply, {"aatype": np.zeros((2, 3))}
+
+    def predict():
+        found = runner.predict(features), runner.recycled[-1]
+        return jax.tree.map(lambda a: (type(a), np.asarray(a).dtype, np.array(a).tobytes()), found)
+
+    expected = predict()
+    with _patch.patch_model("alphafold"):
+        assert predict() == expected
+    assert rounded_by_xla == [2, 2] and runner.apply is apply
+
+
+def test_another_version_rounds_its_results_itself(unknown_source, rounded_by_xla):
+    runner = runner_that_gives(np.ones(2**20, np.float32))
+    with _patch.patch_model("alphafold"):
+        runner.predict({"aatype": np.zeros((2, 3))})
+    assert len(runner.recycled) == 2 and not rounded_by_xla

@@ -85,6 +85,16 @@ def test_a_fork_that_differs_keeps_its_own_code(plain_gpu, ledger, fork, edit, r
     assert reason in reasons(ledger)
 
 
+def test_only_the_jobs_own_call_of_a_layer_logs_its_warnings(plain_gpu, ledger, fork, caplog):
+    network = fork(*activation("__import__('absl').logging.warning('untuned') or jax.nn.relu(x)"))
+    caplog.clear()
+    with _patch.patch_model("bindcraft"):
+        trace(network)
+    assert ledger.replaced == {"transition": 1} and "untuned" not in caplog.text
+    trace(network)
+    assert "untuned" in caplog.text
+
+
 def test_a_check_is_paid_for_once_in_a_cache(mock_gpu, ledger, stock, monkeypatch):
     with _patch.patch_model("alphafold"):
         monkeypatch.setattr(recognition, "_passed", set())

@@ -1,9 +1,12 @@
 """The Evoformer's layers, which the stacks of the templates and the extra MSA have too."""
 
-from attnjit._models.alphafold import layers
-from attnjit.jax._patching import timed
+from attnjit._models.alphafold import layers, results
+from attnjit.jax._patching import Override, timed
+
+_PREDICT = "alphafold.model.model:RunModel.predict"
 
 REPLACEMENTS = (
     *layers.replacements("alphafold.model"),
-    timed("alphafold.model.model:RunModel.predict"),
+    Override(_PREDICT, results.predict, part="start-up", optional=True),
+    timed(_PREDICT),
 )

@@ -6,9 +6,11 @@ They must be traced where no transform is active, as on the thread of `outside_t
 import contextlib
 import contextvars
 import dataclasses
+import logging
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+import absl.logging
 import haiku as hk
 import jax
 import jax.numpy as jnp
@@ -22,6 +24,14 @@ _TOP = "~"  # Haiku's name for the scope outside all modules
 
 only_stock = contextvars.ContextVar("only_stock", default=False)
 """Set while the model's own code is traced as a reference, with nothing replaced inside it."""
+
+
+def _is_shown(record: logging.LogRecord) -> bool:
+    """tokamax warns of each shape that it has no tuning for, and a check's are not the job's."""
+    return record.levelno >= logging.ERROR or not only_stock.get()
+
+
+absl.logging.get_absl_logger().addFilter(_is_shown)
 
 
 @contextlib.contextmanager
