@@ -70,8 +70,8 @@ class Design:
             (model._params, model._model_params[0], model._inputs, key)
         )
 
-    def compile(self) -> Any:
-        return self._step.lower(*self._arguments).compile()
+    def lower(self) -> Any:
+        return self._step.lower(*self._arguments)
 
     def results(self) -> dict[str, Any]:
         (_, details), gradient = self._step(*self._arguments)

@@ -83,8 +83,8 @@ class Prediction:
         batch = _first_pass(self._features, length)
         self._arguments = self._runner.params, jax.random.PRNGKey(0), batch
 
-    def compile(self) -> Any:
-        return self._runner.apply.lower(*self._arguments).compile()
+    def lower(self) -> Any:
+        return self._runner.apply.lower(*self._arguments)
 
     def results(self) -> dict[str, Any]:
         """Of one pass, without the padding."""

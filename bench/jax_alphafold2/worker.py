@@ -48,9 +48,11 @@ def main(
     )
     _note("is loaded")
     began, began_cpu = time.perf_counter(), time.process_time()
-    memory = job.compile().memory_analysis()
+    lowered, traced = job.lower(), time.perf_counter()
+    memory = lowered.compile().memory_analysis()
     figures: dict[str, Any] = {
-        "compile_seconds": time.perf_counter() - began,
+        "trace_seconds": traced - began,
+        "compile_seconds": time.perf_counter() - traced,
         "compile_cpu_seconds": time.process_time() - began_cpu,
         "scratch_bytes": memory.temp_size_in_bytes,
     }
