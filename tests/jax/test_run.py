@@ -44,7 +44,8 @@ def node(cli):
 
 
 def test_after_a_prewarm_the_job_compiles_nothing(node):
-    node("prewarm", "jobs.fasta", "--preset=alphafold2", "--buckets=colabfold", "--arch=gfx942")
+    (node.folder / "jobs.csv").write_text(f"id,sequence\na,{'A' * 30}\nb,{'G' * 55}\n")
+    node("prewarm", "jobs.csv", "--arch=gfx942")
     options = "--strict", "--keep=trimul", "--report=report.json"
     result = node(
         "run", *options, "--", sys.executable, "-c", JOB, env={"ATTNJIT_ON_MISS": "block"}
@@ -75,6 +76,6 @@ def test_colabfold_is_prewarmed_with_and_without_its_padding(node):
         assert [next(started) for _ in range(3)] == [
             "--preset=alphafold2",
             "--preset=alphafold2 --buckets=colabfold:8 jobs.fasta",
-            "--preset=alphafold2 jobs.fasta",
+            "--preset=alphafold2 --buckets=colabfold:0 jobs.fasta",
         ]
         run.communicate("\n")

@@ -110,7 +110,7 @@ def queries(*sequences):
 )
 def test_a_broken_job_stops_no_other_of_its_file(cli, content):
     fill(cli, {"jobs": content})
-    report = cli.json("prewarm", "in/jobs", "--dry-run", status=2)
+    report = cli.json("prewarm", "in/jobs", "--buckets=3,5,7", "--dry-run", status=2)
     assert (report["lengths"], len(report["broken"])) == ([3, 5], 1)
 
 

@@ -256,7 +256,7 @@ def test_plain_fasta_records_are_jobs_unless_told_otherwise(cli):
     assert tokens(cli, "a.fasta", text, "--fasta", "chains") == [11]
 
 
-def test_only_alphafold3s_jobs_are_padded_unasked(cli):
+def test_alphafold3s_jobs_are_padded_unasked_and_boltzs_are_not(cli):
     write(cli, "a.json", alphafold3({"protein": {"id": "A", "sequence": "A" * 130}}))
     write(cli, "b.fasta", ">A|protein\n" + "A" * 70)
 
@@ -295,6 +295,26 @@ def test_alphafold3s_release_and_main_branch_both_get_their_bucket(cli, count, o
 def test_colabfold_pads_a_job_for_the_next_ones(cli, buckets, padded):
     write(cli, "n.txt", "100 55 61 50 95 60")
     assert cli.json("prewarm", "n.txt", "--buckets", buckets, "--dry-run")["lengths"] == padded
+
+
+@pytest.mark.parametrize(
+    "last, words, lengths",
+    [
+        ("A" * 55, (), [40, 55]),
+        ("A" * 55, ("--preset=alphafold2",), [40, 55]),
+        ("A" * 50 + ":" + "G" * 5, (), [30, 35, 55]),  # the multimer model takes all three
+        ("A" * 55, ("--preset=openfold",), [30, 35, 55]),
+        ("A" * 55, ("--lengths=70",), [30, 35, 55, 70]),
+    ],
+)
+def test_colabfolds_jobs_are_padded_unasked_if_none_is_a_complex(cli, last, words, lengths):
+    write(cli, "a.csv", f"id,sequence\na,{'A' * 30}\nb,{'A' * 35}\nc,{last}\n")
+    assert cli.json("prewarm", "a.csv", *words, "--dry-run")["lengths"] == lengths
+
+
+def test_alphafold2_takes_a_list_of_lengths_as_it_is(cli):
+    write(cli, "n.txt", "30 55")
+    assert cli.json("prewarm", "n.txt", "--preset=alphafold2", "--dry-run")["lengths"] == [30, 55]
 
 
 @pytest.mark.parametrize("padding", ["", "-1", "1.1", "999999999999"])

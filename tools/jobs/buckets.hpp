@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <set>
 #include <string_view>
 #include <vector>
@@ -11,15 +12,18 @@ namespace attnjit::jobs {
 // The lengths to which a model pads its jobs.
 struct Buckets {
   std::set<int> lengths;
-  std::set<int> optional;  // those of `lengths` that some versions of the model lack
+  std::set<int> optional;                // those of `lengths` that some versions of the model lack
+  std::optional<int> colabfold_padding;  // its lengths follow from the jobs
+
+  // With the lengths to which ColabFold pads the `jobs` of one run, if these are its buckets.
+  Buckets for_jobs(const std::set<int>& jobs) const;
 
   // The smallest bucket that holds `tokens`, and then those that other versions would take instead.
   // A job that no bucket holds keeps its length.
   std::vector<int> lengths_for(int tokens) const;
 };
 
-// Reads a list of lengths, "alphafold3" for that model's buckets, or "colabfold[:PADDING]" for the
-// lengths to which that pads the `jobs` of one run.
-Buckets parse_buckets(std::string_view text, const Location& where, const std::set<int>& jobs = {});
+// Reads a list of lengths, "alphafold3" for that model's buckets, or "colabfold[:PADDING]".
+Buckets parse_buckets(std::string_view text, const Location& where);
 
 }  // namespace attnjit::jobs

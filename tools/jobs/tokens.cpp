@@ -83,7 +83,7 @@ class Counter {
       notes_.doubt(job_.where,
                    "Protenix drops the leaving atoms of covalent bonds, which are counted here");
     }
-    return {tokens, std::move(notes_)};
+    return {tokens, std::move(notes_), job_.chains.size() == 1 && job_.chains[0].copies == 1};
   }
 
  private:

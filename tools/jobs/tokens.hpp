@@ -18,6 +18,7 @@ bool same_model(TokenRule a, TokenRule b);
 struct TokenCount {
   int64_t tokens = 0;
   Notes notes;
+  bool is_one_chain = false;
 };
 
 // Codes are looked up in the job's own components, then `dictionary`, then the built-in table.

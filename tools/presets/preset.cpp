@@ -199,6 +199,10 @@ Preset parse(std::string_view text, std::string_view source) {
   if (const Node* buckets = root.find("buckets")) {
     for (const Node* item : buckets->one_or_many()) {
       jobs::Buckets some = jobs::parse_buckets(item->text("a bucket"), item->where);
+      if (some.colabfold_padding && buckets->one_or_many().size() == 1) {
+        preset.buckets = std::move(some);
+        break;
+      }
       if (some.lengths.empty()) fail_at(item->where, "this names no fixed length");
       preset.buckets.lengths.merge(some.lengths);
       preset.buckets.optional.merge(some.optional);

@@ -97,21 +97,33 @@ std::set<int> padded(const std::set<int>& lengths, const jobs::Buckets& buckets)
   return result;
 }
 
+// ColabFold gives all of a run to its multimer model if one job is a complex, and pads none then.
+// Bare lengths say nothing of that, and are taken as they are.
+bool colabfold_pads(const JobSources& sources, const Plan& plan) {
+  if (plan.jobs.empty() || !sources.lengths.empty()) return false;
+  return std::ranges::all_of(plan.jobs, [](const jobs::CountedJob& job) {
+    return job.count.is_one_chain || (job.model && job.model != TokenRule::kResidues);
+  });
+}
+
 // Where the user names no buckets, each model pads its own jobs as its preset says.
-void pad_by_presets(Plan& plan) {
+void pad_by_presets(const JobSources& sources, Plan& plan) {
+  const bool pads_by_jobs = colabfold_pads(sources, plan);
   plan.lengths.clear();
   for (ModelLengths& model : plan.models) {
-    model.lengths = padded(model.lengths, model.preset.buckets);
+    const jobs::Buckets& own = model.preset.buckets;
+    const jobs::Buckets buckets = pads_by_jobs ? own.for_jobs(model.lengths) : own;
+    model.lengths = padded(model.lengths, buckets);
     plan.lengths.insert(model.lengths.begin(), model.lengths.end());
+    if (plan.models.size() == 1) plan.buckets = buckets;
   }
-  if (plan.models.size() == 1) plan.buckets = plan.models.front().preset.buckets;
 }
 
 std::string preset_for(TokenRule model) {
   if (jobs::same_model(model, TokenRule::kBoltz2)) return "boltz";
   if (model == TokenRule::kProtenix) return "protenix";
   if (model == TokenRule::kAlphaFold3) return "alphafold3";
-  return model == TokenRule::kResidues ? "openfold" : "openfold3";
+  return model == TokenRule::kResidues ? "alphafold2" : "openfold3";
 }
 
 std::vector<ModelLengths> models_by_format(const LengthsByModel& lengths) {
@@ -162,7 +174,7 @@ Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& na
   add_notes_of_jobs(plan);
   check_thousands("--buckets", sources.buckets, plan);
   LengthsByModel lengths = collect_lengths(sources, plan);
-  plan.buckets = jobs::parse_buckets(sources.buckets, {"--buckets"}, all_of(lengths));
+  plan.buckets = jobs::parse_buckets(sources.buckets, {"--buckets"}).for_jobs(all_of(lengths));
   const std::set<int>& buckets = plan.buckets.lengths;
   for (auto& [model, own] : lengths) own = padded(own, plan.buckets);
   if (sources.files.empty() && sources.lengths.empty()) {
@@ -184,7 +196,7 @@ Plan make_plan(const JobSources& sources, const std::vector<presets::Preset>& na
          plan.lengths.size(), jobs::kMaxLengths);
   }
   plan.models = named.empty() ? models_by_format(lengths) : named_models(named, lengths);
-  if (sources.buckets.empty()) pad_by_presets(plan);
+  if (sources.buckets.empty()) pad_by_presets(sources, plan);
   return plan;
 }
 

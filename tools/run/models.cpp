@@ -91,7 +91,7 @@ Words paddings(const Words& arguments, const YAML::Node& rule) {
   std::string given = option_value(arguments, rule);
   if (given.empty()) given = rule["default"].Scalar();
   Words values{rule["prefix"].as<std::string>("") + given};
-  if (rule["only_some_jobs"].as<bool>(false)) values.emplace_back();
+  if (rule["also"]) values.push_back(rule["also"].Scalar());
   return values;
 }
 

@@ -6,4 +6,4 @@ jobs:
                 --local-pdb-path, --pdb-hit-file]
 preset: {default: alphafold2}
 # The multimer model gets no padding.
-buckets: {options: [--recompile-padding], prefix: "colabfold:", default: "10", only_some_jobs: true}
+buckets: {options: [--recompile-padding], prefix: "colabfold:", default: "10", also: "colabfold:0"}

@@ -1,5 +1,6 @@
 description: AlphaFold2 in JAX, as ColabFold and BindCraft run it
 token_rule: residues
+buckets: colabfold
 dtypes: [bf16]
 calls:
   - {operation: triangle_attention, channels: 128, heads: 4, head_dim: 32}
