@@ -226,9 +226,9 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="for caches and logs")
-    parser.add_argument("--tokens", type=int, default=768)
+    parser.add_argument("--tokens", type=int, default=384)
     parser.add_argument("--calls", default=CALLS, help="a block's layers: %(default)s")
-    parser.add_argument("--passes", type=int, default=20, help="a prediction has 4 to 10")
+    parser.add_argument("--passes", type=int, default=60, help="a prediction has 4 to 10")
     parser.add_argument("--prepare", action="store_true")
     parser.add_argument("--job", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
