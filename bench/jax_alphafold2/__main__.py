@@ -81,10 +81,9 @@ def _line(run: Run, figures: dict[str, Any], errors: dict[str, float]) -> str:
     words = [f"{run[0]} {run[2]} {run[1]}:"]
     words += [f"{figures['seconds']:.3f} s,"] if "seconds" in figures else []
     words.append(f"{figures['scratch_bytes'] / 1e9:.2f} GB of scratch,")
-    words.append(f"traced in {figures['trace_seconds']:.1f} s, compiled in")
-    words.append(
-        f"{figures['compile_seconds']:.1f} s ({figures['compile_cpu_seconds']:.1f} s of CPU for both)"
-    )
+    words.append(f"traced in {figures['trace_seconds']:.1f} s,")
+    words.append(f"compiled in {figures['compile_seconds']:.1f} s")
+    words.append(f"({figures['compile_cpu_seconds']:.1f} s of CPU for both)")
     words += (f"; {name} error {error:.2e}" for name, error in errors.items())
     return " ".join(words).replace(" ;", ";")
 
