@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <ranges>
 
 #include "support/error.hpp"
 #include "templates/operation.hpp"
@@ -66,10 +67,15 @@ void set_fields(Signature& signature, std::string_view words) {
   for (std::string_view word; !(word = take_word(words)).empty();) {
     const size_t equals = word.find('=');
     const auto field = std::ranges::find(fields, word.substr(0, equals), &Field::name);
-    if (equals == word.npos || field == fields.end() ||
-        !read_value(*field, word.substr(equals + 1), signature[*field])) {
-      fail(ErrorCode::kInvalidArgument, "'{}' is not a field of a signature, such as {}=4",
-           word.substr(0, 60), fields.empty() ? "heads" : fields.front().name);
+    if (equals == word.npos || field == fields.end()) {
+      fail(ErrorCode::kInvalidArgument,
+           "'{}' is not a field of {}, which takes {}=", word.substr(0, 60),
+           signature.operation->name,
+           fmt::join(fields | std::views::transform(&Field::name), "=, "));
+    }
+    if (!read_value(*field, word.substr(equals + 1), signature[*field])) {
+      fail(ErrorCode::kInvalidArgument, "'{}' needs {}", word.substr(0, 60),
+           field->kind == Field::kSwitch ? "0 or 1" : "a whole number");
     }
   }
 }

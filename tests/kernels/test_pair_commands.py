@@ -41,7 +41,8 @@ def test_a_record_is_prewarmed_bundled_and_inspected(cli):
     [
         (TRIMUL.replace("channels=64", "channels=80"), "channels is 80"),
         (TRIMUL.replace("channels=64", "channels=544"), "channels is 544"),
-        (f"{TRANSITION} heads=4", "'heads=4' is not a field"),
+        (f"{TRANSITION} heads=4", "'heads=4' is not a field of transition, which takes channels="),
+        (f"{TRANSITION} channels=many", "'channels=many' needs a whole number"),
     ],
 )
 def test_a_bad_line_names_its_cause(cli, line, cause):
