@@ -1,4 +1,4 @@
-foreach(release a206799 dcf94a3)
+foreach(release a206799 dcf94a3 c657023)
   add_executable(host_${release} host_${release}.c)
   # The lint finds its flags by its name.
   set_target_properties(host_${release} PROPERTIES UNITY_BUILD OFF)

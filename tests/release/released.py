@@ -1,5 +1,6 @@
 """Runs a release's program, and reads what it stored."""
 
+import json
 import sqlite3
 import subprocess
 from contextlib import closing
@@ -23,3 +24,18 @@ def kernels(cli, *args):
 def contents(bundle):
     with closing(sqlite3.connect(f"{bundle.as_uri()}?immutable=1", uri=True)) as database:
         return database.execute("select key, revision, data from entries order by key").fetchall()
+
+
+def check_listing(release, cli):
+    listing = json.loads((release / "listing.json").read_text())
+    report = cli.json("bundle", "inspect", release / "kernels.bundle", "--list")
+    assert report["digest"] == listing["digest"]
+    for entry, old in zip(report["list"], listing["list"], strict=True):
+        assert entry.items() >= old.items()
+
+
+def check_cache(release, cli, entries):
+    report = cli.json("cache", "verify")
+    assert (report["sound"], report["damaged"], report["database_damaged"]) == (entries, 0, False)
+    cli("bundle", "export", "new.bundle")
+    assert contents(cli.folder / "new.bundle") == contents(release / "kernels.bundle")

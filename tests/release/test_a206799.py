@@ -6,14 +6,12 @@ release made of preset.yaml.
 """
 
 import hashlib
-import json
 from functools import partial
 from pathlib import Path
 
-from released import contents, kernels, run_host
+from released import check_cache, check_listing, kernels, run_host
 
 RELEASE = Path(__file__).parent / "a206799"
-LISTING = json.loads((RELEASE / "listing.json").read_text())
 CODE_SHA256 = "5d9c28b5bdc3d631db6a6676b643ac1d55694346166cd0cb6b35bcb37e417377"
 host = partial(run_host, RELEASE)
 
@@ -40,17 +38,11 @@ def test_the_preset_stands_for_the_same_calls(cli):
 
 
 def test_the_bundle_is_listed_as_it_was(cli):
-    report = cli.json("bundle", "inspect", RELEASE / "kernels.bundle", "--list")
-    assert report["digest"] == LISTING["digest"]
-    for entry, old in zip(report["list"], LISTING["list"], strict=True):
-        assert entry.items() >= old.items()
+    check_listing(RELEASE, cli)
 
 
 def test_every_entry_is_sound_and_is_exported_as_it_was(cli, old_cache):
-    report = cli.json("cache", "verify")
-    assert (report["sound"], report["damaged"], report["database_damaged"]) == (6, 0, False)
-    cli("bundle", "export", "new.bundle")
-    assert contents(cli.folder / "new.bundle") == contents(RELEASE / "kernels.bundle")
+    check_cache(RELEASE, cli, entries=6)
 
 
 def test_the_programs_kernel_is_found_in_the_cache(cli, rocm, old_cache):

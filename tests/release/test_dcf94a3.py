@@ -6,15 +6,13 @@ of host_dcf94a3.c; the store was first cut down to that program's kernel and a t
 preset.record lists calls for which it named the same kernels as for preset.yaml.
 """
 
-import json
 from functools import partial
 from pathlib import Path
 
 import pytest
-from released import contents, kernels, run_host
+from released import check_cache, check_listing, kernels, run_host
 
 RELEASE = Path(__file__).parent / "dcf94a3"
-LISTING = json.loads((RELEASE / "listing.json").read_text())
 host = partial(run_host, RELEASE)
 
 
@@ -62,17 +60,11 @@ def test_the_preset_stands_for_the_same_calls(cli, tmp_path):
 
 
 def test_the_bundle_is_listed_as_it_was(cli):
-    report = cli.json("bundle", "inspect", RELEASE / "kernels.bundle", "--list")
-    assert report["digest"] == LISTING["digest"]
-    for entry, old in zip(report["list"], LISTING["list"], strict=True):
-        assert entry.items() >= old.items()
+    check_listing(RELEASE, cli)
 
 
 def test_every_entry_is_sound_and_is_exported_as_it_was(cli, old_cache):
-    report = cli.json("cache", "verify")
-    assert (report["sound"], report["damaged"], report["database_damaged"]) == (2, 0, False)
-    cli("bundle", "export", "new.bundle")
-    assert contents(cli.folder / "new.bundle") == contents(RELEASE / "kernels.bundle")
+    check_cache(RELEASE, cli, entries=2)
 
 
 def test_the_programs_kernel_is_found_in_the_cache_with_its_notes(cli, rocm, old_cache, header):
