@@ -1,6 +1,7 @@
 """The real package's layers, with and without the patch."""
 
 import copy
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -101,3 +102,41 @@ def test_another_version_rounds_its_results_itself(unknown_source, rounded_by_xl
     with _patch.patch_model("alphafold"):
         runner.predict({"aatype": np.zeros((2, 3))})
     assert len(runner.recycled) == 2 and not rounded_by_xla
+
+
+THIRDS = np.full(2**20, 1 / 3, np.float32)  # which float16 cannot hold
+FEATURES = {"aatype": np.zeros((2, 3))}
+
+
+def logits_of_one_pass(runner):
+    return runner.apply(None, None, {"prev": {"prev_pair": None}})["head"]["logits"]
+
+
+def test_a_predict_that_a_script_has_replaced_gets_float32(monkeypatch):
+    own = functools.wraps(model.RunModel.predict)(lambda runner: logits_of_one_pass(runner))
+    monkeypatch.setattr(model.RunModel, "predict", own)
+    with _patch.patch_model("alphafold"):
+        assert np.array_equal(runner_that_gives(THIRDS).predict(), THIRDS)
+
+
+def test_a_callback_that_runs_the_network_gets_float32():
+    runner, seen = runner_that_gives(THIRDS), []
+    with _patch.patch_model("alphafold"):
+        runner.predict(FEATURES, callback=lambda *_: seen.append(logits_of_one_pass(runner)))
+    assert np.array_equal(seen, [THIRDS, THIRDS])
+
+
+def test_numpy_rounds_if_xla_cannot_but_a_fault_of_the_device_is_raised(ledger, monkeypatch):
+    def predict_with_error(message):
+        def fail(_):
+            raise jax.errors.JaxRuntimeError(message)
+
+        monkeypatch.setattr(results, "_to_float16", fail)
+        with _patch.patch_model("alphafold"):
+            return runner_that_gives(THIRDS).predict(FEATURES)[0]["head"]["logits"]
+
+    found = predict_with_error("RESOURCE_EXHAUSTED: Out of memory")
+    assert np.array_equal(found, THIRDS.astype(np.float16))
+    assert "Out of memory" in " ".join(ledger.kept["start-up"])
+    with pytest.raises(jax.errors.JaxRuntimeError, match="hipError"):
+        predict_with_error("INTERNAL: hipErrorIllegalAddress")

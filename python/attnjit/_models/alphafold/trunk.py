@@ -7,6 +7,6 @@ _PREDICT = "alphafold.model.model:RunModel.predict"
 
 REPLACEMENTS = (
     *layers.replacements("alphafold.model"),
-    Override(_PREDICT, results.predict, part="start-up", optional=True),
+    Override(_PREDICT, results.predict, part=results.PART, optional=True),
     timed(_PREDICT),
 )
