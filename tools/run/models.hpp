@@ -24,7 +24,7 @@ struct Needs {
   std::string dtype;         // empty for the preset's
   std::optional<bool> tf32;  // whether the model asks for it; empty for the preset's precisions
   Words files;               // that may hold jobs
-  Words paddings = {""};     // values of --buckets, of which the empty one stands for no padding
+  Words paddings = {""};     // values of --buckets, of which the empty one leaves it to the preset
   bool backward = false;     // whether it takes gradients
 };
 
